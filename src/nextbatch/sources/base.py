@@ -1,0 +1,49 @@
+"""What every source offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from nextbatch.schema import Array, Column, Pick, Ranges, Stored, Tree
+
+
+class Source(ABC):
+    """Rows of numbers with random access. It can be pickled, and read by many threads at once."""
+
+    name: str  # for messages; never holds credentials
+    rows: int  # at least 1
+    columns: Sequence[Column]
+    in_memory: bool  # any row is as quick to get as any other, and nothing is gained by a kept copy
+    file_starts: Sequence[int] = (0,)  # the first row of each file
+    understood: Sequence[str] = ()  # short phrases for repr: the format, the dialect
+    stored: tuple[Tree[Stored], Tree[Stored]] | None = None  # x and y, where they came as arrays
+
+    @abstractmethod
+    def reading(self, rows: Array, picks: Sequence[Pick]) -> Callable[[], list[Array]]:
+        """Prepare to read `rows` (int64; any order, repeats allowed; sorted runs are quickest).
+
+        The result is called once, often on another thread, and gives a new C-ordered array for each pick.
+        Small Python steps belong here, since that thread has to wait for the GIL at each of its own.
+        """
+
+    @abstractmethod
+    def ranges(self) -> Ranges:
+        """An entry a slot, over all rows. Measured at most once."""
+
+    @abstractmethod
+    def where(self, row: int) -> str:
+        """A row in words: "train.csv, line 39" or "row 37"."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A hash of the content, free of paths and times. Loader states store it, so it must never change."""
+
+    def read(self, rows: Array, picks: Sequence[Pick]) -> list[Array]:
+        return self.reading(rows, picks)()
+
+    @cached_property
+    def first_slots(self) -> Array:
+        """The first slot of each column, and then the number of slots."""
+        return np.cumsum([0, *(column.width for column in self.columns)], dtype=np.int64)
