@@ -1,0 +1,171 @@
+"""Rows that lie in NumPy arrays, in memory or mapped from files. Nothing here waits for a compiler."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import xxhash
+
+from nextbatch.errors import DataError
+from nextbatch.schema import Array, Column, Pick, Ranges
+from nextbatch.sources.base import Source
+from nextbatch.sources.spill import take_rows
+
+if TYPE_CHECKING:
+    from nextbatch.sources.files import LocalFile
+
+_CELLS_A_STEP = 1 << 18
+
+
+@dataclass(frozen=True)
+class Block:
+    values: Array  # rows first; any further axes are read flat
+    slots: Array  # the source slot of each value in a row
+
+    def steps(self) -> Iterator[Array]:
+        """All rows, in pieces that stay in the CPU's cache."""
+        step = max(1, _CELLS_A_STEP // len(self.slots))
+        for start in range(0, len(self.values), step):
+            yield self.take(np.arange(start, min(start + step, len(self.values))))
+
+    def take(self, rows: Array) -> Array:
+        return take_rows(self.values, rows).reshape(len(rows), len(self.slots))
+
+
+@dataclass(frozen=True)
+class _Route:
+    """Where the columns of one block go in one pick."""
+
+    block: int
+    origin: Array | slice
+    target: Array | slice
+
+
+class MatrixSource(Source):
+    def __init__(
+        self,
+        name: str,
+        columns: Sequence[Column],
+        blocks: Sequence[Block],
+        *,
+        in_memory: bool,
+        file_starts: Sequence[int] = (0,),
+        file_names: Sequence[str] = (),
+        understood: Sequence[str] = (),
+        ranges: Ranges | None = None,
+        fingerprint: str | None = None,
+        files: Sequence["LocalFile"] = (),
+    ) -> None:
+        self.name, self.columns, self.blocks, self.in_memory = name, columns, blocks, in_memory
+        self.rows = len(blocks[0].values)
+        self.file_starts, self.file_names, self.understood = file_starts, file_names, understood
+        self.files = files
+        self._ranges, self._fingerprint = ranges, fingerprint
+        self._routes: WeakKeyDictionary[Pick, list[_Route]] = WeakKeyDictionary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_routes": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _routes=WeakKeyDictionary())
+
+    def reading(self, rows: Array, picks: Sequence[Pick]) -> Callable[[], list[Array]]:
+        return partial(self._read, rows, [(pick, self._route(pick)) for pick in picks])
+
+    def ranges(self) -> Ranges:
+        if self._ranges is None:
+            if any(block.values.dtype.kind == "c" for block in self.blocks):
+                raise DataError.of(
+                    "complex numbers cannot be checked, cast or scaled",
+                    where=self.name,
+                    fix="x = np.stack([x.real, x.imag], axis=-1)",
+                )
+            self._verify_files()
+            measured = [reduce(Ranges.merged, map(Ranges.of, block.steps())) for block in self.blocks]
+            slots = np.concatenate([block.slots for block in self.blocks])
+            self._ranges = Ranges.side_by_side(measured)[np.argsort(slots)]
+        return self._ranges
+
+    def where(self, row: int) -> str:
+        if not self.file_names:
+            return f"row {row}"
+        file = bisect_right(self.file_starts, row) - 1
+        return f"{self.file_names[file]}, row {row - self.file_starts[file]}"
+
+    def fingerprint(self) -> str:
+        if self._fingerprint is None:
+            self._verify_files()
+            digest = xxhash.xxh3_128()
+            for block in self.blocks:
+                for piece in block.steps():
+                    digest.update(piece.view(np.uint8).data)
+            for column in self.columns:
+                if column.texts:
+                    digest.update("\0".join(column.texts).encode(errors="surrogatepass"))
+            self._fingerprint = digest.hexdigest()
+        return self._fingerprint
+
+    def _verify_files(self) -> None:
+        # Touching a mapped page of a truncated file would kill the process.
+        for file in self.files:
+            os.close(file.open())
+
+    def _route(self, pick: Pick) -> list[_Route]:
+        if pick not in self._routes:
+            routes = []
+            for number, block in enumerate(self.blocks):
+                place = np.full(self.first_slots[-1], -1)
+                place[block.slots] = np.arange(len(block.slots))
+                origin = place[pick.slots]
+                target = np.flatnonzero(origin >= 0)
+                if len(target):
+                    routes.append(_Route(number, _as_slice(origin[target]), _as_slice(target)))
+            self._routes[pick] = routes
+        return self._routes[pick]
+
+    def _read(self, rows: Array, picks: list[tuple[Pick, list[_Route]]]) -> list[Array]:
+        self._verify_files()
+        taken: dict[int, Array] = {}
+        results = []
+        for pick, routes in picks:
+            for route in routes:
+                if route.block not in taken:
+                    taken[route.block] = self.blocks[route.block].take(rows)
+            whole = taken[routes[0].block]
+            dtype = pick.dtype if pick.fill is None else np.dtype(np.float64)
+            if len(routes) == 1 and whole.dtype == dtype and _covers(routes[0].origin, whole):
+                values = taken.pop(routes[0].block)
+            else:
+                values = np.empty((len(rows), len(pick.slots)), dtype)
+                # Rows that `missing="drop"` leaves out may hold NaN in an integer column.
+                with np.errstate(invalid="ignore"):
+                    for route in routes:
+                        values[:, route.target] = taken[route.block][:, route.origin]
+            results.append(values if pick.fill is None else _fill_and_scale(values, pick))
+        self._verify_files()
+        return results
+
+
+def _fill_and_scale(values: Array, pick: Pick) -> Array:
+    assert pick.fill is not None
+    if not np.isnan(pick.fill).all():
+        np.copyto(values, pick.fill, where=np.isnan(values))
+    values -= pick.shift
+    values *= pick.factor
+    with np.errstate(invalid="ignore"):
+        return values.astype(pick.dtype, copy=False)
+
+
+def _as_slice(positions: Array) -> Array | slice:
+    if (np.diff(positions) == 1).all():
+        return slice(int(positions[0]), int(positions[-1]) + 1)
+    return positions
+
+
+def _covers(origin: Array | slice, values: Array) -> bool:
+    return isinstance(origin, slice) and origin == slice(0, values.shape[1])
