@@ -1,0 +1,79 @@
+"""Which array of the data goes to which input or output of the model."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from nextbatch.contract.report import Report
+from nextbatch.contract.wants import Input, Output
+from nextbatch.errors import ShapeError, listed
+from nextbatch.schema import Field, Tree, leaves
+
+Port = TypeVar("Port", Input, Output)
+
+
+def spread(option: Any, tree: Tree[Any], name: str) -> list[Any]:
+    """An option's value for each leaf: one for all, a dict by key or a sequence by position."""
+    count = len(leaves(tree))
+    if isinstance(option, Mapping):
+        if isinstance(tree, dict) and set(option) <= set(tree):
+            return [option.get(key) for key in tree]
+    elif not isinstance(option, tuple | list):
+        return [option] * count
+    elif len(option) == count:
+        return list(option)
+    expected = (
+        f"a dict with the keys {listed(list(tree))}" if isinstance(tree, dict) else f"{count} in a tuple"
+    )
+    raise ShapeError.of(f"{name}={option!r} does not match the arrays", fix=f"give one {name}, or {expected}")
+
+
+def pair(
+    data: Tree[Field], ports: Tree[Port], side: str, report: Report
+) -> tuple[Tree[Field], list[Port | None]]:
+    """The data arranged as the model takes it, and the port of each of its leaves, where one is known."""
+    fields, wanted = leaves(data), leaves(ports)
+    unpaired: list[Port | None] = [None] * len(fields)
+    if not fields or not wanted:
+        return data, unpaired
+    if len(fields) == len(wanted) == 1 and not (isinstance(data, dict) and isinstance(ports, dict)):
+        if isinstance(ports, dict):
+            return dict.fromkeys(ports, fields[0]), [*wanted]
+        return (fields[0],) if isinstance(ports, tuple) else fields[0], [*wanted]
+    names = list(ports) if isinstance(ports, dict) else [port.name for port in wanted]
+    if isinstance(data, dict) and isinstance(ports, dict):
+        # An output needs no labels, but an input needs its data.
+        if set(data) == set(ports) or (side == "y" and set(data) < set(ports)):
+            return data, [ports[key] for key in data]
+    elif isinstance(data, dict) and sorted(map(str, data)) == sorted(names):
+        report.adapted(f"{side}: the dict becomes a tuple in the model's order: {listed(names)}")
+        return tuple(data[name] for name in names), [*wanted]
+    elif isinstance(data, tuple) and isinstance(ports, tuple) and len(data) == len(ports):
+        return data, [*wanted]
+    if (
+        side == "y"
+        and len(wanted) == 1
+        and isinstance(wanted[0], Output)
+        and wanted[0].loss.takes == "anything"
+    ):
+        return data, unpaired
+    _refuse(data, names, side, report)
+    return data, unpaired
+
+
+def _refuse(data: Tree[Field], names: list[str], side: str, report: Report) -> None:
+    ports = f"{len(names)} {'input' if side == 'x' else 'output'}{'s' * (len(names) > 1)}"
+    named = all(names) and len(names) > 1
+    has = f"{len(data)} arrays in a tuple" if isinstance(data, tuple) else "one array"
+    if isinstance(data, dict):
+        has = f"the keys {listed(list(data))}"
+    if named or (all(names) and isinstance(data, dict) and len(data) == 1):
+        form = "{" + ", ".join(f"{name!r}: ..." for name in names) + "}"
+        fix = f"name each array: `{side} = {form}`"
+        if side == "x":
+            fix += f", or from a table `load(..., features={form.replace('...', '[...]')})`"
+        ports += f" ({listed(names)})"
+    elif len(names) == 1:
+        fix = f"join them into one array: `{side} = np.column_stack([...])`"
+    else:
+        fix = f"give them in the model's order: `{side} = ({', '.join(['...'] * len(names))})`"
+    report.refuse(f"{side} has {has}, but the model has {ports}", fix)

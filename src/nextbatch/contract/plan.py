@@ -1,0 +1,83 @@
+"""What is done to each array to fit it: settled once, then applied to every chunk of rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from nextbatch.contract.report import Report
+from nextbatch.contract.wants import Dtype
+from nextbatch.schema import Array, Tree
+
+Change = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One array's way to the model. Axes are counted within a row."""
+
+    read: Dtype
+    shape: tuple[int, ...]  # of a row after the changes
+    changes: tuple[Change, ...] = ()
+
+    def reshaped(self, shape: tuple[int, ...]) -> "Step":
+        return self if shape == self.shape else self._then(partial(_reshape, shape), shape)
+
+    def moved(self, source: int, destination: int) -> "Step":
+        shape = list(self.shape)
+        shape.insert(destination, shape.pop(source))
+        return self._then(partial(np.moveaxis, source=source + 1, destination=destination + 1), tuple(shape))
+
+    def to_one_hot(self, width: int, dtype: Dtype) -> "Step":
+        return self._then(partial(_one_hot, width, dtype), (*self.shape, width))
+
+    def to_index(self, axis: int) -> "Step":
+        return self._then(partial(np.argmax, axis=axis + 1), self.shape[:axis] + self.shape[axis + 1 :])
+
+    def cast(self, dtype: Dtype) -> "Step":
+        return self._then(partial(np.asarray, dtype=dtype), self.shape)
+
+    def read_as(self, dtype: Dtype) -> "Step":
+        # The readers' kernels have no half floats.
+        return self.cast(dtype) if dtype == np.float16 != self.read else replace(self, read=dtype)
+
+    def __call__(self, rows: Array) -> Array:
+        for change in self.changes:
+            rows = change(rows)
+        return np.ascontiguousarray(rows)
+
+    def _then(self, change: Change, shape: tuple[int, ...]) -> "Step":
+        return Step(self.read, shape, (*self.changes, change))
+
+
+def _reshape(shape: tuple[int, ...], rows: Array) -> Array:
+    return rows.reshape(len(rows), *shape)
+
+
+def _one_hot(width: int, dtype: Dtype, labels: Array) -> Array:
+    rows = np.zeros((labels.size, width), dtype)
+    rows[np.arange(labels.size), labels.ravel()] = 1
+    return rows.reshape(*labels.shape, width)
+
+
+@dataclass(frozen=True)
+class Adapt:
+    """For each array to deliver, the position of the array that was read and its Step."""
+
+    steps: tuple[tuple[int, Step], ...]
+
+    def __call__(self, arrays: list[Array]) -> list[Array]:
+        return [step(arrays[position]) for position, step in self.steps]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """All that a loader keeps of a model. It holds neither the model nor the data."""
+
+    dtypes: list[Dtype]  # to read each leaf of the data's x and y as
+    adapt: Callable[[list[Array]], list[Array]] | None
+    x: Tree[str]  # the form in which the adapted arrays are delivered
+    y: Tree[str]
+    report: Report
+    min_rows: int = 1

@@ -1,0 +1,71 @@
+"""Which problems a `transform=` may mend. It is tried on a few rows, and only when there are problems."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from nextbatch.contract.plan import Fit
+from nextbatch.contract.report import Report
+from nextbatch.schema import Array, Tree, leaves, map_tree, rebuild
+
+Transform = Callable[[Any, Any], Any]
+
+
+@contextmanager
+def random_state_kept() -> Iterator[None]:
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+def excuse(
+    transform: Transform, fit: Fit, sample: list[Array], *, shapes: Report, values: Report, labels: Report
+) -> None:
+    """Turn problems into notes, except those about what the transform provably leaves alone."""
+    with np.errstate(all="ignore"):
+        read = [rows.astype(dtype) for rows, dtype in zip(sample, fit.dtypes, strict=True)]
+    arrays = fit.adapt(read) if fit.adapt else read
+    # An array that is read-only and comes back as the same object was not changed. A transform that works in
+    # place fails on those, so x and then y are unlocked in turn.
+    for lock_x, lock_y in ((True, True), (False, True), (True, False), (False, False)):
+        remaining = iter(arrays)
+        x, y = _copy(rebuild(fit.x, remaining), lock_x), _copy(rebuild(fit.y, remaining), lock_y)
+        old_x, old_y, old_shapes = leaves(x), leaves(y), _shapes(x)
+        try:
+            with random_state_kept():
+                new_x, new_y = transform(x, y)
+        except Exception:
+            continue
+        stands = [
+            (shapes, _shapes(new_x) == old_shapes),
+            (values, lock_x and _same(new_x, old_x)),
+            (labels, lock_y and _same(new_y, old_y)),
+        ]
+        break
+    else:
+        stands = [(shapes, False), (values, False), (labels, False)]
+    for report in (report for report, is_proven in stands if not is_proven):
+        for problem in report.problems:
+            report.note(f"left to the transform: {problem.cause}")
+        report.problems.clear()
+
+
+def _copy(tree: Tree[Array], locked: bool) -> Tree[Array]:
+    copies = map_tree(np.array, tree)
+    for array in leaves(copies):
+        array.flags.writeable = not locked
+    return copies
+
+
+def _shapes(tree: Tree[Any]) -> Tree[str]:
+    return map_tree(lambda array: str(getattr(array, "shape", None)), tree)
+
+
+def _same(new: Tree[Any], old: list[Array]) -> bool:
+    return [id(array) for array in leaves(new)] == [id(array) for array in old]

@@ -1,0 +1,60 @@
+"""A model as the rules see it. A Spec gives one, and so does each framework's reader."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from nextbatch.contract.losses import Loss
+from nextbatch.contract.report import Report
+from nextbatch.schema import Tree
+
+Shape: TypeAlias = tuple[int | None, ...]
+Dtype: TypeAlias = np.dtype[Any]
+Activation = Literal["linear", "softmax", "log_softmax", "sigmoid"]
+
+ASK_FOR_SPEC = "describe the model by its shapes: `model=nextbatch.Spec(input, output, loss)`"
+
+
+@dataclass(frozen=True)
+class Input:
+    shape: Shape | None = None  # batch axis first; None if unknown
+    dtype: Dtype | None = None  # None takes the data's own
+    name: str = ""
+    layer: Literal["recurrent", "convolution"] | None = None  # what the axes are known to be for
+    vocabulary: int | None = None  # the size of the embedding that reads it
+    takes_nan: bool = False
+    takes_large: bool = False  # it holds ids, or the model scales it or is blind to scale
+    declaration: str = "{}"  # how this framework's users write an input shape
+
+
+@dataclass(frozen=True)
+class Output:
+    shape: Shape | None = None  # batch axis first; None if unknown
+    loss: Loss = field(default_factory=Loss)
+    activation: Activation | None = None
+    name: str = ""
+    floats: Dtype | None = field(default_factory=lambda: np.dtype(np.float32))  # None keeps the data's own
+    fed_as: Dtype | None = None  # the dtype of the placeholder that takes the labels
+    classes: tuple[Any, ...] | None = None  # those that a fitted classifier knows
+
+
+@dataclass(frozen=True)
+class Wants:
+    inputs: Tree[Input] = None  # None if nothing is known
+    outputs: Tree[Output] = None
+    min_rows: int = 1
+    training: bool = False  # known to be in training mode, where `min_rows` binds
+    narrow: bool = False  # it runs on JAX without 64-bit types
+    # What looking at the model found: about x's shapes, about x's values, and about the model itself.
+    shapes: Report = field(default_factory=Report)
+    values: Report = field(default_factory=Report)
+    remarks: Report = field(default_factory=Report)
+
+
+def number_dtype(name: object) -> Dtype | None:
+    """A framework's dtype as NumPy's. Floats that NumPy lacks are fed as float32; text gives None."""
+    word = str(getattr(name, "name", name)).removeprefix("torch.")
+    if word.startswith(("bfloat", "float8")):
+        return np.dtype(np.float32)
+    return np.dtype(word) if word.startswith(("float", "int", "uint", "bool")) else None

@@ -1,0 +1,36 @@
+"""Fits a loader's batches to its model, dtype and framework, before the first batch."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nextbatch import frameworks
+from nextbatch.contract import Fit, Offer, examine
+from nextbatch.errors import DataError, ShapeError, warn
+from nextbatch.schema import Array, Field, Tree
+
+
+def fit(
+    x: Tree[Field],
+    y: Tree[Field],
+    *,
+    rows: int,
+    batch_size: int,
+    short_batch: bool,
+    model: Any = None,
+    loss: Any = None,
+    dtype: Any = None,
+    to: str = "numpy",
+    transform: Callable[[Any, Any], Any] | None = None,
+    sample: Callable[[], list[Array]],
+) -> Fit:
+    """The plan for these batches, or one error that lists every reason why there is none."""
+    offer = Offer(x, y, rows, sample, batch_size, short_batch)
+    wants = None if model is None and loss is None else frameworks.describe(model, loss, offer)
+    fitted = examine(offer, wants, dtype=dtype, narrow=frameworks.narrows(to), transform=transform)
+    report = fitted.report
+    if not report.ok:
+        raise ShapeError(str(report)) if wants else DataError("\n".join(report.problems))
+    if report.warnings:
+        fixes = dict.fromkeys(note.fix for note in report.warnings)
+        warn(f"{'. '.join(note.cause for note in report.warnings)}. Fix: {'; '.join(fixes)}")
+    return fitted

@@ -1,0 +1,21 @@
+"""One file a framework: read what its models want, and hand it batches.
+
+These files import their framework at the top, so each is imported only once the user has brought that
+framework, or has asked for it by name.
+"""
+
+from nextbatch.frameworks.handover import Batches, converter, narrows, to_keras, to_tf, to_torch
+from nextbatch.frameworks.models import describe, load_model
+from nextbatch.frameworks.ranks import current_rank
+
+__all__ = [
+    "Batches",
+    "converter",
+    "current_rank",
+    "describe",
+    "load_model",
+    "narrows",
+    "to_keras",
+    "to_tf",
+    "to_torch",
+]

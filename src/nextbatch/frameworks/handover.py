@@ -1,0 +1,78 @@
+"""Hands batches to the framework that is asked for."""
+
+import importlib
+import sys
+from collections.abc import Callable, Generator, Iterator
+from types import ModuleType
+from typing import Any, Protocol
+
+from nextbatch.errors import DataError, NextbatchError
+from nextbatch.schema import Array
+
+_FILES = {"torch": "torch_batches", "jax": "jax_batches", "tf": "tf_batches"}
+
+
+class Batches(Protocol):
+    """What the adapters need of a Loader."""
+
+    @property
+    def epoch(self) -> int: ...
+    @epoch.setter
+    def epoch(self, epoch: int) -> None: ...
+    @property
+    def shuffled(self) -> bool: ...
+    @property
+    def model(self) -> Any: ...
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[tuple[Any, Any]]: ...
+    def stream(self, epoch: int, start: int = 0, step: int = 1) -> Generator[tuple[Any, Any], None, None]: ...
+    def batch(self, epoch: int, index: int) -> tuple[Any, Any]: ...
+
+
+def converter(to: str, device: Any = None) -> Callable[[Array], Any] | None:
+    """What turns one array of a batch into the framework's tensor; None for NumPy."""
+    if to == "numpy":
+        if device is not None:
+            raise DataError.of(
+                f"device={device!r} needs a framework, since NumPy arrays have no device",
+                fix=f"batches(..., to='torch', device={device!r})",
+            )
+        return None
+    if to not in _FILES:
+        raise DataError.of(f"to={to!r} is not a framework", fix="use to='numpy', 'torch', 'jax' or 'tf'")
+    convert: Callable[[Array], Any] = _imported(_FILES[to]).converter(device)
+    return convert
+
+
+def narrows(to: str) -> bool:
+    """Whether the framework would cut 64-bit types down to 32 bits."""
+    return to == "jax" and bool(_imported("jax_batches").narrows())
+
+
+def to_keras(loader: Batches) -> Any:
+    from nextbatch.frameworks.keras_batches import sequence_of
+
+    # Without a model to tell Keras 3 from tf-keras, the result suits whichever are in use.
+    packages = {base.__module__.partition(".")[0] for base in type(loader.model).__mro__}
+    names = ("keras", "tf_keras")
+    chosen = [name for name in names if name in packages] or [name for name in names if name in sys.modules]
+    return sequence_of(loader, tuple(chosen or [require("keras").__name__]))
+
+
+def to_tf(loader: Batches) -> Any:
+    return _imported("tf_batches").dataset_of(loader)
+
+
+def to_torch(loader: Batches, **dataloader_options: Any) -> Any:
+    return _imported("torch_batches").dataset_of(loader, dataloader_options)
+
+
+def require(module: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise NextbatchError.of(f"{error.name} is not installed", fix=f"pip install {error.name}") from error
+
+
+def _imported(file: str) -> ModuleType:
+    return require(f"nextbatch.frameworks.{file}")

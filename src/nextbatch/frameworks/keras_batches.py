@@ -1,0 +1,94 @@
+"""A loader as the dataset that Keras 3 and tf-keras train from."""
+
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Generator
+from functools import cache
+from typing import Any
+
+from nextbatch.frameworks.handover import Batches
+from nextbatch.schema import map_tree
+
+
+def sequence_of(loader: Batches, packages: tuple[str, ...], owner: int | None = None) -> Any:
+    return _class_for(packages)(loader, packages, owner or os.getpid())
+
+
+@cache
+def _class_for(packages: tuple[str, ...]) -> type:
+    # Each Keras accepts only subclasses of its own base.
+    bases = [importlib.import_module(package).utils.Sequence for package in packages]
+    return type("KerasBatches", (_Sequence, *bases), {})
+
+
+class _Sequence:
+    """Serves Keras's requests by index from one prefetching stream.
+
+    Keras asks in a permuted order. To a shuffled loader all orders are alike, so each new index gets the
+    stream's next batch and keeps it until the epoch ends: every batch is served once, whatever Keras peeks at.
+    """
+
+    def __init__(self, loader: Batches, packages: tuple[str, ...], owner: int) -> None:
+        super().__init__()
+        self._loader, self._packages, self._owner = loader, packages, owner
+        self._lock = threading.Lock()
+        self._stream: Generator[tuple[Any, Any], None, None] | None = None
+        self._ends_early = False
+        self._on_jax = "keras" in packages and sys.modules["keras"].backend.backend() == "jax"
+        self._begin()
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    @property
+    def num_batches(self) -> int:
+        # Only Keras 3 asks, and it also calls on_epoch_end after a peek and after `steps_per_epoch` steps.
+        self._ends_early = not getattr(self, "use_multiprocessing", False)
+        return len(self)
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        index = range(len(self))[index]
+        if os.getpid() == self._owner:
+            with self._lock:
+                batch = self._take(index)
+        else:  # worker processes cannot agree on who asked first
+            batch = self._loader.batch(self._loader.epoch, index)
+        parts = [part for part in batch if part is not None]
+        if self._on_jax:
+            from nextbatch.frameworks.jax_batches import unwrapped
+
+            parts = [map_tree(unwrapped, part) for part in parts]
+        return tuple(parts)
+
+    def on_epoch_end(self) -> None:
+        with self._lock:
+            if len(self._places) == len(self) or not self._ends_early:
+                self._loader.epoch += 1
+                self._begin()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return sequence_of, (self._loader, self._packages, self._owner)
+
+    def _begin(self) -> None:
+        if self._stream:
+            self._stream.close()
+        self._epoch, self._stream, self._streamed = self._loader.epoch, None, 0
+        self._places: dict[int, int] = {}
+
+    def _take(self, index: int) -> tuple[Any, Any]:
+        if self._epoch != self._loader.epoch:
+            self._begin()
+        place = self._places.setdefault(index, len(self._places) if self._loader.shuffled else index)
+        if place != self._streamed:
+            return self._loader.batch(self._epoch, place)
+        # Taken out meanwhile, so that a stream that has raised is not used again.
+        stream, self._stream = self._stream or self._loader.stream(self._epoch, place), None
+        batch = next(stream)
+        self._streamed += 1
+        if self._streamed < len(self):
+            self._stream = stream
+        else:
+            stream.close()
+        return batch

@@ -1,0 +1,78 @@
+"""Batches as torch tensors, and a loader as an IterableDataset."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from nextbatch.errors import DataError
+from nextbatch.frameworks.handover import Batches
+from nextbatch.frameworks.worker_epochs import WorkerEpochs
+from nextbatch.schema import Array, map_tree
+
+
+def converter(device: Any) -> Callable[[Array], Any]:
+    if device is None:
+        return _tensor
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        reason = str(error).splitlines()[0]
+        raise DataError.of(f"torch cannot use device={device!r}: {reason}", fix="device='cpu'") from error
+    return partial(_moved, torch.device(device))
+
+
+def _tensor(array: Any) -> Any:
+    if type(array) is np.ndarray and array.flags.carray:
+        return torch.from_numpy(array)
+    # A transform may give a flipped or read-only view, which torch cannot share.
+    return array if isinstance(array, torch.Tensor) else torch.from_numpy(np.array(array, order="C"))
+
+
+def _moved(device: Any, array: Array) -> Any:
+    return _tensor(array).to(device)
+
+
+def dataset_of(loader: Batches, options: dict[str, Any]) -> Any:
+    if taken := [name for name in ("batch_size", "shuffle", "sampler", "drop_last") if options.get(name)]:
+        raise DataError.of(
+            f"to_torch() does not take {taken[0]}=, since the loader makes the batches",
+            fix="give the size, shuffle= and drop_last= to batches(...)",
+        )
+    dataset = TorchBatches(loader)
+    return torch.utils.data.DataLoader(dataset, **{**options, "batch_size": None}) if options else dataset
+
+
+class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
+    """Whole batches, for a loop or for `DataLoader(..., batch_size=None)` with any number of workers."""
+
+    def __init__(self, loader: Batches) -> None:
+        self.loader = loader
+        self._epochs = WorkerEpochs()
+        self._loops = 0
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        worker = torch.utils.data.get_worker_info()
+        if worker is None:
+            if served := self._epochs.served(self.loader.epoch):
+                self.loader.epoch += served
+            return _tensors(self.loader)
+        # The workers of one loop share a base seed, and persistent ones have all run as many loops.
+        self._loops += 1
+        epoch = self._epochs.claim(f"{worker.seed - worker.id} {self._loops}", worker.id, self.loader.epoch)
+        return self._share(epoch, worker.id, worker.num_workers)
+
+    def _share(self, epoch: int, worker: int, workers: int) -> Iterator[tuple[Any, Any]]:
+        with closing(self.loader.stream(epoch, worker, workers)) as batches:
+            yield from _tensors(batches)
+
+
+def _tensors(batches: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+    for x, y in batches:
+        yield map_tree(_tensor, x), map_tree(_tensor, y)
