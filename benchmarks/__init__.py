@@ -1,0 +1,1 @@
+"""nextbatch beside its peers. Run `python -m benchmarks --help`."""

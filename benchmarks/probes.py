@@ -1,0 +1,55 @@
+"""What `in_new_process` runs. No peer is imported here, so the peak memory is nextbatch's own."""
+
+import os
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+import nextbatch
+from benchmarks.processes import peak_megabytes
+
+
+def scan_and_epoch(path: str, load_options: dict, split: bool, balance: bool) -> tuple[float, float]:
+    """Seconds and peak megabytes."""
+    start = time.perf_counter()
+    data = nextbatch.load(path, progress=False, **load_options)
+    if split:
+        data, _ = data.split(0.8, 0.2)
+    for _ in data.batches(256, **({"balance": True} if balance else {})):
+        pass
+    return time.perf_counter() - start, peak_megabytes()
+
+
+def evict(path: str) -> None:
+    """Drops this one file from the page cache."""
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@dataclass(frozen=True)
+class ColdRun:
+    scan_seconds: float
+    epoch_seconds: float
+    reload_seconds: float
+    peak_megabytes: float
+    order: np.ndarray
+
+
+def cold_run(path: str, cache_dir: str) -> ColdRun:
+    """For a file whose first feature is the row's number."""
+    evict(path)
+    start = time.perf_counter()
+    data = nextbatch.load(path, cache_dir=cache_dir, progress=False)
+    scan_seconds = time.perf_counter() - start
+
+    evict(path)
+    start = time.perf_counter()
+    order = np.concatenate([x[:, 0].copy() for x, _ in data.batches(256)])
+    epoch_seconds = time.perf_counter() - start
+    peak = peak_megabytes()
+
+    start = time.perf_counter()
+    nextbatch.load(path, cache_dir=cache_dir, progress=False)
+    return ColdRun(scan_seconds, epoch_seconds, time.perf_counter() - start, peak, order)
