@@ -76,7 +76,7 @@ def _check_to_float(field: Field, dtype: Dtype, report: Report, remedy: str) -> 
     ranges, limits = field.ranges(), np.finfo(dtype)
     exact = 2 ** (int(limits.nmant) + 1)
     merged = [column for column, count in field.codes.items() if count - 1 > exact]
-    too_large = ranges.largest > float(limits.max)
+    too_large = ranges.overflows32 if dtype == np.float32 else ranges.largest > float(limits.max)
     if spot := locate(field, too_large, lambda values: np.isinf(values.astype(dtype)) & np.isfinite(values)):
         report.refuse(
             f"{dtype} ends at {float(limits.max):.5g}, so {spot} in {field.key} would overflow to infinity",

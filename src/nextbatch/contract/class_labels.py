@@ -39,16 +39,18 @@ def check_classes(field: Field, units: int | None, report: Report, ignored: int 
     if (labels % 1).any():
         report.refuse(
             f"{has}, some of them fractional, but {takes}",
-            "if they are quantities, give the model one output unit and `loss='mse'`; "
+            "if they are quantities, give the model 1 output unit and `loss='mse'`; "
             f"if they are classes, number them with {RENUMBER}",
         )
     elif units and (count > units or (field.classes is not None and labels[-1] >= units)):
         needed = len(field.classes or labels)
-        numbered = "" if labels[0] == 0 and labels[-1] == count - 1 else f" and number them with {RENUMBER}"
+        numbered = f" and number them with {RENUMBER}"
+        if labels[0] == 0 and labels[-1] == count - 1:
+            numbered = " (they are numbered well, so classes= would not help)"
         report.refuse(
             f"{has}, but {takes}",
-            f"give the model {needed} output units{numbered}; if the labels are quantities and not classes, "
-            "one unit and `loss='mse'`" + (" (`classes=` cannot merge them)" if not numbered else ""),
+            f"give the model {needed} output units{numbered}; "
+            "if the labels are quantities, one unit and `loss='mse'`",
         )
     elif labels[0] < 0 or (units and labels[-1] >= units):
         report.refuse(f"{has}, but {takes}", f"number them from 0 with {RENUMBER}")

@@ -33,7 +33,7 @@ def check_batch_size(port: Input, rows: int, size: int | None, is_short: bool, r
     if not port.shape or (fixed := port.shape[0]) is None:
         return
     cause = f"the model's input {port.shape} fixes the batch size at {fixed}"
-    free = f"free the batch axis: `{port.declaration.format((None, *port.shape[1:]))}`"
+    free = f"free the batch axis: {port.declaration.format((None, *port.shape[1:]))}"
     fix = f"`batches({fixed}, drop_last=True)`, or {free}" if fixed <= rows else free
     if size is None:
         if rows % fixed:
@@ -93,9 +93,10 @@ def _note_large(field: Field, report: Report) -> None:
     large = (largest > LARGE) & np.isfinite(largest)
     large[list(field.codes)] = False
     if large.any():
+        columns = columns_named(field, np.flatnonzero(large))
         report.note(
-            f"{field.key} reaches {number(largest[large].max())} in {columns_named(field, np.flatnonzero(large))}"
-            "; features this large make the loss infinite or stall training",
+            f"{field.key} reaches {number(largest[large].max())} in {columns}; "
+            "features this large make the loss infinite or stall training",
             "`load(..., scale='standard')`",
             warn=True,
         )

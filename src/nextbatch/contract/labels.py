@@ -69,8 +69,8 @@ class _Labels:
         if self.loss.soft:
             return self._probabilities(rows)
         self.report.refuse(
-            f"{self.field.key} has rows of shape {self.row} that are not one-hot, but {self.loss.name} takes one "
-            "class number a row",
+            f"{self.field.key} has rows of shape {self.row} that are not one-hot, but {self.loss.name} "
+            "takes one class number a row",
             "for soft labels, `loss='categorical_crossentropy'`; for several labels a row, "
             "`loss='binary_crossentropy'`",
         )
@@ -112,8 +112,8 @@ class _Labels:
     def for_numbers(self) -> Step | None:
         if self.field.classes is not None and len(self.field.classes) > 2:
             self.report.note(
-                f"{self.field.key} numbers {len(self.field.classes)} classes, which {self.loss.name} treats as "
-                "quantities",
+                f"{self.field.key} numbers {len(self.field.classes)} classes, "
+                f"which {self.loss.name} treats as quantities",
                 "unless their order means something, `loss='sparse_categorical_crossentropy'`",
             )
         step = self._like_output()
@@ -225,6 +225,6 @@ class _Labels:
                 fix += f", or pass class numbers: `{key} = {key}.reshape(len({key}), -1).argmax(axis=1)`"
         else:
             cause = f"{key} has rows of shape {self.row}, {have} target values, but {gives}"
-            fix = f"make the model's output `{(None, *self.row)}`, or choose the targets: `load(..., label=[...])`"
+            fix = f"make the output `{(None, *self.row)}`, or choose the targets: `load(..., label=[...])`"
         self.report.refuse(cause, fix)
         return None

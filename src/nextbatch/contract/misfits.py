@@ -16,7 +16,7 @@ def explain(field: Field, port: Input, shape: Shape, rows: int, batch_size: int 
     found = f"{field.key} has rows of shape {row}, but the model's input is {shape}"
 
     def declare(sizes: Shape) -> str:
-        return f"declare the input as `{port.declaration.format((None, *sizes))}`"
+        return port.declaration.format((None, *sizes))
 
     def fits(have: Row, sizes: Shape) -> bool:
         return reshape(Step(field.dtype, have), sizes) is not None
@@ -68,13 +68,14 @@ def _other_sizes(field: Field, want: Shape) -> tuple[str, str]:
         if len(known) == 3 and 1 < min(known[0], known[-1]) <= MOST_COLOURS:
             planar = known[0] < known[-1]
             other = (*known[1:], known[0]) if planar else (known[-1], *known[:-1])
-            fix += f", or `load(..., shape={other})` if it goes {'pixel by pixel' if planar else 'plane by plane'}"
+            order = "pixel by pixel" if planar else "plane by plane"
+            fix += f", or `load(..., shape={other})` if it goes {order}"
         return f"both hold {have} values, but the reshape has more than one reading", fix
     if is_flat and len(want) == 2 and want[0] is None and want[1] and have % want[1] == 0:
         return (
             f"the model reads sequences of {want[1]} features, and a row has {have} values",
-            f"say how a row is laid out: `load(..., shape={(have // want[1], want[1])})`; for a table of steps, "
-            f"`data.windows({TYPICAL_WINDOW})` and a model for {have} features",
+            f"say how a row is laid out: `load(..., shape={(have // want[1], want[1])})`; "
+            f"for a table of steps, `data.windows({TYPICAL_WINDOW})` and a model for {have} features",
         )
     if channels := _channels(row, want):
         mine, its, axis = channels

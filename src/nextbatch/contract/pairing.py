@@ -31,7 +31,8 @@ def pair(
     data: Tree[Field], ports: Tree[Port], side: str, report: Report
 ) -> tuple[Tree[Field], list[Port | None]]:
     """The data arranged as the model takes it, and the port of each of its leaves, where one is known."""
-    fields, wanted = leaves(data), leaves(ports)
+    fields = leaves(data)
+    wanted: list[Port] = leaves(ports)
     unpaired: list[Port | None] = [None] * len(fields)
     if not fields or not wanted:
         return data, unpaired
@@ -49,12 +50,9 @@ def pair(
         return tuple(data[name] for name in names), [*wanted]
     elif isinstance(data, tuple) and isinstance(ports, tuple) and len(data) == len(ports):
         return data, [*wanted]
-    if (
-        side == "y"
-        and len(wanted) == 1
-        and isinstance(wanted[0], Output)
-        and wanted[0].loss.takes == "anything"
-    ):
+    if isinstance(ports, Output) and ports.shape is None:
+        return data, [ports] * len(fields)
+    if isinstance(ports, Output) and ports.loss.takes == "anything":
         return data, unpaired
     _refuse(data, names, side, report)
     return data, unpaired

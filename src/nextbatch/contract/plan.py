@@ -33,7 +33,7 @@ class Step:
         return self._then(partial(_one_hot, width, dtype), (*self.shape, width))
 
     def to_index(self, axis: int) -> "Step":
-        return self._then(partial(np.argmax, axis=axis + 1), self.shape[:axis] + self.shape[axis + 1 :])
+        return self._then(partial(_index, axis + 1), self.shape[:axis] + self.shape[axis + 1 :])
 
     def cast(self, dtype: Dtype) -> "Step":
         return self._then(partial(np.asarray, dtype=dtype), self.shape)
@@ -53,6 +53,10 @@ class Step:
 
 def _reshape(shape: tuple[int, ...], rows: Array) -> Array:
     return rows.reshape(len(rows), *shape)
+
+
+def _index(axis: int, rows: Array) -> Array:
+    return np.asarray(rows.argmax(axis=axis))
 
 
 def _one_hot(width: int, dtype: Dtype, labels: Array) -> Array:

@@ -113,7 +113,7 @@ def _note_unknown_loss(field: Field, head: Output, report: Report) -> None:
         why = f"nothing is known of the loss {head.loss.name}" if head.loss.name else "no loss was given"
         report.note(
             f"{why}, so {field.key} is neither encoded nor checked against the model's outputs",
-            "name a standard loss that takes the same labels, such as `loss='sparse_categorical_crossentropy'`",
+            "name a standard loss that takes the same labels, such as `loss='mse'`",
         )
 
 

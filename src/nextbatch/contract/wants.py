@@ -25,7 +25,7 @@ class Input:
     vocabulary: int | None = None  # the size of the embedding that reads it
     takes_nan: bool = False
     takes_large: bool = False  # it holds ids, or the model scales it or is blind to scale
-    declaration: str = "{}"  # how this framework's users write an input shape
+    declaration: str = "declare the input as `{}`"  # the fix that gives the model another input shape
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class _Sequence:
     """Serves Keras's requests by index from one prefetching stream.
 
     Keras asks in a permuted order. To a shuffled loader all orders are alike, so each new index gets the
-    stream's next batch and keeps it until the epoch ends: every batch is served once, whatever Keras peeks at.
+    stream's next batch and keeps it until the epoch ends. Keras's peeks therefore lose no batch.
     """
 
     def __init__(self, loader: Batches, packages: tuple[str, ...], owner: int) -> None:

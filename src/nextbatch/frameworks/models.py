@@ -61,7 +61,7 @@ def read_loss(loss: Any) -> Loss:
 
 
 def load_model(path: str | Path) -> Any:
-    """A saved Keras model. Safe mode runs no code from the file, and other formats cannot promise that."""
+    """A saved Keras model. Safe mode runs no code from the file; only this format has it."""
     path = Path(path)
     if path.suffix != ".keras" or not path.is_file():
         raise DataError.of(

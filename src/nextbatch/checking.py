@@ -1,0 +1,114 @@
+"""`check`: every reason why data does not fit a model, also for data that cannot be loaded."""
+
+from typing import Any
+
+import numpy as np
+
+from nextbatch import frameworks
+from nextbatch.contract import Finding, Offer, Report, examine
+from nextbatch.contract.wants import Wants
+from nextbatch.dataset import Dataset
+from nextbatch.errors import NextbatchError, shown
+from nextbatch.loading import load
+from nextbatch.schema import Array, Field, Tree, map_tree, named_leaves
+
+
+def check(data: Any, y: Any = None, *, model: Any, loss: Any = None) -> Report:
+    """Say how the data fits the model: every problem with its cause and fix, and what would be adapted.
+
+    `data` is a Dataset or anything that `load` takes, such as a batch that was cut by hand. `model` and
+    `loss` are as for `Dataset.batches`. Nothing is raised, and nothing is changed.
+    """
+    report = Report()
+    offer = _offer(data, y, report)
+    try:
+        wants = frameworks.describe(model, loss, offer)
+    except NextbatchError as error:
+        report.problems.append(Finding(error))
+        wants = Wants()
+    report.extend(examine(offer, wants).report)
+    return report
+
+
+def _offer(data: Any, y: Any, report: Report) -> Offer:
+    if isinstance(data, Dataset):
+        if y is not None:
+            report.refuse("a Dataset brings its own labels, but y was given too", "`check(data, model=...)`")
+        x_fields, y_fields = data.fields()
+        return Offer(x_fields, y_fields, len(data), data.sample)
+    try:
+        return _offer(load(data, y), None, report)
+    except (NextbatchError, OSError) as error:
+        refusal = Finding(error)
+    # x and y are loaded apart, so that a fault in one or between them hides nothing else.
+    rows = _count_rows(data, y, report)
+    x_fields, sample = _x_alone(data, report)
+    y_fields = _y_alone(y, report)
+    if report.ok:
+        report.problems.append(refusal)
+    return Offer(x_fields, y_fields, rows, lambda: sample)
+
+
+def _count_rows(x: Any, y: Any, report: Report) -> int:
+    """The rows of x, after reporting what is wrong with the counts."""
+    counts = {name: _length(part) for name, part in named_leaves(x, "x")}
+    rows = next(iter(counts.values()), None)
+    if rows == 0:
+        report.refuse(
+            "x is empty: it has no rows. A slice such as data[:i * batch_size] makes an empty batch "
+            "when i is 0, and so does one that starts past the end",
+            "slice with `data[i * batch_size:(i + 1) * batch_size]`, "
+            "or let `nextbatch.load(x, y).next_batch(batch_size)` cut the batches",
+        )
+    for name, part in named_leaves(y, "y"):
+        count = _length(part)
+        if rows is None or count == rows:
+            continue
+        if count is None:
+            label = shown(np.asarray(part).tolist())
+            report.refuse(
+                f"{name} is a single scalar, {label}, but x has {rows} rows, and each needs a label",
+                f"if these are {rows} samples, give {rows} labels, such as `y = np.full({rows}, y)`; "
+                "if they are one sample, `x, y = np.asarray(x)[None], [y]`",
+            )
+        else:
+            fix = "build x and y from the same rows, and cut both with one slice, `x[a:b], y[a:b]`"
+            if getattr(part, "shape", ())[1:] == (rows,):
+                fix = f"its rows are in the second axis: `{name} = {name}.T`"
+            elif getattr(x, "shape", ())[1:] == (count,):
+                fix = "x has its rows in the second axis: `x = x.T`"
+            report.refuse(f"x has {rows} rows, but {name} has {count} labels; each row needs one", fix)
+    return rows or 0
+
+
+def _length(part: Any) -> int | None:
+    try:
+        return None if isinstance(part, str | bytes) else len(part)
+    except TypeError:
+        return None
+
+
+def _x_alone(x: Any, report: Report) -> tuple[Tree[Field], list[Array]]:
+    parts = [part for _, part in named_leaves(x, "x")]
+    if parts and all(_length(part) == 0 for part in parts):
+        if any(np.ndim(part) < 2 for part in parts):
+            return None, []
+        x = map_tree(lambda part: np.zeros((1, *np.shape(part)[1:]), np.float32), x)  # it still has a shape
+    try:
+        data = load(x)
+    except (NextbatchError, OSError) as error:
+        report.problems.append(Finding(error))
+        return None, []
+    return data.fields()[0], data.sample()
+
+
+def _y_alone(y: Any, report: Report) -> Tree[Field]:
+    y = map_tree(lambda part: [part] if _length(part) is None else part, y)
+    counts = {_length(part) for _, part in named_leaves(y, "y")}
+    if len(counts) != 1 or not (count := counts.pop()):
+        return None
+    try:
+        return load(np.zeros((count, 1), np.uint8), y).fields()[1]
+    except NextbatchError as error:
+        report.problems.append(Finding(error))
+        return None

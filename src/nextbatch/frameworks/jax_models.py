@@ -1,0 +1,125 @@
+"""What a JAX function or a Flax module wants, from tracing it."""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import checkify
+
+from nextbatch.contract import Offer
+from nextbatch.contract.wants import Activation, Input, Output, Wants
+from nextbatch.frameworks.jax_batches import narrows
+from nextbatch.frameworks.probing import Misfit, Probe, Ran, call, outputs_of
+from nextbatch.schema import Array, Tree, leaves, map_tree
+
+_NEEDS_VALUES = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.NonConcreteBooleanIndexError,
+)
+
+
+def describe(model: Any, loss: Any, offer: Offer) -> Wants:
+    probe = _JaxProbe(_pure(model), offer, loss)
+    wants = probe.wants()
+    outputs = wants.outputs
+    if probe.chosen and isinstance(outputs, Output) and outputs.loss.takes in ("index", "one_hot", "binary"):
+        outputs = replace(outputs, activation=probe.ending())
+    return replace(wants, outputs=outputs, narrow=narrows())
+
+
+def _pure(model: Any) -> Callable[[Any], Any]:
+    """The model as a function of x that leaves its state, random streams included, as it was."""
+    nnx, linen = sys.modules.get("flax.nnx"), sys.modules.get("flax.linen")
+    if nnx and isinstance(model, nnx.Module):
+        graph, state = nnx.split(model)
+        return lambda x: call(nnx.merge(graph, state, copy=True), model.__call__, x)
+    if linen and isinstance(model, linen.Module):
+        if model.scope is None:
+            return lambda x: call(
+                lambda *given, **named: model.init_with_output(jax.random.key(0), *given, **named)[0],
+                model.__call__,
+                x,
+            )
+        return lambda x: call(model, model.__call__, x)
+    return lambda x: call(model, model, x)
+
+
+class _JaxProbe(Probe):
+    def __init__(self, function: Callable[[Any], Any], offer: Offer, loss: Any) -> None:
+        super().__init__(offer, loss)
+        self.function, self._looks_up = function, False
+        if not narrows():
+            self.integers = np.dtype(np.int64)
+            if any(field.dtype == np.float64 for field in self.fields):
+                self.floats = np.dtype(np.float64)
+
+    def run(self, x: Tree[Array]) -> Ran:
+        try:
+            # A new function each time, since JAX caches the trace of one that it has seen.
+            traced, result = jax.make_jaxpr(lambda x: self.function(x), return_shape=True)(x)
+        except _NEEDS_VALUES:
+            return Ran(outputs_of(self._on_values(x), _output))
+        steps = list(_equations(traced.jaxpr))
+        convolutions = [step for step in steps if step.primitive.name == "conv_general_dilated"]
+        if convolutions:
+            first = convolutions[0]
+            if first.invars[0].aval.shape[first.params["dimension_numbers"].lhs_spec[0]] % self.rows:
+                raise Misfit("its convolution takes the whole batch for one sample, so x lacks an axis")
+        self._looks_up = any(step.primitive.name == "gather" for step in steps)
+        return Ran(outputs_of(result, _output), bool(convolutions))
+
+    def inspect(self, inputs: list[Input]) -> list[Input]:
+        if not self._looks_up:
+            return inputs
+        # JAX answers an index out of range with NaN or the nearest row, and no error.
+        checked = checkify.checkify(self.function, errors=checkify.index_checks)
+        try:
+            message = checked(map_tree(jax.numpy.asarray, self.feed(self.extremes())))[0].get()
+        except Exception as error:
+            self.remarks.note(f"the model's look-ups could not be checked ({type(error).__name__})")
+            return inputs
+        if message:
+            largest = int(max(field.ranges().high.max() for field in self.fields))
+            self.values.refuse(
+                f"x has ids up to {largest}, and some are beyond the model's embedding: {message.strip()}",
+                f"give the embedding a row for each id: `Embed({largest + 1}, ...)`",
+            )
+        return [replace(port, takes_large=True) for port in inputs]
+
+    def ending(self) -> Activation | None:
+        """What the outputs show. Values that merely lie in 0..1 could be small logits."""
+        values = np.asarray(leaves(self._on_values(self.feed(self.sample)))[0], np.float64)
+        if values.ndim < 2 or not np.isfinite(values).all():
+            return None
+        if values.shape[-1] == 1:
+            # A sigmoid that large inputs saturate also gives only ones, but not for inputs of 0.
+            calm = self._on_values(self.feed([np.zeros_like(rows) for rows in self.sample]))
+            if (values == 1).all() and (np.asarray(calm) == 1).all():
+                return "softmax"
+        elif (values >= 0).all() and np.allclose(values.sum(axis=-1), 1, atol=1e-5):
+            # Saturated sigmoids can add up to 1 too.
+            return "softmax" if ((values > 1e-4) & (values < 1 - 1e-4)).any() else None
+        elif (values <= 0).all() and np.allclose(np.exp(values).sum(axis=-1), 1, atol=1e-5):
+            return "log_softmax"
+        return "linear" if (values < 0).any() or (values > 1).any() else None
+
+    def _on_values(self, x: Tree[Array]) -> Any:
+        return self.function(map_tree(jax.numpy.asarray, x))
+
+
+def _output(array: Any) -> Output:
+    return Output(tuple(array.shape))
+
+
+def _equations(jaxpr: Any) -> Iterator[Any]:
+    for equation in jaxpr.eqns:
+        yield equation
+        for value in equation.params.values():
+            inner = getattr(value, "jaxpr", value)
+            if hasattr(inner, "eqns"):
+                yield from _equations(inner)

@@ -1,0 +1,104 @@
+"""What the first and last layers of a Keras model say about its data. Serves Keras 3 and tf-keras."""
+
+from typing import Any, Literal
+
+from nextbatch.contract.wants import Activation, Input
+
+_KEEP_VALUES = {"Flatten", "Reshape", "Dropout", "Identity", "Cast", "Squeeze", "ExpandDims"}
+_SCALE = {
+    "Normalization",
+    "BatchNormalization",
+    "LayerNormalization",
+    "Rescaling",
+    "Discretization",
+    "Lambda",
+}
+_ENCODE = {"IntegerLookup", "Hashing", "CategoryEncoding"}
+_ACTIVATIONS: dict[str, Activation] = {
+    "softmax": "softmax",
+    "sigmoid": "sigmoid",
+    "log_softmax": "log_softmax",
+    "logsoftmax": "log_softmax",
+}
+
+
+def kinds(layer: Any) -> set[str]:
+    """The names of a layer's Keras classes. One that overrides `call` could do anything, and has none."""
+    classes = type(layer).__mro__
+    own = [each for each in classes if each.__module__.partition(".")[0] not in ("keras", "tf_keras")]
+    if any("call" in vars(each) for each in own):
+        return set()
+    return {each.__name__ for each in classes if each not in own}
+
+
+def axes_of(layer: Any) -> Literal["recurrent", "convolution"] | None:
+    if kinds(layer) & {"RNN", "Bidirectional"}:
+        return "recurrent"
+    return "convolution" if kinds(layer) & {"BaseConv", "Conv", "BaseSeparableConv"} else None
+
+
+def input_read_by(readers: list[Any]) -> Input:
+    """An input as far as the layers that first read it tell."""
+    sizes = [layer.input_dim for layer in readers if "Embedding" in kinds(layer)]
+    return Input(
+        layer=next(filter(None, map(axes_of, readers)), None),
+        vocabulary=min(sizes, default=None),
+        takes_large=bool(readers) and all(kinds(layer) & (_SCALE | _ENCODE) for layer in readers),
+    )
+
+
+def readers_of(tensor: Any, model: Any) -> list[Any]:
+    """The first layers of a built graph that compute something from `tensor`."""
+    found = []
+    for nodes in model._nodes_by_depth.values():
+        for node in nodes:
+            given = node.input_tensors if isinstance(node.input_tensors, list) else [node.input_tensors]
+            layer = getattr(node, "operation", None) or node.layer
+            if node.is_input or not any(each is tensor for each in given):
+                continue
+            if kinds(layer) & _KEEP_VALUES:
+                made = node.output_tensors
+                found += readers_of(made[0] if isinstance(made, list) else made, model)
+            else:
+                found.append(first_of(layer))
+    return found
+
+
+def first_of(layer: Any) -> Any:
+    while "Sequential" in kinds(layer) and layer.layers:
+        layer = next((each for each in layer.layers if not kinds(each) & _KEEP_VALUES), layer.layers[-1])
+    return layer
+
+
+def ending_of_tensor(tensor: Any) -> Activation | None:
+    layer, node, position = tensor._keras_history
+    if passes_on(layer):
+        source = layer._inbound_nodes[node].input_tensors
+        return ending_of_tensor(source[0] if isinstance(source, list) else source)
+    if "Functional" in kinds(layer) and "Sequential" not in kinds(layer):
+        return ending_of_tensor(layer.outputs[position])
+    return ending_of(layer)
+
+
+def ending_of(layer: Any) -> Activation | None:
+    names = kinds(layer)
+    if "Sequential" in names:
+        last = next((each for each in reversed(layer.layers) if not passes_on(each)), None)
+        return None if last is None else ending_of(last)
+    if "TimeDistributed" in names:
+        return ending_of(layer.layer)
+    if names & {"Dense", "EinsumDense", "Activation"} or axes_of(layer) == "convolution":
+        name = _activation(layer)
+        return "linear" if name == "linear" else _ACTIVATIONS.get(name.removesuffix("_v2"))
+    if getattr(layer, "axis", -1) not in (-1, [-1], (-1,)):
+        return None
+    return _ACTIVATIONS.get(type(layer).__name__.lower()) if names else None
+
+
+def passes_on(layer: Any) -> bool:
+    names = kinds(layer)
+    return bool(names & _KEEP_VALUES) or ("Activation" in names and _activation(layer) == "linear")
+
+
+def _activation(layer: Any) -> str:
+    return str(getattr(layer.activation, "__name__", ""))

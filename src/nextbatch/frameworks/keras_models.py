@@ -1,0 +1,162 @@
+"""What a Keras 3 or tf-keras model wants. An unbuilt one stays unbuilt."""
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nextbatch.contract import Offer
+from nextbatch.contract.losses import Loss
+from nextbatch.contract.pairing import spread
+from nextbatch.contract.plan import Step
+from nextbatch.contract.reshaping import reshape
+from nextbatch.contract.wants import ASK_FOR_SPEC, Dtype, Input, Output, Shape, Wants, number_dtype
+from nextbatch.frameworks import keras_layers as layers
+from nextbatch.frameworks import keras_losses
+from nextbatch.frameworks.handover import narrows
+from nextbatch.frameworks.models import read_loss
+from nextbatch.frameworks.probing import Probe, Ran, outputs_of
+from nextbatch.schema import Array, Field, Tree, leaves, map_tree, rebuild
+
+_DECLARATION = "declare the input as `Input(batch_shape={})`"
+
+
+def describe(model: Any, loss: Any, offer: Offer) -> Wants:
+    packages = {base.__module__.partition(".")[0] for base in type(model).__mro__}
+    keras = sys.modules["tf_keras" if "tf_keras" in packages else "keras"]
+    floats = number_dtype(keras.backend.floatx()) or np.dtype(np.float32)
+    graph = getattr(model, "_functional", None) or model
+    if getattr(graph, "_nodes_by_depth", None) and graph.inputs:
+        wants = _of_graph(model, graph)
+    elif "Sequential" in layers.kinds(model) and model.layers and isinstance(offer.x, Field):
+        wants = _of_unbuilt_sequential(model, offer.x, floats)
+    elif all(layer.built for layer in model._flatten_layers() if layer.weights or layer is model) and (
+        all(layer.built or not hasattr(layer, "units") for layer in model._flatten_layers())
+    ):
+        wants = _KerasProbe(keras, model, offer, floats).wants()
+    else:
+        wants = Wants(outputs=map_tree(lambda _: Output(), offer.y))
+        wants.remarks.note(
+            "the model is not built, so its shapes are unknown; looking would create its weights",
+            f"call it once on a batch, or {ASK_FOR_SPEC}",
+        )
+    losses = _losses(getattr(model, "loss", None) if loss is None else loss, wants.outputs)
+    outputs = (
+        replace(out, loss=each, floats=floats)
+        for out, each in zip(leaves(wants.outputs), losses, strict=True)
+    )
+    on_jax = keras.backend.backend() == "jax"
+    return replace(wants, outputs=rebuild(wants.outputs, outputs), narrow=on_jax and narrows("jax"))
+
+
+def _losses(given: Any, outputs: Tree[Output]) -> list[Loss]:
+    if outputs is None:
+        return []
+    if isinstance(given, dict) and not (isinstance(outputs, dict) and set(given) <= set(outputs)):
+        chosen = [given.get(output.name) for output in leaves(outputs)]
+    elif isinstance(given, list | tuple) and isinstance(outputs, dict):
+        chosen = [dict(zip(sorted(outputs), given, strict=False)).get(key) for key in outputs]
+    else:
+        chosen = spread(given, outputs, "loss")
+    return [keras_losses.read(each) if isinstance(each, str) else read_loss(each) for each in chosen]
+
+
+def _of_graph(model: Any, graph: Any) -> Wants:
+    # A Sequential that was built by its first batch records that batch's size, and does not mean it.
+    stateful = any(getattr(layer, "stateful", False) for layer in model._flatten_layers())
+    inferred = getattr(model, "_inferred_input_shape", None) is not None or getattr(model, "_called", False)
+    binds = stateful or "Sequential" not in layers.kinds(model) or not inferred
+
+    def port(tensor: Any) -> Input:
+        shape = _shape(tensor)
+        return replace(
+            layers.input_read_by(layers.readers_of(tensor, graph)),
+            shape=shape if binds or not shape else (None, *shape[1:]),
+            dtype=number_dtype(tensor.dtype),
+            name=tensor._keras_history[0].name,
+            declaration=_DECLARATION,
+        )
+
+    def output(tensor: Any) -> Output:
+        return Output(
+            _shape(tensor), activation=layers.ending_of_tensor(tensor), name=tensor._keras_history[0].name
+        )
+
+    return Wants(
+        map_tree(port, _tree(graph.input, graph.inputs)), map_tree(output, _tree(graph.output, graph.outputs))
+    )
+
+
+def _tree(structure: Any, flat: list[Any]) -> Tree[Any]:
+    if isinstance(structure, dict) and all(hasattr(each, "shape") for each in structure.values()):
+        return dict(structure)
+    return tuple(flat) if len(flat) > 1 else flat[0]
+
+
+def _shape(tensor: Any) -> Shape | None:
+    return None if getattr(tensor.shape, "rank", 0) is None else tuple(tensor.shape)
+
+
+def _of_unbuilt_sequential(model: Any, x: Field, floats: Dtype) -> Wants:
+    """It takes any sizes, but its first layer may fix the number of axes."""
+    first = layers.first_of(model)
+    port = layers.input_read_by([first])
+    row: Shape = x.shape
+    if port.layer == "recurrent" and len(x.shape) < 2:
+        row = (None, *(x.shape or (1,)))
+    elif port.layer == "convolution" and first is model.layers[0] and len(x.shape) <= len(first.kernel_size):
+        sides = [None] * len(first.kernel_size)
+        row = (1, *sides) if first.data_format == "channels_first" else (*sides, 1)
+    found = reshape(Step(x.dtype, x.shape), row or (1,))
+    dtype = np.dtype(np.int32) if port.vocabulary else floats
+    port = replace(port, shape=(None, *(row or (1,))), dtype=dtype, declaration=_DECLARATION)
+    shape = _through(model, (None, *found[0].shape)) if found else None
+    wants = Wants(port, Output(shape, activation=layers.ending_of(model)))
+    if found and shape is None:
+        wants.remarks.note(
+            "the model is not built, and its output shape is unknown",
+            f"start it with `Input({x.shape})`, or {ASK_FOR_SPEC}",
+        )
+    return wants
+
+
+def _through(layer: Any, shape: Any) -> Shape | None:
+    """The shape after a layer, if it can tell without being built."""
+    if "Sequential" in layers.kinds(layer):
+        for each in layer.layers:
+            shape = None if shape is None else _through(each, shape)
+        return shape  # type: ignore[no-any-return]
+    owner = next(each for each in type(layer).__mro__ if "compute_output_shape" in vars(each))
+    if owner.__name__ in ("Layer", "Model") or not layers.kinds(layer):
+        return None
+    try:
+        return tuple(layer.compute_output_shape(shape))
+    except Exception:
+        return None
+
+
+class _KerasProbe(Probe):
+    """A built subclass declares nothing, but can be traced without changing it."""
+
+    def __init__(self, keras: Any, model: Any, offer: Offer, floats: Dtype) -> None:
+        super().__init__(offer, None)
+        self.keras, self.model, self.floats = keras, model, floats
+        parts = list(model._flatten_layers())
+        self.has_embedding = any("Embedding" in layers.kinds(layer) for layer in parts)
+        self._spatial = any(map(layers.axes_of, parts))
+        self._recurrent = any(layers.axes_of(layer) == "recurrent" for layer in parts)
+
+    def run(self, x: Tree[Array]) -> Ran:
+        if hasattr(self.model, "compute_output_spec"):
+            symbolic = map_tree(lambda array: self.keras.KerasTensor(array.shape, array.dtype.name), x)
+            result = self.model.compute_output_spec(symbolic)
+        else:
+            result = self.model(map_tree(sys.modules["tensorflow"].constant, x), training=False)
+        return Ran(outputs_of(result, lambda tensor: Output(tuple(tensor.shape))), self._spatial)
+
+    def declared(self, position: int) -> Input | None:
+        built_for = (self.model.get_build_config() or {}).get("input_shape")
+        if len(self.fields) > 1 or not built_for or not isinstance(built_for[-1], int):
+            return None
+        return Input((None, *built_for[1:]), layer="recurrent" if self._recurrent else None)

@@ -1,0 +1,115 @@
+"""What a TF1 graph wants: its placeholders, given directly or found from a tflearn DNN."""
+
+from dataclasses import replace
+from typing import Any
+
+from nextbatch.contract import Offer
+from nextbatch.contract.losses import Loss
+from nextbatch.contract.pairing import spread
+from nextbatch.contract.wants import ASK_FOR_SPEC, Activation, Input, Output, Shape, Wants, number_dtype
+from nextbatch.errors import ShapeError
+from nextbatch.frameworks.models import read_loss
+from nextbatch.schema import Tree, leaves, map_tree, rebuild
+
+# By the name scope that each of tflearn's objectives opens.
+_LOSSES = {
+    "Crossentropy": Loss(
+        "categorical_crossentropy",
+        "one_hot",
+        "probabilities",
+        instead="loss='softmax_categorical_crossentropy'",
+    ),
+    "SoftmaxCrossentropy": Loss(
+        "softmax_categorical_crossentropy", "one_hot", "logits", instead="loss='categorical_crossentropy'"
+    ),
+    "BinaryCrossentropy": Loss("tflearn's binary_crossentropy", "binary", "logits"),
+    "WeightedCrossentropy": Loss("weighted_crossentropy", "binary", "logits"),
+    "MeanSquare": Loss("mean_square", "numbers"),
+}
+_ACTIVATIONS: dict[str, Activation] = {
+    "Softmax": "softmax",
+    "Sigmoid": "sigmoid",
+    "BiasAdd": "linear",
+    "MatMul": "linear",
+}
+
+
+def describe(model: Any, loss: Any, offer: Offer) -> Wants:
+    if hasattr(model, "train_ops"):
+        return _of_tflearn(model, loss)
+    x, y = model, None
+    # A pair is (x, y), unless the data is two arrays without labels.
+    two_inputs = offer.y is None and len(leaves(offer.x)) == 2
+    if isinstance(model, tuple | list) and len(model) == 2 and not (two_inputs and hasattr(model[0], "op")):
+        x, y = model
+    targets = _tree(y)
+    losses = spread(loss, targets, "loss") if y is not None else []
+    outputs = rebuild(targets, map(_target, leaves(targets), losses))
+    return Wants(map_tree(_input, _tree(x)), Output(loss=read_loss(loss)) if y is None and loss else outputs)
+
+
+def _tree(given: Any) -> Tree[Any]:
+    if isinstance(given, tuple | list):
+        return tuple(given) if len(given) > 1 else given[0]
+    return given
+
+
+def _shape(tensor: Any) -> Shape | None:
+    return None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
+
+
+def _input(placeholder: Any) -> Input:
+    if not hasattr(placeholder, "graph") or placeholder.shape.rank == 0:
+        raise ShapeError.of("model= holds a tensor that is not a placeholder for a batch", fix=ASK_FOR_SPEC)
+    sizes = [_rows_looked_up(op) for op in placeholder.consumers() if op.inputs[0] is not placeholder]
+    return Input(
+        _shape(placeholder),
+        number_dtype(placeholder.dtype),
+        placeholder.op.name.removesuffix("/X"),
+        vocabulary=min(filter(None, sizes), default=None),
+        declaration="declare the input with `shape={}`",
+    )
+
+
+def _rows_looked_up(op: Any) -> int | None:
+    table = op.inputs[0]
+    if op.type == "ResourceGather" and table.op.type == "VarHandleOp":
+        return int(table.op.get_attr("shape").dim[0].size)
+    return table.shape.as_list()[0] if op.type == "GatherV2" and table.shape.rank == 2 else None
+
+
+def _target(placeholder: Any, loss: Any) -> Output:
+    shape, dtype = _shape(placeholder), number_dtype(placeholder.dtype)
+    known = read_loss(loss)
+    # The placeholder has the labels' shape, which for class numbers is not the output's.
+    if known.takes in ("anything", "index"):
+        known = Loss(takes="placeholder")
+    return Output(shape, known, name=placeholder.op.name.removesuffix("/Y"), fed_as=dtype)
+
+
+def _of_tflearn(model: Any, loss: Any) -> Wants:
+    # The model's lists hold every network of the graph, so only what this one's tensors depend on counts.
+    net = model.net
+    cost = next((op.loss for op in reversed(model.train_ops) if net.op in _ancestors(op.loss)), net)
+    feeding = _ancestors(cost)
+    inputs = map_tree(_input, _tree([each for each in model.inputs if each.op in feeding]))
+    targets = [each for each in model.targets if each.op in feeding]
+    outputs = map_tree(lambda each: _target(each, loss), _tree(targets) if targets else None)
+    if isinstance(outputs, Output):
+        scopes = [part.partition("_")[0] for part in cost.name.split("/")]
+        known = next((_LOSSES[scope] for scope in scopes if scope in _LOSSES), outputs.loss)
+        if outputs.shape == (None,) and net.shape.rank == 2 and known.takes == "one_hot":  # to_one_hot=True
+            outputs, known = replace(outputs, shape=_shape(net)), replace(known, takes="index")
+        outputs = replace(outputs, loss=known, activation=_ACTIVATIONS.get(net.op.type))
+    if any(net.graph.get_collection("data_preprocessing")):
+        inputs = map_tree(lambda port: replace(port, takes_large=True), inputs)
+    return Wants(inputs, outputs)
+
+
+def _ancestors(tensor: Any) -> set[Any]:
+    found, waiting = set(), [tensor.op]
+    while waiting:
+        if (op := waiting.pop()) not in found:
+            found.add(op)
+            waiting += [each.op for each in op.inputs]
+    return found

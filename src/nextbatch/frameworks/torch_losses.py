@@ -1,0 +1,36 @@
+"""What torch's losses take, as modules or as functions."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from nextbatch.contract.losses import Loss
+
+_KNOWN = {
+    "CrossEntropyLoss cross_entropy": Loss(takes="index", reads="logits", soft=True, class_axis=0),
+    "NLLLoss nll_loss": Loss(
+        takes="index", reads="log-probabilities", class_axis=0, instead="loss=torch.nn.CrossEntropyLoss()"
+    ),
+    "MultiMarginLoss multi_margin_loss": Loss(takes="index"),
+    "KLDivLoss kl_div": Loss(takes="one_hot", reads="log-probabilities"),
+    "BCELoss binary_cross_entropy": Loss(
+        takes="binary", reads="probabilities", instead="loss=torch.nn.BCEWithLogitsLoss()"
+    ),
+    "BCEWithLogitsLoss binary_cross_entropy_with_logits": Loss(
+        takes="binary", reads="logits", instead="loss=torch.nn.BCELoss()"
+    ),
+    "MultiLabelSoftMarginLoss multilabel_soft_margin_loss": Loss(takes="binary", reads="logits"),
+    "MSELoss mse_loss L1Loss l1_loss SmoothL1Loss smooth_l1_loss HuberLoss huber_loss "
+    "PoissonNLLLoss poisson_nll_loss SoftMarginLoss soft_margin_loss": Loss(takes="numbers"),
+}
+_BY_NAME = {name: replace(loss, name=name) for names, loss in _KNOWN.items() for name in names.split()}
+
+
+def read(given: Any) -> Loss:
+    function, options = (given.func, given.keywords) if isinstance(given, partial) else (given, None)
+    options = options or getattr(given, "__dict__", {})
+    name = getattr(function, "__name__", type(function).__name__)
+    loss = _BY_NAME.get(name, Loss(name))
+    if options.get("log_target"):
+        return replace(loss, takes="numbers")
+    return replace(loss, ignored=options.get("ignore_index", -100)) if loss.class_axis == 0 else loss
