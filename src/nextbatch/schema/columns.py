@@ -31,7 +31,7 @@ class Column:
 class Stored:
     """An array that the user passed in, which is delivered with its own shape and dtype."""
 
-    columns: range
+    columns: Sequence[int]
     shape: tuple[int, ...]  # of one row
     dtype: np.dtype[Any]
 
@@ -40,7 +40,7 @@ class Stored:
 class Pick:
     """A request for some slots as one `(rows, len(slots))` array.
 
-    In float64, NaN becomes `fill` and then a value becomes `(value - shift) * factor`; the cast comes last.
+    In float64, NaN becomes `fill` and then a value becomes `(value - shift) / divisor`; the cast comes last.
     The three have an entry a slot, and are all given or all None. Without them the cast is direct.
     """
 
@@ -48,7 +48,7 @@ class Pick:
     dtype: np.dtype[Any]
     fill: Array | None = None
     shift: Array | None = None
-    factor: Array | None = None
+    divisor: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from nextbatch.schema.trees import Array
 
 FLOAT32_EXACT = 2**24
 FLOAT64_EXACT = 2**53
+FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # from here on, float32 rounds to infinity
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Ranges:
     fractional: Array  # bool: some value is not an integer (infinities and floats past 2**53 are not)
     rounds32: Array  # bool: float32 would change one of its integers
     rounds64: Array  # bool: float64 would
+    overflows32: Array  # bool: float32 would turn a finite value into infinity
 
     @classmethod
     def of(cls, values: Array) -> Self:
@@ -30,16 +32,18 @@ class Ranges:
         low = np.fmin.reduce(values, axis=0).astype(np.float64)
         high = np.fmax.reduce(values, axis=0).astype(np.float64)
         largest = np.fmax(np.abs(low), np.abs(high))
-        missing, fractional = np.zeros(len(low), np.int64), none
+        missing, fractional, overflows32 = np.zeros(len(low), np.int64), none, none
         if values.dtype.kind == "f":
             absent = np.isnan(values)
             if absent.any():
                 missing = absent.sum(axis=0, dtype=np.int64)
             fractional = ((np.trunc(values) != values) & ~absent).any(axis=0) | (largest > FLOAT64_EXACT)
+            if values.itemsize > 4 and (largest >= FLOAT32_OVERFLOW).any():
+                overflows32 = (np.isfinite(values) & (np.abs(values) >= FLOAT32_OVERFLOW)).any(axis=0)
             low, high = np.where(np.isnan(low), np.inf, low), np.where(np.isnan(high), -np.inf, high)
         rounds32 = _changed_by(np.float32, values, (largest > FLOAT32_EXACT) & ~fractional)
         rounds64 = _changed_by(np.float64, values, (largest >= FLOAT64_EXACT) & ~fractional)
-        return cls(low, high, missing, fractional, rounds32, rounds64)
+        return cls(low, high, missing, fractional, rounds32, rounds64, overflows32)
 
     @classmethod
     def side_by_side(cls, parts: Sequence["Ranges"]) -> Self:
@@ -55,6 +59,7 @@ class Ranges:
             self.fractional | other.fractional,
             self.rounds32 | other.rounds32,
             self.rounds64 | other.rounds64,
+            self.overflows32 | other.overflows32,
         )
 
     def __getitem__(self, columns: Array | slice) -> "Ranges":

@@ -25,7 +25,7 @@ def open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
     stored: list[Stored] = []
     slot = 0
     for name, given in [*named_leaves(x, "x"), *named_leaves(y, "y")]:
-        values, texts = _as_numbers(_as_array(given, name), name)
+        values, texts = _as_numbers(as_array(given, name), name)
         _check_rows(values, name, len(blocks[0].values) if blocks else None)
         width = math.prod(values.shape[1:])
         first = len(columns)
@@ -52,7 +52,7 @@ def _as_tree(given: Any) -> Tree[Any]:
     return given
 
 
-def _as_array(given: Any, name: str) -> Array:
+def as_array(given: Any, name: str) -> Array:
     if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
         return np.where(
             given.mask, np.nan, given.data if given.dtype.kind == "f" else given.data.astype(object)
@@ -89,7 +89,7 @@ def _as_numbers(values: Array, name: str) -> tuple[Array, list[str]]:
     types = set(map(type, cells))
     if any(issubclass(kind, list | tuple | np.ndarray) for kind in types):
         rows = values.tolist()
-        return _as_numbers(_as_array(rows, name), name) if values.ndim == 1 else _refuse_cell(values, name)
+        return _as_numbers(as_array(rows, name), name) if values.ndim == 1 else _refuse_cell(values, name)
     if any(issubclass(kind, str | bytes) for kind in types):
         if name.startswith("x") or values.size != len(values):
             _refuse_cell(values, name)

@@ -1,8 +1,10 @@
 """What every source offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
@@ -19,12 +21,17 @@ class Source(ABC):
     file_starts: Sequence[int] = (0,)  # the first row of each file
     understood: Sequence[str] = ()  # short phrases for repr: the format, the dialect
     stored: tuple[Tree[Stored], Tree[Stored]] | None = None  # x and y, where they came as arrays
+    spelling: Mapping[str, Any] = MappingProxyType({})  # options that were inferred, such as dayfirst
+    labels: Sequence[int] = ()  # the last columns, where they came as a y beside a table
 
     @abstractmethod
-    def reading(self, rows: Array, picks: Sequence[Pick]) -> Callable[[], list[Array]]:
+    def reading(
+        self, rows: Array, picks: Sequence[Pick], into: list[Array] | None = None
+    ) -> Callable[[], list[Array]]:
         """Prepare to read `rows` (int64; any order, repeats allowed; sorted runs are quickest).
 
-        The result is called once, often on another thread, and gives a new C-ordered array for each pick.
+        The result is called once, often on another thread, and gives a C-ordered array for each pick:
+        those of `into`, or new ones.
         Small Python steps belong here, since that thread has to wait for the GIL at each of its own.
         """
 
@@ -47,3 +54,31 @@ class Source(ABC):
     def first_slots(self) -> Array:
         """The first slot of each column, and then the number of slots."""
         return np.cumsum([0, *(column.width for column in self.columns)], dtype=np.int64)
+
+    @property
+    def cells(self) -> int:
+        """The values in a row, with one for each unread column."""
+        return int(self.first_slots[-1]) + self._unread
+
+    @property
+    def row_bytes(self) -> float:
+        """Roughly what reading a row takes, for progress bars."""
+        return 4 * self.cells
+
+    def slots(self, columns: Sequence[int]) -> Array:
+        """The slots of some columns, in their order."""
+        positions = np.array(columns, np.int64)
+        firsts = self.first_slots[positions]
+        widths = self.first_slots[positions + 1] - firsts
+        return np.repeat(firsts - (widths.cumsum() - widths), widths) + np.arange(widths.sum())
+
+    def ranges_of(self, slots: Array) -> Ranges:
+        """A source that has to measure may leave the other slots alone."""
+        return self.ranges()[slots]
+
+    def column_at(self, slot: int) -> Column:
+        return self.columns[int(self.first_slots.searchsorted(slot, side="right")) - 1]
+
+    @cached_property
+    def _unread(self) -> int:
+        return int((np.diff(self.first_slots) == 0).sum())

@@ -4,7 +4,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -14,6 +14,7 @@ import xxhash
 from nextbatch.errors import DataError
 from nextbatch.schema import Array, Column, Pick, Ranges
 from nextbatch.sources.base import Source
+from nextbatch.sources.buffers import allocate
 from nextbatch.sources.spill import take_rows
 
 if TYPE_CHECKING:
@@ -32,6 +33,13 @@ class Block:
         step = max(1, _CELLS_A_STEP // len(self.slots))
         for start in range(0, len(self.values), step):
             yield self.take(np.arange(start, min(start + step, len(self.values))))
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        if self.values.dtype.kind == "c":
+            fix = "x = np.stack([x.real, x.imag], axis=-1)"
+            raise DataError.of("complex numbers cannot be checked, cast or scaled", fix=fix)
+        return reduce(Ranges.merged, map(Ranges.of, self.steps()))
 
     def take(self, rows: Array) -> Array:
         return take_rows(self.values, rows).reshape(len(rows), len(self.slots))
@@ -74,22 +82,26 @@ class MatrixSource(Source):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _routes=WeakKeyDictionary())
 
-    def reading(self, rows: Array, picks: Sequence[Pick]) -> Callable[[], list[Array]]:
-        return partial(self._read, rows, [(pick, self._route(pick)) for pick in picks])
+    def reading(
+        self, rows: Array, picks: Sequence[Pick], into: list[Array] | None = None
+    ) -> Callable[[], list[Array]]:
+        return partial(self._read, rows, [(pick, self._route(pick)) for pick in picks], into)
 
     def ranges(self) -> Ranges:
         if self._ranges is None:
-            if any(block.values.dtype.kind == "c" for block in self.blocks):
-                raise DataError.of(
-                    "complex numbers cannot be checked, cast or scaled",
-                    where=self.name,
-                    fix="x = np.stack([x.real, x.imag], axis=-1)",
-                )
-            self._verify_files()
-            measured = [reduce(Ranges.merged, map(Ranges.of, block.steps())) for block in self.blocks]
-            slots = np.concatenate([block.slots for block in self.blocks])
-            self._ranges = Ranges.side_by_side(measured)[np.argsort(slots)]
+            self._ranges = self.ranges_of(np.arange(self.first_slots[-1]))
         return self._ranges
+
+    def ranges_of(self, slots: Array) -> Ranges:
+        if self._ranges is not None:
+            return self._ranges[slots]
+        self._verify_files()
+        blocks = [block for block in self.blocks if np.isin(block.slots, slots).any()]
+        measured = np.concatenate([block.slots for block in blocks])
+        order = measured.argsort()
+        return Ranges.side_by_side([block.ranges for block in blocks])[
+            order[measured[order].searchsorted(slots)]
+        ]
 
     def where(self, row: int) -> str:
         if not self.file_names:
@@ -128,37 +140,41 @@ class MatrixSource(Source):
             self._routes[pick] = routes
         return self._routes[pick]
 
-    def _read(self, rows: Array, picks: list[tuple[Pick, list[_Route]]]) -> list[Array]:
+    def _read(
+        self, rows: Array, picks: list[tuple[Pick, list[_Route]]], into: list[Array] | None
+    ) -> list[Array]:
         self._verify_files()
-        taken: dict[int, Array] = {}
-        results = []
-        for pick, routes in picks:
-            for route in routes:
-                if route.block not in taken:
-                    taken[route.block] = self.blocks[route.block].take(rows)
-            whole = taken[routes[0].block]
-            dtype = pick.dtype if pick.fill is None else np.dtype(np.float64)
-            if len(routes) == 1 and whole.dtype == dtype and _covers(routes[0].origin, whole):
-                values = taken.pop(routes[0].block)
+        results = into or [allocate((len(rows), len(pick.slots)), pick.dtype) for pick, _ in picks]
+        indirect = []
+        for (pick, routes), out in zip(picks, results, strict=True):
+            block = self.blocks[routes[0].block]
+            whole = len(routes) == 1 and _covers(routes[0].origin, len(block.slots))
+            if whole and pick.fill is None and block.values.dtype == pick.dtype:
+                take_rows(block.values, rows, out.reshape(len(rows), *block.values.shape[1:]))
             else:
-                values = np.empty((len(rows), len(pick.slots)), dtype)
-                # Rows that `missing="drop"` leaves out may hold NaN in an integer column.
-                with np.errstate(invalid="ignore"):
-                    for route in routes:
-                        values[:, route.target] = taken[route.block][:, route.origin]
-            results.append(values if pick.fill is None else _fill_and_scale(values, pick))
+                indirect.append((pick, routes, out))
+        if indirect:
+            self._convert(rows, indirect)
         self._verify_files()
         return results
 
-
-def _fill_and_scale(values: Array, pick: Pick) -> Array:
-    assert pick.fill is not None
-    if not np.isnan(pick.fill).all():
-        np.copyto(values, pick.fill, where=np.isnan(values))
-    values -= pick.shift
-    values *= pick.factor
-    with np.errstate(invalid="ignore"):
-        return values.astype(pick.dtype, copy=False)
+    def _convert(self, rows: Array, picks: list[tuple[Pick, list[_Route], Array]]) -> None:
+        needed = {route.block for _, routes, _ in picks for route in routes}
+        step = max(1, _CELLS_A_STEP // 4 // sum(len(self.blocks[block].slots) for block in needed))
+        # Rows that `missing="drop"` leaves out may hold NaN in an integer column.
+        with np.errstate(invalid="ignore"):
+            for start in range(0, len(rows), step):
+                taken = {block: self.blocks[block].take(rows[start : start + step]) for block in needed}
+                for pick, routes, out in picks:
+                    out = out[start : start + step]
+                    values = out if pick.fill is None else np.empty(out.shape)
+                    for route in routes:
+                        values[:, route.target] = taken[route.block][:, route.origin]
+                    if pick.fill is not None:
+                        np.copyto(values, pick.fill, where=np.isnan(values))
+                        values -= pick.shift
+                        values /= pick.divisor
+                        out[:] = values
 
 
 def _as_slice(positions: Array) -> Array | slice:
@@ -167,5 +183,5 @@ def _as_slice(positions: Array) -> Array | slice:
     return positions
 
 
-def _covers(origin: Array | slice, values: Array) -> bool:
-    return isinstance(origin, slice) and origin == slice(0, values.shape[1])
+def _covers(origin: Array | slice, width: int) -> bool:
+    return isinstance(origin, slice) and origin == slice(0, width)

@@ -1,6 +1,7 @@
 """Arrays that grow with the rows, and so may have to lie on disk."""
 
 import mmap
+import os
 import tempfile
 from collections.abc import Iterable
 from typing import Any
@@ -28,8 +29,13 @@ class Spill:
         self._dtype = np.dtype(dtype)
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
 
-    def append(self, piece: Array) -> None:
+    def append(self, piece: Array, at: int | None = None) -> None:
+        """Add a piece after the last one, or from element `at`."""
         try:
+            if at is not None:
+                if at * self._dtype.itemsize > _IN_MEMORY:
+                    self._file.rollover()
+                self._file.seek(at * self._dtype.itemsize)
             self._file.write(np.ascontiguousarray(piece, self._dtype).data)
         except OSError as error:
             raise DataError.of(
@@ -39,37 +45,37 @@ class Spill:
 
     def finish(self) -> Array:
         with self._file as file:
-            size = file.tell()
+            size = file.seek(0, os.SEEK_END)
             file.seek(0)
             if size <= _IN_MEMORY:
                 return np.frombuffer(file.read(), self._dtype)
             return np.memmap(file, self._dtype, "r")
 
 
-def take_rows(values: Array, rows: Array) -> Array:
+def take_rows(values: Array, rows: Array, out: Array | None = None) -> Array:
     """`values[rows]` for rows known to exist. The pages of a read-only map do not pile up in the process."""
-    mapped = _read_only_map(values)
-    plain = np.asarray(values)
+    mapped, plain = _read_only_map(values), np.asarray(values)
+    if out is None:
+        out = np.empty((len(rows), *plain.shape[1:]), plain.dtype)
     if mapped is None or len(mapped) <= _TOUCHED_AT_ONCE or not len(rows):
-        # `take` is the quicker, but it would first copy all of a strided array.
-        return (
-            plain.take(rows, 0, mode="clip")
-            if plain.flags.c_contiguous
-            else np.ascontiguousarray(plain[rows])
-        )
+        _take(plain, rows, out)
+        return out
     row_bytes = plain[:1].nbytes
-    touched = np.cumsum(
-        np.minimum(np.abs(np.diff(rows, prepend=rows[0])) * row_bytes, _PAGES_A_FAULT + row_bytes)
-    )
-    cuts = np.searchsorted(touched, np.arange(0, touched[-1] + 1, _TOUCHED_AT_ONCE)).tolist()
-    taken = np.empty((len(rows), *plain.shape[1:]), plain.dtype)
+    jumps = np.abs(np.diff(rows, prepend=rows[0])) * row_bytes
+    touched = np.minimum(jumps, _PAGES_A_FAULT + row_bytes).cumsum()
+    cuts = touched.searchsorted(np.arange(0, touched[-1] + 1, _TOUCHED_AT_ONCE)).tolist()
     for start, stop in zip(cuts, [*cuts[1:], len(rows)], strict=True):
-        if plain.flags.c_contiguous:
-            plain.take(rows[start:stop], 0, taken[start:stop], "clip")
-        else:
-            taken[start:stop] = plain[rows[start:stop]]
+        _take(plain, rows[start:stop], out[start:stop])
         mapped.madvise(mmap.MADV_DONTNEED)
-    return taken
+    return out
+
+
+def _take(values: Array, rows: Array, out: Array) -> None:
+    # `take` is the quicker, but it would first copy all of a strided or unaligned array.
+    if values.flags.c_contiguous and values.flags.aligned:
+        values.take(rows, 0, out, "clip")
+    else:
+        out[:] = values[rows]
 
 
 def _read_only_map(values: Array) -> mmap.mmap | None:

@@ -1,0 +1,134 @@
+"""A source, a selection of its rows and a recipe: all that batches are made from."""
+
+import secrets
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from nextbatch import fitting, frameworks
+from nextbatch.dataset.classes import draw_weights, label_classes, required
+from nextbatch.dataset.origin import Origin
+from nextbatch.dataset.windowing import Windowing
+from nextbatch.errors import DataError
+from nextbatch.features.prepared import Prepared
+from nextbatch.features.statistics import Statistics
+from nextbatch.feed.chunks import Feed
+from nextbatch.feed.samples import Groups, Samples
+from nextbatch.feed.schedule import Schedule
+from nextbatch.loader.delivery import Delivery, Transform
+from nextbatch.loader.options import Weights, whole_number
+from nextbatch.loader.state import Identity, digest
+from nextbatch.schema import Array, Field, Tree, leaves, map_tree
+from nextbatch.sources.selection import Selection, pieces
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    origin: Origin
+    statistics: Statistics  # of its rows
+    prepared: Prepared
+    trains: bool  # shuffled by default, and the first part of its splits gives the statistics
+    scattered: bool = False  # its rows were drawn at random
+    windowing: Windowing | None = None
+
+    @property
+    def rows(self) -> Selection:
+        return self.statistics.rows
+
+    @cached_property
+    def samples(self) -> Samples:
+        return Samples(self.rows) if self.windowing is None else self.windowing.over(self.rows)
+
+    @cached_property
+    def feed(self) -> Feed:
+        """In the data's own dtypes."""
+        return Feed(self.samples, leaves(self.prepared.x), leaves(self.prepared.y), self.origin.kept)
+
+    @cached_property
+    def classes(self) -> Groups | None:
+        return label_classes(self.y_fields())
+
+    def x_fields(self) -> Tree[Field]:
+        fields = self.prepared.fields("x", self.prepared.x, lambda: self.statistics)
+        if (windowing := self.windowing) is None:
+            return fields
+        return map_tree(lambda field: replace(field, shape=(windowing.shape.length, *field.shape)), fields)
+
+    def y_fields(self) -> Tree[Field]:
+        return self.prepared.fields("y", self.prepared.y, lambda: self._label_statistics)
+
+    def sample(self) -> list[Array]:
+        return self.feed.read(np.arange(min(2, self.samples.count)))
+
+    def order(
+        self, shuffle: bool | None, seed: int | None, balance: Weights, sharded: bool
+    ) -> tuple[Schedule, Identity]:
+        balanced = balance is not None and balance is not False
+        shuffled = (self.trains or balanced) if shuffle is None else bool(shuffle)
+        if balanced and not shuffled:
+            raise DataError.of(
+                "balance= draws rows at random, so it cannot keep their order", fix="shuffle=True"
+            )
+        if sharded and shuffled and seed is None:
+            found = "shard= needs a seed: every rank must shuffle alike, or rows are lost and repeated"
+            raise DataError.of(found, fix="seed=0, the same on every rank")
+        weights = None
+        if balanced:
+            classes = required(self.classes, self.prepared.y, "balance=")
+            weights = classes, draw_weights(balance, classes, self.prepared.outline.classes)
+        drawn = secrets.randbits(48) if shuffled else 0  # 48 bits survive any JSON reader
+        schedule = Schedule(
+            self.samples, shuffled, drawn if seed is None else whole_number(seed, "seed"), weights
+        )
+        return schedule, Identity(self.described, schedule, seed is not None)
+
+    def delivery(
+        self, size: int, short_batch: bool, transform: Transform | None, to: str, device: Any, **wishes: Any
+    ) -> Delivery:
+        convert = frameworks.converter(to, device)
+        fit = fitting.fit(
+            self.x_fields(),
+            self.y_fields(),
+            rows=self.samples.count,
+            batch_size=size,
+            short_batch=short_batch,
+            to=to,
+            transform=transform,
+            sample=self.sample,
+            **wishes,
+        )
+        feed = Feed(self.samples, leaves(self.prepared.x), leaves(self.prepared.y), self.origin.kept, fit)
+        return Delivery(feed, fit, convert)
+
+    def described(self) -> dict[str, Any]:
+        """What a loader state records of the data."""
+        return dict(self._described)
+
+    @cached_property
+    def _described(self) -> dict[str, Any]:
+        outline, rows = self.prepared.outline, self.samples.rows
+        chosen = xxhash.xxh3_64()
+        for piece in () if rows.is_whole else pieces(rows.count):
+            chosen.update(rows.rows(piece).astype("<i8").data)
+        labels = leaves(outline.y) if self.prepared.has_labels else []
+        return {
+            "data": rows.source.fingerprint(),
+            "rows": self.samples.count,
+            "split": "all" if rows.is_whole else chosen.hexdigest(),
+            "features": digest(
+                [[[c.name, c.kind, c.buckets] for c in output.columns] for output in leaves(outline.x)]
+            ),
+            "label": digest([[column.name for column in output.columns] for output in labels]),
+            "classes": digest(outline.classes),
+            "one_hot": digest([sorted(output.one_hot) for output in leaves(outline.x)]),
+            "scale": outline.scale,
+            "missing": outline.missing,
+            "windows": self.windowing and list(vars(self.windowing.shape).values()),
+        }
+
+    @cached_property
+    def _label_statistics(self) -> Statistics:
+        return self.statistics if self.windowing is None else Statistics(self.samples.label_rows)

@@ -1,0 +1,74 @@
+"""Windows over the rows of a Dataset, which cross no file, group or gap."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nextbatch.dataset.origin import Origin
+from nextbatch.errors import DataError
+from nextbatch.feed.samples import Groups, Samples
+from nextbatch.order.runs import by_value
+from nextbatch.order.windows import Windows, WindowShape
+from nextbatch.schema import Array
+from nextbatch.sources.selection import Selection, pieces
+from nextbatch.sources.spill import Spill, take_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Windowing:
+    shape: WindowShape
+    series: Groups | None  # of all the source's rows
+
+    @classmethod
+    def of(cls, origin: Origin, rows: Selection, shape: WindowShape, group: Any) -> "Windowing":
+        whole = Selection(origin.source, rows.resources)
+        return cls(shape, None if group is None else origin.groups(whole, group, "group"))
+
+    def series_of(self, rows: Selection) -> Groups | None:
+        if (series := self.series) is None:
+            return None
+        return Groups.of(
+            (series.codes_at(rows.rows(piece)) for piece in pieces(rows.count)), np.dtype(np.int64)
+        )
+
+    def over(self, rows: Selection) -> Samples:
+        """The rows in series order, and windows on each stretch of them that nothing interrupts."""
+        own = self.series_of(rows)
+        ordered = (
+            rows
+            if own is None
+            else rows.narrowed(take_rows(own.members, piece).astype(np.int64) for piece in pieces(rows.count))
+        )
+        turns = self._turns() if own is not None and not rows.is_whole else None
+        file_starts = np.array(rows.source.file_starts)
+        starts = [np.zeros(1, np.int64)]
+        for piece in pieces(rows.count):
+            numbers = np.append(piece, min(piece[-1] + 1, rows.count - 1))
+            at = ordered.rows(numbers)
+            breaks = np.diff(file_starts.searchsorted(at, side="right")) != 0
+            if self.series is not None:
+                breaks |= np.diff(self.series.codes_at(at)) != 0
+            if not rows.is_whole:
+                breaks |= np.diff(at if turns is None else take_rows(turns, at)) > 1
+            starts.append(numbers[1:][breaks])
+        windows = Windows(self.shape, np.concatenate(starts), rows.count)
+        if not windows.count:
+            raise DataError.of(
+                f"a window needs {self.shape.span} rows in a row, label included, but the longest unbroken "
+                f"stretch has {windows.longest_stretch}",
+                fix="a shorter length, or larger parts",
+            )
+        return Samples(ordered, windows)
+
+    def _turns(self) -> Array:
+        """Each row's place when all are sorted by series, in which a row that was left out shows as a jump."""
+        assert self.series is not None
+        spill, seen = Spill(np.int64), self.series.sizes.cumsum() - self.series.sizes
+        for codes in self.series.codes():
+            turns = np.empty(len(codes), np.int64)
+            for code, positions in by_value(codes):
+                turns[positions] = seen[code] + np.arange(len(positions))
+                seen[code] += len(positions)
+            spill.append(turns)
+        return spill.finish()

@@ -1,0 +1,129 @@
+"""What `load` refuses, or drops on request, once it knows each column's role."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nextbatch.errors import DataError, listed, nearest, shown, warn
+from nextbatch.features.output import Output
+from nextbatch.features.plan import Plan
+from nextbatch.features.recipe import Recipe
+from nextbatch.order.runs import tally
+from nextbatch.schema import Array, Pick, leaves
+from nextbatch.sources.base import Source
+from nextbatch.sources.selection import Selection
+
+
+def complete_rows(rows: Selection, positions: Sequence[int]) -> Selection:
+    """The rows with no missing cell in these columns."""
+    slots = rows.source.slots(positions)
+    missing = rows.source.ranges_of(slots).missing
+    if not missing.any():
+        return rows
+    pick = Pick(slots[missing > 0], np.dtype(np.float64))
+    kept = rows.narrowed(
+        rows.sweep([pick], lambda numbers, arrays: numbers[~np.isnan(arrays[0]).any(axis=1)])
+    )
+    if not kept.count:
+        worst = rows.source.column_at(slots[missing.argmax()]).name
+        raise DataError.of(
+            f'missing="drop" leaves no rows; column {shown(worst)} alone lacks {missing.max():,} of {rows.count:,}',
+            where=rows.source.name,
+            fix=f'drop=[{worst!r}], or missing="mean"',
+        )
+    return kept
+
+
+def check_labels(rows: Selection, output: Output, may_be_missing: bool) -> None:
+    """Refuse a missing label, and one that is not among the classes."""
+    source, plan = rows.source, Plan(output, rows.source)
+    if not may_be_missing and (lacking := source.ranges_of(plan.slots).missing).any():
+        row, place, _ = rows.first(plan.slots, np.isnan)
+        if row >= 0:
+            raise DataError.of(
+                f"the label {shown(source.column_at(plan.slots[place]).name)} is missing here, and in "
+                f"{lacking[place] - 1:,} more rows",
+                where=rows.where(row),
+                fix='missing="drop" leaves out the rows with a missing cell',
+            )
+    for recode in plan.recodes:
+        slot = plan.slots[recode.place : recode.place + 1]
+        dtype = plan.pick(output.dtype).dtype
+        given = tally(rows.values(slot, dtype))[0]
+        if len(unseen := given[recode(given) == recode.unseen]):
+            column = source.column_at(slot[0])
+            classes = output.categories[column.name]
+            spelt = [column.texts[int(value)] if column.kind == "text" else _plain(value) for value in unseen]
+            close = nearest(str(spelt[0]), map(str, classes))
+            hint = f"; is {shown(spelt[0])} meant to be {shown(close[0])}?" if close else ""
+            raise DataError.of(
+                f"the labels {listed(spelt)} are not among the classes {listed(classes, 20)}{hint}",
+                where=rows.where(rows.first(slot, unseen[0].__eq__, dtype)[0]),
+                fix="correct the labels, or name every class in classes= where the training data is loaded",
+            )
+
+
+def unnamed_columns(source: Source) -> int:
+    """How many columns are known only by their positions."""
+    return sum(column.name == str(position) for position, column in enumerate(source.columns))
+
+
+def check_columns(source: Source, recipe: Recipe, outputs: Sequence[Output], stray_labels: bool) -> None:
+    """Refuse data whose columns are not those of a recipe."""
+    found = {column.name: column for column in source.columns if column.width}
+    wanted = {column.name: column for output in outputs for column in output.columns}
+    fix = "give it the columns that the training data had"
+    if stray_labels:
+        raise DataError.of(
+            "y was given, but the recipe has no labels of that form", fix="pass them as in training"
+        )
+    # Without names, one column more or less may shift all the others. Only a last label can be absent.
+    count, expected = unnamed_columns(source), recipe.unnamed_columns
+    labels = [column.name for output in leaves(recipe.y) for column in output.columns]
+    if expected and count != expected and labels != [str(position) for position in range(count, expected)]:
+        counts = f"the training data had {expected} columns without names, but this has {count}"
+        raise DataError.of(counts, where=source.name, fix=fix)
+    for name, column in wanted.items():
+        if name not in found or found[name].width != column.width:
+            has = f"{found[name].width} values a row" if name in found else "no such column"
+            wants = f"the recipe has {shown(name)} with {column.width} values a row"
+            raise DataError.of(f"{wants}, but this data has {has}", where=source.name, fix=fix)
+
+
+def check_dtype(rows: Selection, output: Output) -> None:
+    """Refuse values that a recipe's dtype cannot hold."""
+    source = rows.source
+    plan = Plan(output, source)
+    if output.dtype.kind == "c" or (output.scaling is not None and output.dtype.kind == "f"):
+        return
+    ranges, plain = source.ranges_of(plan.slots), ~output.coded_slots
+    if output.dtype.kind == "f":
+        changed = ranges.rounds32 | ranges.overflows32 if output.dtype.itemsize < 8 else ranges.rounds64
+        if (changed & plain).any() and not source.stored:
+            name = source.column_at(plan.slots[(changed & plain).argmax()]).name
+            warn(
+                f"{source.name}: the recipe's {output.dtype} changes values in column {shown(name)}. "
+                'Fix: batches(dtype="float64"), or scale= where the training data is loaded'
+            )
+        return
+    low, high = (
+        (0, 1) if output.dtype.kind == "b" else (np.iinfo(output.dtype).min, np.iinfo(output.dtype).max)
+    )
+    unfit = plain & (ranges.fractional | (ranges.low < low) | (ranges.high > high)) | (ranges.missing > 0)
+
+    def misfits(values: Array) -> Array:
+        return (values != np.trunc(values)) | (values < low) | (values > high)  # type: ignore[no-any-return]
+
+    row, place, value = rows.first(plan.slots[unfit], misfits) if unfit.any() else (-1, -1, None)
+    if row >= 0:
+        name = source.column_at(plan.slots[unfit][place]).name
+        raise DataError.of(
+            f"column {shown(name)} holds {'a missing cell' if value != value else _plain(value)}, which the "
+            f"recipe's {output.dtype} cannot",
+            where=rows.where(row),
+            fix='correct it, or load the training data with scale="standard" and missing="mean"',
+        )
+
+
+def _plain(value: float) -> float:
+    return int(value) if float(value).is_integer() else float(value)

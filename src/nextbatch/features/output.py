@@ -1,0 +1,59 @@
+"""How one array of x or y is made from named columns, whatever source they come from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nextbatch.schema import Array, Column
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """An entry for each value of the columns: NaN becomes `fill`, then `(value - shift) / divisor`."""
+
+    fill: Array
+    shift: Array
+    divisor: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    columns: Sequence[Column]
+    shape: tuple[int, ...]  # of one row
+    dtype: np.dtype[Any]
+    # For each column that is delivered as codes, the value of each code. None stands for a missing cell.
+    categories: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    one_hot: frozenset[str] = frozenset()
+    scaling: Scaling | None = None
+
+    @property
+    def widths(self) -> list[int]:
+        """How many values each column delivers."""
+        return [
+            len(self.categories[column.name]) if column.name in self.one_hot else column.width
+            for column in self.columns
+        ]
+
+    @property
+    def names(self) -> list[str]:
+        names = []
+        for column in self.columns:
+            if column.name in self.one_hot:
+                values = self.categories[column.name]
+                names += [f"{column.name}={'<missing>' if value is None else value}" for value in values]
+            elif column.width > 1:
+                names += [f"{column.name}[{position}]" for position in range(column.width)]
+            else:
+                names.append(column.name)
+        return names
+
+    def is_coded(self, column: Column) -> bool:
+        return column.kind == "hash" or column.name in self.categories
+
+    @property
+    def coded_slots(self) -> Array:
+        """For each value of the columns, whether it is a code, which is never scaled."""
+        coded = np.array([self.is_coded(column) for column in self.columns])
+        return coded.repeat([column.width for column in self.columns])

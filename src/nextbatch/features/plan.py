@@ -1,0 +1,137 @@
+"""An Output bound to a source: what to read, and what is left to do to a chunk afterwards."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nextbatch.features.dtypes import exact_dtype
+from nextbatch.features.output import Output
+from nextbatch.schema import Array, Column, Pick
+from nextbatch.sources.base import Source
+
+
+@dataclass(frozen=True)
+class Recode:
+    """From the values that a source gives for one column to their codes."""
+
+    place: int
+    values: Array  # sorted
+    codes: Array
+    unseen: int
+    missing: float
+
+    def __call__(self, given: Array) -> Array:
+        other = np.where(given == given, self.unseen, self.missing)
+        if not len(self.values):
+            return other
+        at = np.minimum(self.values.searchsorted(given), len(self.values) - 1)
+        return np.where(self.values[at] == given, self.codes[at], other)
+
+
+class Plan:
+    def __init__(self, output: Output, source: Source, fills: bool = False) -> None:
+        self.output, self._source = output, source
+        by_name = {column.name: position for position, column in enumerate(source.columns)}
+        self.positions = [by_name[column.name] for column in output.columns]
+        self.slots = source.slots(self.positions)
+        self.size = math.prod(output.shape)
+        self.recodes: list[Recode] = []
+        self._picks: dict[np.dtype[Any], Pick] = {}
+        self._one_hot: list[tuple[int, int]] = []  # place, number of categories
+        self._fill = None if output.scaling is None else output.scaling.fill.copy()
+        self._renumbers = False
+        place = 0
+        for position in self.positions:
+            if output.is_coded(column := source.columns[position]):
+                self._bind_codes(column, place, fills)
+            place += column.width
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the source's own read gives the values, leaving only the shape."""
+        return not self.recodes and not self._one_hot
+
+    def pick(self, dtype: np.dtype[Any]) -> Pick:
+        """What to read, for `finish` to give `dtype`. Equal requests are one object, which kept copies go by."""
+        if not self.is_direct and (dtype != np.float32 or self._renumbers):
+            dtype = exact_dtype(self._source.ranges_of(self.slots))
+        if dtype not in self._picks:
+            scaling = self.output.scaling
+            if scaling is None or not self._changes_values():
+                self._picks[dtype] = Pick(self.slots, dtype)
+            else:
+                self._picks[dtype] = Pick(self.slots, dtype, self._fill, scaling.shift, scaling.divisor)
+        return self._picks[dtype]
+
+    def finish(self, values: Array, dtype: np.dtype[Any]) -> Array:
+        """Turn freshly read values, slots on the last axis, into the output. It changes `values`."""
+        lead = values.shape[:-1]
+        if not self.is_direct:
+            values = values.reshape(math.prod(lead), values.shape[-1])
+            for recode in self.recodes:
+                codes = recode(values[:, recode.place])
+                values[:, recode.place] = codes if values.dtype.kind == "f" else np.nan_to_num(codes, nan=-1)
+            values = self._expand(values, dtype) if self._one_hot else values.astype(dtype, copy=False)
+        return values.reshape(*lead, *self.output.shape)
+
+    def _changes_values(self) -> bool:
+        scaling = self.output.scaling
+        assert scaling is not None
+        assert self._fill is not None
+        if scaling.shift.any() or (scaling.divisor != 1).any():
+            return True
+        return bool((~np.isnan(self._fill) & (self._source.ranges_of(self.slots).missing > 0)).any())
+
+    def _bind_codes(self, column: Column, place: int, fills: bool) -> None:
+        categories = self.output.categories.get(column.name)
+        if column.name in self.output.one_hot:
+            self._one_hot.append((place, len(self.output.categories[column.name])))
+        if column.kind in ("text", "hash") and fills and self._fill is not None:
+            self._fill[place] = len(column.texts) + column.buckets
+        if categories is None or categories is column.texts or column.kind == "hash":
+            return
+        count = len(categories)
+        missing = count - (categories[-1] is None) if fills and count else 0 if fills else np.nan
+        if column.kind == "text":
+            values, codes = (
+                np.arange(len(column.texts) + 1),
+                np.append(_codes_of(column.texts, categories), missing),
+            )
+            if np.array_equal(values[: len(values) - (not fills)], codes[: len(values) - (not fills)]):
+                return
+        else:
+            known = {
+                _number(value): code for code, value in enumerate(categories) if _number(value) is not None
+            }
+            values, codes = np.array(sorted(known)), np.array([known[value] for value in sorted(known)])  # type: ignore[type-var]
+            self._renumbers = True
+        self.recodes.append(Recode(place, values, codes, count, missing))
+
+    def _expand(self, values: Array, dtype: np.dtype[Any]) -> Array:
+        wide = np.zeros((len(values), self.size), dtype)
+        flat, row_starts = wide.reshape(-1), np.arange(len(wide)) * wide.shape[1]
+        origin = target = 0
+        for place, count in self._one_hot:
+            wide[:, target : target + place - origin] = values[:, origin:place]
+            target += place - origin
+            known = np.flatnonzero((values[:, place] >= 0) & (values[:, place] < count))
+            flat[row_starts[known] + target + values[known, place].astype(np.int64)] = 1
+            origin, target = place + 1, target + count
+        wide[:, target:] = values[:, origin:]
+        return wide
+
+
+def _codes_of(texts: Sequence[str], categories: Sequence[Any]) -> Array:
+    codes = {str(value): code for code, value in enumerate(categories) if value is not None}
+    return np.array([codes.get(text, len(categories)) for text in texts], np.float64)
+
+
+def _number(value: Any) -> float | None:
+    """A class as the number that it names, so that `classes=["1", "2"]` finds numeric labels."""
+    try:
+        return float(value) if isinstance(value, str) else value + 0  # type: ignore[no-any-return]
+    except (TypeError, ValueError):
+        return None

@@ -1,0 +1,224 @@
+"""Decide, once for a source, which columns make which arrays, and with which codes and dtype."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nextbatch.errors import DataError, listed, shown
+from nextbatch.features.dtypes import exact_dtype, label_dtype, table_dtype
+from nextbatch.features.output import Output
+from nextbatch.features.preparation import Preparation
+from nextbatch.order.runs import tally
+from nextbatch.schema import Ranges, Stored, Tree, leaves, map_tree
+from nextbatch.schema.ranges import FLOAT32_EXACT
+from nextbatch.sources.base import Source
+from nextbatch.sources.options import ReadOptions, Reference, find
+from nextbatch.sources.selection import Selection
+
+_FEWEST_IDS = 8  # fewer distinct texts than this say nothing, however short the table
+_MOST_ONE_HOT = 100_000
+
+Group = list[int] | Stored
+
+
+def assign(source: Source, options: ReadOptions, preparation: Preparation) -> tuple[Tree[Group], Tree[Group]]:
+    """The columns of each array of x and of y."""
+    names = [column.name for column in source.columns]
+    x: Tree[Group]
+    y: Tree[Group]
+    x, y = source.stored or (None, list(source.labels) or None)  # type: ignore[assignment]
+    given_labels = {position for group in leaves(y) for position in positions_of(group)}
+    if source.stored and not (options.label or options.drop or options.features is not None):
+        return x, y
+    if given_labels and options.label:
+        raise DataError.of(
+            "both y and label= give the labels", where=source.name, fix="pass only one of them"
+        )
+    if source.stored and not (isinstance(x, Stored) and len(x.shape) == 1):
+        found = "label=, features= and drop= choose among columns, but x is not one 2-D array"
+        raise DataError.of(found, fix="slice the array yourself, and pass the labels as y")
+    features, labels = options.roles(names[: len(names) - len(given_labels)], source.name)
+
+    def grouped(
+        groups: Mapping[str, Sequence[Reference]] | None, chosen: list[int], option: str
+    ) -> Tree[Group]:
+        if groups is None:
+            return (
+                replace(x, columns=chosen, shape=(len(chosen),))
+                if source.stored and chosen is features
+                else chosen
+            )
+        among = names[: len(names) - len(given_labels)]
+        found = {
+            key: [at for at in find(group, among, option, source.name) if at in chosen]
+            for key, group in groups.items()
+        }
+        if empty := [key for key, group in found.items() if not group]:
+            raise DataError.of(
+                f"{option}= gives {listed(empty)} no columns", fix="name some, or leave it out"
+            )
+        return found
+
+    y = grouped(preparation.label_groups, labels, "label") if labels else y
+    return grouped(preparation.feature_groups, features, "features"), y
+
+
+def positions_of(group: Group) -> Sequence[int]:
+    return group.columns if isinstance(group, Stored) else group
+
+
+def id_like(source: Source, options: ReadOptions) -> set[str]:
+    """The text columns that differ in most rows, unless the user asked for their codes."""
+    many = max(_FEWEST_IDS, source.rows // 2 + 1)
+    suspects = [at for at, column in enumerate(source.columns) if len(column.texts) >= many]
+    asked = options.forced([column.name for column in source.columns], source.name) if suspects else {}
+    return {source.columns[at].name for at in suspects if at not in asked}
+
+
+class Outputs:
+    """Builds each array's Output from the rows that `load` kept."""
+
+    def __init__(self, rows: Selection, options: ReadOptions, preparation: Preparation) -> None:
+        self._rows, self._source, self._options, self._preparation = rows, rows.source, options, preparation
+
+    def features(self, groups: Tree[Group]) -> Tree[Output]:
+        one_hot = self._one_hot({at for group in leaves(groups) for at in positions_of(group)})
+        outputs = map_tree(lambda group: self._features(group, one_hot), groups)
+        return outputs if self._preparation.shape is None else _reshaped(outputs, self._preparation.shape)
+
+    def labels(self, groups: Tree[Group]) -> Tree[Output]:
+        outputs = map_tree(self._labels, groups)
+        if self._preparation.classes is not None and (
+            not isinstance(outputs, Output) or sum(outputs.widths) > 1
+        ):
+            has = "no labels" if outputs is None else "more than one label a row"
+            raise DataError.of(
+                f"classes= numbers one column of labels, but the data has {has}", fix="label=-1"
+            )
+        return outputs
+
+    def is_binary(self, groups: Tree[Group]) -> bool:
+        """Whether there is one label a row, and it is always 0 or 1."""
+        slots = self._source.slots([at for group in leaves(groups) for at in positions_of(group)])
+        if len(slots) != 1 or (isinstance(groups, Stored) and groups.dtype.kind == "c"):
+            return False
+        ranges = self._source.ranges_of(slots)
+        return bool(ranges.low[0] >= 0 and ranges.high[0] <= 1 and not ranges.fractional[0])
+
+    def _features(self, group: Group, one_hot: set[int]) -> Output:
+        positions = positions_of(group)
+        coded = [at for at in positions if at in one_hot or self._source.columns[at].kind == "text"]
+        output = Output(
+            [self._source.columns[at] for at in positions],
+            (),
+            np.dtype(np.float32),
+            {self._source.columns[at].name: self._categories(at, self._preparation.fills) for at in coded},
+            frozenset(self._source.columns[at].name for at in coded if at in one_hot),
+        )
+        for name in output.one_hot:
+            if (count := len(output.categories[name])) > _MOST_ONE_HOT:
+                found = f"one-hot rows for the {count:,} values of column {shown(name)} would be too wide"
+                raise DataError.of(
+                    found, where=self._source.name, fix=f"hash={{{name!r}: 1000}}, or keep codes"
+                )
+        scaled = self._preparation.scale is not None
+        if isinstance(group, Stored) and not output.one_hot:
+            return replace(output, shape=group.shape, dtype=output.dtype if scaled else group.dtype)
+        output = replace(output, shape=(sum(output.widths),))
+        if scaled:
+            large_codes = any(column.buckets >= FLOAT32_EXACT for column in output.columns)
+            return replace(output, dtype=np.dtype(np.float64)) if large_codes else output
+        # A one-hot column delivers only 0 and 1, whatever it held.
+        plain = [at for at in positions if at not in one_hot]
+        return replace(output, dtype=self._dtype(table_dtype, plain)) if plain else output
+
+    def _labels(self, group: Group) -> Output:
+        positions = positions_of(group)
+        columns = [self._source.columns[at] for at in positions]
+        width = sum(column.width for column in columns)
+        categories: dict[str, Sequence[Any]] = {c.name: c.texts for c in columns if c.kind == "text"}
+        classes = self._preparation.classes
+        if width == 1 and classes is not None:
+            chosen = self._categories(positions[0], False) if isinstance(classes, str) else classes
+            categories = {columns[0].name: _checked_classes(chosen)}
+        elif width == 1 and columns[0].kind == "boolean" and not isinstance(group, Stored):
+            categories = {columns[0].name: [False, True]}
+        if isinstance(group, Stored):
+            return Output(columns, group.shape, np.dtype(np.int64) if categories else group.dtype, categories)
+        dtype = np.dtype(np.int64) if width == 1 and categories else self._dtype(label_dtype, positions)
+        return Output(columns, () if width == 1 else (width,), dtype, categories)
+
+    def _dtype(self, rule: Callable[..., np.dtype[Any]], positions: Sequence[int]) -> np.dtype[Any]:
+        slots = self._source.slots(positions)
+        ranges: Ranges = self._source.ranges_of(slots)
+        missing = self._preparation.missing
+        if missing == "drop" or rule is label_dtype:  # a missing label is refused
+            ranges = replace(ranges, missing=np.zeros_like(ranges.missing))
+        elif isinstance(missing, int | float) and missing == int(missing) != int(np.float32(missing)):
+            ranges = replace(ranges, rounds32=ranges.rounds32 | (ranges.missing > 0))
+        return rule(ranges, lambda place: self._source.column_at(slots[place]).name, self._source.name)
+
+    def _categories(self, position: int, with_missing: bool) -> Sequence[Any]:
+        column, slots = self._source.columns[position], self._source.slots([position])
+        ranges = self._source.ranges_of(slots)
+        values: Sequence[Any] = range(column.buckets) if column.kind == "hash" else column.texts
+        if column.kind not in ("text", "hash"):
+            pieces = self._rows.values(slots, exact_dtype(ranges))
+            found = tally(piece[piece == piece] for piece in pieces)[0]
+            kind = bool if column.kind == "boolean" else float if ranges.fractional[0] else int
+            values = [kind(value) for value in found.tolist()]
+        return [*values, None] if with_missing and ranges.missing[0] else values
+
+    def _one_hot(self, features: set[int]) -> set[int]:
+        asked, source = self._preparation.one_hot, self._source
+        if asked is False:
+            return set()
+        if asked is True:
+            chosen = {at for at in features if source.columns[at].kind == "text"}
+            ids = id_like(source, self._options)
+            if names := [source.columns[at].name for at in sorted(chosen) if source.columns[at].name in ids]:
+                raise DataError.of(
+                    f"one_hot=True would give nearly every row a feature of its own: {listed(names)} "
+                    "differs in most rows, like a name or an id",
+                    where=source.name,
+                    fix=f"drop={names!r}, or text={names!r} if they are categories",
+                )
+            return chosen
+        chosen = set(find(asked, [column.name for column in source.columns], "one_hot", source.name))
+        for at in chosen:
+            if at not in features or source.columns[at].width > 1:
+                found = f"one_hot= names {shown(source.columns[at].name)}, which is not a feature with one value a row"
+                raise DataError.of(
+                    found, where=source.name, fix="take it out; labels become one-hot through model="
+                )
+        return chosen
+
+
+def _checked_classes(classes: Sequence[Any]) -> list[Any]:
+    plain = [value.item() if isinstance(value, np.generic) else value for value in classes]
+    if (
+        not plain
+        or len(set(plain)) < len(plain)
+        or not all(isinstance(value, str | int | float) for value in plain)
+    ):
+        raise DataError.of(
+            f"classes=[{listed(plain)}] must name each class once, as text or a number",
+            fix='classes="sorted"',
+        )
+    return plain
+
+
+def _reshaped(outputs: Tree[Output], shape: Sequence[int]) -> Output:
+    if not isinstance(outputs, Output):
+        raise DataError.of("shape= describes one array, but x has several", fix="reshape them in transform=")
+    size, known = math.prod(outputs.shape), math.prod(axis for axis in shape if axis != -1)
+    full = tuple(size // max(known, 1) if axis == -1 else int(axis) for axis in shape)
+    if math.prod(full) != size or min(full, default=1) < 1 or list(shape).count(-1) > 1:
+        raise DataError.of(
+            f"shape={tuple(shape)} holds {known} values, but a row has {size}",
+            fix="give the shape of one row, without the batch axis; label= and drop= take out other columns",
+        )
+    return replace(outputs, shape=full)

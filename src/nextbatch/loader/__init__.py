@@ -1,0 +1,1 @@
+"""Epochs, positions and the hand-over of batches."""

@@ -1,0 +1,89 @@
+"""The endless run of batches behind `next_batch`."""
+
+import weakref
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import numpy as np
+
+from nextbatch.feed.chunks import Span
+from nextbatch.feed.schedule import Schedule
+from nextbatch.loader.delivery import Batch, Delivery, Transform
+from nextbatch.loader.state import Identity
+
+
+class Cursor:
+    """Epochs laid end to end. `position` counts the rows that all ranks together have taken."""
+
+    def __init__(self, schedule: Schedule, identity: Identity, shard: tuple[int, int], position: int) -> None:
+        self.schedule, self.identity, self.position = schedule, identity, position
+        self._rank, self._world = shard
+        self._delivery: Delivery | None = None
+        self._size = 0
+        self._chunks: Generator[tuple[None, list[Any]], None, None] | None = None
+        self._arrays: list[Any] = []  # the current chunk
+        self._used = self._length = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_delivery": None, "_chunks": None, "_arrays": [], "_used": 0, "_length": 0}
+
+    def take(self, size: int, delivery: Delivery, transform: Transform | None) -> Batch:
+        if delivery is not self._delivery:
+            self.stop()
+            self._delivery = delivery
+        start, stop = self._used, self._used + size
+        try:
+            if stop <= self._length:
+                self._used = stop
+                batch = delivery.pair([array[start:stop] for array in self._arrays], transform)
+            else:
+                batch = delivery.pair(self._across_chunks(size, delivery), transform)
+        except BaseException:
+            # Nothing was handed over, so the next call starts from the same row.
+            self.stop()
+            raise
+        self.position += size * self._world
+        return batch
+
+    def stop(self) -> None:
+        """Drop what was read ahead."""
+        chunks, self._chunks, self._arrays, self._used, self._length = self._chunks, None, [], 0, 0
+        if chunks is not None:
+            chunks.close()
+
+    def _across_chunks(self, size: int, delivery: Delivery) -> list[Any]:
+        self._size = size
+        if self._chunks is None:
+            self._chunks = delivery.feed.chunks(_spans(weakref.proxy(self), delivery), self._world)
+        parts = []
+        while size:
+            if self._used == self._length:
+                self._arrays = next(self._chunks)[1]
+                self._used, self._length = 0, len(self._arrays[0])
+            stop = min(self._used + size, self._length)
+            parts.append([array[self._used : stop] for array in self._arrays])
+            size -= stop - self._used
+            self._used = stop
+        return (
+            parts[0] if len(parts) == 1 else [delivery.feed.join(same) for same in zip(*parts, strict=True)]
+        )
+
+
+def _spans(cursor: Cursor, delivery: Delivery) -> Iterator[tuple[None, Span]]:
+    """It gets a weak cursor, so that dropping the Dataset ends the threads at once."""
+    count, world, start = cursor.schedule.count, cursor._world, cursor.position
+    while True:
+        # Ending where a batch of the latest size ends spares a copy to join two chunks.
+        stride = cursor._size * world
+        stop = (
+            start + delivery.feed.batches_a_chunk(cursor._size) * stride - (start - cursor.position) % stride
+        )
+        span = []
+        first = start + cursor._rank
+        while first < stop:
+            epoch, position = divmod(first, count)
+            positions = np.arange(position, min(count, stop - epoch * count), world)
+            span.append((cursor.schedule.epoch(epoch), positions))
+            first += len(positions) * world
+        yield None, span
+        start = stop

@@ -1,0 +1,219 @@
+"""`load`: check the options, open the source, and settle what its columns are for."""
+
+import numbers
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from nextbatch.dataset import Dataset
+from nextbatch.dataset.origin import Origin
+from nextbatch.dataset.view import View
+from nextbatch.errors import DataError, listed, shown
+from nextbatch.features import checks, roles
+from nextbatch.features.output import Output
+from nextbatch.features.preparation import Missing, Preparation, Scale
+from nextbatch.features.prepared import Prepared
+from nextbatch.features.recipe import Recipe
+from nextbatch.features.statistics import Statistics
+from nextbatch.loader.options import whole_number
+from nextbatch.schema import Stored, leaves
+from nextbatch.sources.opening import open_source
+from nextbatch.sources.options import ReadOptions, Reference
+from nextbatch.sources.resources import resources_of
+from nextbatch.sources.selection import Selection
+
+Columns: TypeAlias = Reference | Iterable[Reference] | None
+Groups: TypeAlias = Columns | Mapping[str, Columns]
+
+_SPELLING = ("decimal", "thousands", "na_values", "dayfirst")
+
+
+def load(
+    source: Any,
+    y: Any = None,
+    *,
+    label: Groups = None,
+    features: Groups = None,
+    drop: Columns = None,
+    text: Columns = None,
+    classes: Iterable[Any] | Literal["sorted"] | None = None,
+    shape: int | Sequence[int] | None = None,
+    sep: str | None = None,
+    header: int | bool | Literal["infer"] | None = "infer",
+    skiprows: int = 0,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    encoding: str | None = None,
+    na_values: Any = None,
+    dayfirst: bool | None = None,
+    scale: Scale = None,
+    missing: Missing = None,
+    one_hot: bool | Columns = False,
+    hash: Mapping[Reference, int] | None = None,
+    like: Dataset | Recipe | str | os.PathLike[str] | None = None,
+    memory: int | float | str = "1GB",
+    threads: int | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> Dataset:
+    """Open a file, files, a URL, a table or arrays as a Dataset, checking every cell that will be used.
+
+    docs/reference.md describes each option.
+    """
+    options = ReadOptions(
+        label=_references(label, "label"),
+        features=None if features is None else _references(features, "features"),
+        drop=_references(drop, "drop"),
+        text=_references(text, "text"),
+        hash=_buckets(hash),
+        sep=sep,
+        header=header,
+        skiprows=whole_number(skiprows or 0, "skiprows", 0),
+        decimal=decimal,
+        thousands=thousands,
+        encoding=encoding,
+        na_values=_markers(na_values),
+        dayfirst=dayfirst,
+        resources=resources_of(memory, threads, cache_dir, progress),
+    )
+    preparation = Preparation(
+        _groups(features, "features"),
+        _groups(label, "label"),
+        classes if classes is None or isinstance(classes, str) else list(classes),  # type: ignore[arg-type]
+        None
+        if shape is None
+        else [whole_number(axis, "an axis of shape=") for axis in np.ravel(shape).tolist()],
+        _plain(scale),
+        _plain(missing),
+        one_hot if isinstance(one_hot, bool) else _references(one_hot, "one_hot"),
+    )
+    if like is None:
+        return _learn(source, y, options, preparation)
+    settled = {"features": features, "text": text, "classes": classes, "shape": shape, "scale": scale}
+    settled |= {"missing": missing, "one_hot": one_hot or None, "hash": hash}
+    if given := [f"{name}=" for name, value in settled.items() if value is not None]:
+        found = f"like= settles {', '.join(given)} as the training data had it"
+        raise DataError.of(found, fix=f"pass {', '.join(given)} only where the training data is loaded")
+    recipe = (
+        like.recipe if isinstance(like, Dataset) else like if isinstance(like, Recipe) else Recipe.open(like)
+    )
+    return _apply(source, y, options, recipe)
+
+
+def _learn(given: Any, y: Any, options: ReadOptions, preparation: Preparation) -> Dataset:
+    origin = _open(given, y, options)
+    source, rows = origin.source, Selection(origin.source, options.resources)
+    x_groups, y_groups = roles.assign(source, options, preparation)
+    if preparation.missing == "drop":
+        groups = [*leaves(x_groups), *leaves(y_groups)]
+        rows = checks.complete_rows(rows, [at for group in groups for at in roles.positions_of(group)])
+    outputs = roles.Outputs(rows, options, preparation)
+    labels = outputs.labels(y_groups)
+    for output, group in zip(leaves(labels), leaves(y_groups), strict=True):
+        checks.check_labels(rows, output, may_be_missing=isinstance(group, Stored) and not output.categories)
+    spelling = {name: getattr(options, name) for name in _SPELLING} | dict(source.spelling)
+    outline = Recipe(
+        outputs.features(x_groups),
+        labels,
+        preparation.scale,
+        preparation.missing,
+        outputs.is_binary(y_groups),
+        checks.unnamed_columns(source),
+        spelling,
+    )
+    statistics = Statistics(rows)
+    return Dataset(
+        View(origin, statistics, Prepared(outline, source, statistics, roles.id_like(source, options)), True)
+    )
+
+
+def _apply(given: Any, y: Any, options: ReadOptions, recipe: Recipe) -> Dataset:
+    features = [column for output in leaves(recipe.x) for column in output.columns]
+    labels = [column for output in leaves(recipe.y) for column in output.columns]
+    if strangers := [
+        name for name in options.label if isinstance(name, str) and name not in {c.name for c in labels}
+    ]:
+        found = f"label= names {listed(strangers)}, but the recipe's label is {listed([c.name for c in labels]) or None}"
+        raise DataError.of(found, fix="leave out label=; like= finds the label if the data has it")
+    options = replace(
+        options,
+        label=(),
+        drop=(),
+        features=list(dict.fromkeys(column.name for column in features)),
+        optional=[column.name for column in labels],
+        kinds={column.name: column.kind for column in [*features, *labels] if column.kind != "hash"},
+        hash={column.name: column.buckets for column in [*features, *labels] if column.kind == "hash"},
+        **{name: recipe.spelling.get(name) for name in _SPELLING if getattr(options, name) in (None, ())},
+    )
+    origin = _open(given, y, options)
+    source, rows = origin.source, Selection(origin.source, options.resources)
+    prepared = Prepared(recipe, source, None, set())
+    outputs: list[Output] = leaves(recipe.x) + (leaves(recipe.y) if prepared.has_labels else [])
+    checks.check_columns(source, recipe, outputs, y is not None and not prepared.has_labels)
+    if recipe.missing == "drop":
+        used = {column.name for output in outputs for column in output.columns}
+        rows = checks.complete_rows(
+            rows, [at for at, column in enumerate(source.columns) if column.name in used]
+        )
+    for output in leaves(recipe.y) if prepared.has_labels else []:
+        checks.check_labels(rows, output, may_be_missing=bool(source.stored) and not output.categories)
+    for output in outputs:
+        checks.check_dtype(rows, output)
+    return Dataset(View(origin, Statistics(rows), prepared, trains=False))
+
+
+def _open(given: Any, y: Any, options: ReadOptions) -> Origin:
+    source = open_source(given, y, options)
+    complete = all(column.kind not in ("unread", "hash") for column in source.columns)
+    return Origin(source, options, None if complete else partial(open_source, _anchored(given), None))
+
+
+def _anchored(given: Any) -> Any:
+    """Relative paths as they stand now, so that `column` still finds them after a change of folder."""
+    if isinstance(given, list | tuple):
+        return [_anchored(path) for path in given]
+    return os.path.abspath(given) if isinstance(given, str | os.PathLike) and os.path.exists(given) else given
+
+
+def _references(columns: Groups, option: str) -> tuple[Reference, ...]:
+    if columns is None:
+        return ()
+    if isinstance(columns, Mapping):
+        return tuple(dict.fromkeys(name for group in columns.values() for name in _references(group, option)))
+    given = [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
+    if odd := [
+        name for name in given if isinstance(name, bool) or not isinstance(name, str | numbers.Integral)
+    ]:
+        fix = "labels in an array go second: load(x, y)" if option == "label" else None
+        raise DataError.of(f"{option}= takes column names or positions, not {shown(odd[0])}", fix=fix)
+    return tuple(str(name) if isinstance(name, str) else int(name) for name in given)
+
+
+def _groups(columns: Groups, option: str) -> dict[str, tuple[Reference, ...]] | None:
+    if not isinstance(columns, Mapping):
+        return None
+    return {key: _references(group, option) for key, group in columns.items()}
+
+
+def _buckets(hashed: Mapping[Reference, int] | None) -> dict[Reference, int]:
+    if not isinstance(hashed, Mapping | None):
+        raise DataError.of("hash= takes a number of buckets for each column", fix='hash={"user": 100_000}')
+    buckets = {name: whole_number(count, "a number of buckets", 1) for name, count in (hashed or {}).items()}
+    if max(buckets.values(), default=0) > 2**32:
+        raise DataError.of("hash= gives at most 2**32 buckets")
+    return buckets
+
+
+def _markers(na_values: Any) -> tuple[str, ...]:
+    if isinstance(na_values, Mapping):
+        raise DataError.of("na_values= applies to every column", fix='na_values=["-200", "unknown"]')
+    several = isinstance(na_values, Iterable) and not isinstance(na_values, str)
+    return tuple(map(str, na_values if several else [] if na_values is None else [na_values]))
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,92 @@
+"""Which part of a split each row belongs to. Labels and groups arrive in pieces, as codes 0..K-1."""
+
+import math
+import numbers
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from nextbatch.errors import DataError
+from nextbatch.order.permutation import Permutation, derive, noise
+from nextbatch.order.runs import apportion, by_value
+from nextbatch.schema import Array
+
+
+def part_sizes(sizes: Sequence[float], count: int) -> Array:
+    """Fractions or counts as counts that add up to `count`, none of them 0."""
+    call = f"split({', '.join(map(repr, sizes))})"
+    if not sizes or not all(isinstance(size, numbers.Real) and 0 < size < math.inf for size in sizes):
+        raise DataError.of(f"{call} needs a positive size for each part", fix="split(0.8, 0.2)")
+    counted = all(isinstance(size, numbers.Integral) for size in sizes)
+    whole, total = count if counted else 1, sum(sizes)
+    if abs(total - whole) > 1e-6:
+        first = sum(sizes[:-1]) if total > whole else total
+        kept = sizes[:-1] if total > whole else sizes
+        fitting = [*kept, round(whole - first, 9)] if 0 < first < whole else [0.8, 0.2]
+        raise DataError.of(
+            f"the sizes in {call} add up to {total:g}, not to {f'the {count} rows' if counted else 1}",
+            fix=f"split({', '.join(map(repr, fitting))})",
+        )
+    counts = apportion(count, np.array(sizes, np.float64))
+    if not counts.all():
+        raise empty_part(int(counts.argmin()), f"there are only {count:,} rows")
+    return counts
+
+
+def empty_part(part: int, reason: str) -> DataError:
+    return DataError.of(
+        f"part {part + 1} would be empty: {reason}", fix="ask for fewer parts, or larger ones"
+    )
+
+
+def stratified(pieces: Iterable[Array], class_sizes: Array, sizes: Array, seed: int) -> Iterator[Array]:
+    """Parts of exactly `sizes` rows, each with its share of every class."""
+    left, quotas = class_sizes.copy(), []
+    for part, size in enumerate(sizes.tolist()):
+        quotas.append(apportion(size, left, noise(derive(seed, "ties", part), np.arange(len(left)))))
+        left -= quotas[-1]
+    return _deal(pieces, np.array(quotas).T, seed)
+
+
+def by_position(pieces: Iterable[Array], series_sizes: Array, sizes: Array) -> Iterator[Array]:
+    """Each series gives its first rows to the first part, its next to the second, and so on."""
+    ends = np.rint(np.outer(series_sizes, sizes.cumsum() / sizes.sum())).astype(np.int64)
+    return _deal(pieces, np.diff(ends, prepend=0), None)
+
+
+def by_group(group_sizes: Array, ranking: Array, sizes: Array) -> Array:
+    """The part of each group: groups fill the parts in the order of `ranking`, at least one each."""
+    if len(group_sizes) < len(sizes):
+        raise empty_part(len(group_sizes), f"there are only {len(group_sizes)} groups")
+    middles = group_sizes[ranking].cumsum() - group_sizes[ranking] / 2
+    cuts = [0]
+    for parts_left, end in zip(range(len(sizes) - 1, 0, -1), sizes.cumsum(), strict=False):
+        cuts.append(min(max(int(middles.searchsorted(end)), cuts[-1] + 1), len(ranking) - parts_left))
+    parts = np.empty(len(ranking), np.int64)
+    parts[ranking] = np.repeat(np.arange(len(sizes)), np.diff([*cuts, len(ranking)]))
+    return parts
+
+
+def group_ranking(group_classes: Array, seed: int) -> Array:
+    """The groups in a random order in which every stretch has its share of each class."""
+    luck = noise(derive(seed, "groups"), np.arange(len(group_classes)))
+    spread = np.empty(len(luck))
+    for _, members in by_value(group_classes):
+        drawn = members[luck[members].argsort()]
+        spread[drawn] = (np.arange(len(drawn)) + luck[members[0]] % np.uint64(1024) / 1024) / len(drawn)
+    return np.lexsort((luck, spread))
+
+
+def _deal(pieces: Iterable[Array], quotas: Array, seed: int | None) -> Iterator[Array]:
+    """Give `quotas[code, part]` of each code's rows to each part: random ones, or with no seed the next."""
+    ends = quotas.cumsum(axis=1)
+    seen = np.zeros(len(quotas), np.int64)
+    for codes in pieces:
+        parts = np.empty(len(codes), np.int64)
+        for code, positions in by_value(codes):
+            turns = np.arange(seen[code], seen[code] + len(positions))
+            seen[code] += len(positions)
+            if seed is not None:
+                turns = Permutation(int(ends[code, -1]), derive(seed, "split", code))(turns)
+            parts[positions] = ends[code].searchsorted(turns, side="right")
+        yield parts

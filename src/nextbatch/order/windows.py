@@ -1,0 +1,41 @@
+"""Windows over unbroken stretches of rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nextbatch.order.runs import expand
+from nextbatch.schema import Array
+
+
+@dataclass(frozen=True)
+class WindowShape:
+    length: int
+    horizon: int  # 0 where there are no labels
+    stride: int
+
+    @property
+    def span(self) -> int:
+        """The rows from a window's first to its label."""
+        return self.length + self.horizon
+
+    def cover(self, starts: Array) -> tuple[Array, Array]:
+        """The rows that windows at `starts` need, sharing those of neighbours, and each start's place there."""
+        gaps = np.diff(starts, append=starts[-1] + self.span)
+        added = np.where((gaps < 0) | (gaps > self.span), self.span, gaps)
+        return expand(starts, added), added.cumsum() - added
+
+
+class Windows:
+    def __init__(self, shape: WindowShape, stretch_starts: Array, rows: int) -> None:
+        self.shape = shape
+        self.longest_stretch = int(np.diff(stretch_starts, append=rows).max())
+        counts = np.maximum((np.diff(stretch_starts, append=rows) - shape.span) // shape.stride + 1, 0)
+        self._ends = counts.cumsum()
+        self._origins = stretch_starts - (self._ends - counts) * shape.stride
+        self.count = int(self._ends[-1])
+
+    def starts(self, windows: Array) -> Array:
+        """The first row of each window."""
+        origins = self._origins[self._ends.searchsorted(windows, side="right") if len(self._ends) > 1 else 0]
+        return windows * self.shape.stride + origins  # type: ignore[no-any-return]

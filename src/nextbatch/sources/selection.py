@@ -1,0 +1,88 @@
+"""Some rows of a source, and passes over them."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nextbatch.schema import Array, Pick
+from nextbatch.sources.base import Source
+from nextbatch.sources.options import Resources
+from nextbatch.sources.progress import progress
+from nextbatch.sources.spill import spilled, take_rows
+from nextbatch.sources.workers import in_order
+
+T = TypeVar("T")
+
+_CELLS_A_JOB = 1 << 19
+_ROWS_A_PIECE = 1 << 18
+
+
+def pieces(count: int, size: int = _ROWS_A_PIECE) -> Iterator[Array]:
+    """0..count-1 in pieces, so that nothing the size of the data is ever built."""
+    return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def pieces_of(values: Array) -> Iterator[Array]:
+    return (take_rows(values, piece) for piece in pieces(len(values)))
+
+
+class Selection:
+    """The rows are numbered 0..count-1 here; `rows` turns those numbers into the source's."""
+
+    def __init__(self, source: Source, resources: Resources, chosen: Array | None = None) -> None:
+        self.source, self.resources, self._chosen = source, resources, chosen
+        self.count = source.rows if chosen is None else len(chosen)
+        self.is_whole = chosen is None
+        self.row_dtype = np.dtype(np.uint32 if source.rows < 2**32 else np.int64)
+
+    def rows(self, numbers: Array) -> Array:
+        return numbers if self._chosen is None else take_rows(self._chosen, numbers).astype(np.int64)
+
+    def narrowed(self, numbers: Iterable[Array]) -> "Selection":
+        return Selection(self.source, self.resources, spilled(map(self.rows, numbers), self.row_dtype))
+
+    def over(self, source: Source) -> "Selection":
+        """The same rows of another reading of the same data."""
+        return Selection(source, self.resources, self._chosen)
+
+    def where(self, number: int) -> str:
+        return self.source.where(int(self.rows(np.array([number]))[0]))
+
+    def sweep(
+        self, picks: Sequence[Pick], work: Callable[[Array, list[Array]], T], doing: str = "Reading"
+    ) -> Generator[T, None, None]:
+        """`work(numbers, arrays)` for all rows in order, a piece at a time, on threads."""
+
+        def job(numbers: Array, read: Callable[[], list[Array]]) -> tuple[int, T]:
+            return len(numbers), work(numbers, read())
+
+        cells = self.source.cells
+        jobs = (
+            partial(job, numbers, self.source.reading(self.rows(numbers), picks))
+            for numbers in pieces(self.count, max(1, _CELLS_A_JOB // cells))
+        )
+        row_bytes = self.source.row_bytes
+        bar = progress(f"{doing} {self.source.name}", round(self.count * row_bytes), self.resources)
+        with bar as advance, closing(in_order(jobs, self.resources.threads)) as results:
+            for count, result in results:
+                advance(round(count * row_bytes))
+                yield result
+
+    def values(self, slots: Array, dtype: Any) -> Generator[Array, None, None]:
+        """Some slots of all rows, in pieces."""
+        return self.sweep([Pick(slots, np.dtype(dtype))], lambda _, arrays: arrays[0])
+
+    def first(
+        self, slots: Array, test: Callable[[Array], Array], dtype: Any = np.float64
+    ) -> tuple[int, int, Any]:
+        """The row, the place in `slots` and the value of the first cell that passes `test`; -1 if none does."""
+        row = 0
+        with closing(self.values(slots, dtype)) as found:
+            for values in found:
+                if len(hits := np.argwhere(test(values))):
+                    return row + int(hits[0, 0]), int(hits[0, 1]), values[tuple(hits[0])].item()
+                row += len(values)
+        return -1, -1, None
