@@ -44,7 +44,7 @@ def load(
     shape: int | Sequence[int] | None = None,
     sep: str | None = None,
     header: int | bool | Literal["infer"] | None = "infer",
-    skiprows: int = 0,
+    skiprows: int | Iterable[int] = 0,
     decimal: str | None = None,
     thousands: str | None = None,
     encoding: str | None = None,
@@ -72,7 +72,7 @@ def load(
         hash=_buckets(hash),
         sep=sep,
         header=header,
-        skiprows=whole_number(skiprows or 0, "skiprows", 0),
+        skiprows=_lines(skiprows),
         decimal=decimal,
         thousands=thousands,
         encoding=encoding,
@@ -206,6 +206,12 @@ def _buckets(hashed: Mapping[Reference, int] | None) -> dict[Reference, int]:
     if max(buckets.values(), default=0) > 2**32:
         raise DataError.of("hash= gives at most 2**32 buckets")
     return buckets
+
+
+def _lines(skiprows: int | Iterable[int] | None) -> int | tuple[int, ...]:
+    if isinstance(skiprows, Iterable):
+        return tuple(whole_number(line, "a line in skiprows=", 0) for line in skiprows)
+    return whole_number(skiprows or 0, "skiprows", 0)
 
 
 def _markers(na_values: Any) -> tuple[str, ...]:

@@ -33,7 +33,7 @@ class ReadOptions:
     lenient: bool = False  # a column that is neither clean numbers, booleans nor dates is text, not an error
     sep: str | None = None
     header: int | bool | Literal["infer"] | None = "infer"
-    skiprows: int = 0
+    skiprows: int | Sequence[int] = 0  # how many lines, or which
     decimal: str | None = None
     thousands: str | None = None
     encoding: str | None = None

@@ -1,0 +1,172 @@
+"""What the scans of some files say about each column: its kind, its texts and its range."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import accumulate, chain, compress, pairwise
+
+import numpy as np
+
+from nextbatch.errors import DataError, shown, warn
+from nextbatch.schema import Array, Column, Ranges
+from nextbatch.schema.columns import Kind
+from nextbatch.sources import numerals, words
+from nextbatch.sources.csv import faults
+from nextbatch.sources.csv.kernels import shapes
+from nextbatch.sources.csv.scan import JOINS
+from nextbatch.sources.csv.source import CsvSource, ScannedFile
+from nextbatch.sources.options import ReadOptions
+from nextbatch.sources.selection import Selection
+
+NUMERIC_SHARE = 0.95
+_SUSPECT_SHARE = 0.8
+
+
+class Findings:
+    """Columns are numbered here as the used ones, from 0."""
+
+    def __init__(
+        self,
+        files: Sequence[ScannedFile],
+        used: Sequence[int],
+        kinds: Mapping[int, tuple[Kind, int]],
+        options: ReadOptions,
+    ) -> None:
+        dialect, self._wanted = files[0].form.dialect, files[0].form.wanted
+        self._files, self._used, self._kinds, self._names = files, used, kinds, dialect.names
+        self._options = replace(options, decimal=dialect.decimal, thousands=dialect.thousands or None)
+        self._rows = sum(file.rows for file in files)
+        self._tally = {
+            name: reduce(join, (file.arrays[name] for file in files)) for name, join in JOINS.items()
+        }
+        self._slots = np.cumsum([0, *(max(column.length, 1) for column in self._wanted)])
+
+    def late_texts(self) -> set[int]:
+        """The columns scanned as numbers that have too many words for that. Fewer words are refused."""
+        late, strays = set(), self._tally["counts"][:, shapes.IS_WORD]
+        candidates = np.flatnonzero(strays)
+        faulty = []
+        for slot, number in zip(
+            candidates, self._slots.searchsorted(candidates, side="right") - 1, strict=True
+        ):
+            if self._wanted[number].kind == shapes.NUMBER:
+                numbers = self._rows - self._tally["missing"][slot]
+                is_text = numbers < NUMERIC_SHARE * (numbers + strays[slot]) or self._options.lenient
+                if is_text and number not in self._kinds and not self._wanted[number].length:
+                    late.add(int(number))
+                else:
+                    faulty.append((slot, number))
+        for file in self._files if faulty else ():
+            slot, number = min(faulty, key=lambda fault: file.arrays["first_word"][fault[0]])
+            if file.arrays["counts"][slot, shapes.IS_WORD]:
+                where, word = faults.word_at(file.file, int(file.arrays["first_word"][slot]))
+                raise (
+                    faults.zero_byte(file.file)
+                    if "\0" in word
+                    else faults.stray_word(where, self._name(number), word, strays[slot])
+                )
+        return late
+
+    def source(self) -> CsvSource:
+        flags = self._tally["flags"]
+        fractional = flags & shapes.FRACTION != 0
+        ranges = Ranges(
+            self._tally["low"].copy(),
+            self._tally["high"].copy(),
+            self._tally["missing"].copy(),
+            fractional,
+            (flags & shapes.ROUNDS32 != 0) | (flags & shapes.WHOLE_ROUNDS32 != 0) & ~fractional,
+            flags & shapes.ROUNDS64 != 0,
+            flags & shapes.OVERFLOWS32 != 0,
+        )
+        columns = [Column(name, "unread", 0) for name in self._names]
+        for at, column in zip(self._used, self._wanted, strict=True):
+            kind: Kind = "hash" if column.buckets else "number"
+            columns[at] = Column(self._names[at], kind, max(column.length, 1), buckets=column.buckets)
+        texts = self._texts()
+        meanings = {number: (own, np.arange(len(own), dtype=np.float64)) for number, own in texts.items()}
+        numbered = CsvSource(self._files, list(columns), ranges, dict(meanings), self._options)
+        for number, own in texts.items():
+            columns[self._used[number]], values = self._settle(number, own, numbered)
+            meanings[number], slot = (own, values), self._slots[number]
+            measured = Ranges.of(np.append(values, np.nan)[:, None])
+            for name, entries in vars(ranges).items():
+                entries[slot] = getattr(measured, name)[0]
+            counts = self._tally["counts"][slot]
+            is_text = columns[self._used[number]].kind == "text"
+            ranges.missing[slot] = (
+                counts[shapes.IS_EMPTY]
+                + counts[shapes.IS_OWN_MARKER]
+                + counts[shapes.IS_MARKER] * (not is_text)
+            )
+        return CsvSource(self._files, columns, ranges, meanings, self._options)
+
+    def _name(self, number: int) -> str:
+        return self._names[self._used[number]]
+
+    def _texts(self) -> dict[int, list[str]]:
+        numbers = [number for number, column in enumerate(self._wanted) if column.kind == shapes.TEXT]
+        found: dict[int, list[list[str]]] = {number: [] for number in numbers}
+        for file in self._files if numbers else ():
+            joined = file.arrays["texts"]
+            for number, (start, stop) in zip(
+                numbers, pairwise(accumulate(file.notes["text_sizes"], initial=0)), strict=True
+            ):
+                try:
+                    found[number].append(
+                        str(joined[start:stop].data, "utf-8").split("\0") if stop > start else []
+                    )
+                except UnicodeDecodeError as error:
+                    before, after = (
+                        error.object[: error.start].rpartition(b"\0")[2],
+                        error.object[error.start :].partition(b"\0")[0],
+                    )
+                    raise faults.not_utf8(file.file, before + after) from None
+        return {
+            number: parts[0] if len(parts) == 1 else sorted(set(chain(*parts)))
+            for number, parts in found.items()
+        }
+
+    def _settle(self, number: int, texts: list[str], numbered: CsvSource) -> tuple[Column, Array]:
+        """The column, and the value of each of its texts."""
+        name, slot, (kind, _) = self._name(number), self._slots[number], self._kinds.get(number, (None, 0))
+        options, counts = self._options, self._tally["counts"][slot]
+        share = counts[shapes.IS_NUMBER] / max(counts[shapes.IS_NUMBER] + counts[shapes.IS_WORD], 1)
+
+        def first_of(chosen: Array) -> tuple[str, str]:
+            rows = Selection(numbered, options.resources)
+            row, _, code = rows.first(np.array([slot]), lambda codes: np.isin(codes, chosen))
+            return rows.where(row), texts[int(code)]
+
+        def first_word() -> tuple[str, str]:
+            markers = words.MISSING | set(options.na_values)
+            return first_of(
+                np.flatnonzero(
+                    [text not in markers and not numerals.plain(text.strip("'"), options) for text in texts]
+                )
+            )
+
+        judged = kind is None and not options.lenient and counts[shapes.IS_WORD]
+        if judged and share >= NUMERIC_SHARE:
+            where, word = first_word()
+            raise faults.stray_word(where, name, word, counts[shapes.IS_WORD])
+        try:
+            kind, values = ("text", None) if kind == "text" else words.interpret(name, texts, options, kind)
+        except words.CellError as error:
+            raise DataError.of(
+                error.found, where=first_of(np.array([texts.index(error.text)]))[0], fix=error.fix
+            ) from None
+        if values is not None:
+            return Column(name, kind), values
+        if judged and share >= _SUSPECT_SHARE:
+            where, word = first_word()
+            warn(
+                f"{where}: column {shown(name)} is {share:.0%} numbers, but words such as {shown(word)} make it text, "
+                f"read as codes. Fix: na_values=[{word!r}] for numbers, or text=[{name!r}] for categories"
+            )
+        if not counts[shapes.IS_OWN_MARKER]:
+            return Column(name, texts=texts, kind="text"), np.arange(len(texts), dtype=np.float64)
+        kept = np.array([text not in options.na_values for text in texts])
+        return Column(name, "text", texts=list(compress(texts, kept))), np.where(
+            kept, kept.cumsum() - 1, np.nan
+        )

@@ -1,0 +1,215 @@
+"""How one file is written, from its first lines."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nextbatch.errors import DataError, shown
+from nextbatch.sources.csv import separators
+from nextbatch.sources.csv.header import asked_names, find_start, names_in
+from nextbatch.sources.csv.records import Head, Record, shape_of
+from nextbatch.sources.files import LocalFile
+from nextbatch.sources.options import ReadOptions
+
+MOST_COLUMNS = 1_000_000
+
+_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?")
+_DECIMAL_POINT = re.compile(r"[+-]?\d*\.\d+(?:[eE][+-]?\d+)?")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:[,. ]\d{2,3})*[,. ]\d{3})(?:[.,]\d+)?")
+_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_LIST_ITEM = re.compile(r"[^\s,;()\[\]{}]+")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    quote: str
+    decimal: str
+    thousands: str
+    names: tuple[str, ...]
+    header: str  # the line, if it is to be skipped wherever it comes again
+    header_line: int  # 0 if there is none
+    data_start: int
+    lines_above: int  # titles and comments
+    trailing: bool  # nameless empty columns end the lines
+    promised_rows: int | None
+    # Guesses for the scan, which checks them.
+    worded: frozenset[int]
+    lists: tuple[tuple[int, int], ...]  # position and length
+    has_line_breaks: bool
+    row_bytes: int
+
+    def in_words(self) -> list[str]:
+        separated = separators.NAMES.get(self.separator, shown(self.separator))
+        return [
+            separated if self.separator == separators.NONE else f"separated by {separated}",
+            f"header on line {self.header_line}" if self.header_line else "no header",
+            *[f"{self.lines_above} title or comment lines skipped"] * bool(self.lines_above),
+            *["decimal commas"] * (self.decimal == ","),
+            *["single quotes"] * (self.quote == "'"),
+            *["nameless empty columns at the end left out"] * self.trailing,
+        ]
+
+
+def sniff(file: LocalFile, options: ReadOptions) -> Dialect:
+    skipped = range(options.skiprows) if isinstance(options.skiprows, int) else tuple(options.skiprows)
+    head = Head(file, max(skipped, default=-1) + 1)
+    separator, quote, records = separators.choose(head, options.sep, skipped)
+    if not records:
+        open_quote = any(quote in line for number, line in enumerate(head.lines) if number not in skipped)
+        what = (
+            "a quote in its first row is never closed" if open_quote else "the file is empty: it has no rows"
+        )
+        raise DataError.of(what + (f" after skiprows={options.skiprows}" if skipped else ""), where=file.name)
+    if (widest := max(len(record.cells) for record in records)) > MOST_COLUMNS + 1:
+        raise DataError.of(f"it has {widest:,} columns, past the limit of {MOST_COLUMNS:,}", where=file.name)
+    start = find_start(records, options, file.name)
+    header = start.header
+    rows = [row for row in records[start.first_row :] if header is None or row.cells != header.cells]
+    after = start.first_row < len(records)
+    data_start = records[start.first_row].start if after else records[-1].stop
+    if after and max(skipped, default=-1) >= records[start.first_row].line:
+        found = f"skiprows= names line {max(skipped)} (from 0), which lies below the first row"
+        raise DataError.of(
+            found, where=file.name, fix="skip only lines above the data; split() and data[rows] choose rows"
+        )
+    names = _names(header, rows, separator, options)
+    if header is None and options.header == "infer" and options.sep is None:
+        _refuse_one_column_of_decimal_commas(records[: start.first_row], rows, separator, file.name)
+    rows = [row for row in rows if len(row.cells) >= len(names)]
+    odd_rows = [row for row in rows if not _is_plain(row, separator)]
+    decimal, thousands = _marks(odd_rows and rows, options)
+    worded = {
+        at
+        for row in odd_rows
+        for at, cell in enumerate(row.cells[: len(names)])
+        if _is_text(cell, row.shapes[at], decimal, thousands, options)
+    }
+    lists = {
+        at: length
+        for at in sorted(worded)
+        if (length := _list_length([row.cells[at] for row in rows], decimal))
+    }
+    repeats = (
+        header is not None
+        and len(names) > 1
+        and any(shape != "number" for shape in header.shapes[: len(names)])
+    )
+    return Dialect(
+        separator,
+        quote,
+        decimal,
+        thousands,
+        tuple(names),
+        header.text if header and repeats else "",
+        header.line if header else 0,
+        data_start,
+        start.first_row - (header is not None),
+        any(len(row.cells) > len(names) for row in rows),
+        start.promised_rows,
+        frozenset(worded - lists.keys()),
+        tuple(lists.items()),
+        any("\n" in row.text or "\r" in row.text for row in rows),
+        max((row.stop - row.start for row in rows), default=0),
+    )
+
+
+def _names(header: Record | None, rows: Sequence[Record], separator: str, options: ReadOptions) -> list[str]:
+    if header is None:
+        width = len(rows[0].cells) if rows else 1
+        usual = separators.usual_width(rows) if rows else 1
+        width = usual if [len(row.cells) for row in rows].count(width) == 1 < len(rows) - 1 else width
+        filled = max((row.filled for row in rows if len(row.cells) == width), default=1)
+        return [str(position) for position in range(max(filled, 1))]
+    filled = max((row.filled for row in rows), default=0)
+    names = names_in(header, separator, asked_names(options), filled)
+    while len(names) > max(filled, 1) and not names[-1]:
+        names = names[:-1]
+    # R writes no name for its column of row names.
+    if len(rows) > 1 and all(row.filled == len(names) + 1 for row in rows) and _are_row_names(rows):
+        names = ["", *names]
+    unique: dict[str, None] = {}
+    for position, name in enumerate(names):
+        name = spelt = name or (f"Unnamed: {position}" if position else "")
+        copies = 0
+        while spelt in unique:
+            copies += 1
+            spelt = f"{name}.{copies}"
+        unique[spelt] = None
+    return list(unique)
+
+
+def _are_row_names(rows: Sequence[Record]) -> bool:
+    return all(row.text.startswith('"') for row in rows) and len({row.cells[0] for row in rows}) == len(rows)
+
+
+def _refuse_one_column_of_decimal_commas(
+    above: Sequence[Record], rows: Sequence[Record], separator: str, where: str
+) -> None:
+    named = bool(above) and not above[-1].is_comment and above[-1].line == rows[0].line - 1 if rows else False
+    if (
+        named
+        and separator == ","
+        and all(_DECIMAL_COMMA.fullmatch(row.text) or row.text.isdigit() for row in rows)
+    ):
+        raise DataError.of(
+            f"{shown(rows[0].text)} may be one number with a decimal comma under the header {shown(above[-1].text)}, or two",
+            where=f"{where}, line {rows[0].line}",
+            fix=f'sep=";", decimal="," for one column, or skiprows={above[-1].line} for two',
+        )
+
+
+def _is_plain(row: Record, separator: str) -> bool:
+    """Whether it is surely just numbers, which spares a look at each cell of a wide row."""
+    return not row.text.encode().translate(None, b"0123456789.-" + separator.encode()) and not re.search(
+        r"[\d.]-|\.\d*\.", row.text
+    )
+
+
+def _marks(rows: Sequence[Record], options: ReadOptions) -> tuple[str, str]:
+    """The decimal mark and the thousands separator. `1,234` alone proves nothing, and is refused later."""
+    decimal, thousands = options.decimal, options.thousands or ""
+    if decimal is None:
+        cells = [cell for row in rows for cell in row.cells if "," in cell or "." in cell]
+        sure = [cell for cell in cells if not _THOUSANDS_OR_DECIMALS.fullmatch(cell)]
+        commas = sum(bool(_DECIMAL_COMMA.fullmatch(cell)) for cell in sure)
+        points = sum(bool(_DECIMAL_POINT.fullmatch(cell)) for cell in sure)
+        decimal = "," if thousands == "." or (commas > points and thousands != ",") else "."
+    if (
+        decimal not in (".", ",")
+        or decimal == thousands
+        or len(thousands) > 1
+        or thousands.isalnum()
+        or thousands in ("-", "+")
+    ):
+        found = f"decimal={shown(decimal)} with thousands={shown(options.thousands)} cannot be read"
+        raise DataError.of(found, fix='decimal="." or ",", and another single character as thousands=')
+    return decimal, thousands
+
+
+def _is_text(cell: str, shape: str, decimal: str, thousands: str, options: ReadOptions) -> bool:
+    if shape == "empty" or cell in options.na_values:
+        return False
+    if thousands and thousands in cell:
+        return shape_of(cell.replace(thousands, "")) != "number" or not _GROUPED.fullmatch(
+            cell.replace(thousands, " ")
+        )
+    return shape != "number" or ("," if decimal == "." else ".") in cell
+
+
+def _list_length(cells: Sequence[str], decimal: str) -> int:
+    """0 unless nearly every cell is a list. Numbers such as `1 250` are not lists."""
+    filled = [cell for cell in cells if shape_of(cell) != "empty"]
+    lists = [cell for cell in filled if shape_of(cell) == "list"]
+    if (
+        not lists
+        or len(lists) < 0.9 * len(filled)
+        or all(_GROUPED.fullmatch(cell) and len(cell) < 16 for cell in lists)
+    ):
+        return 0
+    return Counter(len(list_items(cell, decimal)) for cell in lists).most_common(1)[0][0]
+
+
+def list_items(cell: str, decimal: str) -> list[str]:
+    return _LIST_ITEM.findall(cell.replace(",", ".") if decimal == "," else cell)

@@ -1,0 +1,66 @@
+"""Small operations that Numba has no word for."""
+
+import numpy as np
+
+from nextbatch.sources.csv.kernels.compiling import instructions
+from nextbatch.sources.csv.kernels.vectors import BIT, F64, I8, I32, I64, LANES, Builder, Memory, Vec
+
+ZERO, ONE, ALL = np.uint64(0), np.uint64(1), np.uint64(2**64 - 1)
+
+_SET_BITS = np.array(
+    [[*(bit for bit in range(8) if byte >> bit & 1), *[0] * 8][:8] for byte in range(256)], np.uint8
+)
+
+
+@instructions("bits")
+def matches(_: Builder, text: Memory, at: Vec, byte: Vec) -> Vec:
+    """A bit for each of the 64 bytes from `at` that equals `byte`."""
+    return text.load(at, 64).equals(byte).mask()
+
+
+@instructions("int")
+def lowest_bit(_: Builder, bits: Vec) -> Vec:
+    return bits.call("cttz", BIT(0))
+
+
+@instructions("int")
+def count_bits(_: Builder, bits: Vec) -> Vec:
+    return bits.call("ctpop")
+
+
+@instructions("bits")
+def word_at(_: Builder, text: Memory, at: Vec) -> Vec:
+    """Eight bytes, the first of them lowest."""
+    return text.load(at, 8).view(I64).lane(0)
+
+
+@instructions("none")
+def prefetch(_: Builder, array: Memory, at: Vec) -> None:
+    array.prefetch(at)
+
+
+def append_byte(builder: Builder, out: Memory, count: Vec, byte: Vec, base: Vec) -> None:
+    """Write base + i for each set bit i, without a branch. Up to eight entries past them are overwritten."""
+    found = builder.table("nextbatch_set_bits", _SET_BITS, I8).load(byte << 3, LANES)
+    out.store(count, found.to(I32) + base)
+
+
+@instructions("int")
+def append_bits(builder: Builder, out: Memory, count: Vec, bits: Vec, base: Vec) -> Vec:
+    """Append base + i for each set bit i of 64, and give the new count."""
+    for shift in range(0, 64, 8):
+        earlier = (bits & ((1 << shift) - 1)).call("ctpop")
+        append_byte(builder, out, count + earlier, (bits >> shift) & 0xFF, base + shift)
+    return count + bits.call("ctpop")
+
+
+@instructions("int")
+def read_at(
+    builder: Builder, pread: Vec, descriptor: Vec, text: Memory, at: Vec, size: Vec, offset: Vec
+) -> Vec:
+    return builder.call_c(pread, I64, [descriptor.to(I32), text.address(at), size, offset])
+
+
+@instructions("float")
+def strtod(builder: Builder, digits: Memory, at: Vec) -> Vec:
+    return builder.call_c("strtod", F64, [digits.address(at), at.like(0)])

@@ -1,0 +1,207 @@
+"""Eight cells at once, from digits to float64 bit-equal to Python's float(), with no branch.
+
+Each cell is loaded as the words that end at its last byte, so its digits line up by place value.
+A cell that does not fit the spelling in use is reported as odd, for the scalar parser.
+"""
+
+from collections.abc import Callable
+from functools import cache, reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+
+from nextbatch.schema import Array
+from nextbatch.sources.csv.kernels.bits import append_byte
+from nextbatch.sources.csv.kernels.compiling import inner, instructions
+from nextbatch.sources.csv.kernels.shapes import INTEGER, LONG, LONGEST, POINT
+from nextbatch.sources.csv.kernels.vectors import (
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    LANES,
+    Builder,
+    Memory,
+    Vec,
+    transposed,
+)
+
+MOST_EXPONENT = 280  # within it, no step of `_times_ten_to` overflows or loses bits to underflow
+_BYTES = 0x0101010101010101
+
+
+@cache
+def _powers_of_ten() -> Array:
+    """Each as the sum of two floats."""
+    pairs = []
+    for exponent in range(-MOST_EXPONENT, MOST_EXPONENT + 1):
+        top, bottom = 10 ** max(exponent, 0), 10 ** max(-exponent, 0)
+        near_top, near_bottom = (top / bottom).as_integer_ratio()
+        pairs.append((top / bottom, (top * near_bottom - near_top * bottom) / (bottom * near_bottom)))
+    return np.array(pairs)
+
+
+def _as_float(whole: Vec) -> Vec:
+    """Below 2**52. Most CPUs have no vector instruction for this."""
+    return (whole | 0x4330000000000000).view(F64) - 2.0**52
+
+
+def _times_ten_to(builder: Builder, digits: Vec, exponent: Vec) -> Vec:
+    """digits * 10**exponent, correctly rounded, or NaN where 100 bits do not settle the rounding."""
+    powers, at = builder.table("nextbatch_powers", _powers_of_ten(), F64), (exponent + MOST_EXPONENT) << 1
+    if digits.lanes:
+        power, power_rest = transposed([powers.load(at.lane(lane), 2) for lane in range(LANES)])
+    else:
+        power, power_rest = powers.load(at), powers.load(at + 1)
+    upper, lower = _as_float(digits >> 32) * 2.0**32, _as_float(digits & 0xFFFFFFFF)
+    near = upper + lower
+    near_rest = (upper - near) + lower
+    product = near * power
+    rest = near.call("fma", power, -product) + (near * power_rest + near_rest * power)
+    doubt = product * 2.0**-100
+    result = product + (rest + doubt)
+    return result.equals(product + (rest - doubt)).choose(result, np.nan)
+
+
+times_ten_to = instructions("float")(_times_ten_to)
+
+
+def _shifted(word: Vec, by: Vec, left: bool) -> Vec:
+    return (by < 64).choose(word << by if left else word >> by, 0)
+
+
+def _cut_exponent(words: list[Vec], length: Vec) -> tuple[list[Vec], Vec, Vec, Vec]:
+    """Take off an ending such as e-07."""
+    tail = words[-1] >> 32
+    tens, units, minus = ((tail >> 16) & 0xFF) - 48, (tail >> 24) - 48, (tail & 0xFF00).equals(ord("-") << 8)
+    signed = minus | (tail & 0xFF00).equals(ord("+") << 8)
+    found = (tail & 0xDF).equals(ord("E")) & signed & (tens < 10) & (units < 10) & (length > 4)
+    size = found.choose(tens * 10 + units, 0)
+    moved = [
+        found.choose(word << 32 | earlier >> 32, word)
+        for earlier, word in zip(words, words[1:], strict=False)
+    ]
+    return moved, found.choose(length - 4, length), minus.choose(-size, size), found
+
+
+def _cut_point(digits: list[Vec], point: Vec) -> tuple[list[Vec], Vec, Vec]:
+    """Close the gap that the point leaves. Also gives the digits after it, and whether there was one."""
+    closed, fraction, later = [], [], None
+    for place in reversed(range(len(digits))):
+        word = digits[place]
+        here = word.view(I8).equals(point).to(I8, signed=True).view(I64) & (0x80 * _BYTES)
+        moving = here.differs(0).choose(here ^ (here - 1), 0)
+        moving = moving if later is None else later.choose(-1, moving)
+        later = here.differs(0) if later is None else later | here.differs(0)
+        moved = word << 8 | digits[place - 1] >> 56 if place else word << 8
+        closed.append((moved & moving) | (word & ~moving))
+        fraction.append(~moving & (_BYTES << place))
+    assert later is not None
+    return closed[::-1], later.choose(reduce(or_, fraction).call("ctpop"), 0), later
+
+
+def _value_of(digits: Vec) -> Vec:
+    """Eight digits, the first in the lowest byte, joined in pairs three times."""
+    pairs = (digits.view(I16) * (10 << 8 | 1)) >> 8
+    fours = ((pairs.view(I32) * (100 << 16 | 1)) >> 16).view(I64)
+    return (fours & 0xFFFF) * 10_000 + (fours >> 32)
+
+
+def _converter(spelling: int) -> Callable[..., Any]:
+    loaded = 4 if spelling == LONGEST else 2 if spelling & LONG else 1
+
+    def emit(
+        builder: Builder,
+        text: Memory,
+        before: Memory,
+        after: Memory,
+        cell: Vec,
+        decimal: Vec,
+        values: Memory,
+        marks: Memory,
+        odd: Memory,
+        odd_count: Vec,
+    ) -> Vec:
+        length = (after.load(cell, LANES) - before.load(cell, LANES) - 1).to(I64)
+        stops = [after.load(cell + lane).to(I64) for lane in range(LANES)]
+        words = transposed([text.load(stop - 8 * loaded, 8 * loaded).view(I64) for stop in stops])
+        empty = length.equals(0)
+        exponent, is_decimal = length.like(0), empty ^ empty
+        if spelling == LONGEST:
+            words, length, exponent, is_decimal = _cut_exponent(words, length)
+        unused = [length.like(64 * (len(words) - place)) - (length << 3) for place in range(len(words))]
+        first_byte = (
+            reduce(or_, (_shifted(word, by, left=False) for word, by in zip(words, unused, strict=True)))
+            & 0xFF
+        )
+        negative = first_byte.equals(ord("-"))
+        unused = [negative.choose(by + 8, by).call("smax", 0) for by in unused]
+        digits = [
+            (word ^ (48 * _BYTES)) & _shifted(by.like(-1), by, left=True)
+            for word, by in zip(words, unused, strict=True)
+        ]
+        figures = length - negative.to(I64)
+        if spelling & POINT:
+            digits, fraction, has_point = _cut_point(digits, decimal ^ 48)
+            figures, is_decimal = figures - has_point.to(I64), is_decimal | has_point
+        strays = reduce(or_, ((word + (0x76 * _BYTES)) | word for word in digits)) & (0x80 * _BYTES)
+        good = strays.equals(0) & (length <= 8 * len(words)) & figures.differs(0)
+        eights = [_value_of(word) for word in digits]
+        whole = reduce(lambda upper, lower: upper * 10**8 + lower, eights)
+        if spelling == LONGEST:
+            value = _times_ten_to(builder, whole, exponent - fraction)
+            good &= (eights[0] < 1844) & value.equals(value) & (is_decimal | (whole < 2**53))
+        else:
+            value = _as_float(whole)
+            if spelling & LONG:
+                good &= whole < 2**52
+            if spelling & POINT:  # both sides are exact, so the division rounds correctly
+                factors = [
+                    (fraction & (1 << bit)).differs(0).choose(value.like(10.0 ** (1 << bit)), 1.0)
+                    for bit in range(2 + loaded)
+                ]
+                value /= reduce(Vec.__mul__, factors)
+        values.store(cell, empty.choose(np.nan, negative.choose(-value, value)))
+        marks.store(cell, (~is_decimal).to(I8) * INTEGER)
+        odd_lanes = (~(good | empty)).mask()
+        with builder.ir.if_then(odd_lanes.differs(0).value):
+            append_byte(builder, odd, odd_count, odd_lanes, cell)
+        return odd_count + odd_lanes.call("ctpop")
+
+    return instructions("int")(emit)
+
+
+_short, _long, _short_point, _long_point, _longest = map(_converter, (0, LONG, POINT, LONG | POINT, LONGEST))
+
+
+@inner
+def convert(
+    settings: Any,
+    text: Array,
+    before: Array,
+    after: Array,
+    cells: int,
+    values: Array,
+    marks: Array,
+    odd: Array,
+) -> int:
+    """Fill `values` and `marks`, list the odd cells, and give their number."""
+    for cell in range(cells, cells + LANES):  # spare lanes must load from inside the text
+        after[cell] = settings.stop
+    spelling, decimal, count = settings.spelling, settings.decimal, 0
+    for cell in range(0, cells, LANES):
+        if spelling == 0:
+            count = _short(text, before, after, cell, decimal, values, marks, odd, count)
+        elif spelling == LONG:
+            count = _long(text, before, after, cell, decimal, values, marks, odd, count)
+        elif spelling == POINT:
+            count = _short_point(text, before, after, cell, decimal, values, marks, odd, count)
+        elif spelling == LONG | POINT:
+            count = _long_point(text, before, after, cell, decimal, values, marks, odd, count)
+        else:
+            count = _longest(text, before, after, cell, decimal, values, marks, odd, count)
+    while count and odd[count - 1] >= cells:
+        count -= 1
+    return count

@@ -1,0 +1,129 @@
+"""The one loop behind both scanning and reading, so that a read sees exactly the rows that the scan counted."""
+
+import numpy as np
+
+from nextbatch.schema import Array
+from nextbatch.sources.csv.kernels.bits import read_at
+from nextbatch.sources.csv.kernels.cells import settle_odd, settle_texts
+from nextbatch.sources.csv.kernels.compiling import entry, inner
+from nextbatch.sources.csv.kernels.convert import convert
+from nextbatch.sources.csv.kernels.lines import LF, UNTRIMMED, keep_rows, lay_out, split
+from nextbatch.sources.csv.kernels.results import measure, write
+from nextbatch.sources.csv.kernels.shapes import (
+    DONE,
+    MORE_ROOM,
+    NOT_AS_SCANNED,
+    PAD,
+    WRONG_LIST,
+    WRONG_WIDTH,
+    Layout,
+    Lexicon,
+    Request,
+    Tally,
+    Workspace,
+)
+
+SPAN = 1 << 16  # neighbouring rows are read together, up to this many bytes
+
+
+@inner
+def _next_span(request: Request, start: int) -> tuple[int, int, int]:
+    """The index entries first..after-1 that hold the request's rows start..stop-1, for one read."""
+    index, offsets, rows = request.index_rows, request.index_offsets, request.rows
+    first, after = 0, len(index) - 1
+    if after == index[after]:  # probably an entry a row
+        guess = rows[start]
+        if index[guess] == guess and index[guess + 1] > guess:
+            first, after = guess, guess + 1
+    while after - first > 1:
+        middle = (first + after) >> 1
+        if index[middle] <= rows[start]:
+            first = middle
+        else:
+            after = middle
+    stop = start + 1
+    while stop < len(rows) and rows[stop] >= rows[stop - 1]:
+        if rows[stop] >= index[after]:
+            if rows[stop] >= index[after + 1] or offsets[after + 1] - offsets[first] > SPAN:
+                break
+            after += 1
+        stop += 1
+    return first, after, stop
+
+
+@entry
+def parse(
+    record: Array, layout: Layout, work: Workspace, lexicon: Lexicon, tally: Tally, request: Request
+) -> int:
+    """Scan the text in `work` from `position` to `limit`, or else read the rows of `request` from the file."""
+    settings, text, ends, lines = record[0], work.text, work.ends, work.lines
+    served = wanted = 0
+    while True:
+        if settings.scanning:
+            if settings.position >= settings.limit:
+                return DONE
+        elif served == len(request.rows):
+            return DONE
+        elif served == wanted:
+            first, after_last, wanted = _next_span(request, served)
+            offset = request.index_offsets[first]
+            size, filled = request.index_offsets[after_last] - offset, 0
+            while filled < size:
+                got = read_at(
+                    settings.pread, settings.descriptor, text, PAD + filled, size - filled, offset + filled
+                )
+                if got <= 0:
+                    return NOT_AS_SCANNED
+                filled += got
+            text[PAD + size] = LF
+            settings.position, settings.limit, settings.stop = PAD, PAD + size, PAD + size + 1
+            settings.rows = request.index_rows[first]
+
+        status, count, seen = split(settings, text, ends, lines)
+        if status != DONE:
+            return status
+        cells = np.int64(lines[count - 1])
+        start, stop = settings.position, ends[cells] + 1
+        if settings.scanning and len(layout.texts):
+            known = lexicon.size[0]
+            if known + cells > len(lexicon.columns) or lexicon.starts[known] + stop - start + PAD > len(
+                lexicon.arena
+            ):
+                return MORE_ROOM
+        rows = keep_rows(settings, text, ends, lines, count, layout.header)
+        if rows < 0:
+            return WRONG_WIDTH
+        if settings.scanning:
+            for row in range(rows):
+                offset = settings.origin + ends[lines[row]] + 1
+                if not settings.entries or offset - tally.index[settings.entries - 1, 1] >= settings.spacing:
+                    tally.index[settings.entries, 0], tally.index[settings.entries, 1] = (
+                        settings.rows + row,
+                        offset,
+                    )
+                    settings.entries += 1
+
+        before, after = ends, ends[1:]
+        if seen & UNTRIMMED or not settings.in_place:
+            before, after, cells = work.before, work.after, rows * settings.width
+            if lay_out(settings, text, ends, lines, rows, layout.columns, before, after, seen) >= 0:
+                return WRONG_LIST
+        odd = convert(settings, text, before, after, cells, work.values, work.marks, work.odd)
+        known_cells = not odd or settle_odd(settings, layout, work, lexicon, tally, before, after, rows, odd)
+        for marker in layout.missing:
+            for cell in range(cells):
+                if work.values[cell] == marker:
+                    work.values[cell], work.marks[cell] = np.nan, 0
+        if len(layout.texts):
+            known_cells &= settle_texts(settings, layout, work, lexicon, tally, before, after, rows)
+
+        if settings.scanning:
+            measure(work.values, work.marks, lines, rows, settings.width, tally)
+        elif not known_cells:
+            return NOT_AS_SCANNED
+        else:
+            done = served
+            while served < wanted and request.rows[served] < settings.rows + rows:
+                served += 1
+            write(work.values, work.exact, lines, settings.rows, request, done, served)
+        settings.position, settings.rows = stop, settings.rows + rows

@@ -1,0 +1,110 @@
+"""The constants and records that kernels share with the Python that drives them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nextbatch.schema import Array
+
+PAD = 128  # bytes that vector loads may touch before and after the text
+SLAB = (
+    8192  # text is split, converted and delivered in whole lines of about this much, within the CPU's cache
+)
+
+# Why a kernel returned.
+DONE, MORE_TEXT, MORE_ROOM, WRONG_WIDTH, STRAY_QUOTE, WRONG_LIST, NOT_AS_SCANNED = range(7)
+# What a cell's column holds.
+SKIP, NUMBER, TEXT, HASH = range(4)
+# What a cell holds. A marker is a usual spelling of a missing number; an own marker is in `na_values`.
+IS_WORD, IS_NUMBER, IS_MARKER, IS_OWN_MARKER, IS_EMPTY = range(5)
+# Marks of a cell, and flags of a column.
+INTEGER, FRACTION, ROUNDS32, ROUNDS64, WHOLE_ROUNDS32, OVERFLOWS32 = (1 << bit for bit in range(6))
+# The spellings that the vector conversion is set up for, as bits: over 8 bytes, a point, over 16 or an exponent.
+LONG, POINT, LONGEST = 1, 2, 7
+# The dtypes that kernels write.
+DTYPES = tuple(map(np.dtype, ("float32", "float64", "int32", "int64")))
+
+MARKERS = (1 << 24) - 1  # the column under which a lexicon holds the markers
+
+SETTINGS = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            "separator",  # a space stands for any run of spaces and tabs
+            "quote",
+            "decimal",
+            "thousands",  # its UTF-8 bytes, little-endian
+            "thousands_length",
+            "columns",  # in a line
+            "width",  # cells that a row is laid out in
+            "in_place",  # the layout is the file's own, so clean text needs no second look
+            "slab",
+            "spelling",
+            "scanning",
+            "spacing",  # bytes between index entries
+            "origin",  # the file offset of text[0]
+            "position",
+            "limit",  # lines that start here or later belong to the next piece
+            "stop",
+            "rows",
+            "entries",
+            "descriptor",
+            "pread",
+        )
+    ]
+)
+
+
+class Layout(NamedTuple):
+    """Which cells of a line are wanted, and how they are spelt."""
+
+    columns: Array  # (n, 2) int32: a column's position in the line, and its list's length or 0
+    kinds: Array  # uint8 for each cell of the layout
+    texts: Array  # (n, 3) int64 for each cell of text: its place, its column in the lexicon, its buckets
+    header: Array  # uint8: a line that is skipped wherever it comes again
+    missing: Array  # float64: numbers that stand for a missing cell
+
+
+class Workspace(NamedTuple):
+    text: Array  # uint8
+    ends: Array  # int32: ends[c] is the byte before cell c, and ends[c + 1] the byte after it
+    lines: Array  # int32: the cell after each line, and then the first cell of each row
+    before: Array  # int32: like `ends`, for the layout's cells without spaces and quotes
+    after: Array
+    odd: Array  # int32: cells that the vector conversion could not read
+    values: Array  # float64
+    exact: Array  # int64: integers past 2**53, and the keys of texts
+    marks: Array  # uint8
+    digits: Array  # uint8: a number spelt out for strtod
+
+
+class Lexicon(NamedTuple):
+    """Distinct texts, in a hash table of (key, entry << 32 | what << 28 | short length << 24 | column)."""
+
+    table: Array  # int64
+    arena: Array  # uint8: the texts, each followed by a 0
+    starts: Array  # int64: where each entry starts in the arena, and then where the arena's free part does
+    columns: Array  # int32 for each entry: what << 28 | column
+    size: Array  # int64, one element: the number of entries
+    meanings: Array  # float64 for each entry, when reading
+
+
+class Tally(NamedTuple):
+    """What a scan has learnt of each cell of the layout."""
+
+    low: Array
+    high: Array
+    missing: Array  # int64
+    flags: Array  # uint8
+    counts: Array  # (n, 5) int64 by what cells hold; for numbers, only words are counted
+    first_word: Array  # int64: file offset << 8 | length, of the first word among numbers
+    index: Array  # (n, 2) int64: row and file offset
+
+
+class Request(NamedTuple):
+    index_rows: Array  # rising; the last entry is the end of the file
+    index_offsets: Array
+    rows: Array
+    targets: Array  # the output row of each
+    runs: Array  # (n, 6) int64: first cell, cells, address in output row 0, row bytes, dtype, place in `scaling`
+    scaling: Array  # (3, n) float64: fill, shift and divisor

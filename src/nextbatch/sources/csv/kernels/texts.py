@@ -1,0 +1,107 @@
+"""Distinct texts, numbered in a hash table, and the CRC-32 behind `hash=`."""
+
+import zlib
+
+import numpy as np
+
+from nextbatch.schema import Array
+from nextbatch.sources.csv.kernels.bits import ALL, ONE, prefetch, word_at
+from nextbatch.sources.csv.kernels.compiling import entry, inner
+from nextbatch.sources.csv.kernels.shapes import Lexicon
+
+_CRC = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)], np.int64)
+_ODD, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+_COLUMN_AND_LENGTH = (1 << 28) - 1
+WHAT_SHIFT, ENTRY_SHIFT = 28, 32
+
+
+@inner
+def key_of(text: Array, start: int, stop: int) -> int:
+    """A text of up to eight bytes is its own key, which spares comparing it."""
+    if stop - start <= 8:
+        return np.int64(word_at(text, start) & (ALL >> np.uint64(64 - 8 * max(stop - start, 1))))  # type: ignore[return-value]
+    key = np.uint64(stop - start)
+    for at in range(start, stop - 8, 8):
+        key = (key ^ word_at(text, at)) * _ODD
+        key ^= key >> _HALF
+    return np.int64(key ^ word_at(text, stop - 8))  # type: ignore[return-value]
+
+
+@inner
+def home_of(table: Array, key: int, column: int) -> int:
+    """Where a search starts. It is fetched into the CPU's cache."""
+    mixed = (np.uint64(key) + np.uint64(column)) * _ODD
+    mixed = ((mixed ^ (mixed >> _HALF)) * _ODD) >> _HALF
+    home = np.int64((mixed << ONE) & np.uint64(len(table) - 1))
+    prefetch(table, home)
+    return home  # type: ignore[return-value]
+
+
+@inner
+def find(
+    table: Array, arena: Array, starts: Array, text: Array, start: int, stop: int, key: int, column: int
+) -> int:
+    """The place in the table that holds the text, or the free one where it belongs."""
+    place, length = home_of(table, key, column), stop - start
+    tag = min(length, 9) << 24 | column
+    while table[place + 1]:
+        if table[place] == key and table[place + 1] & _COLUMN_AND_LENGTH == tag:
+            if length <= 8:
+                break
+            known = table[place + 1] >> ENTRY_SHIFT
+            offset, at = starts[known] - start, start
+            if starts[known + 1] - starts[known] == length + 1:
+                # With all earlier words equal, equal keys make the last words equal too.
+                while at < stop - 8 and word_at(text, at) == word_at(arena, at + offset):
+                    at += 8
+                if at >= stop - 8:
+                    break
+        place = (place + 2) & (len(table) - 1)
+    return place
+
+
+@inner
+def add(
+    lexicon: Lexicon, place: int, text: Array, start: int, stop: int, key: int, column: int, what: int
+) -> None:
+    known = lexicon.size[0]
+    lexicon.table[place] = key
+    lexicon.table[place + 1] = known << ENTRY_SHIFT | what << WHAT_SHIFT | min(stop - start, 9) << 24 | column
+    offset = lexicon.starts[known] - start
+    for at in range(start, stop):
+        lexicon.arena[at + offset] = text[at]
+    lexicon.arena[stop + offset] = 0
+    lexicon.starts[known + 1] = stop + offset + 1
+    lexicon.columns[known] = column | what << WHAT_SHIFT
+    lexicon.size[0] = known + 1
+
+
+@inner
+def crc32(text: Array, start: int, stop: int) -> int:
+    crc = 0xFFFFFFFF
+    for at in range(start, stop):
+        crc = _CRC[(crc ^ text[at]) & 0xFF] ^ (crc >> 8)
+    return crc ^ 0xFFFFFFFF
+
+
+@entry
+def add_all(lexicon: Lexicon, arena: Array, starts: Array, columns: Array) -> None:
+    """Add those of another lexicon's entries that are new."""
+    table, count = lexicon.table, len(columns)
+    for known in range(count):
+        ahead = min(known + 16, count - 1)
+        home_of(table, key_of(arena, starts[ahead], starts[ahead + 1] - 1), columns[ahead] & 0xFFFFFF)
+        start, stop, column = starts[known], starts[known + 1] - 1, columns[known] & 0xFFFFFF
+        key = key_of(arena, start, stop)
+        place = find(table, lexicon.arena, lexicon.starts, arena, start, stop, key, column)
+        if not table[place + 1]:
+            add(lexicon, place, arena, start, stop, key, column, columns[known] >> WHAT_SHIFT)
+
+
+@entry
+def gather_runs(arena: Array, starts: Array, sizes: Array, out: Array) -> None:
+    filled = 0
+    for run in range(len(starts)):
+        for at in range(starts[run], starts[run] + sizes[run]):
+            out[filled] = arena[at]
+            filled += 1

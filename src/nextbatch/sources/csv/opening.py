@@ -1,0 +1,123 @@
+"""From files to a source: find each one's dialect, scan it or take its cached scan, and settle the columns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import xxhash
+
+from nextbatch.errors import DataError
+from nextbatch.sources.cache import Cache
+from nextbatch.sources.csv.columns import Findings
+from nextbatch.sources.csv.dialect import Dialect, sniff
+from nextbatch.sources.csv.kernels import shapes
+from nextbatch.sources.csv.parser import Wanted, announcing_compilation
+from nextbatch.sources.csv.scan import PIECE, Scanner
+from nextbatch.sources.csv.source import CsvSource, Form, ScannedFile
+from nextbatch.sources.files import LocalFile
+from nextbatch.sources.options import ReadOptions
+from nextbatch.sources.progress import progress
+from nextbatch.sources.workers import in_order
+
+SCAN_VERSION = 1  # of what a scan leaves in the cache
+
+
+def open_csv(files: Sequence[LocalFile], options: ReadOptions) -> CsvSource:
+    dialects = _dialects(files, options)
+    names = dialects[0].names
+    used, forced = options.used(names, files[0].name), options.forced(names, files[0].name)
+    positions = {
+        dialect: options.match(names, files[0].name, dialect.names, file.name)
+        for dialect, file in dict(zip(dialects[::-1], files[::-1], strict=True)).items()
+    }
+    kinds = {number: forced[at] for number, at in enumerate(used) if at in forced}
+    worded = {
+        number for dialect, own in positions.items() for number, at in enumerate(own) if at in dialect.worded
+    }
+    lengths: dict[int, int] = {}
+    for dialect, own in positions.items():
+        lists = dict(dialect.lists)
+        lengths = {number: lists[at] for number, at in enumerate(own) if at in lists} | lengths
+
+    def wanted(number: int, position: int) -> Wanted:
+        kind, buckets = kinds.get(
+            number, ("text" if number in worded and number not in lengths else "number", 0)
+        )
+        if kind == "number":
+            return Wanted(position, shapes.NUMBER, lengths.get(number, 0))
+        return Wanted(position, shapes.HASH if buckets else shapes.TEXT, 0, buckets, number)
+
+    with announcing_compilation(options):
+        while True:
+            forms = {
+                dialect: Form(dialect, list(map(wanted, range(len(own)), own)))
+                for dialect, own in positions.items()
+            }
+            findings = Findings(
+                _scanned(files, [forms[dialect] for dialect in dialects], options), used, kinds, options
+            )
+            # The first lines can make a column of text look like numbers; it is then scanned again as text.
+            if not (late := findings.late_texts()):
+                return findings.source()
+            worded |= late
+
+
+def _dialects(files: Sequence[LocalFile], options: ReadOptions) -> list[Dialect]:
+    """A file that starts exactly as the first does, header included, is written like it."""
+    first = sniff(files[0], options)
+    top = files[0].head(first.data_start) if first.header_line and len(files) > 1 else None
+    return [
+        first,
+        *(first if top and file.head(len(top)) == top else sniff(file, options) for file in files[1:]),
+    ]
+
+
+def _scanned(files: Sequence[LocalFile], forms: Sequence[Form], options: ReadOptions) -> list[ScannedFile]:
+    cache, resources = Cache(options.resources), options.resources
+    keys = {
+        form: xxhash.xxh3_128_hexdigest(repr((_as_key(form.dialect), list(map(tuple, form.wanted)))).encode())
+        for form in set(forms)
+    }
+    total = sum(file.size for file in files)
+    # Small files are scanned side by side, and large ones each by all threads.
+    together = total < 2 * resources.threads * PIECE * len(files) and len(files) > 1
+    own = replace(options, resources=replace(resources, threads=1)) if together else options
+
+    def scan(file: LocalFile, form: Form, advance: Callable[[int], None]) -> ScannedFile:
+        key = ["csv", SCAN_VERSION, file.identity(), keys[form], list(options.na_values)]
+        if not file.size:
+            raise DataError.of("the file is empty: it has no rows", where=file.name)
+        scanned = ScannedFile(
+            file,
+            form,
+            *cache.arrays(key, file.name, lambda: Scanner(file, form.dialect, form.wanted, own).run(advance)),
+        )
+        if form.dialect.promised_rows not in (None, scanned.rows):
+            raise DataError.of(
+                f"this line is too short to be a row, and as a count it is wrong: {scanned.rows:,} rows follow, not {form.dialect.promised_rows:,}",
+                where=f"{file.name}, line {form.dialect.lines_above}",
+                fix=f"complete the row, or skiprows={form.dialect.lines_above}",
+            )
+        return scanned
+
+    with progress(f"Scanning {files[0].name}", total, resources) as advance:
+        jobs = [partial(scan, file, form, advance) for file, form in zip(files, forms, strict=True)]
+        scanned = list(in_order(jobs, resources.threads)) if together else [job() for job in jobs]
+    if not any(file.rows for file in scanned):
+        has = "a header but no rows" if forms[0].dialect.header_line else "no rows"
+        raise DataError.of(
+            f"the file is empty: it has {has}", where=files[0].name, fix="header=None if that line is a row"
+        )
+    return scanned
+
+
+def _as_key(dialect: Dialect) -> tuple[object, ...]:
+    return (
+        dialect.separator,
+        dialect.quote,
+        dialect.decimal,
+        dialect.thousands,
+        len(dialect.names),
+        dialect.header,
+        dialect.data_start,
+    )

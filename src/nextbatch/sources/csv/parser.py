@@ -1,0 +1,167 @@
+"""Sets up the kernel for one way of reading a file, and holds the memory that it works in."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core import event
+
+from nextbatch.schema import Array
+from nextbatch.sources import numerals
+from nextbatch.sources.csv.dialect import Dialect
+from nextbatch.sources.csv.kernels import shapes
+from nextbatch.sources.csv.kernels.numbers import DIGITS_KEPT
+from nextbatch.sources.csv.kernels.shapes import PAD, SLAB, Layout, Request, Tally, Workspace
+from nextbatch.sources.options import ReadOptions
+
+_SPARE_CELLS = 4096  # for separators that trail a row
+_PREAD = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+
+
+class Wanted(NamedTuple):
+    """A column to parse."""
+
+    position: int
+    kind: int
+    length: int = 0  # of its list
+    buckets: int = 0
+    number: int = 0  # in the lexicon
+
+
+class Parser:
+    def __init__(self, dialect: Dialect, wanted: Sequence[Wanted], options: ReadOptions) -> None:
+        columns = len(dialect.names)
+        table = np.array(wanted, np.int64).reshape(len(wanted), len(Wanted._fields))
+        positions, kinds, lengths, buckets, numbers = table.T
+        # Converting a few cells that nobody wants costs less than picking out the others.
+        in_place = 3 * len(wanted) >= columns and not lengths.any()
+        widths = np.maximum(lengths, 1)
+        self.width = columns if in_place else int(widths.sum())
+        self.places = positions if in_place else widths.cumsum() - widths
+        if in_place:
+            picked = np.stack([np.arange(columns), np.zeros(columns, np.int64)], axis=1)
+            cell_kinds = np.full(columns, shapes.SKIP)
+            cell_kinds[positions] = kinds
+        else:
+            picked, cell_kinds = np.stack([positions, lengths], axis=1), kinds.repeat(widths)
+        spelt = ReadOptions(decimal=dialect.decimal, thousands=dialect.thousands)
+        missing = [
+            float(number)
+            for text in options.na_values
+            if (number := numerals.plain(text, spelt) or numerals.plain(text, ReadOptions()))
+        ]
+        self.layout = Layout(
+            picked.astype(np.int32),
+            cell_kinds.astype(np.uint8),
+            np.stack([self.places, numbers, buckets], axis=1)[kinds >= shapes.TEXT],
+            np.frombuffer(bytearray(dialect.header.encode()), np.uint8),
+            np.array(missing, np.float64),
+        )
+        slab = max(1, SLAB * columns // max(self.width, columns))
+        self._rows_a_slab = slab // columns + 2
+        self._columns = columns
+        self._spare: list[Workspace] = []
+        self.settings = np.zeros(1, shapes.SETTINGS)
+        for name, value in {
+            "separator": ord(dialect.separator),
+            "quote": ord(dialect.quote),
+            "decimal": ord(dialect.decimal),
+            "thousands": int.from_bytes(dialect.thousands.encode(), "little"),
+            "thousands_length": len(dialect.thousands.encode()),
+            "columns": columns,
+            "width": self.width,
+            "in_place": in_place,
+            "slab": slab,
+            "pread": pread_address(),
+        }.items():
+            self.settings[name] = value
+
+    def workspace(self, text_bytes: int) -> Workspace:
+        """One that no other thread is using. `release` keeps it for the next call."""
+        try:
+            work = self._spare.pop()
+        except IndexError:
+            borders = SLAB + self._columns + _SPARE_CELLS
+            cells = max(borders, self._rows_a_slab * self.width + 16)
+            sizes = (0, borders, SLAB + 2, cells, cells, cells, cells, cells, cells, DIGITS_KEPT + 16)
+            dtypes = ("u1", "i4", "i4", "i4", "i4", "i4", "f8", "i8", "u1", "u1")
+            work = Workspace(*map(scratch, sizes, dtypes))
+        if len(work.text) < text_bytes + 2 * PAD:
+            work = work._replace(text=scratch(text_bytes + 2 * PAD, "u1"))
+        return work
+
+    def release(self, work: Workspace) -> None:
+        self._spare.append(work)
+
+
+def scratch(size: int, dtype: str) -> Array:
+    return np.empty(size, dtype)
+
+
+def new_tally(width: int, entries: int) -> Tally:
+    padded = width + 8
+    return Tally(
+        np.full(padded, np.inf),
+        np.full(padded, -np.inf),
+        np.zeros(padded, np.int64),
+        np.zeros(padded, np.uint8),
+        np.zeros((width, 5), np.int64),
+        np.full(width, np.iinfo(np.int64).max),
+        np.empty((entries, 2), np.int64),
+    )
+
+
+def read_only(values: Array) -> Array:
+    """Numba would compile again for each mix of writable and read-only arrays."""
+    view = np.asarray(values).view()
+    view.flags.writeable = False
+    return view
+
+
+_NO_ROWS = read_only(np.empty(0, np.int64))
+NO_REQUEST = Request(_NO_ROWS, _NO_ROWS, _NO_ROWS, _NO_ROWS, np.empty((0, 6), np.int64), np.empty((3, 0)))
+NO_TALLY = new_tally(0, 0)
+
+
+@_PREAD
+def seek_and_read(descriptor: int, address: int, size: int, offset: int) -> int:
+    """For systems without pread. Each job has a descriptor of its own, so seeking is safe."""
+    try:
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        ctypes.memmove(address, data := os.read(descriptor, size), len(data))
+    except OSError:
+        return -1
+    return len(data)
+
+
+@cache
+def pread_address() -> int:
+    function = ctypes.CDLL(None).pread if hasattr(os, "pread") else seek_and_read
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    said = False
+
+    def on_start(self, compilation: Any) -> None:
+        if not _Announcer.said and compilation.data["dispatcher"].py_func.__module__.startswith(__package__):
+            _Announcer.said = True
+            print("nextbatch: compiling the CSV reader for this CPU; this happens once", file=sys.stderr)
+
+    def on_end(self, compilation: Any) -> None:
+        """Numba asks for this hook."""
+
+
+@contextmanager
+def announcing_compilation(options: ReadOptions) -> Iterator[None]:
+    with (
+        event.install_listener("numba:compile", _Announcer())
+        if options.resources.progress is not False
+        else nullcontext()
+    ):
+        yield

@@ -1,0 +1,222 @@
+"""Scanned files as one source: any rows, parsed straight into the batch in one GIL-free call a file."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import xxhash
+
+from nextbatch.errors import DataError
+from nextbatch.schema import Array, Column, Pick, Ranges
+from nextbatch.sources.base import Source
+from nextbatch.sources.buffers import allocate
+from nextbatch.sources.csv import faults, lexicon
+from nextbatch.sources.csv.dialect import Dialect
+from nextbatch.sources.csv.kernels import shapes
+from nextbatch.sources.csv.kernels.parse import SPAN, parse
+from nextbatch.sources.csv.kernels.shapes import DTYPES, Lexicon, Request
+from nextbatch.sources.csv.parser import NO_TALLY, Parser, Wanted, read_only
+from nextbatch.sources.csv.readahead import ask_ahead
+from nextbatch.sources.csv.scan import Scanner
+from nextbatch.sources.files import LocalFile
+from nextbatch.sources.options import ReadOptions
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """What files that are written alike share."""
+
+    dialect: Dialect
+    wanted: Sequence[Wanted]  # the source's used columns, in its order
+
+
+@dataclass(frozen=True, eq=False)
+class ScannedFile:
+    file: LocalFile
+    form: Form
+    notes: Mapping[str, Any]
+    arrays: Mapping[str, Array]
+
+    @property
+    def rows(self) -> int:
+        return int(self.arrays["index_rows"][-1])
+
+    @property
+    def index(self) -> tuple[Array, Array]:
+        return read_only(self.arrays["index_rows"]), read_only(self.arrays["index_offsets"])
+
+
+class _Routes:
+    """How the cells of one form's lines reach the arrays of some picks."""
+
+    def __init__(self, form: Form, picks: Sequence[Pick], options: ReadOptions) -> None:
+        widths = np.array([max(column.length, 1) for column in form.wanted])
+        ends = widths.cumsum()
+        owners = [ends.searchsorted(pick.slots, side="right") for pick in picks]
+        needed = np.unique(np.concatenate(owners))
+        self.parser = Parser(form.dialect, [form.wanted[column] for column in needed.tolist()], options)
+        runs, scalings, place = [], [np.ones((3, 8))], 0
+        for number, (pick, owner) in enumerate(zip(picks, owners, strict=True)):
+            cells = self.parser.places[needed.searchsorted(owner)] + pick.slots - (ends - widths)[owner]
+            dtype = written_dtype(pick)
+            for start, stop in pairwise([0, *(np.flatnonzero(np.diff(cells) != 1) + 1).tolist(), len(cells)]):
+                scaled = -1 if pick.fill is None else place + start
+                runs.append(
+                    (
+                        cells[start],
+                        stop - start,
+                        start * dtype.itemsize,
+                        len(cells) * dtype.itemsize,
+                        DTYPES.index(dtype),
+                        scaled,
+                        number,
+                    )
+                )
+            if pick.fill is not None:
+                scalings.insert(-1, np.array([pick.fill, pick.shift, pick.divisor]))
+                place += len(cells)
+        table = np.array(runs, np.int64)
+        self._runs, self._pick_of_run = np.ascontiguousarray(table[:, :-1]), table[:, -1]
+        self.scaling = np.concatenate(scalings, axis=1)
+
+    def runs(self, addresses: Array) -> Array:
+        runs = self._runs.copy()
+        runs[:, 2] += addresses[self._pick_of_run]
+        return runs
+
+
+def written_dtype(pick: Pick) -> np.dtype[Any]:
+    """What the kernel writes. Rarer dtypes are cast from it afterwards."""
+    if pick.dtype in DTYPES:
+        return pick.dtype
+    return np.dtype(np.int64 if pick.dtype == np.uint64 and pick.fill is None else np.float64)
+
+
+class CsvSource(Source):
+    in_memory = False
+
+    def __init__(
+        self,
+        files: Sequence[ScannedFile],
+        columns: Sequence[Column],
+        ranges: Ranges,
+        meanings: Mapping[int, tuple[Sequence[str], Array]],
+        options: ReadOptions,
+    ) -> None:
+        self._files, self.columns, self._ranges, self._meanings, self._options = (
+            files,
+            columns,
+            ranges,
+            meanings,
+            options,
+        )
+        self.name = files[0].file.name + (f" and {len(files) - 1:,} more files" if len(files) > 1 else "")
+        *self.file_starts, self.rows = accumulate((file.rows for file in files), initial=0)
+        self._file_starts = np.array(self.file_starts)
+        self.understood = files[0].form.dialect.in_words()
+        self._routes: WeakKeyDictionary[Pick, dict[Any, _Routes]] = WeakKeyDictionary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_routes", "_lexicon")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _routes=WeakKeyDictionary())
+
+    @property
+    def row_bytes(self) -> float:
+        return sum(file.file.size for file in self._files) / self.rows
+
+    def ranges(self) -> Ranges:
+        return self._ranges
+
+    def fingerprint(self) -> str:
+        return xxhash.xxh3_128_hexdigest("".join(file.notes["digest"] for file in self._files).encode())
+
+    def where(self, row: int) -> str:
+        number = bisect_right(self.file_starts, row) - 1
+        scanned, row = self._files[number], row - self.file_starts[number]
+        rows, offsets = scanned.index
+        entry = int(rows.searchsorted(row, side="right")) - 1
+        starts = Scanner(scanned.file, scanned.form.dialect, [], self._options).row_starts(
+            *offsets[entry : entry + 2].tolist()
+        )
+        return faults.line_at(scanned.file, int(starts[row - rows[entry]]))
+
+    def reading(
+        self, rows: Array, picks: Sequence[Pick], into: list[Array] | None = None
+    ) -> Callable[[], list[Array]]:
+        results = into or [allocate((len(rows), len(pick.slots)), pick.dtype) for pick in picks]
+        written = [
+            out if out.dtype == written_dtype(pick) else np.empty(out.shape, written_dtype(pick))
+            for out, pick in zip(results, picks, strict=True)
+        ]
+        addresses = np.array([out.ctypes.data for out in written])
+        requests, runs = [], {}
+        for scanned, own_rows, targets in self._by_file(np.ascontiguousarray(rows, np.int64)):
+            if scanned.form not in runs:
+                routes = self._routes_for(scanned.form, picks)
+                runs[scanned.form] = routes, routes.runs(addresses)
+            routes, table = runs[scanned.form]
+            requests.append(
+                (scanned, routes.parser, Request(*scanned.index, own_rows, targets, table, routes.scaling))
+            )
+        return partial(self._read, requests, self._lexicon, written, results)
+
+    @cached_property
+    def _lexicon(self) -> Lexicon:
+        return lexicon.of(self._options.na_values, self._meanings)
+
+    def _routes_for(self, form: Form, picks: Sequence[Pick]) -> _Routes:
+        known, key = self._routes.setdefault(picks[0], {}), (form, *picks[1:])
+        if key not in known:
+            known[key] = _Routes(form, picks, self._options)
+        return known[key]
+
+    def _by_file(self, rows: Array) -> list[tuple[ScannedFile, Array, Array]]:
+        """Each file with its own numbers for the rows, and their places in the result."""
+        if len(self._files) == 1 or not len(rows):
+            return [(self._files[0], read_only(rows), read_only(np.arange(len(rows))))]
+        owners = self._file_starts.searchsorted(rows, side="right") - 1
+        order = read_only(owners.astype(np.min_scalar_type(len(self._files))).argsort(kind="stable"))
+        owners = owners[order]
+        own_rows = read_only(rows[order] - self._file_starts[owners])
+        cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(rows)]
+        return [
+            (self._files[owners[start]], own_rows[start:stop], order[start:stop])
+            for start, stop in pairwise(cuts)
+        ]
+
+    @staticmethod
+    def _read(
+        requests: list[tuple[ScannedFile, Parser, Request]],
+        words: Lexicon,
+        written: list[Array],
+        results: list[Array],
+    ) -> list[Array]:
+        for scanned, parser, request in requests:
+            work = parser.workspace(max(SPAN, scanned.notes["longest_span"]))
+            descriptor, record = scanned.file.open(), parser.settings.copy()
+            try:
+                record["descriptor"], record["spelling"] = descriptor, scanned.notes["spelling"]
+                ask_ahead(descriptor, request)
+                status = parse(record, parser.layout, work, words, NO_TALLY, request)
+                scanned.file.verify(descriptor)
+            finally:
+                os.close(descriptor)
+                parser.release(work)
+            if status != shapes.DONE:
+                found = "its rows could not be read as they were when it was loaded; the file or its disk has changed"
+                raise DataError.of(
+                    found, where=scanned.file.name, fix="run `nextbatch cache clear`, and load it again"
+                )
+        for source, out in zip(written, results, strict=True):
+            if source is not out:
+                with np.errstate(invalid="ignore"):
+                    out[:] = source
+        return results
