@@ -142,9 +142,7 @@ class Store:
             for digest, taken in idle.items():
                 if lacking > 0 and self._evict(digest):
                     lacking -= taken
-        if lacking > 0:
-            free = amount(size - lacking)
-            raise OSError(errno.ENOSPC, f"about {amount(size)} of space is needed, and {free} is free")
+        require_space(self.folder, size)
 
     def _sweep_if_due(self, added: int, coming: int) -> None:
         """Remove what killed processes left, then the oldest entries until the rest are under the cap."""
@@ -178,6 +176,11 @@ class Store:
         for suffix in ("record", "data", "part"):
             with suppress(OSError):
                 self.path(digest, suffix).unlink()
+
+
+def require_space(place: str | Path, size: int) -> None:
+    if (free := shutil.disk_usage(place).free) < size:
+        raise OSError(errno.ENOSPC, f"about {amount(size)} of space is needed, and {amount(free)} is free")
 
 
 def _seal(path: Path) -> list[int]:

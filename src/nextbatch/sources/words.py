@@ -56,6 +56,18 @@ def interpret(
     return "text", None
 
 
+def dayfirst_in(texts: Sequence[str], values: Array) -> bool | None:
+    """The order that `interpret` read these dates in, for data that is to be read like them."""
+    for text, value in zip(texts, values, strict=True):
+        forms = [form for form in dates.formats_of(text) if dates.is_dayfirst(form) is not None]
+        fitting = [form for form in forms if dates.seconds([text], form)[0] == value]
+        if len(fitting) == 1:
+            return dates.is_dayfirst(fitting[0])
+        if not forms and value == value:
+            break
+    return None
+
+
 def refuse_dressed_numbers(name: str, texts: Sequence[str], options: ReadOptions) -> None:
     """Codes for "1,250" or "$3" would train without an error, on nonsense."""
     markers = MISSING | set(options.na_values)

@@ -1,0 +1,169 @@
+"""Arrow columns as cells, and Parquet and Arrow files as parts of a table."""
+
+import math
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from nextbatch.schema import Array
+from nextbatch.sources.cells import Cells, empty, of_array, of_flat_lists, of_objects
+from nextbatch.sources.copying import damaged, explained
+from nextbatch.sources.extras import extra
+from nextbatch.sources.files import LocalFile
+from nextbatch.sources.options import Resources
+from nextbatch.sources.parts import Chunk, Part
+
+_READ_BUFFER = 1 << 16  # for each column; without it a whole row group is read at once
+
+
+def cells_of(column: Any) -> Cells:
+    """From an Array or a ChunkedArray."""
+    column = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    kind = column.type
+    if column.null_count == len(column):
+        return empty(len(column))
+    if types.is_floating(kind) or types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind):
+        return of_array(column.to_numpy())
+    if types.is_integer(kind) or types.is_boolean(kind):
+        if not column.null_count:
+            return of_array(column.to_numpy())
+        zero = False if types.is_boolean(kind) else 0
+        return of_array(column.fill_null(zero).to_numpy(), column.is_null().to_numpy())
+    if _is_string(kind):
+        return _text_cells(column.cast(pa.large_string()).dictionary_encode())
+    if types.is_dictionary(kind) and _is_string(kind.value_type):
+        return _text_cells(column.cast(pa.dictionary(pa.int32(), pa.large_string())).unify_dictionaries())
+    if types.is_dictionary(kind):
+        return cells_of(column.cast(kind.value_type))
+    if types.is_decimal(kind) and kind.precision <= (18 if kind.scale == 0 else 15):
+        # By way of text, since the direct cast does not round correctly.
+        return cells_of(column.cast(pa.string()).cast(pa.int64() if kind.scale == 0 else pa.float64()))
+    if _is_list(kind):
+        lengths: Array = pc.list_value_length(column).fill_null(-1).to_numpy()
+        items = cells_of(pc.list_flatten(column))
+        return of_flat_lists(Cells("number", items.values) if items.form == "empty" else items, lengths)
+    if isinstance(kind, pa.BaseExtensionType) and _is_list(kind.storage_type):  # tensors
+        return cells_of(pa.chunked_array([chunk.storage for chunk in column.chunks]))
+    return of_objects(column.to_pylist())
+
+
+def data_columns(schema: Any) -> list[int]:
+    """All but the index that pandas stores beside them."""
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [position for position, name in enumerate(schema.names) if name not in index]
+
+
+class ArrowFile(Part):
+    def __init__(self, file: LocalFile, form: str, resources: Resources) -> None:
+        self._file, self._threads = file, resources.threads > 1
+        self._parquet = extra("pyarrow.parquet", "parquet", file.name) if form == "Parquet" else None
+        self._explain = damaged(file.name, form)
+        with file.stream():
+            schema, self.rows = explained(self._outline, self._explain)
+        self._fields = data_columns(schema)
+        self._types, self._all_names = schema.types, schema.names
+        self.name, self.names = file.name, [self._all_names[field] for field in self._fields]
+
+    def float_size(self, position: int) -> int:
+        kind = self._types[self._fields[position]]
+        return max(4, kind.bit_width // 8) if types.is_floating(kind) else 0
+
+    def row_bytes(self, positions: Sequence[int]) -> int:
+        """Roughly what a row of these columns takes once it is read."""
+        kinds = [self._types[self._fields[position]] for position in positions]
+        size = max(kind.bit_width // 8 if types.is_primitive(kind) else 8 for kind in kinds)
+        nested = [
+            at
+            for at, kind in zip(positions, kinds, strict=True)
+            if _is_list(getattr(kind, "storage_type", kind))
+        ]
+        slots = len(positions)
+        if nested and self.rows:
+            with closing(self._tables(nested, 16)) as tables:
+                first = next(tables).slice(0, 16)
+            slots += math.ceil(first.nbytes / len(first) / 4)
+        return int(max(size, 1) * slots)
+
+    def chunks(self, positions: Sequence[int], rows: int) -> Iterator[Chunk]:
+        for table in self._tables(positions, rows):
+            yield len(table), [partial(cells_of, column) for column in table.columns]
+
+    def _outline(self) -> tuple[Any, int]:
+        with pa.OSFile(self._file.path) as handle:
+            if self._parquet:
+                reader = self._parquet.ParquetFile(handle)
+                return reader.schema_arrow, reader.metadata.num_rows
+            schema, _ = self._record_batches(handle, [])
+            return schema, sum(map(len, self._record_batches(handle, [0])[1]))
+
+    def _tables(self, positions: Sequence[int], rows: int) -> Generator[Any, None, None]:
+        fields = [self._fields[position] for position in positions]
+        names = [self._all_names[field] for field in fields]
+        with self._file.stream(), pa.OSFile(self._file.path) as handle:
+            tables = (
+                self._read_parquet(handle, fields, rows)
+                if self._parquet
+                else self._read_ipc(handle, fields, rows)
+            )
+            while (table := explained(lambda: next(tables, None), self._explain)) is not None:
+                if len(table):
+                    yield table.select(names)
+
+    def _read_parquet(self, handle: Any, fields: list[int], rows: int) -> Iterator[Any]:
+        assert self._parquet
+        names = [self._all_names[field] for field in fields]
+        if rows >= self.rows:
+            texts = [self._all_names[field] for field in fields if _is_string(self._types[field])]
+            reader = self._parquet.ParquetFile(handle, read_dictionary=texts, page_checksum_verification=True)
+            yield reader.read(names, use_threads=self._threads)
+            return
+        reader = self._parquet.ParquetFile(
+            handle, buffer_size=_READ_BUFFER, pre_buffer=False, page_checksum_verification=True
+        )
+        yield from reader.iter_batches(rows, columns=names, use_threads=self._threads)
+
+    def _read_ipc(self, handle: Any, fields: list[int], rows: int) -> Iterator[Any]:
+        gathered, count = [], 0
+        for batch in self._record_batches(handle, sorted(fields))[1]:
+            for start in range(0, len(batch), rows):
+                gathered.append(batch.slice(start, rows))
+                if (count := count + len(gathered[-1])) >= rows:
+                    yield pa.Table.from_batches(gathered)
+                    gathered, count = [], 0
+        if gathered:
+            yield pa.Table.from_batches(gathered)
+
+    def _record_batches(self, handle: Any, fields: list[int]) -> tuple[Any, Iterable[Any]]:
+        options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=self._threads)
+        handle.seek(0)
+        if self._file.head(6) == b"ARROW1":
+            reader = pa.ipc.open_file(handle, options=options)
+            return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+        reader = pa.ipc.open_stream(handle, options=options)
+        return reader.schema, reader
+
+
+def _text_cells(encoded: Any) -> Cells:
+    """From chunks that share a dictionary."""
+    dictionary = encoded.chunks[-1].dictionary
+    indices = pa.chunked_array([chunk.indices for chunk in encoded.chunks])
+    # Arrow sorts far faster than Python, in the same order, and without the GIL.
+    order = pc.sort_indices(dictionary).to_numpy()
+    ranks = np.full(len(order) + 1, len(order), np.int32)
+    ranks[order] = np.arange(len(order))
+    texts = dictionary.take(order).fill_null("").to_pylist()
+    return Cells("text", ranks.take(indices.fill_null(len(order)).to_numpy()), texts=[*texts, ""])
+
+
+def _is_string(kind: Any) -> bool:
+    return str(kind) in ("string", "large_string", "string_view")
+
+
+def _is_list(kind: Any) -> bool:
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))

@@ -1,0 +1,83 @@
+"""pandas, Polars and Arrow tables, and labels beside them, as parts of a table."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from narwhals.exceptions import DuplicateError
+
+from nextbatch.errors import DataError
+from nextbatch.sources.arrays import as_array
+from nextbatch.sources.cells import Cells, empty, of_array, of_objects
+from nextbatch.sources.parts import Chunk, Part
+
+
+class Frame(Part):
+    def __init__(self, table: Any, name: str) -> None:
+        self.name = name
+        self.rows, self.names, self._columns = _columns_of(table, name)
+
+    def add_labels(self, y: Any, is_table: bool) -> list[int]:
+        """Append `y`, row for row whatever its index, and give the positions of its columns."""
+        if is_table:
+            rows, names, columns = _columns_of(y, "y")
+        elif isinstance(series := nw.from_native(y, series_only=True, pass_through=True), nw.Series):
+            rows, names, columns = len(series), ["y"], [partial(_cells_of, series)]
+        else:
+            values = as_array(y, "y")
+            rows, names, columns = len(values) if values.ndim else -1, ["y"], [partial(of_array, values)]
+        if rows != self.rows:
+            has = f"has {rows} labels" if rows >= 0 else f"is one {type(y).__name__}, a scalar"
+            fix = "give every row one label, or name the table's own label column with label="
+            raise DataError.of(f"x has {self.rows} rows but y {has}", fix=fix)
+        first = len(self.names)
+        for name in names:
+            while name in self.names:
+                name += "_"
+            self.names.append(name)
+        self._columns += columns
+        return list(range(first, len(self.names)))
+
+    def chunks(self, positions: Sequence[int], rows: int) -> Iterator[Chunk]:
+        if self.rows:
+            yield self.rows, [self._columns[position] for position in positions]
+
+
+def _columns_of(table: Any, where: str) -> tuple[int, list[str], list[Callable[[], Cells]]]:
+    if (pyarrow := sys.modules.get("pyarrow")) and isinstance(table, pyarrow.Table | pyarrow.RecordBatch):
+        from nextbatch.sources import arrow
+
+        table = table.select(arrow.data_columns(table.schema))
+        return len(table), table.schema.names, [partial(arrow.cells_of, column) for column in table.columns]
+    try:
+        frame = nw.from_native(table)
+    except DuplicateError as error:
+        raise DataError.of(" ".join(str(error).split()), where=where, fix="rename the columns") from None
+    frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+    columns = [partial(_cells_of, series) for series in frame.iter_columns()]
+    return len(frame), list(map(str, frame.columns)), list(columns)
+
+
+def _cells_of(series: "nw.Series[Any]") -> Cells:
+    native = series.to_native()
+    if isinstance(getattr(native, "dtype", None), np.dtype):  # plain pandas
+        return of_array(np.asarray(native))
+    if series.implementation.is_pyarrow():
+        from nextbatch.sources import arrow
+
+        return arrow.cells_of(native)
+    dtype, gaps = series.dtype, series.null_count()
+    if gaps == len(series):
+        return empty(len(series))
+    if dtype == nw.Datetime or dtype == nw.Date:
+        stamps = _cells_of(series.dt.timestamp("us"))
+        return Cells("date", stamps.values / 1e6, stamps.missing)
+    if dtype == nw.Boolean or dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype)):
+        filled = series.fill_null(False if dtype == nw.Boolean else 0) if gaps else series
+        return of_array(filled.to_numpy(), series.is_null().to_numpy() if gaps else None)
+    if dtype == nw.Duration or (dtype == nw.Array and not gaps and series.implementation.is_polars()):
+        return of_array(series.to_numpy())
+    return of_objects(series.to_list())

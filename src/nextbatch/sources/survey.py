@@ -1,0 +1,149 @@
+"""What one column of a table is, learnt from all of its cells by the rules that a CSV file follows."""
+
+from collections import defaultdict
+from itertools import count
+
+import numpy as np
+
+from nextbatch.schema import Array, Column
+from nextbatch.schema.columns import Kind
+from nextbatch.schema.ranges import FLOAT64_EXACT
+from nextbatch.sources import numerals, words
+from nextbatch.sources.cells import BadCells, Cells, Form, as_text, ragged
+from nextbatch.sources.options import ReadOptions
+from nextbatch.sources.packing import Need
+from nextbatch.sources.spelt_numbers import lists_in, numbers_in
+from nextbatch.sources.words import CellError
+
+MAX_TEXTS = 10_000_000
+
+
+class Survey:
+    """`prepare` each chunk (on any thread), `observe` them in order, `conclude`, and then `convert` them."""
+
+    def __init__(self, name: str, forced: tuple[Kind, int] | None, options: ReadOptions) -> None:
+        self.name, self._options = name, options
+        self._kind = forced[0] if forced else None
+        self._buckets = forced[1] if forced else 0
+        self._form: Form = "empty"
+        self._width = 1
+        self.need = Need()
+        self.dayfirst: bool | None = None
+        self._index: dict[str, int] = defaultdict(count().__next__)
+        self._counts = np.zeros(0, np.int64)  # of each text in the index
+        self._table = self._counts  # what each text in the index becomes
+        self._absent = [float(text) for text in options.na_values if numerals.PLAIN.fullmatch(text)]
+
+    @property
+    def wants_text(self) -> bool:
+        return self._kind in ("text", "hash")
+
+    def prepare(self, cells: Cells) -> Cells:
+        if self._absent and cells.form == "number":
+            absent = np.logical_or.reduce([cells.values == value for value in self._absent])
+            cells.missing = absent if cells.missing is None else absent | cells.missing
+        if self.wants_text:
+            cells = as_text(cells)
+        if cells.form != "text":
+            return cells
+        texts = list(map(str.strip, cells.texts))
+        if markers := self._options.na_values:
+            texts = ["" if text in markers else text for text in texts]
+        if self._kind != "hash":
+            return Cells("text", cells.values, texts=texts)
+        buckets = np.array([words.bucket(text, self._buckets) if text else -1 for text in texts])[
+            cells.values
+        ]
+        return Cells("number", buckets, buckets < 0)
+
+    def observe(self, cells: Cells, need: Need) -> None:
+        """`need` is `Need.of(cells)`, which another thread has worked out."""
+        self.need |= need
+        if cells.form == "empty" or (cells.form == "text" and not any(cells.texts)):
+            self.need |= Need(floats=4)
+            return
+        if self._form == "empty":
+            self._form, self._width = cells.form, cells.width
+        if cells.form != self._form:
+            found = f"has {cells.form} cells here, but {self._form} cells before"
+            raise BadCells(found, fix=f"give it one type in all files, or text=[{self.name!r}]")
+        if cells.width != self._width:
+            raise ragged(cells.width, self._width, 0)
+        if cells.form == "text":
+            self._count(cells)
+
+    def conclude(self) -> Column:
+        if self._form == "text":
+            column = self._conclude_text()
+        elif self._kind == "hash":
+            column = Column(self.name, "hash", buckets=self._buckets)
+        elif self._form == "empty":
+            column = Column(self.name, self._kind or "number")
+        elif self._kind not in (None, self._form):
+            found = f"has {self._form} cells, where {self._kind} cells are expected"
+            raise BadCells(found, fix="give it the type that it has in the data that like= stands for")
+        else:
+            column = Column(self.name, self._form, self._width)
+        if self.need.floats and self.need.largest > FLOAT64_EXACT:
+            found = "has integers past 2**53 beside missing cells or fractions, and no dtype holds both"
+            raise BadCells(found, fix=f"fill the gaps, or text=[{self.name!r}] if they are ids")
+        if self.need.low < 0 and self.need.high >= 2**63:
+            raise BadCells("has integers that no 64-bit dtype holds all of")
+        return column
+
+    def convert(self, cells: Cells) -> Array:
+        """The values to store, with NaN for missing."""
+        if cells.form == "empty" or (cells.form == "text" and not any(cells.texts)):
+            return np.full((len(cells.values), self._width) if self._width > 1 else len(cells.values), np.nan)
+        if cells.form == "text":
+            return self._table[self._ids(cells)].take(cells.values, axis=0)
+        if cells.missing is None or not self.need.floats:
+            return cells.values
+        values = cells.values.astype(self.need.dtype)
+        np.putmask(values, cells.missing, np.nan)
+        return values
+
+    def _ids(self, cells: Cells) -> Array:
+        if cells.ids is None:
+            cells.ids = np.fromiter(map(self._index.__getitem__, cells.texts), np.int64, len(cells.texts))
+        return cells.ids
+
+    def _count(self, cells: Cells) -> None:
+        ids = self._ids(cells)
+        if len(self._index) > MAX_TEXTS:
+            found = f"has more than {MAX_TEXTS:,} distinct texts"
+            raise BadCells(found, fix=f"hash={{{self.name!r}: 1_000_000}}")
+        self._counts = np.pad(self._counts, (0, len(self._index) - len(self._counts)))
+        np.add.at(self._counts, ids, np.bincount(cells.values, minlength=len(ids)))
+
+    def _conclude_text(self) -> Column:
+        seen = list(self._index)
+        ids = sorted(np.flatnonzero(self._counts).tolist(), key=seen.__getitem__)
+        gaps = not seen[ids[0]]
+        ids = ids[1:] if gaps else ids
+        texts = list(map(seen.__getitem__, ids))
+        kind, values = self._meaning(texts, self._counts[ids])
+        self.need |= Need.of(Cells("number", values)) | Need(floats=4 * gaps)
+        self._width = values.shape[1] if values.ndim > 1 else 1
+        shape = len(seen), *values.shape[1:]
+        self._table = np.full(shape, np.nan if self.need.floats else 0, self.need.dtype)
+        self._table[ids] = values
+        return Column(self.name, kind, self._width, texts if kind == "text" else ())
+
+    def _meaning(self, texts: list[str], counts: Array) -> tuple[Kind, Array]:
+        if self._kind in (None, "number"):
+            try:
+                values = lists_in(self.name, texts)
+                if values is None:
+                    values = numbers_in(self.name, texts, counts, self._options, self._kind == "number")
+                if values is not None:
+                    return "number", values
+            except CellError:
+                if self._kind or not self._options.lenient:
+                    raise
+        if self._kind != "text":
+            kind, meanings = words.interpret(self.name, texts, self._options, self._kind)
+            if meanings is not None:
+                self.dayfirst = words.dayfirst_in(texts, meanings) if kind == "date" else None
+                return kind, meanings.astype(np.float32) if kind == "boolean" else meanings
+        return "text", np.arange(len(texts))
