@@ -31,7 +31,10 @@ def assign(source: Source, options: ReadOptions, preparation: Preparation) -> tu
     y: Tree[Group]
     x, y = source.stored or (None, list(source.labels) or None)  # type: ignore[assignment]
     given_labels = {position for group in leaves(y) for position in positions_of(group)}
-    if source.stored and not (options.label or options.drop or options.features is not None):
+    if source.stored and (
+        getattr(source, "chosen", False)
+        or not (options.label or options.drop or options.features is not None)
+    ):
         return x, y
     if given_labels and options.label:
         raise DataError.of(
