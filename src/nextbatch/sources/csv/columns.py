@@ -41,9 +41,11 @@ class Findings:
         }
         self._slots = np.cumsum([0, *(max(column.length, 1) for column in self._wanted)])
 
-    def late_texts(self) -> set[int]:
-        """The columns scanned as numbers that have too many words for that. Fewer words are refused."""
-        late, strays = set(), self._tally["counts"][:, shapes.IS_WORD]
+    def misjudged(self) -> set[int]:
+        """Columns scanned as text with no word, or as numbers with too many. Just a few words are refused."""
+        strays = self._tally["counts"][:, shapes.IS_WORD]
+        texts = [number for number, column in enumerate(self._wanted) if column.kind == shapes.TEXT]
+        late = {number for number in texts if number not in self._kinds and not strays[self._slots[number]]}
         candidates = np.flatnonzero(strays)
         faulty = []
         for slot, number in zip(

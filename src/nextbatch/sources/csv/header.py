@@ -219,12 +219,14 @@ class _Top:
 
     def _recurs(self, record: Record) -> bool:
         """Whether its cells come again in their columns, as categories do and names do not."""
+        cells = record.cells[: self._width]
         again = [
-            any(row.cells[at] == cell for row in self._body)
-            for at, cell in enumerate(record.cells[: self._width])
-            if cell
+            cell for at, cell in enumerate(cells) if cell and any(row.cells[at] == cell for row in self._body)
         ]
-        return 2 * sum(again) > len(again)
+        if again and 2 * len(again) <= record.filled:
+            found = f"{shown(again[0])} comes again below, so this line of text may be a header or a row"
+            raise DataError.of(found, where=f"{self._where}, line {record.line}", fix=_EITHER)
+        return bool(again)
 
     def _counts(self, record: Record) -> int | None:
         """The number of rows, if this is a line such as `120,4,setosa,versicolor`."""

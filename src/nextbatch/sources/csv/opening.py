@@ -56,10 +56,10 @@ def open_csv(files: Sequence[LocalFile], options: ReadOptions) -> CsvSource:
             findings = Findings(
                 _scanned(files, [forms[dialect] for dialect in dialects], options), used, kinds, options
             )
-            # The first lines can make a column of text look like numbers; it is then scanned again as text.
-            if not (late := findings.late_texts()):
+            # The first lines can mislead about a column; it is then scanned again as what it is.
+            if not (misjudged := findings.misjudged()):
                 return findings.source()
-            worded |= late
+            worded ^= misjudged
 
 
 def _dialects(files: Sequence[LocalFile], options: ReadOptions) -> list[Dialect]:

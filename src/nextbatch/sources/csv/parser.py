@@ -87,7 +87,7 @@ class Parser:
             work = self._spare.pop()
         except IndexError:
             borders = SLAB + self._columns + _SPARE_CELLS
-            cells = max(borders, self._rows_a_slab * self.width + 16)
+            cells = max(borders, self._rows_a_slab * self.width + 64)
             sizes = (0, borders, SLAB + 2, cells, cells, cells, cells, cells, cells, DIGITS_KEPT + 16)
             dtypes = ("u1", "i4", "i4", "i4", "i4", "i4", "f8", "i8", "u1", "u1")
             work = Workspace(*map(scratch, sizes, dtypes))

@@ -29,7 +29,7 @@ Shape = Literal["empty", "number", "list", "value", "word"]
 
 
 def shape_of(cell: str) -> Shape:
-    if cell.isdigit():
+    if (cell := cell.strip(" \t")).isdecimal():
         return "number"
     if cell in MISSING:
         return "empty"
@@ -86,7 +86,7 @@ class Head:
             lines = lines[: plain[min(count, _MOST_LINES, len(plain)) - 1] + 1]
         self.first_offset = len(BOM) * raw.startswith(BOM)
         self._raw_lines = [lines[0][self.first_offset :], *lines[1:]] if lines else []
-        self.lines = [line.decode(errors="replace") for line in self._raw_lines]
+        self.lines = [line.removeprefix(BOM).decode(errors="replace") for line in self._raw_lines]
 
     def records(self, separator: str, quote: str, skipped: range | tuple[int, ...]) -> Iterator[Record]:
         """All that are not blank. One whose quote is still open where the head ends is left out."""

@@ -39,19 +39,20 @@ def prefetch(_: Builder, array: Memory, at: Vec) -> None:
     array.prefetch(at)
 
 
-def append_byte(builder: Builder, out: Memory, count: Vec, byte: Vec, base: Vec) -> None:
-    """Write base + i for each set bit i, without a branch. Up to eight entries past them are overwritten."""
-    found = builder.table("nextbatch_set_bits", _SET_BITS, I8).load(byte << 3, LANES)
-    out.store(count, found.to(I32) + base)
+def append_set_bits(builder: Builder, out: Memory, count: Vec, bits: Vec, base: Vec, width: int = 64) -> Vec:
+    """Append base + i for each set bit i, without a branch, and give the new count.
 
-
-@instructions("int")
-def append_bits(builder: Builder, out: Memory, count: Vec, bits: Vec, base: Vec) -> Vec:
-    """Append base + i for each set bit i of 64, and give the new count."""
-    for shift in range(0, 64, 8):
+    Up to eight entries past them are overwritten.
+    """
+    table = builder.table("nextbatch_set_bits", _SET_BITS, I8)
+    bases = builder.lane_numbers().to(I32).like(base)
+    for shift in range(0, width, 8):
         earlier = (bits & ((1 << shift) - 1)).call("ctpop")
-        append_byte(builder, out, count + earlier, (bits >> shift) & 0xFF, base + shift)
+        out.store(count + earlier, table.load(((bits >> shift) & 0xFF) << 3, LANES).to(I32) + (bases + shift))
     return count + bits.call("ctpop")
+
+
+append_bits = instructions("int")(append_set_bits)
 
 
 @instructions("int")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nextbatch.schema import Array
-from nextbatch.sources.csv.kernels.bits import append_byte
+from nextbatch.sources.csv.kernels.bits import append_set_bits
 from nextbatch.sources.csv.kernels.compiling import inner, instructions
 from nextbatch.sources.csv.kernels.shapes import INTEGER, LONG, LONGEST, POINT
 from nextbatch.sources.csv.kernels.vectors import (
@@ -21,7 +21,6 @@ from nextbatch.sources.csv.kernels.vectors import (
     I16,
     I32,
     I64,
-    LANES,
     Builder,
     Memory,
     Vec,
@@ -29,6 +28,7 @@ from nextbatch.sources.csv.kernels.vectors import (
 )
 
 MOST_EXPONENT = 280  # within it, no step of `_times_ten_to` overflows or loses bits to underflow
+CELLS = 16  # two independent vectors hide each other's latency
 _BYTES = 0x0101010101010101
 
 
@@ -52,7 +52,7 @@ def _times_ten_to(builder: Builder, digits: Vec, exponent: Vec) -> Vec:
     """digits * 10**exponent, correctly rounded, or NaN where 100 bits do not settle the rounding."""
     powers, at = builder.table("nextbatch_powers", _powers_of_ten(), F64), (exponent + MOST_EXPONENT) << 1
     if digits.lanes:
-        power, power_rest = transposed([powers.load(at.lane(lane), 2) for lane in range(LANES)])
+        power, power_rest = transposed([powers.load(at.lane(lane), 2) for lane in range(digits.lanes)])
     else:
         power, power_rest = powers.load(at), powers.load(at + 1)
     upper, lower = _as_float(digits >> 32) * 2.0**32, _as_float(digits & 0xFFFFFFFF)
@@ -124,8 +124,8 @@ def _converter(spelling: int) -> Callable[..., Any]:
         odd: Memory,
         odd_count: Vec,
     ) -> Vec:
-        length = (after.load(cell, LANES) - before.load(cell, LANES) - 1).to(I64)
-        stops = [after.load(cell + lane).to(I64) for lane in range(LANES)]
+        length = (after.load(cell, CELLS) - before.load(cell, CELLS) - 1).to(I64)
+        stops = [after.load(cell + lane).to(I64) for lane in range(CELLS)]
         words = transposed([text.load(stop - 8 * loaded, 8 * loaded).view(I64) for stop in stops])
         empty = length.equals(0)
         exponent, is_decimal = length.like(0), empty ^ empty
@@ -167,7 +167,7 @@ def _converter(spelling: int) -> Callable[..., Any]:
         marks.store(cell, (~is_decimal).to(I8) * INTEGER)
         odd_lanes = (~(good | empty)).mask()
         with builder.ir.if_then(odd_lanes.differs(0).value):
-            append_byte(builder, odd, odd_count, odd_lanes, cell)
+            append_set_bits(builder, odd, odd_count, odd_lanes, cell, CELLS)
         return odd_count + odd_lanes.call("ctpop")
 
     return instructions("int")(emit)
@@ -188,10 +188,10 @@ def convert(
     odd: Array,
 ) -> int:
     """Fill `values` and `marks`, list the odd cells, and give their number."""
-    for cell in range(cells, cells + LANES):  # spare lanes must load from inside the text
+    for cell in range(cells, cells + CELLS):  # spare lanes must load from inside the text
         after[cell] = settings.stop
     spelling, decimal, count = settings.spelling, settings.decimal, 0
-    for cell in range(0, cells, LANES):
+    for cell in range(0, cells, CELLS):
         if spelling == 0:
             count = _short(text, before, after, cell, decimal, values, marks, odd, count)
         elif spelling == LONG:

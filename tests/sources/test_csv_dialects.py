@@ -1,0 +1,245 @@
+"""A messy file gives the batches of its clean twin, or a message that names the cause."""
+
+import zlib
+
+import numpy as np
+import pytest
+from support import same, whole
+
+import nextbatch
+from nextbatch import DataError, NextbatchWarning
+from nextbatch.sources.csv import scan
+
+NAN = np.nan
+NUMBERS = [[1.5, 2, -3], [4, 5.25, 6], [70, 80, 9]]
+NAMED = {
+    "clean": "a,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
+    "no last line end": "a,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9",
+    "CRLF": "a,b,c\r\n1.5,2,-3\r\n4,5.25,6\r\n70,80,9\r\n\x1a",
+    "CR": "a,b,c\r1.5,2,-3\r4,5.25,6\r70,80,9\r",
+    "BOM": "\ufeffa,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
+    "semicolons": "a;b;c\n1.5;2;-3\n4;5.25;6\n70;80;9\n",
+    "decimal commas": "a;b;c\n1,5;2;-3\n4;5,25;6\n70;80;9\n",
+    "quoted decimal commas": 'a,b,c\n"1,5",2,-3\n4,"5,25",6\n70,80,9\n',
+    "tabs": "a\tb\tc\n1.5\t2\t-3\n4\t5.25\t6\n70\t80\t9\n",
+    "pipes": "a | b | c\n1.5 | 2 | -3\n4 | 5.25 | 6\n70 | 80 | 9\n",
+    "aligned": "    a     b   c\n  1.5     2  -3 \n    4  5.25\t6\n   70    80   9\n",
+    "spaces round cells": "a, b, c\n 1.5, 2 , -3\n4, 5.25, 6\n70, 80, 9 \n",
+    "double quotes": '"a","b","c"\n"1.5","2","-3"\n"4", "5.25","6"\n"70","80"," 9 "\n',
+    "single quotes": "'a','b','c'\n'1.5','2','-3'\n'4','5.25','6'\n'70','80','9'\n",
+    "title": "Readings from the roof\n\na,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
+    "padded title": "Readings,,\nExported,2024,\n,,\na,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n".replace(
+        "Exported,2024,", "By hand,,"
+    ),
+    "title with separators": "Roof, north, 2nd\n\na,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
+    "settings above": "Device,17\nRate,0.5\na,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
+    "comments": "# it's, \"a, comment\n# 1,2,3\na,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
+    "hint for Excel": "sep=;\na;b;c\n1.5;2;-3\n4;5.25;6\n70;80;9\n",
+    "counts above the header": "3,3,\na,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
+    "savetxt": "# a,b,c\n1.5e+00,2e0,-3\n4,5.25,6\n70,80,9\n",
+    "savetxt with spaces": "# made today\n# a b c\n1.5 2 -3\n4 5.25 6\n70 80 9\n",
+    "row counter": "#,a,b,c\n0,1.5,2,-3\n1,4,5.25,6\n2,70,80,9\n",
+    "pandas index": ",a,b,c\n0,1.5,2,-3\n1,4,5.25,6\n2,70,80,9\n",
+    "saved index": "Unnamed: 0,a,b,c\n0,1.5,2,-3\n1,4,5.25,6\n2,70,80,9\n",
+    "R row names": '"a" "b" "c"\n"1" 1.5 2 -3\n"2" 4 5.25 6\n"3" 70 80 9\n',
+    "blank rows": '\n\na,b,c\n\n1.5,2,-3\n,,\n  \n4,5.25,6\n"","",""\n70,80,9\n,,\n\n',
+    "trailing separators": "a,b,c,,\n1.5,2,-3,,\n4,5.25,6,,\n70,80,9,,\n",
+    "some trailing separators": "a,b,c\n1.5,2,-3,\n4,5.25,6\n70,80,9,\n",
+    "concatenated": "\ufeffa,b,c\n1.5,2,-3\na,b,c\n4,5.25,6\n\ufeffa,b,c\n70,80,9\n",
+}
+NUMBERED = {
+    "no header": "1.5,2,-3\n4,5.25,6\n70,80,9\n",
+    "decimal commas": "1,5;2;-3\n4;5,25;6\n70;80;9\n",
+    "pandas header": ",0,1,2\n0,1.5,2,-3\n1,4,5.25,6\n2,70,80,9\n",
+    "title": "Roof readings\n1.5, 2, -3\n4, 5.25, 6\n70, 80, 9\n",
+    "comment": "# roof\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
+    "counts with names": "3,2,low,high\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
+    "counts": "3 3\n1.5 2 -3\n4 5.25 6\n70 80 9\n",
+    "trailing separators": "1.5,2,-3,\n4,5.25,6,\n70,80,9,\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [pytest.param(text, "abc", id=name) for name, text in NAMED.items()]
+    + [pytest.param(text, "012", id=f"{name}, unnamed") for name, text in NUMBERED.items()],
+)
+def test_a_messy_file_equals_its_clean_twin(write, text, names):
+    data = nextbatch.load(write(text))
+    assert data.features == list(names)
+    same(whole(data)[0], NUMBERS, "float32")
+
+
+@pytest.mark.parametrize(
+    ("text", "features", "x"),
+    [
+        ("0,1,2\n3,4,5\n6,7,8\n", "012", [[0, 1, 2], [3, 4, 5], [6, 7, 8]]),
+        ("0,1\n1,0\n", "01", [[0, 1], [1, 0]]),
+        ("0,1,2\n0.5,1.5,2.0\n", "012", [[0.5, 1.5, 2]]),
+        ("y,0,1\n1,5,7\n0,2,2\n", "y01", [[1, 5, 7], [0, 2, 2]]),
+        (
+            "town,2019,2020\nOslo,1.5,2.5\nBern,3.5,4.5\n",
+            ["town", "2019", "2020"],
+            [[1, 1.5, 2.5], [0, 3.5, 4.5]],
+        ),
+        ("red,1\nblue,2\n", "01", [[1, 1], [0, 2]]),
+        ("red,big\nred,big\nblue,big\nred,small\n", "01", [[1, 0], [1, 0], [0, 0], [1, 1]]),
+        ("colour,size\nred,big\nblue,small\n", ["colour", "size"], [[1, 0], [0, 1]]),
+        ("town\nNew York\nSan Juan\nOslo\n", ["town"], [[0], [2], [1]]),
+        ("#ff0000,1\n#00ff00,2\n", "01", [[1, 1], [0, 2]]),
+        ("?,1\n2,3\n", "01", [[NAN, 1], [2, 3]]),
+        ("5,,\n1,2,3\n4,5,6\n", "012", [[5, NAN, NAN], [1, 2, 3], [4, 5, 6]]),
+        ("7\n8\n", "0", [[7], [8]]),
+        ('a\n1\n""\n2\n', "a", [[1], [NAN], [2]]),
+        ("a,a,\n1,2,3\n", ["a", "a.1", "Unnamed: 2"], [[1, 2, 3]]),
+        ("id,tags\n1,a|b\n2,c|d\n", ["id", "tags"], [[1, 0], [2, 1]]),
+    ],
+)
+def test_the_first_line_is_a_header_only_if_it_is_no_row(write, text, features, x):
+    data = nextbatch.load(write(text))
+    assert data.features == list(features)
+    same(whole(data)[0], x)
+
+
+ROWS = "1,2,3\n" * 40
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "fix"),
+    [
+        (f"a,b,c\n{ROWS}4,5\n{ROWS}", ["data.csv, line 42", "2 cells", "'c'", "4,5"], None),
+        (f"a,b,c\r\n{ROWS}4,5,6,7\n".replace("3\n", "3\r\n"), ["line 42", "4 cells", "'7'"], None),
+        (f"a,b,c\n{ROWS}4,5", ["line 42", "2 cells"], None),
+        (f"4,5\n{ROWS}", ["line 1", "2 cells"], {"skiprows": 1}),
+        (f"4,5,6,7\n{ROWS}", ["line 1", "4 cells"], {"skiprows": 1}),
+        (f"4,5\n4,5\n{ROWS}", ["line 3", "3 cells"], {"skiprows": 2}),
+        (f"4\n{ROWS}", ["line 1", "40 rows"], {"skiprows": 1}),
+        (f"a,b\n{ROWS}", ["line 2", "3 cells"], {"skiprows": 1}),
+        (f"a,b,c,d\n{ROWS}", ["line 2", "'d'"], {"skiprows": 1}),
+        ("a b c\n1 2 3\n4 5 \n", ["line 3", "2 cells"], None),
+        (f"a,b,c\n{ROWS}1,oops,3\n", ["line 42", "'b'", "'oops'"], {"na_values": ["oops"]}),
+        (f"a,b,c\n{ROWS * 99}1,2,1.2.3\n", ["line 3962", "'c'", "'1.2.3'"], {"text": ["c"]}),
+        ("a,b\n" + '"x\ny",2\n' * 30 + "x,oops\n", ["line 62", "'oops'"], {"drop": ["b"]}),
+        ("red,big\nred,small\n", ["line 1", "'red'", "header="], {"header": None}),
+        (f"1,oops,3\n{ROWS}", ["line 1", "'oops'", "header="], {"header": 0}),
+        (f"a,b,c\nm,s,kg\n{ROWS}", ["line 2", "skiprows=[1]"], {"skiprows": [1]}),
+        ("0,1,2,3\n5,3,9,1\n2,2,8,0\n", ["line 1", "header="], {"header": 0}),
+        ("price\n1,5\n2,25\n", ["line 2", "decimal"], {"sep": ";", "decimal": ","}),
+        ('a,b\n"1,250",2\n"3,500",4\n', ["line 2", "'1,250'", "thousands="], {"thousands": ","}),
+        ("a,b\n$5,2\n$7.50,4\n", ["'a'", "$"], {"text": "a"}),
+        ("day,b\n01/02/2024,2\n03/04/2024,4\n", ["line 2", "dayfirst="], {"dayfirst": True}),
+        (f'a,b,c\n{ROWS}1,"2,3\n{ROWS}', ["line 42", "never closed"], None),
+        (f'a,b,c\n1,2,"x\n{ROWS}1,2,"y\n', ["line 2", "stray quote"], None),
+        ("y,v\n0,1 2 3\n1,4 5 6\n0,7 8\n", ["line 4", "'v'", "list of 2"], {"text": "v"}),
+        (f"a,b,c\n{ROWS * 99}1,2,x\0\n", ["line 3962", "zero byte"], None),
+        ("", ["empty"], None),
+        ("\n,,\n", ["empty"], None),
+        ("a,b,c\n", ["header but no rows"], None),
+        (bytes(range(256)) * 20, ["binary"], None),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_bad_input_is_refused_with_its_place_and_a_fix_that_works(write, text, words, fix):
+    with pytest.raises(DataError) as refusal:
+        nextbatch.load(write(text))
+    for word in words:
+        assert word in str(refusal.value)
+    if fix:
+        assert len(whole(nextbatch.load(write(text), **fix))[0]) > 0
+
+
+def test_missing_markers_count_only_among_numbers(write):
+    markers = ["", " ", "NA", "N/A", "NaN", "null", "?"]
+    data = nextbatch.load(
+        write(
+            "a,b\n1,x\n"
+            + "".join(f"{marker},{marker or 'x'}\n" for marker in markers).replace(" , ", " ,x")
+            + "2,\n"
+        )
+    )
+    x, _ = whole(data)
+    same(x[:, 0], [1, *[NAN] * 7, 2])
+    assert data.column("b").tolist() == ["x", "x", "x", *markers[2:], None]
+
+
+def test_own_markers_apply_to_numbers_text_and_hashes(write):
+    path = write("a,b,c\n-200,x,x\n-200.0,none,none\n3,y,NA\n")
+    data = nextbatch.load(path, na_values=[-200, "none"], hash={"c": 1000})
+    same(whole(data)[0], [[NAN, 0, zlib.crc32(b"x") % 1000], [NAN] * 3, [3, 1, zlib.crc32(b"NA") % 1000]])
+    assert data.categories == {"b": ["x", "y"]}
+    assert data.column("c").tolist() == ["x", None, "NA"]
+
+
+def test_booleans_dates_and_lists(write):
+    text = 'on,day,v,y\nTrue,1970-01-02,"[0.5, 2]",cat\nfalse,2024-02-29T12:00:00,"[3, 4e1]",ant\n,NA,,cat\n'
+    data = nextbatch.load(write(text), label="y")
+    x, y = whole(data, dtype="float64")
+    same(x, [[1, 86400, 0.5, 2], [0, 1709208000, 3, 40], [NAN] * 4])
+    same(y, [1, 0, 1], "int64")
+    assert (data.features, data.classes) == (["on", "day", "v[0]", "v[1]"], ["ant", "cat"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        ('"1,234,567.5";12', {"thousands": ","}),
+        ("12,34,567.5;12", {"thousands": ","}),
+        ("1.234.567,5;12", {"thousands": "."}),
+        ("1 234 567,5;12", {"thousands": " ", "decimal": ","}),
+        ("1\u00a0234\u00a0567.5;12", {"thousands": "\u00a0"}),
+    ],
+)
+def test_thousands(write, cells, options):
+    same(whole(nextbatch.load(write(f"a;b\n{cells}\n"), **options))[0], [[1234567.5, 12]])
+
+
+def test_text_that_starts_late_makes_a_text_column(write):
+    data = nextbatch.load(write("a,b\n" + "7,1\n" * 2000 + "x,1\n" * 2000))
+    assert data.categories == {"a": ["7", "x"]}
+
+
+def test_a_column_of_mostly_numbers_that_becomes_text_warns(write):
+    with pytest.warns(NextbatchWarning, match=r"line 11: column 'a' is 90% numbers.*'oops'"):
+        data = nextbatch.load(write("a,b\n" + "7,1\n" * 9 + "oops,1\n"))
+    assert data.categories == {"a": ["7", "oops"]}
+
+
+def test_many_texts_get_sorted_codes(write):
+    texts = [f"{number * 7919 % 50_000:x}" + "z" * (number % 3 * 6) for number in range(150_000)]
+    data = nextbatch.load(write("t,n\n" + "".join(f"k{text},1\n" for text in texts)), threads=3)
+    known, codes = np.unique(texts, return_inverse=True)
+    assert data.categories["t"] == [f"k{text}" for text in known]
+    same(whole(data)[0][:, 0], codes)
+
+
+def test_too_many_texts_are_refused_and_hash_reads_them(write, monkeypatch):
+    monkeypatch.setattr(scan, "MOST_TEXTS", 1000)
+    path = write("n,user\n" + "".join(f"1,u{number}\n" for number in range(60_000)))
+    with pytest.raises(DataError, match=r"hash=\{'user'"):
+        nextbatch.load(path)
+    assert nextbatch.load(path, hash={"user": 97})[5][0][1] == zlib.crc32(b"u5") % 97
+
+
+def test_a_misspelt_name_gets_the_nearest(write):
+    with pytest.raises(DataError, match="nearest names are 'species'"):
+        nextbatch.load(write("width,species\n1,a\n"), label="Speceis")
+
+
+def test_files_are_matched_by_name_and_share_their_codes(write, tmp_path):
+    write("a,t,y\n1,m,0\n2,7,1\n", "1.csv")
+    write("y;a;t\n1;3,5;8\n", "2.csv")
+    write("a,t,y\n", "3.csv")
+    write("a,t,y\n4,b,\n", "4.csv")
+    data = nextbatch.load(tmp_path / "[1-3].csv", label="y")
+    same(whole(data)[0], [[1, 2], [2, 0], [3.5, 1]])
+    same(data[[2, 0, 2]][1], [1, 0, 1])
+    with pytest.raises(DataError, match=r"4\.csv, line 2: the label 'y' is missing"):
+        nextbatch.load(tmp_path / "*.csv", label="y")
+
+
+def test_repr_says_what_was_understood_and_keeps_text_as_text(write):
+    data = nextbatch.load(write("#;<b>;y\x1b[2J;\n0;1,5;a;\n1;2;b;\n"), label=-1)
+    for words in ("2 rows", "semicolons", "decimal commas", "'#' (a row id)", "nameless empty", "'a', 'b'"):
+        assert words in repr(data)
+    assert "\x1b" not in repr(data)
+    assert "&lt;b&gt;" in data._repr_html_()

@@ -1,0 +1,183 @@
+"""Scaling, filling, one-hot columns and recipes."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from support import same, whole
+
+import nextbatch
+from nextbatch import DataError
+
+NAN = np.nan
+TRAIN = "id,age,port,grade,y\n1,10,S,1,no\n2,,C,2,yes\n3,30,,10,no\n4,20,S,1,no\n"
+TEST = "grade,port,id,age\n2,Q,5,40\n3,,6,\n10,S,7,20\n"
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+@pytest.mark.parametrize("missing", [None, "mean", -3])
+@pytest.mark.parametrize("scale", [None, "standard", "minmax"])
+def test_results_equal_scikit_learn_fitted_on_the_training_part(scale, missing, as_file, tmp_path):
+    rng = np.random.default_rng(0)
+    table = rng.normal([0, 1e9, -5, 7], [1, 3, 1e-3, 0], (5000, 4))
+    table[:, [0, 2]] += np.where(rng.random((5000, 2)) < 0.1, NAN, 0)
+    np.savetxt(path := tmp_path / "table.csv", table)
+    data = nextbatch.load(
+        path if as_file else table, np.arange(5000) if not as_file else None, scale=scale, missing=missing
+    )
+    steps = [
+        SimpleImputer() if missing == "mean" else SimpleImputer(strategy="constant", fill_value=missing)
+    ] * bool(missing)
+    pipeline = make_pipeline(
+        *steps, {"standard": StandardScaler(), "minmax": MinMaxScaler(), None: "passthrough"}[scale]
+    )
+    parts = data.split(0.7, 0.3)
+    rows = [whole(part)[1] for part in nextbatch.load(table, np.arange(5000)).split(0.7, 0.3)]
+    pipeline.fit(table[rows[0]])
+    for part, own in zip(parts, rows, strict=True):
+        np.testing.assert_allclose(
+            whole(part, dtype="float64")[0], pipeline.transform(table[own]), rtol=1e-9, atol=1e-6
+        )
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.floats(allow_infinity=False, width=32), st.sampled_from(["standard", "minmax"]), st.integers(0, 9))
+def test_a_validation_row_never_changes_a_training_batch(value, scale, which):
+    table = np.random.default_rng(0).normal(size=(50, 2))
+    table[::7, 0] = NAN
+
+    def split():
+        return nextbatch.load(table.copy(), np.arange(50) + 0.5, scale=scale, missing="mean").split(0.8, 0.2)
+
+    train, held = split()
+    table[int(whole(held)[1][which])] = value
+    same(whole(split()[0])[0], whole(train)[0])
+
+
+def test_scaling_comes_before_the_cast(write):
+    x, _ = whole(nextbatch.load(write("a,b,c\n893745698,5,x\n893745699,5,y\n"), scale="standard"))
+    same(x, [[-1, 0, 0], [1, 0, 1]], "float32")
+    pixels = np.arange(256, dtype="uint8").reshape(4, 8, 8)
+    same(whole(nextbatch.load(pixels, scale=255))[0], pixels / 255, "float32")
+
+
+def test_an_infinite_value_cannot_be_scaled(write):
+    with pytest.raises(DataError, match="line 3: column 'a' holds inf"):
+        nextbatch.load(write("a,b\n1,2\ninf,3\n"), scale="standard").batches(2)
+
+
+def test_missing_rows_can_be_dropped(write):
+    data = nextbatch.load(write("a,y\n893745698,1\n,0\n3,\n4,0\n"), label="y", missing="drop")
+    same(whole(data)[0], [[893745698], [4]], "int32")
+    same(whole(data)[1], [1, 0], "int64")
+
+
+def test_missing_text_is_a_category_when_filling(write):
+    data = nextbatch.load(write(TRAIN), label="y", drop="id", missing="mean")
+    same(whole(data)[0], [[10, 1, 1], [20, 0, 2], [30, 2, 10], [20, 1, 1]], "float32")
+    assert data.categories == {"port": ["C", "S", None]}
+
+
+def test_one_hot_columns_are_named_and_not_scaled(write):
+    data = nextbatch.load(
+        write(TRAIN), label="y", drop="id", one_hot=["port", "grade"], scale="minmax", missing=10
+    )
+    assert data.features == ["age", "port=C", "port=S", "port=<missing>", "grade=1", "grade=2", "grade=10"]
+    same(
+        whole(data)[0],
+        [[0, 0, 1, 0, 1, 0, 0], [0, 1, 0, 0, 0, 1, 0], [1, 0, 0, 1, 0, 0, 1], [0.5, 0, 1, 0, 1, 0, 0]],
+        "float32",
+    )
+
+
+def test_one_hot_refuses_names_unless_they_are_asked_for(write):
+    path = write("name,n\n" + "".join(f"n{row}x,1\n" for row in range(30)))
+    with pytest.raises(DataError, match=r"drop=\['name'\]"):
+        nextbatch.load(path, one_hot=True)
+    assert len(nextbatch.load(path, one_hot=True, text="name").features) == 31
+
+
+def test_features_can_be_a_dict_with_a_dtype_each(write):
+    x, _ = nextbatch.load(
+        write("a,b,id\n0.5,2,9007199254740993\n"), features={"dense": ["b", "a"], "ids": ["id"]}
+    )[:]
+    same(x["dense"], [[2, 0.5]], "float32")
+    same(x["ids"], [[9007199254740993]], "int64")
+
+
+@pytest.fixture(params=["dataset", "file"])
+def like(request, write, tmp_path):
+    def like(text=TRAIN, **options):
+        train = nextbatch.load(write(text, "train.csv"), **{"label": "y", "drop": "id"} | options)
+        train.recipe.save(tmp_path / "recipe.json")
+        return train if request.param == "dataset" else tmp_path / "recipe.json"
+
+    return like
+
+
+def test_like_applies_the_codes_and_statistics_and_keeps_the_order(like, write):
+    test = nextbatch.load(write(TEST), like=like(scale="minmax", missing="mean"))
+    x, y = next(iter(test.batches(10)))
+    same(x, [[1.5, 3, 1 / 9], [0.5, 2, 2 / 9], [0.5, 1, 1]], "float32")
+    assert (y, test.column("id").tolist(), test.classes) == (None, [5, 6, 7], ["no", "yes"])
+    same(whole(nextbatch.load(write(TEST), like=like()))[0], [[40, 2, 2], [NAN, NAN, 3], [20, 1, 10]])
+    hot = whole(nextbatch.load(write(TEST), like=like(one_hot=["port", "grade"])))[0]
+    same(hot[:, 1:], [[0, 0, 0, 1, 0], [0, 0, 0, 0, 0], [0, 1, 0, 0, 1]])
+
+
+def test_like_infers_nothing(like, write):
+    recipe = like("id,t,day,y\n1,7,25/01/2020,b\n2,x,26/01/2020,1\n3,z,27/01/2020,b\n")
+    x, y = whole(nextbatch.load(write("t,day,y\n7,01/02/2020,1\n"), like=recipe), dtype="float64")
+    assert (x.tolist(), y.tolist()) == ([[0, 1580515200]], [0])
+    assert whole(nextbatch.load(write("t,day,y\n7,01/02/2020,\n"), like=recipe))[1] is None
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "words"),
+    [
+        (TRAIN, "age,port,grade,y\n1,S,1,no\n1,S,1,Yes\n", "line 3.*'Yes'.*'yes'"),
+        (TRAIN, "age,grade\n1,1\n", "'port'"),
+        (TRAIN, "age,port,grade\n1,S,1\nold,S,1\n", "line 3.*'old'"),
+        ("id,a,y\n1,893745698,0\n", "a,y\n0.5,1\n", "line 2.*int32"),
+    ],
+)
+def test_like_refuses_what_the_recipe_cannot_take(like, write, train, test, words):
+    with pytest.raises(DataError, match=words):
+        nextbatch.load(write(test), like=like(train))
+
+
+def test_like_takes_arrays_of_the_same_width_only():
+    train = nextbatch.load(np.array([[0.0, 10], [2, 30]]), ["a", "b"], scale="minmax")
+    same(whole(nextbatch.load([[1, 15]], like=train))[0], [[0.5, 0.25]], "float32")
+    with pytest.raises(DataError, match="2 columns"):
+        nextbatch.load([[1, 15, 3]], like=train)
+
+
+def test_decode_takes_indices_scores_and_probabilities():
+    two, three = (
+        nextbatch.load(np.zeros((3, 1)), labels).recipe for labels in (["n", "y", "n"], list("abc"))
+    )
+    assert three.decode([2, 0]).tolist() == three.decode([[-1, 0, 3], [0.6, 0.3, 0.1]]).tolist() == ["c", "a"]
+    assert two.decode([[0.9], [0.2]]).tolist() == two.decode([0.2, -2.0]).tolist() == ["y", "n"]
+    assert two.decode([0.2], logits=True).tolist() == ["y"]
+    assert nextbatch.load(np.zeros((2, 1)), [0, 1]).recipe.decode([0.7, 0.1]).tolist() == [1, 0]
+    with pytest.raises(DataError, match="not the index"):
+        three.decode([0.2, 0.3, 0.5])
+
+
+def test_a_recipe_of_format_1_still_opens(write):
+    stored = Path(__file__).parent / "stored" / "recipe-1.json"
+    x, _ = whole(nextbatch.load(write(TEST), like=stored))
+    same(x, [[1.5, 0, 0, 0, 1 / 9], [0.5, 0, 0, 1, 2 / 9], [0.5, 0, 1, 0, 1]], "float32")
+    for content, words in [
+        ("[1]", "not a recipe"),
+        (json.dumps(json.loads(stored.read_text()) | {"version": 9}), "upgrade"),
+    ]:
+        with pytest.raises(DataError, match=words):
+            nextbatch.load(write(TEST), like=write(content, "other.json"))
