@@ -6,7 +6,6 @@ import numpy as np
 
 from nextbatch import frameworks
 from nextbatch.contract import Finding, Offer, Report, examine
-from nextbatch.contract.wants import Wants
 from nextbatch.dataset import Dataset
 from nextbatch.errors import NextbatchError, shown
 from nextbatch.loading import load
@@ -22,11 +21,9 @@ def check(data: Any, y: Any = None, *, model: Any, loss: Any = None) -> Report:
     report = Report()
     offer = _offer(data, y, report)
     try:
-        wants = frameworks.describe(model, loss, offer)
+        report.extend(examine(offer, frameworks.describe(model, loss, offer)).report)
     except NextbatchError as error:
         report.problems.append(Finding(error))
-        wants = Wants()
-    report.extend(examine(offer, wants).report)
     return report
 
 
@@ -41,12 +38,19 @@ def _offer(data: Any, y: Any, report: Report) -> Offer:
     except (NextbatchError, OSError) as error:
         refusal = Finding(error)
     # x and y are loaded apart, so that a fault in one or between them hides nothing else.
+    data, y = _rows_as_list(data), _rows_as_list(y)
     rows = _count_rows(data, y, report)
     x_fields, sample = _x_alone(data, report)
-    y_fields = _y_alone(y, report)
+    y_fields = _y_alone(y.T if _on_its_side(y, rows) else y, report)
     if report.ok:
         report.problems.append(refusal)
     return Offer(x_fields, y_fields, rows, lambda: sample)
+
+
+def _rows_as_list(given: Any) -> Any:
+    """A tuple is several inputs only if it holds arrays."""
+    is_rows = isinstance(given, tuple) and not (given and all(getattr(part, "shape", ()) for part in given))
+    return list(given) if is_rows else given
 
 
 def _count_rows(x: Any, y: Any, report: Report) -> int:
@@ -73,12 +77,16 @@ def _count_rows(x: Any, y: Any, report: Report) -> int:
             )
         else:
             fix = "build x and y from the same rows, and cut both with one slice, `x[a:b], y[a:b]`"
-            if getattr(part, "shape", ())[1:] == (rows,):
+            if _on_its_side(part, rows):
                 fix = f"its rows are in the second axis: `{name} = {name}.T`"
-            elif getattr(x, "shape", ())[1:] == (count,):
+            elif _on_its_side(x, count):
                 fix = "x has its rows in the second axis: `x = x.T`"
             report.refuse(f"x has {rows} rows, but {name} has {count} labels; each row needs one", fix)
     return rows or 0
+
+
+def _on_its_side(array: Any, rows: int) -> bool:
+    return getattr(array, "shape", ())[1:] == (rows,) and len(array) != rows
 
 
 def _length(part: Any) -> int | None:

@@ -62,13 +62,11 @@ def _check_to_integer(field: Field, dtype: Dtype, report: Report, remedy: str) -
             f"fill it, `load(..., missing=0)`, or {remedy.format('float32')}",
         )
     if spot := locate(field, ranges.fractional, lambda values: np.abs(values - np.trunc(values)) > 0):
-        report.refuse(
-            f"{dtype} would cut the fraction off {spot} in {field.key}", remedy.format(_wide(field))
-        )
+        report.refuse(f"{dtype} would cut the fraction off {spot} in {field.key}", remedy.format(field.dtype))
     if spot := locate(field, (ranges.low < low) | (ranges.high >= float(high + 1)), outside):
         report.refuse(
             f"{dtype} holds {low} to {high}, so {spot} in {field.key} would wrap round",
-            remedy.format(_wide(field)),
+            remedy.format(field.dtype),
         )
 
 
@@ -80,7 +78,7 @@ def _check_to_float(field: Field, dtype: Dtype, report: Report, remedy: str) -> 
     if spot := locate(field, too_large, lambda values: np.isinf(values.astype(dtype)) & np.isfinite(values)):
         report.refuse(
             f"{dtype} ends at {float(limits.max):.5g}, so {spot} in {field.key} would overflow to infinity",
-            f"{remedy.format(_wide(field))}, or scale it: `load(..., scale='standard')`",
+            f"{remedy.format(field.dtype)}, or scale it: `load(..., scale='standard')`",
         )
     elif merged:
         report.refuse(
@@ -96,7 +94,7 @@ def _check_to_float(field: Field, dtype: Dtype, report: Report, remedy: str) -> 
             scale = "scale it before the cast, `load(..., scale='standard')`, or " * field.key.startswith("x")
             report.note(
                 f"{dtype} rounds the integers above {exact} in {field.key}, such as {spot}",
-                scale + remedy.format(_wide(field)),
+                scale + remedy.format(field.dtype if dtype == np.float64 else "float64"),
                 warn=True,
             )
 
@@ -104,7 +102,3 @@ def _check_to_float(field: Field, dtype: Dtype, report: Report, remedy: str) -> 
 def _changed(values: Array, dtype: Dtype) -> Array:
     changed: Array = (values.astype(dtype).astype(values.dtype) != values) & (values == values)
     return changed
-
-
-def _wide(field: Field) -> str:
-    return field.dtype.name

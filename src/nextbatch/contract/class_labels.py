@@ -14,9 +14,11 @@ def described(field: Field, labels: Array) -> str:
     """The labels' range and count."""
     if field.classes is not None:
         return f"{field.key} has {len(field.classes)} classes ({listed(list(field.classes))})"
+    if len(labels) == 1:
+        return f"{field.key} has only the label {number(float(labels[0]))}"
     count = f"over {MOST_DISTINCT}" if len(labels) > MOST_DISTINCT else len(labels)
     span = f"from {number(float(labels[0]))} to {number(float(labels[-1]))}"
-    return f"{field.key} has {count} distinct label{'s' * (len(labels) > 1)}, {span}"
+    return f"{field.key} has {count} distinct labels, {span}"
 
 
 def finite_labels(field: Field, ignored: int | None = None) -> Array:
@@ -76,8 +78,8 @@ def check_between(field: Field, low: int, loss: str, report: Report) -> bool:
         fix = f"number them 0 and 1 with {RENUMBER}"
     else:
         fix = (
-            f"for classes, give the model {len(labels)} output units, `loss='sparse_categorical_crossentropy'` "
-            f"and {RENUMBER}; for quantities, `loss='mse'`"
+            f"for classes, give the model {len(labels)} output units, "
+            f"`loss='sparse_categorical_crossentropy'` and {RENUMBER}; for quantities, `loss='mse'`"
         )
     report.refuse(f"{described(field, labels)}, but {loss} takes labels from {low} to 1", fix)
     return False

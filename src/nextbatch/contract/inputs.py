@@ -38,6 +38,8 @@ def check_batch_size(port: Input, rows: int, size: int | None, is_short: bool, r
     if size is None:
         if rows % fixed:
             report.note(f"{cause}, and {rows} rows leave a short batch of {rows % fixed}", fix)
+        elif rows == fixed:
+            report.note(f"{cause}, which is the row count; no other batch would fit", free)
     elif size != fixed and fixed == rows:
         report.refuse(f"{cause}, which is the row count, but the batches have {size} rows", free)
     elif size != fixed:

@@ -59,6 +59,7 @@ def named_loss(name: str) -> Loss:
     """As `known_loss`, for a name that was typed: a near miss is a mistake, not a custom loss."""
     loss = known_loss(name)
     near = difflib.get_close_matches(_folded(name), _BY_FOLDED, n=1, cutoff=0.9)
-    if loss.takes == "anything" and near:
+    # "my_binary_crossentropy" is named after a known loss, not misspelt.
+    if loss.takes == "anything" and near and not _folded(name).endswith(near[0]):
         raise ShapeError.of(f"no loss is called {name!r}", fix=f"`loss={_BY_FOLDED[near[0]]!r}`")
     return loss

@@ -86,6 +86,11 @@ def _other_sizes(field: Field, want: Shape) -> tuple[str, str]:
         elif (mine, its) == (4, 3):
             fix = f"drop the alpha channel, `{key} = {key}.take([0, 1, 2], axis={axis})`"
         return f"the pictures have {mine} colour channel{'s' * (mine > 1)}, and the model takes {its}", fix
+    if is_flat and len(want) == 3 and len(known) < 3:
+        return (
+            "the model takes pictures, and a flat row does not say how it is laid out",
+            "`load(..., shape=(height, width, channels))`, or `shape=(channels, height, width)` for planes",
+        )
     if len(known) < len(want):
         fix = (
             f"cut the rows into windows, `data.windows({TYPICAL_WINDOW})`"
@@ -96,11 +101,15 @@ def _other_sizes(field: Field, want: Shape) -> tuple[str, str]:
     cause, fix = f"a row has {have} values (features), and the model takes {need}", ""
     if have == 3 * need or need == 3 * have:
         cause += "; a factor of 3 suggests colour pictures (3 channels) on one side and grey on the other"
+    elif len(row) == len(want) == 3:
+        cause += "; the pictures differ in size, so resize them"
     elif is_flat and have == need + 1:
         cause += "; the label or an id column may still be among them"
         fix = f"`{key} = {key}[:, 1:]` or `{key} = {key}[:, :-1]`"
         if field.names:
-            fix = f"`load(..., drop=[{field.names[0]!r}])` or `load(..., label={field.names[-1]!r})`"
+            first, last = field.names[0], field.names[-1]
+            is_one_hot = "=" in first + last  # named "column=value", which no option takes
+            fix = "" if is_one_hot else f"`load(..., drop=[{first!r}])` or `load(..., label={last!r})`"
     elif is_flat and len(known) == 2:
         cause += (
             f"; if the rows are steps in time, it needs `data.windows({known[0]})` and {known[1]} features"

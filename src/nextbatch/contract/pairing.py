@@ -8,7 +8,7 @@ from nextbatch.contract.wants import Input, Output
 from nextbatch.errors import ShapeError, listed
 from nextbatch.schema import Field, Tree, leaves
 
-Port = TypeVar("Port", Input, Output)
+Port = TypeVar("Port", bound=Input | Output)
 
 
 def spread(option: Any, tree: Tree[Any], name: str) -> list[Any]:
@@ -34,12 +34,13 @@ def pair(
     fields = leaves(data)
     wanted: list[Port] = leaves(ports)
     unpaired: list[Port | None] = [None] * len(fields)
+    paired: list[Port | None] = list(wanted)
     if not fields or not wanted:
         return data, unpaired
     if len(fields) == len(wanted) == 1 and not (isinstance(data, dict) and isinstance(ports, dict)):
         if isinstance(ports, dict):
-            return dict.fromkeys(ports, fields[0]), [*wanted]
-        return (fields[0],) if isinstance(ports, tuple) else fields[0], [*wanted]
+            return dict.fromkeys(ports, fields[0]), paired
+        return (fields[0],) if isinstance(ports, tuple) else fields[0], paired
     names = list(ports) if isinstance(ports, dict) else [port.name for port in wanted]
     if isinstance(data, dict) and isinstance(ports, dict):
         # An output needs no labels, but an input needs its data.
@@ -47,9 +48,9 @@ def pair(
             return data, [ports[key] for key in data]
     elif isinstance(data, dict) and sorted(map(str, data)) == sorted(names):
         report.adapted(f"{side}: the dict becomes a tuple in the model's order: {listed(names)}")
-        return tuple(data[name] for name in names), [*wanted]
+        return tuple(data[name] for name in names), paired
     elif isinstance(data, tuple) and isinstance(ports, tuple) and len(data) == len(ports):
-        return data, [*wanted]
+        return data, paired
     if isinstance(ports, Output) and ports.shape is None:
         return data, [ports] * len(fields)
     if isinstance(ports, Output) and ports.loss.takes == "anything":

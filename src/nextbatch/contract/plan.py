@@ -1,5 +1,6 @@
 """What is done to each array to fit it: settled once, then applied to every chunk of rows."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +21,11 @@ class Step:
     read: Dtype
     shape: tuple[int, ...]  # of a row after the changes
     changes: tuple[Change, ...] = ()
+
+    @property
+    def row_bytes(self) -> int:
+        """Roughly: the changed row is counted in the dtype that it is read as."""
+        return math.prod(self.shape) * self.read.itemsize
 
     def reshaped(self, shape: tuple[int, ...]) -> "Step":
         return self if shape == self.shape else self._then(partial(_reshape, shape), shape)
@@ -85,3 +91,4 @@ class Fit:
     y: Tree[str]
     report: Report
     min_rows: int = 1
+    row_bytes: int = 0  # of a delivered row, which one-hot labels make far larger than the row that is read

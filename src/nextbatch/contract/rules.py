@@ -90,6 +90,7 @@ def examine(
         map_tree(lambda field: field.key, y),
         Report(),
         _min_rows(offer, model, report),
+        sum(step.row_bytes for step in steps.values()),
     )
     if transform and not (shapes.ok and values.ok and labels.ok):
         excuse(transform, fit, offer.sample(), shapes=shapes, values=values, labels=labels)

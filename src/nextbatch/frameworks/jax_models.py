@@ -27,7 +27,7 @@ def describe(model: Any, loss: Any, offer: Offer) -> Wants:
     probe = _JaxProbe(_pure(model), offer, loss)
     wants = probe.wants()
     outputs = wants.outputs
-    if probe.chosen and isinstance(outputs, Output) and outputs.loss.takes in ("index", "one_hot", "binary"):
+    if isinstance(outputs, Output) and outputs.shape and outputs.loss.takes in ("index", "one_hot", "binary"):
         outputs = replace(outputs, activation=probe.ending())
     return replace(wants, outputs=outputs, narrow=narrows())
 
@@ -36,8 +36,7 @@ def _pure(model: Any) -> Callable[[Any], Any]:
     """The model as a function of x that leaves its state, random streams included, as it was."""
     nnx, linen = sys.modules.get("flax.nnx"), sys.modules.get("flax.linen")
     if nnx and isinstance(model, nnx.Module):
-        graph, state = nnx.split(model)
-        return lambda x: call(nnx.merge(graph, state, copy=True), model.__call__, x)
+        return lambda x: call(nnx.clone(model), model.__call__, x)
     if linen and isinstance(model, linen.Module):
         if model.scope is None:
             return lambda x: call(
@@ -70,8 +69,13 @@ class _JaxProbe(Probe):
             first = convolutions[0]
             if first.invars[0].aval.shape[first.params["dimension_numbers"].lhs_spec[0]] % self.rows:
                 raise Misfit("its convolution takes the whole batch for one sample, so x lacks an axis")
+        loops = [step for step in steps if step.primitive.name == "scan" and step.params["length"] > 1]
+        if any(map(self._runs_across_rows, loops)):
+            raise Misfit(
+                "its recurrent layer takes a batch's rows for steps; a table needs `data.windows(length)`"
+            )
         self._looks_up = any(step.primitive.name == "gather" for step in steps)
-        return Ran(outputs_of(result, _output), bool(convolutions))
+        return Ran(outputs_of(result, _output), bool(convolutions or loops))
 
     def inspect(self, inputs: list[Input]) -> list[Input]:
         if not self._looks_up:
@@ -107,6 +111,21 @@ class _JaxProbe(Probe):
         elif (values <= 0).all() and np.allclose(np.exp(values).sum(axis=-1), 1, atol=1e-5):
             return "log_softmax"
         return "linear" if (values < 0).any() or (values > 1).any() else None
+
+    def _runs_across_rows(self, loop: Any) -> bool:
+        """Whether a loop takes a step for each row, and carries one state from row to row."""
+        body = loop.params["jaxpr"]
+        shapes = [result.aval.shape for result in loop.outvars]
+        carried = [
+            shape
+            for shape, inner in zip(shapes, body.out_avals, strict=True)
+            if shape and shape == inner.shape
+        ]
+        return (
+            loop.params["length"] == self.rows
+            and bool(carried)
+            and all(self.rows not in shape for shape in carried)
+        )
 
     def _on_values(self, x: Tree[Array]) -> Any:
         return self.function(map_tree(jax.numpy.asarray, x))

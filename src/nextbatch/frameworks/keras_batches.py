@@ -44,8 +44,17 @@ class _Sequence:
 
     @property
     def num_batches(self) -> int:
-        # Only Keras 3 asks, and it also calls on_epoch_end after a peek and after `steps_per_epoch` steps.
-        self._ends_early = not getattr(self, "use_multiprocessing", False)
+        """Only Keras 3 asks: whenever it starts a pass, unless it has workers, which ask all the time.
+
+        It also calls on_epoch_end after a peek and after `steps_per_epoch` steps, so that there an epoch ends
+        only once one pass has asked for every batch.
+        """
+        self._ends_early = getattr(self, "workers", 1) <= 1 and not getattr(
+            self, "use_multiprocessing", False
+        )
+        if self._ends_early:
+            self.on_epoch_end()
+            self._asked.clear()
         return len(self)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
@@ -64,7 +73,7 @@ class _Sequence:
 
     def on_epoch_end(self) -> None:
         with self._lock:
-            if len(self._places) == len(self) or not self._ends_early:
+            if len(self._asked) == len(self) or not self._ends_early:
                 self._loader.epoch += 1
                 self._begin()
 
@@ -76,10 +85,12 @@ class _Sequence:
             self._stream.close()
         self._epoch, self._stream, self._streamed = self._loader.epoch, None, 0
         self._places: dict[int, int] = {}
+        self._asked: set[int] = set()
 
     def _take(self, index: int) -> tuple[Any, Any]:
         if self._epoch != self._loader.epoch:
             self._begin()
+        self._asked.add(index)
         place = self._places.setdefault(index, len(self._places) if self._loader.shuffled else index)
         if place != self._streamed:
             return self._loader.batch(self._epoch, place)

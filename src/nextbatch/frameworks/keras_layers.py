@@ -43,6 +43,7 @@ def input_read_by(readers: list[Any]) -> Input:
     return Input(
         layer=next(filter(None, map(axes_of, readers)), None),
         vocabulary=min(sizes, default=None),
+        takes_nan=any(kinds(layer) & {"Isnan", "NanToNum"} for layer in readers),
         takes_large=bool(readers) and all(kinds(layer) & (_SCALE | _ENCODE) for layer in readers),
     )
 

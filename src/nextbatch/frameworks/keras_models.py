@@ -31,9 +31,7 @@ def describe(model: Any, loss: Any, offer: Offer) -> Wants:
         wants = _of_graph(model, graph)
     elif "Sequential" in layers.kinds(model) and model.layers and isinstance(offer.x, Field):
         wants = _of_unbuilt_sequential(model, offer.x, floats)
-    elif all(layer.built for layer in model._flatten_layers() if layer.weights or layer is model) and (
-        all(layer.built or not hasattr(layer, "units") for layer in model._flatten_layers())
-    ):
+    elif all(layer.built for layer in model._flatten_layers()):
         wants = _KerasProbe(keras, model, offer, floats).wants()
     else:
         wants = Wants(outputs=map_tree(lambda _: Output(), offer.y))

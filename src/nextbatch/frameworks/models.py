@@ -9,7 +9,7 @@ from nextbatch.contract import Offer, Spec
 from nextbatch.contract.losses import Loss, named_loss
 from nextbatch.contract.transforms import random_state_kept
 from nextbatch.contract.wants import ASK_FOR_SPEC, Output, Wants
-from nextbatch.errors import DataError, ShapeError
+from nextbatch.errors import DataError, NextbatchError, ShapeError
 from nextbatch.frameworks.handover import require
 
 # In this order, since a Keras model on the torch backend is a torch Module too.
@@ -38,8 +38,21 @@ def describe(model: Any, loss: Any, offer: Offer) -> Wants:
         return model.wants(loss, read_loss)
     if model is None:
         return Wants(outputs=Output(loss=read_loss(loss)))
-    with random_state_kept():
-        wants: Wants = require(f"nextbatch.frameworks.{_reader_of(model)}").describe(model, loss, offer)
+    reader = require(f"nextbatch.frameworks.{_reader_of(model)}")
+    try:
+        with random_state_kept():
+            wants: Wants = reader.describe(model, loss, offer)
+    except NextbatchError:
+        raise
+    except (
+        Exception
+    ) as error:  # reading runs the user's code, and a model that cannot be read may still train
+        wants = Wants()
+        wants.remarks.note(
+            f"nothing is fitted to the model, since reading it raised {type(error).__name__}: {error!s:.200}",
+            ASK_FOR_SPEC,
+            warn=True,
+        )
     return wants
 
 
@@ -67,7 +80,7 @@ def load_model(path: str | Path) -> Any:
         raise DataError.of(
             "not a .keras file" if path.exists() else "no such file",
             where=str(path),
-            fix="save the model with model.save('model.keras'), or describe it by its input and output shapes",
+            fix="model.save('model.keras'), or describe the model by its input and output shapes",
         )
     keras = require("keras")
     try:
@@ -82,8 +95,8 @@ def load_model(path: str | Path) -> Any:
 
 def _reader_of(model: Any) -> str:
     packages = {base.__module__.partition(".")[0] for base in type(model).__mro__}
-    if "torch" in packages and not hasattr(model, "forward"):
-        packages.remove("torch")
+    if not callable(model):  # a tensor, say
+        packages -= {"torch", "keras", "tf_keras", "flax"}
     for package, reader in _READERS.items():
         if package in packages:
             return reader

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from nextbatch.frameworks.models import read_loss
 from nextbatch.schema import Array, Field, Tree, leaves, map_tree, rebuild
 
 _MOST_TRIALS = 120
-_LARGEST_TRIAL = 4096  # rows
+_MOST_VALUES = 2**18  # in a trial whose number of rows is a guess
 _ABOUT_SHAPES = re.compile(r"shape|dimension|channel|\bsize\b|\brank\b|\baxis\b|ndim|\b\dD\b", re.IGNORECASE)
 
 
@@ -102,22 +102,31 @@ class Probe:
 
     def _search(self) -> tuple[list[Input], Tree[Output]]:
         ran, error = self._first_that_runs()
-        fixed = self.offer.batch_size or self.offer.rows
-        if ran is None and self.rows != fixed and 0 < fixed <= _LARGEST_TRIAL:
-            # `x.view(32, -1)` writes the batch size into the model.
-            free, self.rows = self.rows, fixed
-            ran, _ = self._first_that_runs()
-            self.rows = fixed if ran else free
-        else:
-            fixed = 0
+        fixed = None
+        for count in self._written_sizes(error) if ran is None else []:
+            self.rows = count
+            if ran := self._first_that_runs()[0]:
+                fixed = count
+                break
         if ran is None:
             return self._explain(error), None
-        layer = "convolution" if ran.spatial else None
+        layer: Literal["convolution"] | None = "convolution" if ran.spatial else None
         inputs = [
-            Input((fixed or None, *each.shape), each.dtype, layer=layer, takes_large=self.has_embedding)  # type: ignore[arg-type]
+            Input((fixed, *each.shape), each.dtype, layer=layer, takes_large=self._holds_ids(each.dtype))
             for each in self.chosen
         ]
         return self.inspect(inputs), map_tree(self._per_row, ran.outputs)
+
+    def _written_sizes(self, error: Exception | None) -> list[int]:
+        """Numbers in the error that may be a batch size written into the model, as by `x.view(32, -1)`."""
+        values = sum(math.prod(field.shape) for field in self.fields)
+        named = dict.fromkeys(map(int, re.findall(r"(?<!\d)\d{1,5}(?!\d)", str(error))))
+        if self.offer.batch_size in named:
+            return [self.offer.batch_size]
+        return [count for count in named if count != self.rows and 1 < count <= _MOST_VALUES // values][:3]
+
+    def _holds_ids(self, dtype: Dtype) -> bool:
+        return self.has_embedding and (dtype.kind != "f" or len(self.fields) == 1)
 
     def _first_that_runs(self) -> tuple[Ran | None, Exception | None]:
         first_error, fallback = None, None
@@ -190,7 +199,8 @@ class Probe:
         if not any(proven):
             said = " ".join(str(error).split())[:300]
             has = ", ".join(f"{field.key} with rows of shape {field.shape}" for field in self.fields)
-            if isinstance(error, Misfit) or _ABOUT_SHAPES.search(said):
+            is_wrong_call = isinstance(error, AttributeError | NameError) or "positional argument" in said
+            if isinstance(error, Misfit) or (_ABOUT_SHAPES.search(said) and not is_wrong_call):
                 self.shapes.refuse(
                     f"the model fails on {has}, and on each other reading of it: {said}",
                     f"size the model for that shape, or say how a row is laid out, `load(..., shape=...)`; "
@@ -204,7 +214,7 @@ class Probe:
                 )
         guesses = [self._options(field)[0].dtype for field in self.fields]
         return [
-            replace(port or Input(), dtype=dtype, takes_large=self.has_embedding)
+            replace(port or Input(), dtype=dtype, takes_large=self._holds_ids(dtype))
             for port, dtype in zip(proven, guesses, strict=True)
         ]
 

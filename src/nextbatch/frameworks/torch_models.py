@@ -13,8 +13,7 @@ from torch import nn
 
 from nextbatch.contract import Offer
 from nextbatch.contract.inputs import check_ids
-from nextbatch.contract.wants import ASK_FOR_SPEC, Activation, Input, Output, Wants, number_dtype
-from nextbatch.frameworks.models import read_loss
+from nextbatch.contract.wants import Activation, Input, Output, Wants, number_dtype
 from nextbatch.frameworks.probing import Misfit, Probe, Ran, call, outputs_of
 from nextbatch.schema import Array, Tree, leaves, map_tree
 
@@ -36,12 +35,7 @@ def describe(model: Any, loss: Any, offer: Offer) -> Wants:
     devices = {tensor.device.index for tensor in model.parameters() if tensor.device.type == "cuda"}
     with torch.random.fork_rng(devices=devices), torch.inference_mode(False), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        try:
-            probe = _TorchProbe(model, offer, loss)
-        except (RuntimeError, TypeError, copy.Error) as error:
-            wants = Wants(outputs=Output(loss=read_loss(loss)))
-            wants.remarks.note(f"the model cannot be copied to try it ({str(error)[:200]})", ASK_FOR_SPEC)
-            return wants
+        probe = _TorchProbe(model, offer, loss)
         wants = probe.wants()
     return replace(wants, min_rows=probe.min_rows, training=model.training)
 
@@ -138,7 +132,7 @@ class _TorchProbe(Probe):
             if not isinstance(module, torch.jit.ScriptModule):
                 module.register_forward_pre_hook(self._watch, prepend=True)
         for parameter in self.model.parameters():
-            if parameter.is_floating_point() and not nn.parameter.is_lazy(parameter):
+            if not nn.parameter.is_lazy(parameter) and parameter.is_floating_point() and parameter.is_leaf:
                 parameter.requires_grad = True
 
     def _watch(self, layer: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...] | None:
