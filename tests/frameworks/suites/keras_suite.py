@@ -1,0 +1,178 @@
+"""What holds for Keras 3 on each backend, and for tf-keras."""
+
+import os
+import pickle
+import random
+import warnings
+
+import numpy as np
+import pytest
+from fitting_helpers import assert_fresh_epochs, delivered, numbered_rows, numbers, refusal
+
+import nextbatch
+from nextbatch import ShapeError
+
+if os.environ.get("TF_USE_LEGACY_KERAS"):
+    import tf_keras as keras
+else:
+    import keras
+
+layers = keras.layers
+THREE, TWO = np.arange(12) % 3, np.arange(12) % 2
+SPARSE = "sparse_categorical_crossentropy"
+
+
+def sequential(row, *stack, loss=SPARSE, **options):
+    model = keras.Sequential([*([keras.Input(row, **options)] if row else []), *stack])
+    model.compile("sgd", loss)
+    return model
+
+
+def softmax(units=3):
+    return layers.Dense(units, activation="softmax")
+
+
+class Subclassed(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.head = softmax()
+
+    def call(self, x):
+        return self.head(x)
+
+
+@pytest.mark.parametrize("row", [(6, 6, 1), None], ids=["built", "unbuilt"])
+def test_pictures_and_text_labels_are_adapted(row):
+    model = sequential(
+        row, layers.Conv2D(2, 3), layers.Flatten(), softmax(4), loss="categorical_crossentropy"
+    )
+    before = random.getstate()
+    x, y = delivered(numbers(12, 36), np.array(list("abc"))[THREE], model=model)
+    assert (x.shape, x.dtype) == ((12, 6, 6, 1), np.float32)
+    np.testing.assert_array_equal(y, np.eye(4)[THREE])
+    assert random.getstate() == before
+    assert any(layer.built for layer in model.layers) == bool(row)
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: sequential((7,), softmax()), ["takes 7", "Input(batch_shape=(None, 5))"]),
+        (lambda: sequential((9, 5), layers.LSTM(2), softmax()), ["windows(9)"]),
+        (lambda: sequential(None, layers.LSTM(2), softmax()), ["windows("]),
+        (
+            lambda: sequential((5,), layers.Embedding(59, 2), layers.Flatten(), softmax()),
+            ["id 59", "60 rows"],
+        ),
+        (lambda: sequential(None, layers.Embedding(59, 2), layers.LSTM(2), softmax()), ["id 59"]),
+        (lambda: sequential((5,), layers.Dense(3), layers.Dropout(0.1)), ["logits", "from_logits=True"]),
+        (lambda: sequential(None, layers.Dense(3)), ["from_logits=True"]),
+        (lambda: sequential((5,), softmax(2)), ["3 output units"]),
+        (lambda: sequential((5,), softmax(1), loss="mse"), ["softmax on 1 unit"]),
+        (lambda: sequential((5,), layers.Dense(3), loss=keras.losses.MeanSquaredError()), ["1 target a row"]),
+    ],
+)
+def test_a_model_that_cannot_fit_is_refused(make, words):
+    message = refusal(numbers(12, 5), THREE, model=make())
+    assert [word for word in words if word not in message] == []
+
+
+@pytest.mark.parametrize("ending", ["linear", "softmax", layers.Softmax])
+def test_the_loss_that_a_fix_names_is_accepted(ending):
+    last = layers.Activation(ending) if isinstance(ending, str) else ending()
+    wrong = keras.losses.SparseCategoricalCrossentropy(from_logits=ending != "linear")
+    model = sequential((5,), layers.Dense(3), last, loss=wrong)
+    (problem,) = nextbatch.check(numbers(12, 5), THREE, model=model).problems
+    eval(f"model.compile('sgd', {problem.fix.split('`')[1]})", {"model": model, "keras": keras})
+    assert nextbatch.check(numbers(12, 5), THREE, model=model).ok
+
+
+def test_valid_set_ups_pass():
+    x = numbers(12, 5)
+    ignoring = keras.losses.SparseCategoricalCrossentropy(ignore_class=-1)
+    assert nextbatch.check(x, THREE - 1, model=sequential((5,), softmax(), loss=ignoring)).ok
+    assert nextbatch.check(x, THREE / 7, model=sequential((5,), layers.Dense(9), loss=lambda y, out: out)).ok
+    scaling = sequential((5,), layers.Rescaling(1e-9), softmax())
+    assert nextbatch.check(x * 1e7 + 0.5, THREE, model=scaling).notes == []
+
+
+def test_only_a_declared_batch_size_binds():
+    data = nextbatch.load(numbers(12, 5), THREE)
+    with pytest.raises(ShapeError, match="drop_last=True"):
+        data.batches(8, model=sequential((5,), softmax(), batch_size=8))
+    built_by_a_batch = sequential(None, softmax())
+    built_by_a_batch(numbers(2, 5))
+    assert len(data.batches(8, model=built_by_a_batch)) == 2
+
+
+def test_a_subclass_is_unknown_until_it_is_built():
+    model = Subclassed()
+    model.compile("sgd", SPARSE)
+    assert "Spec(" in str(nextbatch.check(numbers(12, 5), THREE, model=model).notes)
+    assert not model.built
+    assert not model.head.built
+    model(numbers(2, 5).astype("float32"))
+    assert "takes 5" in refusal(numbers(12, 7), THREE, model=model)
+    assert "classes=" in refusal(numbers(12, 5), THREE + 1, model=model)
+
+
+@pytest.mark.parametrize("form", [dict, list])
+def test_several_inputs_and_outputs_train(form):
+    size, ids = keras.Input((2,), name="size"), keras.Input((1,), dtype="int32", name="ids")
+    joined = layers.Concatenate()([size, layers.Flatten()(layers.Embedding(3, 2)(ids))])
+    price, kind = layers.Dense(1, name="price")(joined), layers.Dense(2, "softmax", name="kind")(joined)
+    ends = {"size": size, "ids": ids}, {"price": price, "kind": kind}
+    model = keras.Model(*(each if form is dict else list(each.values()) for each in ends))
+    model.compile("sgd", {"price": "mse", "kind": "categorical_crossentropy"})
+    data = nextbatch.load({"ids": THREE, "size": numbers(12, 2) / 24}, {"kind": TWO, "price": THREE})
+    assert np.isfinite(model.fit(data.batches(6, model=model).to_keras(), verbose=0).history["loss"][0])
+
+
+def recording(loader):
+    """The loader as Keras's dataset, and the rows that Keras has asked it for."""
+    dataset, asked = loader.to_keras(), []
+
+    class Recording(type(dataset)):
+        def __getitem__(self, index):
+            batch = super().__getitem__(index)
+            asked.append(batch[0][:, 0].astype(int).tolist())
+            return batch
+
+    dataset.__class__ = Recording
+    return dataset, asked
+
+
+def identity():
+    model = sequential((1,), layers.Dense(1, kernel_initializer="ones"), loss="mse")
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    return model
+
+
+def test_fit_gets_each_row_once_an_epoch_in_a_new_order():
+    model, epochs = identity(), []
+    loader = numbered_rows().batches(8, model=model)
+    dataset, asked = recording(loader)
+    note = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: epochs.append(sum(asked[-7:], [])))  # noqa: RUF017
+    validation = numbered_rows().batches(8, model=model, shuffle=False).to_keras()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        model.fit(dataset, validation_data=validation, epochs=3, callbacks=[note], verbose=0)
+    assert_fresh_epochs(epochs)
+    assert (len(dataset), loader.epoch, int(model.optimizer.iterations.numpy())) == (7, 3, 21)
+
+
+def test_predict_keeps_the_order_of_unlabelled_rows():
+    model, x = identity(), numbers(50, 1)
+    dataset = nextbatch.load(x).batches(8, model=model, shuffle=False).to_keras()
+    for each in (dataset, dataset, pickle.loads(pickle.dumps(dataset))):
+        np.testing.assert_array_equal(model.predict(each, verbose=0), x)
+
+
+def test_any_order_of_requests_is_served_from_the_prefetching_stream():
+    seen = []
+    loader = numbered_rows().batches(8, seed=0, transform=lambda x, y: (seen.append(len(x)) or x, y))
+    dataset = loader.to_keras()
+    got = [dataset[index][0] for index in (3, 0, 6, 1, 5, 2, 4)]
+    assert len(seen) == 7
+    np.testing.assert_equal(got, [x for x, _ in numbered_rows().batches(8, seed=0)])
+    np.testing.assert_equal(dataset[3][0], got[0])
