@@ -60,6 +60,16 @@ def all_rows(table: Table, batches: Iterable[Pair]) -> int:
     return rows
 
 
+def promising(heats: dict[tuple[str, str], float]) -> list[tuple[str, str]]:
+    """The three fastest forms and the best of each of the three fastest peers, unless far behind."""
+    ranked = sorted(heats, key=heats.get, reverse=True)
+    best_of_peer = {}
+    for peer, form in ranked:
+        best_of_peer.setdefault(peer, (peer, form))
+    chosen = {*ranked[:3], *list(best_of_peer.values())[:3]}
+    return [key for key in ranked if key in chosen and heats[key] >= heats[ranked[0]] / 2]
+
+
 @dataclass(frozen=True)
 class Epochs:
     """A case. The targets are ratios to the fastest peer."""
@@ -108,7 +118,7 @@ class Epochs:
         unit: tuple[str, float],
         settings: Settings,
     ) -> Iterator[Comparison]:
-        """Every form runs on a leading part; those at least half as fast as the best go on to the whole."""
+        """Every form runs on a leading part; the promising ones go on to the whole file."""
         warm_up, leading, whole = files
         forms = forms_of(settings.peers, whole)
         if not forms:
@@ -116,9 +126,7 @@ class Epochs:
         for form in forms.values():
             self.peer_run(form, warm_up)()
         heats = race({key: self.peer_run(form, leading) for key, form in forms.items()}, 1)
-        finalists = {
-            key: self.peer_run(forms[key], whole) for key in forms if heats[key] >= max(heats.values()) / 2
-        }
+        finalists = {key: self.peer_run(forms[key], whole) for key in promising(heats)}
         final = race({name: run for name, (run, _) in ours.items()} | finalists, settings.repeats)
 
         name, per_row = unit

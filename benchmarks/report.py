@@ -12,7 +12,7 @@ from benchmarks.results import Comparison, Cost, Peer, Result
 
 LIBRARIES = ("nextbatch", "numpy", "numba", "pandas", "pyarrow", "polars", "duckdb", "tensorflow", "torch")
 LEADING_PART = (
-    "† Timed once, on a leading part of the file, where it was under half as fast as the best peer."
+    "† Timed once, on a leading part of the file. Only the fastest there went on to the whole file."
 )
 
 

@@ -22,7 +22,7 @@ def split_strings(lines: tf.Tensor, table: Table) -> tf.Tensor:
     return tf.strings.to_number(cells, table.dtype)
 
 
-def read(table: Table, parse: Callable[[tf.Tensor, Table], tf.Tensor]) -> Iterator[Pair]:
+def read(table: Table, parse: Callable[[tf.Tensor], tf.Tensor]) -> Iterator[Pair]:
     def lines_of(path: tf.Tensor) -> tf.data.Dataset:
         return tf.data.TextLineDataset(path, buffer_size=4 * MB).skip(int(table.has_header))
 
@@ -32,9 +32,7 @@ def read(table: Table, parse: Callable[[tf.Tensor, Table], tf.Tensor]) -> Iterat
         if len(paths) == 1
         else tf.data.Dataset.from_tensor_slices(paths).flat_map(lines_of)
     )
-    chunks = lines.batch(rows_in_chunk(table, 2)).map(
-        lambda chunk: parse(chunk, table), tf.data.AUTOTUNE, deterministic=False
-    )
+    chunks = lines.batch(rows_in_chunk(table, 2)).map(parse, tf.data.AUTOTUNE, deterministic=False)
     for x in chunks.prefetch(tf.data.AUTOTUNE).as_numpy_iterator():
         yield x, None
 
@@ -42,7 +40,8 @@ def read(table: Table, parse: Callable[[tf.Tensor, Table], tf.Tensor]) -> Iterat
 def forms(table: Table) -> dict[str, Form]:
     if table.text:
         return {}
+    parsers = {"decode_csv": decode_csv, "strings.split and to_number": split_strings}
+    # As a tf.function, a parser is traced in the warm-up and not again in each epoch.
     return {
-        "decode_csv": partial(read, parse=decode_csv),
-        "strings.split and to_number": partial(read, parse=split_strings),
+        name: partial(read, parse=tf.function(partial(parse, table=table))) for name, parse in parsers.items()
     }

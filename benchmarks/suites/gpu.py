@@ -1,6 +1,8 @@
 """Batches onto a GPU, beside torch's DataLoader."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -62,18 +64,39 @@ def ours(data: nextbatch.Dataset, size: int, device: str) -> Run:
 def narrow(settings: Settings) -> list[Comparison]:
     require_device(settings)
     x, y = random_arrays(min(1_000_000, rows_of_floats(settings.megabytes, 28)), 28)
-    kept = {"default options": ours(nextbatch.load(x, y), 1024, settings.device)}
+    kept = {"room on the GPU": ours(nextbatch.load(x, y), 1024, settings.device)}
     peers = data_loaders(x, y, 1024, settings.device)
     return compare(f"{len(x):,} x 28 by 1,024", kept, peers, settings.repeats, 20, ("M rows/s", 1e-6))
+
+
+@contextmanager
+def crowded(device: str, free_bytes: int) -> Iterator[None]:
+    """Fills the GPU as a large model would, so that the data cannot be kept there."""
+    import torch
+
+    ballast = None
+    if device != "cpu":
+        gc.collect()
+        torch.cuda.empty_cache()
+        free, _ = torch.cuda.mem_get_info(device)
+        ballast = torch.empty(max(0, free - free_bytes), dtype=torch.uint8, device=device)
+    yield
+    del ballast
 
 
 def wide(settings: Settings) -> Iterator[Comparison]:
     require_device(settings)
     x, y = random_arrays(rows_of_floats(settings.megabytes, 6100), 6100)
     peers = data_loaders(x, y, BATCH_SIZE, settings.device)
-    unit = ("GB/s", x[0].nbytes / 1e9)
-    kept = {"default options": ours(nextbatch.load(x, y), BATCH_SIZE, settings.device)}
-    yield from compare(f"{len(x):,} x 6,100 by 256", kept, peers, settings.repeats, 10, unit)
+
+    def measure(way: str, target: float) -> list[Comparison]:
+        runs = {way: ours(nextbatch.load(x, y), BATCH_SIZE, settings.device)}
+        unit = ("GB/s", x[0].nbytes / 1e9)
+        return compare(f"{len(x):,} x 6,100 by 256", runs, peers, settings.repeats, target, unit)
+
+    yield from measure("room on the GPU", 10)
+    with crowded(settings.device, free_bytes=x.nbytes // 2):
+        yield from measure("streamed", 1.5)
 
 
 def text(settings: Settings) -> list[Comparison]:
