@@ -20,6 +20,9 @@ from nextbatch.sources.options import Resources
 from nextbatch.sources.parts import Chunk, Part
 
 _READ_BUFFER = 1 << 16  # for each column; without it a whole row group is read at once
+_MANY_TEXTS = 1000
+_LEADING_BYTES = np.array([2**64 - 256 ** (8 - count) for count in range(9)], np.uint64)
+_LONG_BATCH = 1 << 15
 
 
 def cells_of(column: Any) -> Cells:
@@ -121,7 +124,10 @@ class ArrowFile(Part):
         if rows >= self.rows:
             texts = [self._all_names[field] for field in fields if _is_string(self._types[field])]
             reader = self._parquet.ParquetFile(handle, read_dictionary=texts, page_checksum_verification=True)
-            yield reader.read(names, use_threads=self._threads)
+            whole = reader.read(names, use_threads=self._threads)
+            # Joining row groups costs a copy, but spares work for each group, most of all for texts.
+            apart = not texts and self.rows >= _LONG_BATCH * reader.num_row_groups
+            yield from whole.to_batches() if apart else [whole]
             return
         reader = self._parquet.ParquetFile(
             handle, buffer_size=_READ_BUFFER, pre_buffer=False, page_checksum_verification=True
@@ -151,14 +157,31 @@ class ArrowFile(Part):
 
 def _text_cells(encoded: Any) -> Cells:
     """From chunks that share a dictionary."""
-    dictionary = encoded.chunks[-1].dictionary
-    indices = pa.chunked_array([chunk.indices for chunk in encoded.chunks])
-    # Arrow sorts far faster than Python, in the same order, and without the GIL.
-    order = pc.sort_indices(dictionary).to_numpy()
-    ranks = np.full(len(order) + 1, len(order), np.int32)
-    ranks[order] = np.arange(len(order))
-    texts = dictionary.take(order).fill_null("").to_pylist()
-    return Cells("text", ranks.take(indices.fill_null(len(order)).to_numpy()), texts=[*texts, ""])
+    dictionary = encoded.chunks[-1].dictionary.fill_null("")
+    order, distinct = _sorting_order(dictionary)
+    texts = dictionary.take(order).to_pylist()
+    shift = int(texts[0] != "")  # missing comes first, as ""
+    ranks = np.zeros(len(order) + 1, np.int32)
+    ranks[order] = np.arange(shift, len(order) + shift)
+    indices = pa.chunked_array([chunk.indices for chunk in encoded.chunks]).fill_null(len(order))
+    return Cells("text", ranks.take(indices.to_numpy()), texts=[""] * shift + texts, ordered=distinct)
+
+
+def _sorting_order(texts: Any) -> tuple[Array, bool]:
+    """The order of Python's `sorted`, and whether all texts differ, which Arrow does not promise."""
+    if len(texts) >= _MANY_TEXTS:
+        # Ids mostly differ within eight bytes, and those sort several times faster as one number.
+        _, offsets, content = texts.buffers()
+        bounds = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+        padded = content.to_pybytes() + bytes(8)
+        keys = np.ndarray(len(padded) - 7, ">u8", padded, strides=(1,))[bounds[:-1]].astype(np.uint64)
+        keys &= _LEADING_BYTES[np.minimum(np.diff(bounds), 8)]
+        order = keys.argsort()
+        if np.diff(keys[order]).all():
+            return order, True
+    order = pc.sort_indices(texts).to_numpy()
+    ordered = texts.take(order)
+    return order, not pc.equal(ordered[1:], ordered[:-1]).true_count
 
 
 def _is_string(kind: Any) -> bool:

@@ -43,7 +43,13 @@ class Cells:
     values: Array  # (rows,), or (rows, width) for lists; for text, positions in `texts`
     missing: Array | None = None  # where `values` means nothing; floats may use NaN instead
     texts: Sequence[str] = ()  # "" is missing
+    ordered: bool = False  # the texts are distinct and sorted
     ids: Array | None = None  # of the texts among all of the column's, once they have been looked up
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it says nothing about the column's type."""
+        return self.form == "empty" or (self.form == "text" and not any(self.texts))
 
     @property
     def width(self) -> int:
@@ -140,6 +146,7 @@ def _of_lists(objects: list[Any]) -> Cells:
 def _numbers_in(cell: Any, row: int) -> Array:
     try:
         values = np.asarray(cell)
+        values = np.asarray(values.tolist()) if values.dtype == object else values  # arrays in an array
         if values.dtype.kind in "biufO":
             return (values.astype(float) if values.dtype == object else values).ravel()
     except (TypeError, ValueError):

@@ -1,6 +1,7 @@
 """Numbers, and lists of them, that a table holds as text. Both take a column's distinct texts."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,38 +11,46 @@ from nextbatch.sources import numerals, words
 from nextbatch.sources.options import ReadOptions
 from nextbatch.sources.words import CellError
 
-NUMERIC_SHARE = 0.95
+NUMERIC_SHARE, SUSPECT_SHARE = 0.95, 0.8
 
 _GAP = re.compile(r"\s*,\s*|\s+")
 _LONGEST_INTEGER = 300  # digits; float() overflows soon after
 
 
+class Doubt(NamedTuple):
+    """A column that is text by the rule, but is so largely numbers that it may not be meant as text."""
+
+    word: str
+    share: float
+
+    def message(self, name: str) -> str:
+        return (
+            f"column {shown(name)} is {self.share:.0%} numbers, but words such as {shown(self.word)} make it "
+            f"text, read as codes. Fix: na_values=[{self.word!r}] for numbers, "
+            f"or text=[{name!r}] for categories"
+        )
+
+
 def numbers_in(
     name: str, texts: list[str], counts: Array, options: ReadOptions, settled: bool
-) -> Array | None:
+) -> tuple[Array | None, Doubt | None]:
     """The value of each text, unless too few cells are numbers. `counts` says how often each occurs."""
-    marked = np.fromiter(map(words.MISSING.__contains__, texts), bool, len(texts))
-    filled = int(counts[~marked].sum())
-    parsed: list[float] = []
-    strays, stray_cells = [], 0
-    for text, count in zip(texts, counts, strict=True):
-        if text in words.MISSING:
-            parsed.append(np.nan)
-        elif number := numerals.plain(text, options):
-            whole = number.lstrip("+-").isdigit() and len(number) <= _LONGEST_INTEGER
-            parsed.append(int(number) if whole else float(number))
-        else:
-            strays.append(text)
-            stray_cells += count
-            if not settled and (filled - stray_cells) / filled < NUMERIC_SHARE:
-                return None
-    if strays:
-        words.refuse_dressed_numbers(name, texts, options)
-        found = f"column {shown(name)} holds {shown(strays[0])}, where a number is expected"
-        markers = [*options.na_values, *strays[:5]]
-        fix = f"correct the cell, or read it as missing: na_values={markers!r}, or as words: text=[{name!r}]"
-        raise CellError(strays[0], found, fix)
-    return _exactly(name, parsed, texts)
+    if not settled and _clearly_words(texts, counts, options):
+        return None, None
+    numbers = {text: numerals.plain(text, options) for text in texts if text not in words.MISSING}
+    strays = [text for text, number in numbers.items() if not number]
+    if not strays:
+        return _exactly(name, [_value(numbers.get(text) or "nan") for text in texts], texts), None
+    cells = dict(zip(texts, counts.tolist(), strict=True))
+    filled = sum(map(cells.__getitem__, numbers))
+    share = (filled - sum(map(cells.__getitem__, strays))) / filled
+    if not settled and share < NUMERIC_SHARE:
+        return None, Doubt(strays[0], share) if share >= SUSPECT_SHARE and not options.lenient else None
+    words.refuse_dressed_numbers(name, texts, options)
+    found = f"column {shown(name)} holds numbers, but here it has {shown(strays[0])}, which is not a number"
+    markers = [*options.na_values, *strays[:5]]
+    fix = f"correct it, or read it as missing: na_values={markers!r}, or as categories: text=[{name!r}]"
+    raise CellError(strays[0], found, fix)
 
 
 def lists_in(name: str, texts: list[str]) -> Array | None:
@@ -63,6 +72,18 @@ def lists_in(name: str, texts: list[str]) -> Array | None:
                 raise CellError(text, found, f"pad the lists to one length, or text=[{name!r}]")
             row[:] = items
     return values if width > 1 else values[:, 0]
+
+
+def _clearly_words(texts: list[str], counts: Array, options: ReadOptions) -> bool:
+    """Judged from evenly spaced cells, so that a million ids need not be parsed to prove it."""
+    ends = counts.cumsum()
+    chosen = ends.searchsorted(np.linspace(0, ends[-1] - 1, words.SAMPLE), side="right").tolist()
+    strays = sum(texts[at] not in words.MISSING and not numerals.plain(texts[at], options) for at in chosen)
+    return 2 * strays > len(chosen)
+
+
+def _value(number: str) -> float:
+    return int(number) if number.lstrip("+-").isdigit() and len(number) <= _LONGEST_INTEGER else float(number)
 
 
 def _items(text: str) -> list[float]:

@@ -37,7 +37,8 @@ def _first_sheet(calamine: Any, stream: BinaryIO) -> Any:
     visible = (
         about.name for about in book.sheets_metadata if about.visible == calamine.SheetVisibleEnum.Visible
     )
-    return next((sheet for sheet in map(book.get_sheet_by_name, visible) if sheet.height), None)
+    sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in visible)
+    return next((sheet for sheet in sheets if sheet.height), None)
 
 
 def _spelt(cell: Any, decimal: str) -> str:

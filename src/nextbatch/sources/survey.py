@@ -1,8 +1,5 @@
 """What one column of a table is, learnt from all of its cells by the rules that a CSV file follows."""
 
-from collections import defaultdict
-from itertools import count
-
 import numpy as np
 
 from nextbatch.schema import Array, Column
@@ -10,9 +7,10 @@ from nextbatch.schema.columns import Kind
 from nextbatch.schema.ranges import FLOAT64_EXACT
 from nextbatch.sources import numerals, words
 from nextbatch.sources.cells import BadCells, Cells, Form, as_text, ragged
+from nextbatch.sources.distinct import DistinctTexts
 from nextbatch.sources.options import ReadOptions
 from nextbatch.sources.packing import Need
-from nextbatch.sources.spelt_numbers import lists_in, numbers_in
+from nextbatch.sources.spelt_numbers import Doubt, lists_in, numbers_in
 from nextbatch.sources.words import CellError
 
 MAX_TEXTS = 10_000_000
@@ -28,10 +26,10 @@ class Survey:
         self._form: Form = "empty"
         self._width = 1
         self.need = Need()
+        self.doubt: Doubt | None = None
         self.dayfirst: bool | None = None
-        self._index: dict[str, int] = defaultdict(count().__next__)
-        self._counts = np.zeros(0, np.int64)  # of each text in the index
-        self._table = self._counts  # what each text in the index becomes
+        self._distinct = DistinctTexts()
+        self._table: Array = np.empty(0)  # what each distinct text becomes
         self._absent = [float(text) for text in options.na_values if numerals.PLAIN.fullmatch(text)]
 
     @property
@@ -50,16 +48,13 @@ class Survey:
         if markers := self._options.na_values:
             texts = ["" if text in markers else text for text in texts]
         if self._kind != "hash":
-            return Cells("text", cells.values, texts=texts)
-        buckets = np.array([words.bucket(text, self._buckets) if text else -1 for text in texts])[
-            cells.values
-        ]
-        return Cells("number", buckets, buckets < 0)
+            return cells if texts == cells.texts else Cells("text", cells.values, texts=texts)
+        buckets = np.array([words.bucket(text, self._buckets) if text else -1 for text in texts])
+        return Cells("number", buckets[cells.values], (buckets < 0)[cells.values])
 
-    def observe(self, cells: Cells, need: Need) -> None:
-        """`need` is `Need.of(cells)`, which another thread has worked out."""
-        self.need |= need
-        if cells.form == "empty" or (cells.form == "text" and not any(cells.texts)):
+    def observe(self, cells: Cells) -> None:
+        self.need |= Need.of(cells)
+        if cells.is_blank:
             self.need |= Need(floats=4)
             return
         if self._form == "empty":
@@ -70,7 +65,10 @@ class Survey:
         if cells.width != self._width:
             raise ragged(cells.width, self._width, 0)
         if cells.form == "text":
-            self._count(cells)
+            self._distinct.add(cells)
+            if len(self._distinct) > MAX_TEXTS:
+                found = f"has more than {MAX_TEXTS:,} distinct texts"
+                raise BadCells(found, fix=f"hash={{{self.name!r}: 1_000_000}}")
 
     def conclude(self) -> Column:
         if self._form == "text":
@@ -93,39 +91,25 @@ class Survey:
 
     def convert(self, cells: Cells) -> Array:
         """The values to store, with NaN for missing."""
-        if cells.form == "empty" or (cells.form == "text" and not any(cells.texts)):
+        if cells.is_blank:
             return np.full((len(cells.values), self._width) if self._width > 1 else len(cells.values), np.nan)
         if cells.form == "text":
-            return self._table[self._ids(cells)].take(cells.values, axis=0)
+            return self._table[self._distinct.ids(cells)].take(cells.values, axis=0)
         if cells.missing is None or not self.need.floats:
             return cells.values
         values = cells.values.astype(self.need.dtype)
         np.putmask(values, cells.missing, np.nan)
         return values
 
-    def _ids(self, cells: Cells) -> Array:
-        if cells.ids is None:
-            cells.ids = np.fromiter(map(self._index.__getitem__, cells.texts), np.int64, len(cells.texts))
-        return cells.ids
-
-    def _count(self, cells: Cells) -> None:
-        ids = self._ids(cells)
-        if len(self._index) > MAX_TEXTS:
-            found = f"has more than {MAX_TEXTS:,} distinct texts"
-            raise BadCells(found, fix=f"hash={{{self.name!r}: 1_000_000}}")
-        self._counts = np.pad(self._counts, (0, len(self._index) - len(self._counts)))
-        np.add.at(self._counts, ids, np.bincount(cells.values, minlength=len(ids)))
-
     def _conclude_text(self) -> Column:
-        seen = list(self._index)
-        ids = sorted(np.flatnonzero(self._counts).tolist(), key=seen.__getitem__)
-        gaps = not seen[ids[0]]
-        ids = ids[1:] if gaps else ids
-        texts = list(map(seen.__getitem__, ids))
-        kind, values = self._meaning(texts, self._counts[ids])
-        self.need |= Need.of(Cells("number", values)) | Need(floats=4 * gaps)
+        texts, ids, counts = self._distinct.in_order()
+        if not texts[0]:
+            self.need |= Need(floats=4)
+            texts, ids, counts = texts[1:], ids[1:], counts[1:]
+        kind, values = self._meaning(texts, counts) if texts else (self._kind or "number", np.empty(0))
+        self.need |= Need.of(Cells("number", values))
         self._width = values.shape[1] if values.ndim > 1 else 1
-        shape = len(seen), *values.shape[1:]
+        shape = len(self._distinct), *values.shape[1:]
         self._table = np.full(shape, np.nan if self.need.floats else 0, self.need.dtype)
         self._table[ids] = values
         return Column(self.name, kind, self._width, texts if kind == "text" else ())
@@ -135,7 +119,9 @@ class Survey:
             try:
                 values = lists_in(self.name, texts)
                 if values is None:
-                    values = numbers_in(self.name, texts, counts, self._options, self._kind == "number")
+                    values, self.doubt = numbers_in(
+                        self.name, texts, counts, self._options, self._kind == "number"
+                    )
                 if values is not None:
                     return "number", values
             except CellError:

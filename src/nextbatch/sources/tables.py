@@ -22,7 +22,7 @@ from nextbatch.sources.progress import progress
 from nextbatch.sources.store import require_space
 from nextbatch.sources.table import Table
 
-_CHUNK_BYTES = 4 << 20, 64 << 20  # the least and the most
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 4 << 20, 64 << 20
 _ALIGNMENT = 4096
 
 
@@ -45,17 +45,23 @@ def open_table_files(files: Sequence[LocalFile], form: str, name: str, options: 
         def advance_rows(rows: int) -> None:
             advance(rows * row_bytes)
 
-        # The columns and the rows made of them are in memory side by side for a moment.
-        if 2 * table.rows * row_bytes <= resources.memory:
+        chunk = _rows_a_chunk(table.rows, row_bytes, resources.memory)
+        if chunk is None:
             source = _in_memory(table, advance_rows)
         else:
-            chunk = min(max(resources.memory // 16, _CHUNK_BYTES[0]), _CHUNK_BYTES[1]) // row_bytes + 1
             reading = replace(options, resources=Resources())
             key = ["table", [file.identity() for file in files], repr(reading)]
             write = partial(_write, table, chunk, advance_rows)
             source = _Converted(table, Cache(resources).file(key, name, write, table.rows), resources)
     source.understood = [form]
     return source
+
+
+def _rows_a_chunk(rows: int, row_bytes: int, memory: int) -> int | None:
+    """None for a table that fits in memory twice, as it must while its columns become rows."""
+    if 2 * rows * row_bytes <= memory:
+        return None
+    return min(max(memory // 16, _SMALLEST_CHUNK), _LARGEST_CHUNK) // row_bytes + 1
 
 
 def _in_memory(table: Table, advance: Callable[[int], None], labels: Sequence[int] = ()) -> MatrixSource:

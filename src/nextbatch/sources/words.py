@@ -125,6 +125,8 @@ def _formats(sample: Sequence[str]) -> list[str]:
 
 
 def _mostly_dates(sample: Sequence[str]) -> bool:
+    if 2 * sum(bool(dates.formats_of(text)) for text in sample) <= len(sample):
+        return False
     valid = np.zeros(len(sample), bool)
     for form in _formats(sample):
         valid |= ~np.isnan(dates.seconds(sample, form))

@@ -1,0 +1,109 @@
+import pickle
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+
+from nextbatch.sources.options import ReadOptions
+from nextbatch.sources.words import CellError, bucket, interpret
+
+DAY = datetime(2021, 3, 14, tzinfo=UTC).timestamp()
+
+
+def meaning(texts, kind=None, **options):
+    return interpret("c", texts, ReadOptions(**options), kind)
+
+
+def test_booleans_in_any_case_with_gaps():
+    kind, values = meaning(["FALSE", "NA", "True", "true"])
+    assert kind == "boolean"
+    np.testing.assert_array_equal(values, [0, np.nan, 1, 1])
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["no", "yes"],
+        ["false", "maybe", "true"],
+        ["null"],
+        ["1.2.10", "1.3.11"],
+        ["10.0.0.1", "10.0.0.2"],
+        ["18:00:00", "19:00:00"],
+        ["+", "-"],
+        ["1", "2", "3+"],
+        ["$10-$20", "$20-$30"],
+        ["12-34-56", "98-76-54"],
+        ["now", "today"],
+        [f"{number * 2654435761 % 2**32:08x}" for number in range(5000)],
+    ],
+)
+def test_words_stay_words(texts):
+    assert meaning(texts) == ("text", None)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("2021-03-14", 0),
+        ("2021-03-14T01:02:03.25Z", 3723.25),
+        ("2021-03-14 03:00:00+02:00", 3600),
+        ("2021-03-14 01:00:00 UTC", 3600),
+        ("2021/3/14", 0),
+        ("14.03.2021 1:30", 5400),
+        ("3/14/21 1:00 PM", 46800),
+        ("14-Mar-2021", 0),
+        ("March 14, 2021", 0),
+        ("Sun, 14 Mar 2021 00:01:00 -0100", 3660),
+    ],
+)
+def test_dates_are_seconds_since_1970(text, seconds):
+    kind, values = meaning(["N/A", text])
+    assert kind == "date"
+    np.testing.assert_array_equal(values, [np.nan, DAY + seconds])
+
+
+def test_day_and_month_are_settled_by_the_column_or_the_option():
+    assert meaning(["01/03/2021", "14/03/2021"])[1].tolist() == [DAY - 13 * 86400, DAY]
+    assert meaning(["01/03/2021"], dayfirst=True)[1] == meaning(["03/01/2021"], dayfirst=False)[1]
+    with pytest.raises(CellError, match=r"(?s)ambiguous.*dayfirst=True"):
+        meaning(["01/01/2021", "01/03/2021"])
+    with pytest.raises(CellError, match="Fix: dayfirst=True"):
+        meaning(["14/03/2021"], dayfirst=False)
+
+
+@pytest.mark.parametrize(
+    ("texts", "culprit", "fix"),
+    [
+        (["2021-01-01", "2021-01-02", "2021-02-30"], "2021-02-30", "na_values="),
+        (["2021-01-01", "2021-01-02", "soon"], "soon", "na_values=['soon']"),
+        (["14/03/2021", "2021-01-01", "2021-01-02"], "14/03/2021", "text=['c']"),
+        (["1,234,567", "12"], "1,234,567", "thousands=','"),
+        (["1,500", "2,5"], "2,5", "decimal=','"),
+        (["1.234,5"], "1.234,5", "thousands='.', decimal=','"),
+        (["1\u00a0234"], "1\u00a0234", "thousands='\\xa0'"),
+        (["$5", "7"], "$5", "plain numbers"),
+        (["12.5%"], "12.5%", "plain numbers"),
+        (["3", "\u22124"], "\u22124", "plain numbers"),
+        (["(4.50)", "3"], "(4.50)", "plain numbers"),
+        (["#DIV/0!", "3"], "#DIV/0!", "na_values=['#DIV/0!']"),
+        (["-", "3"], "-", "na_values=['-']"),
+    ],
+)
+def test_what_would_be_nonsense_as_codes_is_refused(texts, culprit, fix):
+    with pytest.raises(CellError) as caught:
+        meaning(texts)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert error.text == culprit
+    assert fix in error.fix
+    assert meaning(texts, lenient=True) == ("text", None)
+
+
+@pytest.mark.parametrize("kind", ["boolean", "date"])
+def test_a_settled_kind_refuses_what_does_not_fit(kind):
+    assert np.isnan(meaning(["NA"], kind)[1]).all()
+    with pytest.raises(CellError, match="'other'"):
+        meaning(["other"], kind)
+
+
+def test_buckets_are_the_standard_crc32():
+    assert bucket("123456789", 2**32) == 0xCBF43926
