@@ -16,7 +16,7 @@ from benchmarks.timing import Run, compare, count_rows, race
 
 BATCH_SIZE = 256
 WARM_UP_MB = 0.2
-LEADING_PART_MB = 40
+LEAST_LEADING_MB = 20
 
 
 def load(table: Table, cache_dir: str, **options: object) -> nextbatch.Dataset:
@@ -84,7 +84,7 @@ class Epochs:
     batch_size: int = BATCH_SIZE
 
     def __call__(self, settings: Settings) -> Iterator[Comparison]:
-        sizes = (WARM_UP_MB, LEADING_PART_MB, settings.megabytes)
+        sizes = (WARM_UP_MB, max(LEAST_LEADING_MB, settings.megabytes / 10), settings.megabytes)
         plain = [settings.csv(self.content, min(size, settings.megabytes)) for size in sizes]
         files = [self.convert(table) for table in plain]
         table, unit = files[-1], text_rate(files[-1] if files[-1].is_plain else plain[-1])

@@ -40,8 +40,9 @@ def read(table: Table, parse: Callable[[tf.Tensor], tf.Tensor]) -> Iterator[Pair
 def forms(table: Table) -> dict[str, Form]:
     if table.text:
         return {}
-    parsers = {"decode_csv": decode_csv, "strings.split and to_number": split_strings}
-    # As a tf.function, a parser is traced in the warm-up and not again in each epoch.
-    return {
-        name: partial(read, parse=tf.function(partial(parse, table=table))) for name, parse in parsers.items()
-    }
+
+    def form(parse: Callable[[tf.Tensor, Table], tf.Tensor]) -> Form:
+        # As a tf.function, a parser is traced in the warm-up and not again in each epoch.
+        return partial(read, parse=tf.function(lambda lines: parse(lines, table), autograph=False))
+
+    return {"decode_csv": form(decode_csv), "strings.split and to_number": form(split_strings)}

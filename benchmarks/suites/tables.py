@@ -14,7 +14,7 @@ SUITE = Suite(
     "MB of plain text a second, into batches of 256, with text as the same sorted codes. First: everyone "
     "learns the codes. Later: everyone parses again and knows the codes (`memory` is a third of the parsed "
     "size); nextbatch unpacks a .gz once, so the peers too then read the plain file.",
-    200,
+    100,
     {
         "clicks": TableEpochs("click log", contents.CLICKS),
         "text-label": TableEpochs("3,000 integers and a text label", contents.TEXT_LABEL),
