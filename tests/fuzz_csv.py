@@ -115,13 +115,28 @@ def check_cells(path, rng):
 def check_structure(path, rng):
     """Any run of separators, quotes and line ends gives the cells that `csv` gives, or an error."""
     width = rng.randint(2, 4)
-    parts = ["a", "bc", "1", "", "a" * 60, '"a"', '""', '"a,b"', '"a\nb"', '"a""b"', 'a"b', '"a"b']
+    parts = [
+        "a",
+        "bc",
+        "1",
+        "",
+        "a" * 60,
+        '"a"',
+        '""',
+        '"a,b"',
+        '"a\nb"',
+        '"a""b"',
+        'a"b',
+        '"a"b',
+        '","',
+        '""""',
+    ]
     lines = [",".join(rng.choices(parts, k=width)) for _ in range(rng.choice([2, 10, 100]))]
     characters = list("\n".join(lines))
     for _ in range(rng.choice([0, 0, 1, 3])):
         characters.insert(rng.randint(0, len(characters)), rng.choice(',"\n\r'))
     text = ",".join("wxyz"[:width]) + "\n" + "".join(characters)
-    rows = [row for row in csv.reader(io.StringIO(text, newline="")) if "".join(row).strip('",')][1:]
+    rows = [row for row in csv.reader(io.StringIO(text, newline="")) if any(row)][1:]
     try:
         data = load(path, text, rng, sep=",", header=0, text=range(width))
     except nextbatch.DataError as error:
@@ -129,7 +144,7 @@ def check_structure(path, rng):
         return
     found = zip(*(data.column(name) for name in "wxyz"[:width]), strict=True)
     assert [[cell or "" for cell in row] for row in found] == [row[:width] for row in rows]
-    assert not any("".join(row[width:]).strip('",') for row in rows)
+    assert not any(any(row[width:]) for row in rows)
 
 
 def check_words(path, rng):

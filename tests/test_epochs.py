@@ -140,12 +140,12 @@ def test_nothing_is_left_running(route, tmp_path):
         break
     assert resources() == before
 
-    def interrupted():
+    def interrupted(data):
         for _ in data.batches(8):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        interrupted()
+        interrupted(data)
     assert resources() == before
 
     loader = data.batches(8)
@@ -155,7 +155,7 @@ def test_nothing_is_left_running(route, tmp_path):
     assert resources() == before
 
     data.next_batch(8)
-    del data, loader, running, interrupted
+    del data, loader, running
     assert resources() == before
 
 

@@ -10,6 +10,7 @@ from nextbatch.dataset import Dataset
 from nextbatch.errors import NextbatchError, shown
 from nextbatch.loading import load
 from nextbatch.schema import Array, Field, Tree, map_tree, named_leaves
+from nextbatch.sources.arrays import as_tree
 
 
 def check(data: Any, y: Any = None, *, model: Any, loss: Any = None) -> Report:
@@ -38,19 +39,13 @@ def _offer(data: Any, y: Any, report: Report) -> Offer:
     except (NextbatchError, OSError) as error:
         refusal = Finding(error)
     # x and y are loaded apart, so that a fault in one or between them hides nothing else.
-    data, y = _rows_as_list(data), _rows_as_list(y)
+    data, y = as_tree(data), as_tree(y)
     rows = _count_rows(data, y, report)
     x_fields, sample = _x_alone(data, report)
     y_fields = _y_alone(y.T if _on_its_side(y, rows) else y, report)
     if report.ok:
         report.problems.append(refusal)
     return Offer(x_fields, y_fields, rows, lambda: sample)
-
-
-def _rows_as_list(given: Any) -> Any:
-    """A tuple is several inputs only if it holds arrays."""
-    is_rows = isinstance(given, tuple) and not (given and all(getattr(part, "shape", ()) for part in given))
-    return list(given) if is_rows else given
 
 
 def _count_rows(x: Any, y: Any, report: Report) -> int:

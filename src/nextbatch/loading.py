@@ -20,7 +20,7 @@ from nextbatch.features.prepared import Prepared
 from nextbatch.features.recipe import Recipe
 from nextbatch.features.statistics import Statistics
 from nextbatch.loader.options import whole_number
-from nextbatch.schema import Stored, leaves
+from nextbatch.schema import leaves
 from nextbatch.sources.opening import open_source
 from nextbatch.sources.options import ReadOptions, Reference
 from nextbatch.sources.resources import resources_of
@@ -83,7 +83,7 @@ def load(
     preparation = Preparation(
         _groups(features, "features"),
         _groups(label, "label"),
-        classes if classes is None or isinstance(classes, str) else list(classes),  # type: ignore[arg-type]
+        classes if classes is None or isinstance(classes, str) else list(classes),
         None
         if shape is None
         else [whole_number(axis, "an axis of shape=") for axis in np.ravel(shape).tolist()],
@@ -110,11 +110,11 @@ def _learn(given: Any, y: Any, options: ReadOptions, preparation: Preparation) -
     x_groups, y_groups = roles.assign(source, options, preparation)
     if preparation.missing == "drop":
         groups = [*leaves(x_groups), *leaves(y_groups)]
-        rows = checks.complete_rows(rows, [at for group in groups for at in roles.positions_of(group)])
+        rows = checks.complete_rows(rows, [at for group in groups for at in group.columns])
     outputs = roles.Outputs(rows, options, preparation)
     labels = outputs.labels(y_groups)
     for output, group in zip(leaves(labels), leaves(y_groups), strict=True):
-        checks.check_labels(rows, output, may_be_missing=isinstance(group, Stored) and not output.categories)
+        checks.check_labels(rows, output, may_be_missing=group.stored is not None and not output.categories)
     spelling = {name: getattr(options, name) for name in _SPELLING} | dict(source.spelling)
     outline = Recipe(
         outputs.features(x_groups),
@@ -137,8 +137,12 @@ def _apply(given: Any, y: Any, options: ReadOptions, recipe: Recipe) -> Dataset:
     if strangers := [
         name for name in options.label if isinstance(name, str) and name not in {c.name for c in labels}
     ]:
-        found = f"label= names {listed(strangers)}, but the recipe's label is {listed([c.name for c in labels]) or None}"
+        known = listed([column.name for column in labels]) or None
+        found = f"label= names {listed(strangers)}, but the recipe's label is {known}"
         raise DataError.of(found, fix="leave out label=; like= finds the label if the data has it")
+    inherited = {
+        name: value for name, value in recipe.spelling.items() if getattr(options, name) in (None, ())
+    }
     options = replace(
         options,
         label=(),
@@ -147,7 +151,7 @@ def _apply(given: Any, y: Any, options: ReadOptions, recipe: Recipe) -> Dataset:
         optional=[column.name for column in labels],
         kinds={column.name: column.kind for column in [*features, *labels] if column.kind != "hash"},
         hash={column.name: column.buckets for column in [*features, *labels] if column.kind == "hash"},
-        **{name: recipe.spelling.get(name) for name in _SPELLING if getattr(options, name) in (None, ())},
+        **inherited,
     )
     origin = _open(given, y, options)
     source, rows = origin.source, Selection(origin.source, options.resources)

@@ -54,7 +54,7 @@ def required(classes: Groups | None, y: Tree[Any], purpose: str) -> Groups:
 
 
 def draw_weights(balance: Weights, classes: Groups, names: Sequence[Any] | None) -> Array:
-    """A weight for each class that the data has, from True, a list in label order, or a dict by label or name."""
+    """A weight for each class present, from True, a list in label order, or a dict by label or name."""
     present = classes.values.tolist()
     if balance is True:
         return np.ones(len(present))

@@ -1,6 +1,6 @@
 """The Dataset's public face."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -107,13 +107,21 @@ class Dataset:
         shard: Shard = None,
         transform: Transform | None = None,
     ) -> Loader:
-        """A Loader whose every `for` loop is one epoch of `(x, y)` pairs, fitted to `model` if there is one."""
+        """A Loader whose every `for` loop is one epoch of `(x, y)` pairs, fitted to any `model`."""
         cutting = Cutting(whole_number(size, "the batch size", 1), rank_and_world(shard), bool(drop_last))
         epoch = whole_number(epoch, "epoch", 0)
         schedule, identity = self._view.order(shuffle, seed, balance, sharded=shard not in (None, False))
         short = cutting.steps(0, len(self)).has_short_batch
         delivery = self._view.delivery(
-            cutting.size, short, transform, to, device, model=model, loss=loss, dtype=dtype
+            cutting.size,
+            short,
+            cutting.shard[1] > 1,
+            transform,
+            to,
+            device,
+            model=model,
+            loss=loss,
+            dtype=dtype,
         )
         if schedule.shuffled and served_key(schedule, epoch, cutting) in self._served:
             warn(
@@ -146,7 +154,7 @@ class Dataset:
         if self._view.windowing and all(isinstance(size, int) for size in sizes) and sum(sizes) == len(self):
             sizes = tuple(size / len(self) for size in sizes)
         parts, scattered = self._deal(sizes, seed, shuffle, stratify, group)
-        return self._datasets([parts.where(_equals(part), part) for part in range(len(sizes))], scattered)
+        return self._datasets([parts.only(part) for part in range(len(sizes))], scattered)
 
     def folds(
         self, k: int, *, seed: int = 0, shuffle: bool = True, stratify: Any = None, group: Any = None
@@ -154,10 +162,7 @@ class Dataset:
         """`k` pairs `(train, validation)` for cross-validation, each with its own statistics."""
         k = whole_number(k, "the number of folds", 2)
         parts, scattered = self._deal([1 / k] * k, seed, shuffle, stratify, group)
-        return [
-            self._datasets([parts.where(_differs(fold), fold), parts.where(_equals(fold), fold)], scattered)
-            for fold in range(k)
-        ]
+        return [self._datasets([parts.without(fold), parts.only(fold)], scattered) for fold in range(k)]
 
     def windows(self, length: int, horizon: int = 1, stride: int = 1, *, group: Any = None) -> "Dataset":
         """Samples of `length` consecutive rows, each with the label `horizon` rows after its last."""
@@ -213,14 +218,6 @@ class Dataset:
 def _checked(view: View) -> Dataset:
     _ = view.samples  # rows too few for a window are refused now
     return Dataset(view)
-
-
-def _equals(part: int) -> Callable[[Array], Array]:
-    return lambda parts: parts == part
-
-
-def _differs(part: int) -> Callable[[Array], Array]:
-    return lambda parts: parts != part
 
 
 def _row_numbers(rows: Any, count: int) -> Array:

@@ -16,7 +16,7 @@ from nextbatch.loader.options import rank_and_world, whole_number
 from nextbatch.loader.state import check_form
 
 _ORDER = {"shuffle": None, "seed": None, "epoch": 0, "balance": None, "shard": None}
-_DELIVERY = {"model": None, "loss": None, "dtype": None, "to": "numpy", "device": None}
+_DELIVERY: dict[str, Any] = {"model": None, "loss": None, "dtype": None, "to": "numpy", "device": None}
 _KNOWN = {*_ORDER, *_DELIVERY, "transform", "drop_last"}
 _PLANS_KEPT = 4
 
@@ -93,7 +93,8 @@ class NextBatch:
         }
         delivery = next((delivery for known, delivery in self._plans if _same(known, key)), None)
         if delivery is None:
-            delivery = self._view.delivery(size, False, options.get("transform"), **wishes)
+            sharded = bool((self._order | order).get("shard"))
+            delivery = self._view.delivery(size, False, sharded, options.get("transform"), **wishes)
             self._plans = [(key, delivery), *self._plans][:_PLANS_KEPT]
         if self._cursor is None:
             self._cursor = self._start(self._order | order if self._saved else order)
@@ -114,8 +115,8 @@ class NextBatch:
         for name, value in order.items():
             if not _same(value, self._order[name]) and not (value is False and self._order[name] is None):
                 raise DataError.of(
-                    f"next_batch began with {name}={shown(self._order[name])}; going on with {name}={shown(value)} "
-                    "would repeat some rows and skip others",
+                    f"next_batch began with {name}={shown(self._order[name])}; going on with "
+                    f"{name}={shown(value)} would repeat some rows and skip others",
                     fix=f"keep to one order, or start another with batches(size, {name}=...)",
                 )
 

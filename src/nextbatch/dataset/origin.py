@@ -95,7 +95,7 @@ def _floats(rows: Selection, slots: Array) -> Array:
 
 def _groups_of_array(values: Array, count: int, option: str) -> Groups:
     if values.shape != (count,):
-        found = f"{option}= must name a column or give a value for each of the {count:,} rows, not shape {values.shape}"
+        found = f"{option}= takes a column or {count:,} values, one a row, not shape {values.shape}"
         raise DataError.of(found)
     codes = np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)[1]
     return Groups.of([codes], codes.dtype)

@@ -1,6 +1,6 @@
 """From the options of `split` and `folds` to the part that each row is in."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,10 +15,15 @@ class Parts:
     def __init__(self, rows: Selection, parts: Iterator[Array], count: int) -> None:
         self._rows, self._parts = rows, spilled(parts, np.min_scalar_type(count))
 
-    def where(self, test: Callable[[Array], Array], number: int) -> Selection:
-        """The rows whose part passes `test`."""
+    def only(self, part: int) -> Selection:
+        return self._where(np.equal, part)
+
+    def without(self, part: int) -> Selection:
+        return self._where(np.not_equal, part)
+
+    def _where(self, test: np.ufunc, number: int) -> Selection:
         both = zip(pieces(self._rows.count), pieces_of(self._parts), strict=True)
-        chosen = self._rows.narrowed(numbers[test(parts)] for numbers, parts in both)
+        chosen = self._rows.narrowed(numbers[test(parts, number)] for numbers, parts in both)
         if not chosen.count:
             raise split.empty_part(number, "each series is too short")
         return chosen

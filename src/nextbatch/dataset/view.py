@@ -16,6 +16,7 @@ from nextbatch.errors import DataError
 from nextbatch.features.prepared import Prepared
 from nextbatch.features.statistics import Statistics
 from nextbatch.feed.chunks import Feed
+from nextbatch.feed.devices import DeviceFeed
 from nextbatch.feed.samples import Groups, Samples
 from nextbatch.feed.schedule import Schedule
 from nextbatch.loader.delivery import Delivery, Transform
@@ -86,7 +87,14 @@ class View:
         return schedule, Identity(self.described, schedule, seed is not None)
 
     def delivery(
-        self, size: int, short_batch: bool, transform: Transform | None, to: str, device: Any, **wishes: Any
+        self,
+        size: int,
+        short_batch: bool,
+        sharded: bool,
+        transform: Transform | None,
+        to: str,
+        device: Any,
+        **wishes: Any,
     ) -> Delivery:
         convert = frameworks.converter(to, device)
         fit = fitting.fit(
@@ -101,7 +109,10 @@ class View:
             **wishes,
         )
         feed = Feed(self.samples, leaves(self.prepared.x), leaves(self.prepared.y), self.origin.kept, fit)
-        return Delivery(feed, fit, convert)
+        # A transform works on NumPy batches, which then have to be moved one by one.
+        if transform is None and (accelerator := frameworks.accelerator(to, device)):
+            return Delivery(feed, DeviceFeed(feed, accelerator, sharded), fit, None)
+        return Delivery(feed, feed, fit, convert)
 
     def described(self) -> dict[str, Any]:
         """What a loader state records of the data."""

@@ -62,7 +62,7 @@ class Windowing:
         return Samples(ordered, windows)
 
     def _turns(self) -> Array:
-        """Each row's place when all are sorted by series, in which a row that was left out shows as a jump."""
+        """Each row's place when all are sorted by series, where a row that was left out shows as a jump."""
         assert self.series is not None
         spill, seen = Spill(np.int64), self.series.sizes.cumsum() - self.series.sizes
         for codes in self.series.codes():

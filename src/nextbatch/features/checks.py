@@ -27,7 +27,7 @@ def complete_rows(rows: Selection, positions: Sequence[int]) -> Selection:
     if not kept.count:
         worst = rows.source.column_at(slots[missing.argmax()]).name
         raise DataError.of(
-            f'missing="drop" leaves no rows; column {shown(worst)} alone lacks {missing.max():,} of {rows.count:,}',
+            f'missing="drop" leaves no rows; column {shown(worst)} alone lacks {missing.max():,} cells',
             where=rows.source.name,
             fix=f'drop=[{worst!r}], or missing="mean"',
         )
@@ -114,7 +114,7 @@ def check_dtype(rows: Selection, output: Output) -> None:
     def misfits(values: Array) -> Array:
         return (values != np.trunc(values)) | (values < low) | (values > high)  # type: ignore[no-any-return]
 
-    row, place, value = rows.first(plan.slots[unfit], misfits) if unfit.any() else (-1, -1, None)
+    row, place, value = rows.first(plan.slots[unfit], misfits) if unfit.any() else (-1, -1, 0)
     if row >= 0:
         name = source.column_at(plan.slots[unfit][place]).name
         raise DataError.of(

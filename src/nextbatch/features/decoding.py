@@ -13,7 +13,7 @@ from nextbatch.sources.arrays import as_array
 def decode(predictions: Any, classes: Sequence[Any] | None, logits: bool | None) -> Array:
     values = np.atleast_1d(as_array(predictions, "predictions"))
     if values.dtype.kind not in "biuf" or values.ndim > 2 or np.isnan(values).any():
-        found = f"predictions must be numbers with a row a sample and no NaN; these are {values.dtype} {values.shape}"
+        found = f"predictions must be rows of numbers with no NaN, not {values.dtype} {values.shape}"
         raise DataError.of(found, fix="pass the model's output for a batch")
     if values.ndim == 2 and values.shape[1] > 1:
         if classes is not None and values.shape[1] < len(classes):

@@ -6,16 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.schema import Array, Column
-
-
-@dataclass(frozen=True, eq=False)
-class Scaling:
-    """An entry for each value of the columns: NaN becomes `fill`, then `(value - shift) / divisor`."""
-
-    fill: Array
-    shift: Array
-    divisor: Array
+from nextbatch.schema import Array, Column, Scaling
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ class Plan:
         self.recodes: list[Recode] = []
         self._picks: dict[np.dtype[Any], Pick] = {}
         self._one_hot: list[tuple[int, int]] = []  # place, number of categories
-        self._fill = None if output.scaling is None else output.scaling.fill.copy()
+        self._scaling = output.scaling and replace(output.scaling, fill=output.scaling.fill.copy())
         self._renumbers = False
         place = 0
         for position in self.positions:
@@ -55,15 +55,11 @@ class Plan:
         return not self.recodes and not self._one_hot
 
     def pick(self, dtype: np.dtype[Any]) -> Pick:
-        """What to read, for `finish` to give `dtype`. Equal requests are one object, which kept copies go by."""
+        """What to read, for `finish` to give `dtype`. Equal requests are one object, as kept copies need."""
         if not self.is_direct and (dtype != np.float32 or self._renumbers):
             dtype = exact_dtype(self._source.ranges_of(self.slots))
         if dtype not in self._picks:
-            scaling = self.output.scaling
-            if scaling is None or not self._changes_values():
-                self._picks[dtype] = Pick(self.slots, dtype)
-            else:
-                self._picks[dtype] = Pick(self.slots, dtype, self._fill, scaling.shift, scaling.divisor)
+            self._picks[dtype] = Pick(self.slots, dtype, self._scaling if self._changes_values() else None)
         return self._picks[dtype]
 
     def finish(self, values: Array, dtype: np.dtype[Any]) -> Array:
@@ -78,19 +74,18 @@ class Plan:
         return values.reshape(*lead, *self.output.shape)
 
     def _changes_values(self) -> bool:
-        scaling = self.output.scaling
-        assert scaling is not None
-        assert self._fill is not None
+        if (scaling := self._scaling) is None:
+            return False
         if scaling.shift.any() or (scaling.divisor != 1).any():
             return True
-        return bool((~np.isnan(self._fill) & (self._source.ranges_of(self.slots).missing > 0)).any())
+        return bool((~np.isnan(scaling.fill) & (self._source.ranges_of(self.slots).missing > 0)).any())
 
     def _bind_codes(self, column: Column, place: int, fills: bool) -> None:
         categories = self.output.categories.get(column.name)
         if column.name in self.output.one_hot:
             self._one_hot.append((place, len(self.output.categories[column.name])))
-        if column.kind in ("text", "hash") and fills and self._fill is not None:
-            self._fill[place] = len(column.texts) + column.buckets
+        if column.kind in ("text", "hash") and fills and self._scaling:
+            self._scaling.fill[place] = len(column.texts) + column.buckets
         if categories is None or categories is column.texts or column.kind == "hash":
             return
         count = len(categories)
@@ -104,9 +99,9 @@ class Plan:
                 return
         else:
             known = {
-                _number(value): code for code, value in enumerate(categories) if _number(value) is not None
+                key: code for code, value in enumerate(categories) if (key := _number(value)) is not None
             }
-            values, codes = np.array(sorted(known)), np.array([known[value] for value in sorted(known)])  # type: ignore[type-var]
+            values, codes = np.array(sorted(known)), np.array([known[value] for value in sorted(known)])
             self._renumbers = True
         self.recodes.append(Recode(place, values, codes, count, missing))
 

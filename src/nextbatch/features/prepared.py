@@ -70,7 +70,7 @@ class Prepared:
         def ranges() -> Ranges:
             # Labels are few enough to read again, which spares a pass over every feature.
             if plan.is_direct and (statistics().rows.is_whole or not is_label):
-                return after(statistics().ranges(plan.slots), plan.pick(output.dtype))
+                return after(statistics().ranges(plan.slots), plan.pick(output.dtype).scaling)
             exact = chunks(output.dtype if output.dtype.kind != "f" else np.dtype(np.float64))
             return reduce(Ranges.merged, (Ranges.of(chunk.reshape(len(chunk), -1)) for chunk in exact))
 

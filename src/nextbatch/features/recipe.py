@@ -12,9 +12,9 @@ import numpy as np
 
 from nextbatch.errors import DataError
 from nextbatch.features.decoding import decode
-from nextbatch.features.output import Output, Scaling
+from nextbatch.features.output import Output
 from nextbatch.features.preparation import Missing, Scale
-from nextbatch.schema import Array, Column, Tree, leaves
+from nextbatch.schema import Array, Column, Scaling, Tree, leaves
 
 FORMAT = "nextbatch recipe"
 VERSION = 1

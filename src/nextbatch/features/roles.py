@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,56 +21,58 @@ from nextbatch.sources.selection import Selection
 _FEWEST_IDS = 8  # fewer distinct texts than this say nothing, however short the table
 _MOST_ONE_HOT = 100_000
 
-Group = list[int] | Stored
+
+@dataclass(frozen=True)
+class Group:
+    """The columns of one array of x or y."""
+
+    columns: Sequence[int]
+    stored: Stored | None = None  # if the user passed it as an array, whose shape and dtype it keeps
 
 
 def assign(source: Source, options: ReadOptions, preparation: Preparation) -> tuple[Tree[Group], Tree[Group]]:
     """The columns of each array of x and of y."""
-    names = [column.name for column in source.columns]
-    x: Tree[Group]
-    y: Tree[Group]
-    x, y = source.stored or (None, list(source.labels) or None)  # type: ignore[assignment]
-    given_labels = {position for group in leaves(y) for position in positions_of(group)}
-    if source.stored and (
-        getattr(source, "chosen", False)
-        or not (options.label or options.drop or options.features is not None)
-    ):
-        return x, y
-    if given_labels and options.label:
+    x: Tree[Group] = None
+    y: Tree[Group] = Group(source.labels) if source.labels else None
+    if source.stored:
+        x, y = (map_tree(lambda stored: Group(stored.columns, stored), tree) for tree in source.stored)
+        if not (options.label or options.drop or options.features is not None):
+            return x, y
+    if y is not None and options.label:
         raise DataError.of(
             "both y and label= give the labels", where=source.name, fix="pass only one of them"
         )
-    if source.stored and not (isinstance(x, Stored) and len(x.shape) == 1):
+    array = x.stored if isinstance(x, Group) else None
+    if source.stored and (array is None or len(array.shape) != 1):
         found = "label=, features= and drop= choose among columns, but x is not one 2-D array"
         raise DataError.of(found, fix="slice the array yourself, and pass the labels as y")
-    features, labels = options.roles(names[: len(names) - len(given_labels)], source.name)
+    names = [column.name for column in source.columns[: len(source.columns) - len(_positions(y))]]
+    features, labels = options.roles(names, source.name)
 
-    def grouped(
-        groups: Mapping[str, Sequence[Reference]] | None, chosen: list[int], option: str
-    ) -> Tree[Group]:
-        if groups is None:
-            return (
-                replace(x, columns=chosen, shape=(len(chosen),))
-                if source.stored and chosen is features
-                else chosen
-            )
-        among = names[: len(names) - len(given_labels)]
+    def grouped(groups: Mapping[str, Sequence[Reference]], chosen: set[int], option: str) -> dict[str, Group]:
         found = {
-            key: [at for at in find(group, among, option, source.name) if at in chosen]
+            key: [at for at in find(group, names, option, source.name) if at in chosen]
             for key, group in groups.items()
         }
         if empty := [key for key, group in found.items() if not group]:
             raise DataError.of(
                 f"{option}= gives {listed(empty)} no columns", fix="name some, or leave it out"
             )
-        return found
+        return {key: Group(group) for key, group in found.items()}
 
-    y = grouped(preparation.label_groups, labels, "label") if labels else y
-    return grouped(preparation.feature_groups, features, "features"), y
+    if labels:
+        y = (
+            grouped(preparation.label_groups, set(labels), "label")
+            if preparation.label_groups
+            else Group(labels)
+        )
+    if preparation.feature_groups:
+        return grouped(preparation.feature_groups, set(features), "features"), y
+    return Group(features, array and replace(array, shape=(len(features),))), y
 
 
-def positions_of(group: Group) -> Sequence[int]:
-    return group.columns if isinstance(group, Stored) else group
+def _positions(groups: Tree[Group]) -> list[int]:
+    return [position for group in leaves(groups) for position in group.columns]
 
 
 def id_like(source: Source, options: ReadOptions) -> set[str]:
@@ -88,7 +90,7 @@ class Outputs:
         self._rows, self._source, self._options, self._preparation = rows, rows.source, options, preparation
 
     def features(self, groups: Tree[Group]) -> Tree[Output]:
-        one_hot = self._one_hot({at for group in leaves(groups) for at in positions_of(group)})
+        one_hot = self._one_hot(set(_positions(groups)))
         outputs = map_tree(lambda group: self._features(group, one_hot), groups)
         return outputs if self._preparation.shape is None else _reshaped(outputs, self._preparation.shape)
 
@@ -105,14 +107,16 @@ class Outputs:
 
     def is_binary(self, groups: Tree[Group]) -> bool:
         """Whether there is one label a row, and it is always 0 or 1."""
-        slots = self._source.slots([at for group in leaves(groups) for at in positions_of(group)])
-        if len(slots) != 1 or (isinstance(groups, Stored) and groups.dtype.kind == "c"):
+        slots = self._source.slots(_positions(groups))
+        if len(slots) != 1 or any(
+            group.stored and group.stored.dtype.kind == "c" for group in leaves(groups)
+        ):
             return False
         ranges = self._source.ranges_of(slots)
         return bool(ranges.low[0] >= 0 and ranges.high[0] <= 1 and not ranges.fractional[0])
 
     def _features(self, group: Group, one_hot: set[int]) -> Output:
-        positions = positions_of(group)
+        positions = group.columns
         coded = [at for at in positions if at in one_hot or self._source.columns[at].kind == "text"]
         output = Output(
             [self._source.columns[at] for at in positions],
@@ -128,8 +132,10 @@ class Outputs:
                     found, where=self._source.name, fix=f"hash={{{name!r}: 1000}}, or keep codes"
                 )
         scaled = self._preparation.scale is not None
-        if isinstance(group, Stored) and not output.one_hot:
-            return replace(output, shape=group.shape, dtype=output.dtype if scaled else group.dtype)
+        if group.stored and not output.one_hot:
+            return replace(
+                output, shape=group.stored.shape, dtype=output.dtype if scaled else group.stored.dtype
+            )
         output = replace(output, shape=(sum(output.widths),))
         if scaled:
             large_codes = any(column.buckets >= FLOAT32_EXACT for column in output.columns)
@@ -139,7 +145,7 @@ class Outputs:
         return replace(output, dtype=self._dtype(table_dtype, plain)) if plain else output
 
     def _labels(self, group: Group) -> Output:
-        positions = positions_of(group)
+        positions = group.columns
         columns = [self._source.columns[at] for at in positions]
         width = sum(column.width for column in columns)
         categories: dict[str, Sequence[Any]] = {c.name: c.texts for c in columns if c.kind == "text"}
@@ -147,10 +153,15 @@ class Outputs:
         if width == 1 and classes is not None:
             chosen = self._categories(positions[0], False) if isinstance(classes, str) else classes
             categories = {columns[0].name: _checked_classes(chosen)}
-        elif width == 1 and columns[0].kind == "boolean" and not isinstance(group, Stored):
+        elif width == 1 and columns[0].kind == "boolean" and not group.stored:
             categories = {columns[0].name: [False, True]}
-        if isinstance(group, Stored):
-            return Output(columns, group.shape, np.dtype(np.int64) if categories else group.dtype, categories)
+        if group.stored:
+            return Output(
+                columns,
+                group.stored.shape,
+                np.dtype(np.int64) if categories else group.stored.dtype,
+                categories,
+            )
         dtype = np.dtype(np.int64) if width == 1 and categories else self._dtype(label_dtype, positions)
         return Output(columns, () if width == 1 else (width,), dtype, categories)
 
@@ -162,7 +173,7 @@ class Outputs:
             ranges = replace(ranges, missing=np.zeros_like(ranges.missing))
         elif isinstance(missing, int | float) and missing == int(missing) != int(np.float32(missing)):
             ranges = replace(ranges, rounds32=ranges.rounds32 | (ranges.missing > 0))
-        return rule(ranges, lambda place: self._source.column_at(slots[place]).name, self._source.name)
+        return rule(ranges, lambda place: self._source.column_at(int(slots[place])).name, self._source.name)
 
     def _categories(self, position: int, with_missing: bool) -> Sequence[Any]:
         column, slots = self._source.columns[position], self._source.slots([position])
@@ -193,7 +204,8 @@ class Outputs:
         chosen = set(find(asked, [column.name for column in source.columns], "one_hot", source.name))
         for at in chosen:
             if at not in features or source.columns[at].width > 1:
-                found = f"one_hot= names {shown(source.columns[at].name)}, which is not a feature with one value a row"
+                name = shown(source.columns[at].name)
+                found = f"one_hot= names {name}, which is not a feature with one value a row"
                 raise DataError.of(
                     found, where=source.name, fix="take it out; labels become one-hot through model="
                 )

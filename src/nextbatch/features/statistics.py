@@ -6,9 +6,9 @@ from functools import cached_property, reduce
 import numpy as np
 
 from nextbatch.errors import DataError, shown
-from nextbatch.features.output import Output, Scaling
+from nextbatch.features.output import Output
 from nextbatch.features.preparation import Missing, Scale
-from nextbatch.schema import Array, Pick, Ranges
+from nextbatch.schema import Array, Pick, Ranges, Scaling
 from nextbatch.sources.selection import Selection
 
 
@@ -81,8 +81,9 @@ class Statistics:
 
     def _refuse_infinite(self, slot: Array) -> None:
         row, _, value = self.rows.first(slot, lambda values: np.abs(values) > 1e150)
+        name = self.rows.source.column_at(slot[0]).name
         raise DataError.of(
-            f"column {shown(self.rows.source.column_at(slot[0]).name)} holds {value}, so it has no mean or spread",
+            f"column {shown(name)} holds {value}, so it has no mean or spread",
             where=self.rows.where(max(row, 0)),
             fix=f'na_values=["{value}"] with missing="mean" or missing="drop", or drop= the column',
         )
@@ -113,17 +114,16 @@ class Statistics:
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def after(ranges: Ranges, pick: Pick) -> Ranges:
-    """The ranges of a pick's slots once it has filled and scaled them."""
-    if pick.fill is None:
+def after(ranges: Ranges, scaling: Scaling | None) -> Ranges:
+    """The ranges of some slots once they are filled and scaled."""
+    if scaling is None:
         return ranges
-    assert pick.divisor is not None
-    filled = (ranges.missing > 0) & ~np.isnan(pick.fill)
+    filled = (ranges.missing > 0) & ~np.isnan(scaling.fill)
     if filled.any():
-        ranges = ranges.merged(Ranges.of(np.where(filled, pick.fill, np.nan)[None]))
+        ranges = ranges.merged(Ranges.of(np.where(filled, scaling.fill, np.nan)[None]))
         ranges = replace(ranges, missing=np.where(filled, 0, ranges.missing - 1))
-    unscaled, empty = (pick.shift == 0) & (pick.divisor == 1), ranges.low > ranges.high
-    ends = (np.array([ranges.low, ranges.high]) - pick.shift) / pick.divisor
+    unscaled, empty = (scaling.shift == 0) & (scaling.divisor == 1), ranges.low > ranges.high
+    ends = (np.array([ranges.low, ranges.high]) - scaling.shift) / scaling.divisor
     scaled = Ranges.of(np.where(empty, np.nan, ends))
     return replace(
         scaled,

@@ -1,6 +1,8 @@
 """The order of every epoch of a loader."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -27,6 +29,14 @@ class Epoch:
         if self.balance is None or self.members is None:
             return drawn
         return take_rows(self.members, self.balance(drawn)).astype(np.int64)
+
+
+Span: TypeAlias = Sequence[tuple[Epoch, Array]]  # rising positions, of one epoch or of several in a row
+
+
+def samples_of(span: Span) -> Array:
+    parts = [epoch.samples(positions) for epoch, positions in span]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 class Schedule:

@@ -1,23 +1,17 @@
-"""Rows read into memory to gather from: a kept copy of the data, or one pool of blocks."""
+"""Kept copies: data that fits in `memory` is read once, and gathered from afterwards."""
 
-from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
 
-from nextbatch.feed.samples import Samples
-from nextbatch.feed.schedule import Epoch
-from nextbatch.order.shuffle import LANES, Pool
 from nextbatch.schema import Array, Pick
 from nextbatch.sources.base import Source
-from nextbatch.sources.buffers import allocate
 from nextbatch.sources.progress import progress
 from nextbatch.sources.selection import Selection, pieces
-from nextbatch.sources.workers import Workers, in_order
+from nextbatch.sources.workers import in_order
 
-_CELLS_A_JOB = 1 << 19
+CELLS_A_JOB = 1 << 19
 
 
 def row_bytes(picks: Iterable[Pick]) -> int:
@@ -25,7 +19,7 @@ def row_bytes(picks: Iterable[Pick]) -> int:
 
 
 class Kept:
-    """The copies that a source's Datasets share, within `memory`. Each answers only the picks it was made for."""
+    """What a source's Datasets share, within `memory`. A copy answers only the picks that it was made for."""
 
     def __init__(self) -> None:
         self._copies: dict[Hashable, list[Array]] = {}
@@ -41,10 +35,10 @@ class Kept:
         if tables is None:
             self._make_room(rows.resources.memory - rows.count * row_bytes(picks))
             tables = [np.empty((rows.count, len(pick.slots)), pick.dtype) for pick in picks]
-            parts = map(rows.rows, pieces(rows.count, max(1, _CELLS_A_JOB // rows.source.cells)))
+            parts = map(rows.rows, pieces(rows.count, max(1, CELLS_A_JOB // rows.source.cells)))
             size = rows.source.row_bytes
             with progress(f"Reading {rows.source.name}", round(rows.count * size), rows.resources) as advance:
-                for arrays in in_order(_fillers(rows.source, picks, parts, tables), rows.resources.threads):
+                for arrays in in_order(fillers(rows.source, picks, parts, tables), rows.resources.threads):
                     advance(round(len(arrays[0]) * size))
         self._copies[key] = tables
         return tables
@@ -56,52 +50,7 @@ class Kept:
                 self._copies.pop(key, None)
 
 
-class Lot:
-    """One rank's lanes of a pool. It is read a part at a time, between the jobs that serve the pool before."""
-
-    def __init__(
-        self, samples: Samples, picks: Sequence[Pick], epoch: Epoch, pool: Pool, lanes: Array
-    ) -> None:
-        self.pool = pool
-        sizes = pool.lane_sizes[lanes]
-        self._lane_offsets = np.zeros(LANES, np.int64)
-        self._lane_offsets[lanes] = sizes.cumsum() - sizes
-        source = samples.rows.source
-        jobs = min(len(lanes), -(-int(sizes.sum()) * source.cells // _CELLS_A_JOB))
-        covers = [samples.cover(epoch.balanced(pool.samples(some))) for some in np.array_split(lanes, jobs)]
-        ends = np.cumsum([len(rows) for rows, _ in covers])
-        self._starts = None
-        if samples.windows is not None:
-            self._starts = np.concatenate(
-                [starts + end - len(rows) for (rows, starts), end in zip(covers, ends, strict=True)]
-            )
-        self._tables = [allocate((int(ends[-1]), len(pick.slots)), pick.dtype) for pick in picks]
-        parts = deque(rows for rows, _ in covers)
-        self._unsent = _fillers(source, picks, (parts.popleft() for _ in range(jobs)), self._tables)
-        self._jobs = jobs
-        self._sent: list[Future[Any]] = []
-
-    def read_ahead(self, workers: Workers, share: float) -> None:
-        while len(self._sent) < min(share, 1) * self._jobs:
-            self._sent.append(workers.submit(next(self._unsent)))
-
-    def places(self, positions: Array) -> Array:
-        places = self.pool.places(positions, self._lane_offsets)
-        return places if self._starts is None else self._starts.take(places)
-
-    def tables(self) -> list[Array]:
-        """Wait until all is read."""
-        if self._unsent is not _DONE:
-            for sent in self._sent:
-                sent.result()
-            self._unsent = _DONE
-        return self._tables
-
-
-_DONE: Iterator[Any] = iter(())
-
-
-def _fillers(
+def fillers(
     source: Source, picks: Sequence[Pick], parts: Iterable[Array], tables: list[Array]
 ) -> Iterator[Callable[[], list[Array]]]:
     """Jobs that read each part of the rows into the next rows of the tables."""

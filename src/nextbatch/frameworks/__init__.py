@@ -4,12 +4,23 @@ These files import their framework at the top, so each is imported only once the
 framework, or has asked for it by name.
 """
 
-from nextbatch.frameworks.handover import Batches, converter, narrows, to_keras, to_tf, to_torch
+from nextbatch.frameworks.handover import (
+    Batches,
+    Device,
+    accelerator,
+    converter,
+    narrows,
+    to_keras,
+    to_tf,
+    to_torch,
+)
 from nextbatch.frameworks.models import describe, load_model
 from nextbatch.frameworks.ranks import current_rank
 
 __all__ = [
     "Batches",
+    "Device",
+    "accelerator",
     "converter",
     "current_rank",
     "describe",

@@ -2,9 +2,11 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, Protocol
+
+import numpy as np
 
 from nextbatch.errors import DataError, NextbatchError
 from nextbatch.schema import Array
@@ -22,11 +24,39 @@ class Batches(Protocol):
     @property
     def shuffled(self) -> bool: ...
     @property
+    def resumed(self) -> bool: ...
+    @property
     def model(self) -> Any: ...
     def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[tuple[Any, Any]]: ...
     def stream(self, epoch: int, start: int = 0, step: int = 1) -> Generator[tuple[Any, Any], None, None]: ...
     def batch(self, epoch: int, index: int) -> tuple[Any, Any]: ...
+
+
+class Device(Protocol):
+    """An accelerator, to which whole chunks go at once."""
+
+    def free_bytes(self) -> int: ...
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """Host memory that copies quickly."""
+
+    def upload(self, arrays: list[Array]) -> list[Any]:
+        """On a worker thread. It returns once the copies are complete."""
+
+    def receive(self, tensors: list[Any]) -> None:
+        """On the caller's thread, before it uses what `upload` gave."""
+
+    def hold(self, chunks: Iterable[list[Any]], rows: int) -> list[Any]: ...
+    def gather(self, tables: list[Any], rows: Array) -> list[Any]: ...
+    def join(self, parts: Sequence[Any]) -> Any: ...
+
+
+def accelerator(to: str, device: Any) -> Device | None:
+    """None for the CPU, and for devices to which `converter` moves each batch by itself."""
+    if device is None or to not in ("torch", "jax"):
+        return None
+    found: Device | None = _imported(f"{to}_devices").accelerator(device)
+    return found
 
 
 def converter(to: str, device: Any = None) -> Callable[[Array], Any] | None:
@@ -65,6 +95,15 @@ def to_tf(loader: Batches) -> Any:
 
 def to_torch(loader: Batches, **dataloader_options: Any) -> Any:
     return _imported("torch_batches").dataset_of(loader, dataloader_options)
+
+
+def refuse_resumed(loader: Batches) -> None:
+    """Keras and tf.data hold every epoch to one length, so they would replay the start of a resumed one."""
+    if loader.resumed:
+        raise DataError.of(
+            f"the loader was restored to the middle of epoch {loader.epoch}, but Keras and tf.data run whole epochs",
+            fix=f"finish that epoch with `for x, y in loader`, or start it again: loader.epoch = {loader.epoch}",
+        )
 
 
 def require(module: str) -> ModuleType:

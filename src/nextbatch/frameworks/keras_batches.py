@@ -8,11 +8,12 @@ from collections.abc import Generator
 from functools import cache
 from typing import Any
 
-from nextbatch.frameworks.handover import Batches
+from nextbatch.frameworks.handover import Batches, refuse_resumed
 from nextbatch.schema import map_tree
 
 
 def sequence_of(loader: Batches, packages: tuple[str, ...], owner: int | None = None) -> Any:
+    refuse_resumed(loader)
     return _class_for(packages)(loader, packages, owner or os.getpid())
 
 
@@ -59,6 +60,7 @@ class _Sequence:
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         index = range(len(self))[index]
+        refuse_resumed(self._loader)
         if os.getpid() == self._owner:
             with self._lock:
                 batch = self._take(index)

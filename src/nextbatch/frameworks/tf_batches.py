@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from nextbatch.frameworks.handover import Batches
+from nextbatch.frameworks.handover import Batches, refuse_resumed
 from nextbatch.schema import Array
 
 
@@ -25,12 +25,13 @@ def _tensor(device: Any, array: Array) -> Any:
 
 def dataset_of(loader: Batches) -> Any:
     def epoch() -> Iterator[Any]:
-        # Always a whole epoch, since tf.data holds the dataset to its length.
+        refuse_resumed(loader)
         number = loader.epoch
         loader.epoch = number + 1
         with closing(loader.stream(number)) as batches:
             yield from map(_element, batches)
 
+    refuse_resumed(loader)
     signature = tf.nest.map_structure(
         lambda array: tf.TensorSpec((None, *np.shape(array)[1:]), np.asarray(array).dtype),
         _element(loader.batch(loader.epoch, 0)),

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.feed.chunks import Span
-from nextbatch.feed.schedule import Schedule
+from nextbatch.feed.schedule import Schedule, Span
 from nextbatch.loader.delivery import Batch, Delivery, Transform
 from nextbatch.loader.state import Identity
 

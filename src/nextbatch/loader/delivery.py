@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from nextbatch.contract import Fit
 from nextbatch.errors import DataError
 from nextbatch.feed.chunks import Feed
+from nextbatch.feed.devices import DeviceFeed
 from nextbatch.schema import map_tree, rebuild
 
 Batch: TypeAlias = tuple[Any, Any]
@@ -17,12 +18,13 @@ Transform: TypeAlias = Callable[[Any, Any], Batch]
 
 @dataclass(frozen=True, eq=False)
 class Delivery:
-    feed: Feed
+    host: Feed
+    feed: Feed | DeviceFeed
     fit: Fit
     convert: Callable[[Any], Any] | None
 
     def as_numpy(self) -> "Delivery":
-        return Delivery(self.feed, self.fit, None)
+        return Delivery(self.host, self.host, self.fit, None)
 
     def batches(
         self, arrays: list[Any], size: int, full: int, odd_sizes: Sequence[int], transform: Transform | None

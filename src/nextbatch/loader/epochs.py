@@ -8,8 +8,7 @@ from weakref import WeakSet
 
 from nextbatch import frameworks
 from nextbatch.contract import Report
-from nextbatch.feed.chunks import Span
-from nextbatch.feed.schedule import Schedule
+from nextbatch.feed.schedule import Schedule, Span
 from nextbatch.loader.delivery import Batch, Delivery, Transform
 from nextbatch.loader.options import Cutting, whole_number
 from nextbatch.loader.state import Identity
@@ -51,7 +50,8 @@ class Loader:
         return self._steps.count
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._tracked(self._loop(self._delivery))
+        self._loops.add(loop := self._loop())
+        return loop
 
     @property
     def epoch(self) -> int:
@@ -71,6 +71,11 @@ class Loader:
     @property
     def shuffled(self) -> bool:
         return self._schedule.shuffled
+
+    @property
+    def resumed(self) -> bool:
+        """Whether the next loop finishes an epoch that a state had begun."""
+        return self._place.steps.start > 0 and not self._place.taken
 
     @property
     def report(self) -> Report:
@@ -110,14 +115,11 @@ class Loader:
         """An IterableDataset of batches; with options such as `num_workers=2`, a DataLoader over it."""
         return frameworks.to_torch(self, **dataloader_options)
 
-    def arrays(self) -> Iterator[Batch]:
-        """The next epoch, as NumPy arrays whatever `to` is."""
-        return self._tracked(self._loop(self._delivery.as_numpy()))
-
     def stream(self, epoch: int, start: int = 0, step: int = 1) -> Generator[Batch, None, None]:
-        """NumPy batches number `start`, `start + step`, ... of any epoch. The loader's position stays."""
-        chosen = range(start, len(self), step)
-        with closing(self._chunks(self._delivery.as_numpy(), epoch, self._steps, chosen)) as chunks:
+        """NumPy batches `start`, `start + step`, ... of what remains of an epoch. The position stays."""
+        steps = self._place.steps if self.resumed and epoch == self._place.epoch else self._steps
+        chosen = range(start, steps.count, step)
+        with closing(self._chunks(self._delivery.as_numpy(), epoch, steps, chosen)) as chunks:
             for _, batches in chunks:
                 yield from batches
 
@@ -127,7 +129,7 @@ class Loader:
         positions = self._steps.positions(range(index, index + 1), self.shuffled)
         delivery = self._delivery.as_numpy()
         return delivery.pair(
-            delivery.feed.read(self._schedule.epoch(epoch).samples(positions)), self._transform
+            delivery.host.read(self._schedule.epoch(epoch).samples(positions)), self._transform
         )
 
     def __enter__(self) -> Self:
@@ -146,18 +148,14 @@ class Loader:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _loops=WeakSet())
 
-    def _tracked(self, loop: Generator[Batch, None, None]) -> Iterator[Batch]:
-        self._loops.add(loop)
-        return loop
-
-    def _loop(self, delivery: Delivery) -> Generator[Batch, None, None]:
+    def _loop(self) -> Generator[Batch, None, None]:
         place = self._place
         if place.taken or place.running:
             place = _Place(place.epoch + 1, self._steps)
         place.running = True
         try:
             with closing(
-                self._chunks(delivery, place.epoch, place.steps, range(place.steps.count))
+                self._chunks(self._delivery, place.epoch, place.steps, range(place.steps.count))
             ) as chunks:
                 for steps, batches in chunks:
                     if not steps.start:

@@ -60,5 +60,6 @@ class Steps:
         )
         sizes = shortest + (self.rank < longer)
         if in_turn:
-            return expand(np.zeros_like(sizes), sizes) * self.world + np.repeat(firsts + self.rank, sizes)
+            turns = expand(np.zeros_like(sizes), sizes)
+            return np.asarray(turns * self.world + np.repeat(firsts + self.rank, sizes))
         return expand(firsts + self.rank * shortest + np.minimum(self.rank, longer), sizes)

@@ -20,7 +20,7 @@ class WindowShape:
         return self.length + self.horizon
 
     def cover(self, starts: Array) -> tuple[Array, Array]:
-        """The rows that windows at `starts` need, sharing those of neighbours, and each start's place there."""
+        """The rows that windows at `starts` need, shared by neighbours, and each start's place there."""
         gaps = np.diff(starts, append=starts[-1] + self.span)
         added = np.where((gaps < 0) | (gaps > self.span), self.span, gaps)
         return expand(starts, added), added.cumsum() - added

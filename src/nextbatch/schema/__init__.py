@@ -1,6 +1,6 @@
 """Plain data that every layer shares."""
 
-from nextbatch.schema.columns import Column, Field, Pick, Stored
+from nextbatch.schema.columns import Column, Field, Pick, Scaling, Stored
 from nextbatch.schema.ranges import Ranges
 from nextbatch.schema.trees import Array, Tree, leaves, map_tree, named_leaves, rebuild
 
@@ -10,6 +10,7 @@ __all__ = [
     "Field",
     "Pick",
     "Ranges",
+    "Scaling",
     "Stored",
     "Tree",
     "leaves",

@@ -37,18 +37,21 @@ class Stored:
 
 
 @dataclass(frozen=True, eq=False)
-class Pick:
-    """A request for some slots as one `(rows, len(slots))` array.
+class Scaling:
+    """An entry a slot in each. NaN becomes `fill`, and then a value becomes `(value - shift) / divisor`."""
 
-    In float64, NaN becomes `fill` and then a value becomes `(value - shift) / divisor`; the cast comes last.
-    The three have an entry a slot, and are all given or all None. Without them the cast is direct.
-    """
+    fill: Array
+    shift: Array
+    divisor: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Pick:
+    """A request for some slots as one `(rows, len(slots))` array. Any scaling comes before the cast."""
 
     slots: Array  # int64
     dtype: np.dtype[Any]
-    fill: Array | None = None
-    shift: Array | None = None
-    divisor: Array | None = None
+    scaling: Scaling | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from nextbatch.sources.options import ReadOptions
 
 def open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
     """The columns of a lone 2-D x are named "0", "1", ...; any other array is one wide column."""
-    x, y = _as_tree(x), _as_tree(y)
+    x, y = as_tree(x), as_tree(y)
     if not leaves(x):
         raise DataError.of("there is no x", fix="load(x, y) with the samples in x")
     columns: list[Column] = []
@@ -44,7 +44,7 @@ def open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
     return source
 
 
-def _as_tree(given: Any) -> Tree[Any]:
+def as_tree(given: Any) -> Tree[Any]:
     if isinstance(given, Mapping):
         return dict(given)
     if isinstance(given, tuple) and not (given and all(getattr(item, "shape", ()) for item in given)):
@@ -136,7 +136,7 @@ def _refuse_cell(values: Array, name: str) -> NoReturn:
     raise DataError.of(
         f"{name}{list(at)} is {shown(str(cell) if isinstance(cell, str) else cell)}, not a 64-bit number",
         where=f"row {at[0]}",
-        fix=f"for numbers held as text, np.array({name}).astype(float); for words, load a DataFrame or a CSV file",
+        fix=f"for numbers held as text, np.array({name}).astype(float); for words, load a DataFrame",
     )
 
 
@@ -144,7 +144,7 @@ def _ragged(rows: Any, name: str) -> DataError:
     def shape(row: Any) -> tuple[int, ...]:
         inner = {shape(item) for item in row} if isinstance(row, list | tuple) else None
         if inner is None:
-            return np.shape(row)
+            return tuple(np.shape(row))
         return (len(row), *(inner.pop() if len(inner) == 1 else ()))
 
     first_row: dict[tuple[int, ...], int] = {}

@@ -149,7 +149,7 @@ class MatrixSource(Source):
         for (pick, routes), out in zip(picks, results, strict=True):
             block = self.blocks[routes[0].block]
             whole = len(routes) == 1 and _covers(routes[0].origin, len(block.slots))
-            if whole and pick.fill is None and block.values.dtype == pick.dtype:
+            if whole and pick.scaling is None and block.values.dtype == pick.dtype:
                 take_rows(block.values, rows, out.reshape(len(rows), *block.values.shape[1:]))
             else:
                 indirect.append((pick, routes, out))
@@ -167,13 +167,13 @@ class MatrixSource(Source):
                 taken = {block: self.blocks[block].take(rows[start : start + step]) for block in needed}
                 for pick, routes, out in picks:
                     out = out[start : start + step]
-                    values = out if pick.fill is None else np.empty(out.shape)
+                    values = out if pick.scaling is None else np.empty(out.shape)
                     for route in routes:
                         values[:, route.target] = taken[route.block][:, route.origin]
-                    if pick.fill is not None:
-                        np.copyto(values, pick.fill, where=np.isnan(values))
-                        values -= pick.shift
-                        values /= pick.divisor
+                    if pick.scaling is not None:
+                        np.copyto(values, pick.scaling.fill, where=np.isnan(values))
+                        values -= pick.scaling.shift
+                        values /= pick.scaling.divisor
                         out[:] = values
 
 

@@ -78,7 +78,7 @@ class Selection:
     def first(
         self, slots: Array, test: Callable[[Array], Array], dtype: Any = np.float64
     ) -> tuple[int, int, Any]:
-        """The row, the place in `slots` and the value of the first cell that passes `test`; -1 if none does."""
+        """The row, place in `slots` and value of the first cell that passes `test`; row -1 if none does."""
         row = 0
         with closing(self.values(slots, dtype)) as found:
             for values in found:

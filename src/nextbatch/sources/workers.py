@@ -1,6 +1,7 @@
 """Threads that work ahead of the caller by a bounded amount, and are gone when it stops."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -14,6 +15,8 @@ _NAME = "nextbatch"
 
 class Workers:
     """Jobs start in the order given, so one may wait for any that came before it."""
+
+    _is_finalizing = staticmethod(sys.is_finalizing)  # by then the threads, and our globals, are gone
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -29,7 +32,7 @@ class Workers:
         return self._pool.submit(job)
 
     def close(self) -> None:
-        if not self.forked:
+        if not self._is_finalizing() and not self.forked:
             # The garbage collector may close us from one of our own threads, which cannot wait for itself.
             on_worker = threading.current_thread().name.startswith(_NAME)
             self._pool.shutdown(wait=not on_worker, cancel_futures=True)

@@ -163,8 +163,9 @@ class Findings:
         if judged and share >= _SUSPECT_SHARE:
             where, word = first_word()
             warn(
-                f"{where}: column {shown(name)} is {share:.0%} numbers, but words such as {shown(word)} make it text, "
-                f"read as codes. Fix: na_values=[{word!r}] for numbers, or text=[{name!r}] for categories"
+                f"{where}: column {shown(name)} is {share:.0%} numbers, but words such as {shown(word)} "
+                f"make it text, read as codes. Fix: na_values=[{word!r}] for numbers, or "
+                f"text=[{name!r}] for categories"
             )
         if not counts[shapes.IS_OWN_MARKER]:
             return Column(name, texts=texts, kind="text"), np.arange(len(texts), dtype=np.float64)

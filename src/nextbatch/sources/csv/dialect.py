@@ -154,7 +154,8 @@ def _refuse_one_column_of_decimal_commas(
         and all(_DECIMAL_COMMA.fullmatch(row.text) or row.text.isdigit() for row in rows)
     ):
         raise DataError.of(
-            f"{shown(rows[0].text)} may be one number with a decimal comma under the header {shown(above[-1].text)}, or two",
+            f"{shown(rows[0].text)} may be one number with a decimal comma under the header "
+            f"{shown(above[-1].text)}, or two",
             where=f"{where}, line {rows[0].line}",
             fix=f'sep=";", decimal="," for one column, or skiprows={above[-1].line} for two',
         )

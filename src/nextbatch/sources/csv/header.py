@@ -1,4 +1,4 @@
-"""Where a file's data starts, and which line names its columns. A line that might be a row is never skipped."""
+"""Where a file's data starts, and which line names its columns. A possible row is never skipped."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -87,7 +87,8 @@ class _Top:
                     raise DataError.of(
                         f"this line and the one above both look like headers: {shown(following.text)}",
                         where=f"{self._where}, line {following.line}",
-                        fix=f"skiprows=[{following.line - 1}] leaves it out, and skiprows={following.line - 1} the lines above it",
+                        fix=f"skiprows=[{following.line - 1}] leaves it out, and skiprows={following.line - 1} "
+                        "the lines above it",
                     )
                 return Start(record, at + 1)
             return self._headless(at)
@@ -155,7 +156,10 @@ class _Top:
                 for at, usual in enumerate(self._usual)
                 if usual not in ("word", "empty") and self._shapes(record)[at] == "word"
             )
-            found = f"column {place} holds {shown(record.cells[place])} above numbers, so this may be a header or a row with a stray word"
+            found = (
+                f"column {place} holds {shown(record.cells[place])} above numbers, so this may be a header "
+                "or a row with a stray word"
+            )
             raise DataError.of(found, where=f"{self._where}, line {record.line}", fix=_EITHER)
         if self._is_numbered_header(record):
             return True

@@ -43,7 +43,7 @@ def columns_of(lexicon: Lexicon) -> Array:
 
 
 def sorted_texts(lexicon: Lexicon, columns: Iterable[int]) -> list[bytes]:
-    """For each column, its texts in the order of their bytes, which is that of their characters, joined by 0."""
+    """For each column, its texts joined by 0, in the order of their bytes and so of their characters."""
     owners = columns_of(lexicon)
     starts = lexicon.starts[: len(owners) + 1]
     lengths = np.diff(starts) - 1

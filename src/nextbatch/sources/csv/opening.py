@@ -1,4 +1,4 @@
-"""From files to a source: find each one's dialect, scan it or take its cached scan, and settle the columns."""
+"""From files to a source: find each one's dialect, scan it unless that is cached, and settle the columns."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -94,7 +94,8 @@ def _scanned(files: Sequence[LocalFile], forms: Sequence[Form], options: ReadOpt
         )
         if form.dialect.promised_rows not in (None, scanned.rows):
             raise DataError.of(
-                f"this line is too short to be a row, and as a count it is wrong: {scanned.rows:,} rows follow, not {form.dialect.promised_rows:,}",
+                f"this line is too short to be a row, and as a count it is wrong: {scanned.rows:,} rows "
+                f"follow, not {form.dialect.promised_rows:,}",
                 where=f"{file.name}, line {form.dialect.lines_above}",
                 fix=f"complete the row, or skiprows={form.dialect.lines_above}",
             )

@@ -128,8 +128,7 @@ NO_REQUEST = Request(_NO_ROWS, _NO_ROWS, _NO_ROWS, _NO_ROWS, np.empty((0, 6), np
 NO_TALLY = new_tally(0, 0)
 
 
-@_PREAD
-def seek_and_read(descriptor: int, address: int, size: int, offset: int) -> int:
+def _seek_and_read(descriptor: int, address: int, size: int, offset: int) -> int:
     """For systems without pread. Each job has a descriptor of its own, so seeking is safe."""
     try:
         os.lseek(descriptor, offset, os.SEEK_SET)
@@ -139,9 +138,12 @@ def seek_and_read(descriptor: int, address: int, size: int, offset: int) -> int:
     return len(data)
 
 
+_SEEK_AND_READ = _PREAD(_seek_and_read)
+
+
 @cache
 def pread_address() -> int:
-    function = ctypes.CDLL(None).pread if hasattr(os, "pread") else seek_and_read
+    function = ctypes.CDLL(None).pread if hasattr(os, "pread") else _SEEK_AND_READ
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 

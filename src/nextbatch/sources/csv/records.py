@@ -20,7 +20,8 @@ _NUMBER = rf"[+-]?(?:{_DIGITS}|inf|infinity|nan)"
 _SHAPES = re.compile(
     rf"(?P<number>'?(?:{_NUMBER}|[+-]?\d*,\d+(?:e[+-]?\d+)?)'?)"
     rf"|(?P<list>[\[({{][\[({{\s]*{_NUMBER}(?:[\])}}\[({{\s,;]++{_NUMBER})*+[\])}}\s,]+|{_NUMBER}(?:[\s,;]++{_NUMBER})++)"
-    r"|(?P<value>true|false|[^\w]{0,2}\d[\d\W]*(?:[tz]\d[\d\W]*)?(?:z|am|pm|utc)?|\d{1,2}\W[a-z]{3,9}\W+\d[\d\W]*|[a-z]{3,9}\.? \d\d?, \d{4})",
+    r"|(?P<value>true|false|\W{0,2}\d[\d\W]*(?:t\d[\d\W]*)?(?:z|am|pm|utc)?"
+    r"|\d{1,2}\W[a-z]{3,9}\W+\d[\d\W]*|[a-z]{3,9}\.? \d\d?, \d{4})",
     re.IGNORECASE | re.ASCII,
 )
 

@@ -5,12 +5,12 @@ Each piece guesses where its first line starts. The guesses hold if each is wher
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import xxhash
@@ -39,7 +39,10 @@ class Piece(NamedTuple):
     stop: int = 0  # where the next line starts, or where the fault is
     status: int = shapes.DONE
     rows: int = 0
-    index: Array = np.empty((0, 2), np.int64)
+    entries: Array = np.empty((0, 2), np.int64)
+
+
+Pieces: TypeAlias = Generator[Piece, None, None]
 
 
 @dataclass
@@ -77,12 +80,12 @@ class Scanner:
     def row_starts(self, start: int, stop: int) -> Array:
         """The offset of each row that starts between two known line starts."""
         self._spacing = 0
-        return self._scan(start, stop, lambda *_: start).index[:, 1]
+        return self._scan(start, stop, lambda *_: start).entries[:, 1]
 
-    def _after_breaks(self) -> Iterator[Piece]:
+    def _after_breaks(self) -> Pieces:
         return self._parallel([None] * len(self._pieces))
 
-    def _outside_quotes(self) -> Iterator[Piece]:
+    def _outside_quotes(self) -> Pieces:
         """Counting quotes tells whether a piece starts inside one, unless some stand bare in cells."""
 
         def count(number: int) -> int:
@@ -97,14 +100,14 @@ class Scanner:
         )
         return self._parallel([total % 2 == 1 for total in accumulate(counts, initial=0)])
 
-    def _one_by_one(self) -> Iterator[Piece]:
+    def _one_by_one(self) -> Pieces:
         expected = self._dialect.data_start
         for number in self._pieces:
             piece = self._scan(number * PIECE, (number + 1) * PIECE, lambda *_, known=expected: known)
             expected = expected if piece.start is None else piece.stop
             yield piece
 
-    def _parallel(self, inside: Sequence[bool | None]) -> Iterator[Piece]:
+    def _parallel(self, inside: Sequence[bool | None]) -> Pieces:
         def job(number: int) -> Piece:
             return self._scan(
                 number * PIECE, (number + 1) * PIECE, partial(self._guess_start, inside[number])
@@ -191,7 +194,7 @@ class Scanner:
             )
         return fits
 
-    def _checked(self, pieces: Iterator[Piece], advance: Callable[[int], None]) -> list[Piece] | None:
+    def _checked(self, pieces: Pieces, advance: Callable[[int], None]) -> list[Piece] | None:
         """None if a guess was wrong."""
         expected, checked = self._dialect.data_start, []
         for number, piece in enumerate(pieces):
@@ -200,7 +203,7 @@ class Scanner:
                 advance(-number * PIECE)
                 return None
             if piece.status == shapes.MORE_ROOM:
-                pieces.close()  # type: ignore[attr-defined]
+                pieces.close()
                 raise self._too_many_texts(
                     max((found.lexicon for found in self._idle), key=lambda one: one.size[0])
                 )
@@ -219,10 +222,10 @@ class Scanner:
 
     def _summed(self, pieces: Sequence[Piece]) -> tuple[dict[str, Any], dict[str, Array]]:
         firsts = list(accumulate((piece.rows for piece in pieces), initial=0))
-        rows = [piece.index[:, 0] + first for piece, first in zip(pieces, firsts, strict=False)]
+        rows = [piece.entries[:, 0] + first for piece, first in zip(pieces, firsts, strict=False)]
         arrays = {
             "index_rows": np.concatenate([*rows, firsts[-1:]]),
-            "index_offsets": np.concatenate([*(piece.index[:, 1] for piece in pieces), [self._file.size]]),
+            "index_offsets": np.concatenate([*(piece.entries[:, 1] for piece in pieces), [self._file.size]]),
         }
         widths = np.array([max(column.length, 1) for column in self._wanted])
         places = np.repeat(self._parser.places - (widths.cumsum() - widths), widths) + np.arange(widths.sum())

@@ -1,4 +1,4 @@
-"""Which separator and quote a file uses. The standard library's sniffer fails on titles, lists and decimal commas."""
+"""Which separator and quote a file uses. csv.Sniffer fails on titles, lists and decimal commas."""
 
 import re
 from collections import Counter

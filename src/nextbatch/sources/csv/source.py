@@ -66,7 +66,7 @@ class _Routes:
             cells = self.parser.places[needed.searchsorted(owner)] + pick.slots - (ends - widths)[owner]
             dtype = written_dtype(pick)
             for start, stop in pairwise([0, *(np.flatnonzero(np.diff(cells) != 1) + 1).tolist(), len(cells)]):
-                scaled = -1 if pick.fill is None else place + start
+                scaled = -1 if pick.scaling is None else place + start
                 runs.append(
                     (
                         cells[start],
@@ -78,8 +78,8 @@ class _Routes:
                         number,
                     )
                 )
-            if pick.fill is not None:
-                scalings.insert(-1, np.array([pick.fill, pick.shift, pick.divisor]))
+            if pick.scaling is not None:
+                scalings.insert(-1, np.array([pick.scaling.fill, pick.scaling.shift, pick.scaling.divisor]))
                 place += len(cells)
         table = np.array(runs, np.int64)
         self._runs, self._pick_of_run = np.ascontiguousarray(table[:, :-1]), table[:, -1]
@@ -95,7 +95,7 @@ def written_dtype(pick: Pick) -> np.dtype[Any]:
     """What the kernel writes. Rarer dtypes are cast from it afterwards."""
     if pick.dtype in DTYPES:
         return pick.dtype
-    return np.dtype(np.int64 if pick.dtype == np.uint64 and pick.fill is None else np.float64)
+    return np.dtype(np.int64 if pick.dtype == np.uint64 and pick.scaling is None else np.float64)
 
 
 class CsvSource(Source):
@@ -211,7 +211,7 @@ class CsvSource(Source):
                 os.close(descriptor)
                 parser.release(work)
             if status != shapes.DONE:
-                found = "its rows could not be read as they were when it was loaded; the file or its disk has changed"
+                found = "its rows are not as they were when it was loaded; the file or its disk has changed"
                 raise DataError.of(
                     found, where=scanned.file.name, fix="run `nextbatch cache clear`, and load it again"
                 )

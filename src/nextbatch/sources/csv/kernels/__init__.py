@@ -1,1 +1,1 @@
-"""The compiled part of the CSV reader: plain loops over arrays that the caller owns. No message is worded here."""
+"""The compiled part of the CSV reader: plain loops over arrays that the caller owns."""

@@ -1,11 +1,17 @@
 """Small operations that Numba has no word for."""
 
+from collections.abc import Callable
+from typing import Any, cast
+
 import numpy as np
 
 from nextbatch.sources.csv.kernels.compiling import instructions
 from nextbatch.sources.csv.kernels.vectors import BIT, F64, I8, I32, I64, LANES, Builder, Memory, Vec
 
 ZERO, ONE, ALL = np.uint64(0), np.uint64(1), np.uint64(2**64 - 1)
+
+# Kernels widen what they pass on, or Numba would compile the callee once for each type of integer.
+as_int = cast(Callable[[Any], int], np.int64)
 
 _SET_BITS = np.array(
     [[*(bit for bit in range(8) if byte >> bit & 1), *[0] * 8][:8] for byte in range(256)], np.uint8

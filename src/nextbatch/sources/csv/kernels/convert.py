@@ -6,6 +6,7 @@ A cell that does not fit the spelling in use is reported as odd, for the scalar 
 
 from collections.abc import Callable
 from functools import cache, reduce
+from itertools import pairwise
 from operator import or_
 from typing import Any
 
@@ -79,10 +80,7 @@ def _cut_exponent(words: list[Vec], length: Vec) -> tuple[list[Vec], Vec, Vec, V
     signed = minus | (tail & 0xFF00).equals(ord("+") << 8)
     found = (tail & 0xDF).equals(ord("E")) & signed & (tens < 10) & (units < 10) & (length > 4)
     size = found.choose(tens * 10 + units, 0)
-    moved = [
-        found.choose(word << 32 | earlier >> 32, word)
-        for earlier, word in zip(words, words[1:], strict=False)
-    ]
+    moved = [found.choose(word << 32 | earlier >> 32, word) for earlier, word in pairwise(words)]
     return moved, found.choose(length - 4, length), minus.choose(-size, size), found
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from nextbatch.schema import Array
-from nextbatch.sources.csv.kernels.bits import ONE, ZERO, lowest_bit, strtod, word_at
+from nextbatch.sources.csv.kernels.bits import ONE, ZERO, as_int, lowest_bit, strtod, word_at
 from nextbatch.sources.csv.kernels.compiling import inner
 from nextbatch.sources.csv.kernels.convert import MOST_EXPONENT, times_ten_to
-from nextbatch.sources.csv.kernels.lines import SPACE, TAB
+from nextbatch.sources.csv.kernels.lines import is_blank
 from nextbatch.sources.csv.kernels.shapes import FRACTION, INTEGER, LONG, LONGEST, POINT, ROUNDS32, ROUNDS64
 
 DIGITS_KEPT = 800  # no float64 lies so close to a tie that later digits matter, other than by not being 0
@@ -25,11 +25,11 @@ _EXACT32, _EXACT64, _INT64_END = np.uint64(2**24), np.uint64(2**53), np.uint64(2
 def parse_number(
     settings: Any, text: Array, start: int, stop: int, digits: Array
 ) -> tuple[float, int, int, int]:
-    """The value, the same as an int64 if it is one, its marks or NOT_A_NUMBER, and the spelling that it needs."""
+    """The value, the same as an int64 if it is one, its marks or NOT_A_NUMBER, and its spelling."""
     spelling = LONGEST if stop - start > 16 else LONG if stop - start > 8 else 0
-    while start < stop and (text[start] == SPACE or text[start] == TAB):
+    while start < stop and is_blank(text[start]):
         start += 1
-    while start < stop and (text[stop - 1] == SPACE or text[stop - 1] == TAB):
+    while start < stop and is_blank(text[stop - 1]):
         stop -= 1
     if start == stop:
         return np.nan, 0, 0, 0
@@ -107,7 +107,7 @@ def parse_number(
         marks |= ROUNDS32 | ROUNDS64 if beyond_whole or odd_part >= _EXACT64 else ROUNDS32
     return (
         sign * value,
-        int(np.int64(whole if sign > 0 else ZERO - whole)),
+        as_int(whole if sign > 0 else ZERO - whole),
         marks,
         spelling if whole < _EXACT64 else 0,
     )

@@ -1,13 +1,14 @@
-"""The one loop behind both scanning and reading, so that a read sees exactly the rows that the scan counted."""
+"""The one loop behind scanning and reading, so that a read sees exactly the rows that the scan counted."""
 
 import numpy as np
 
 from nextbatch.schema import Array
-from nextbatch.sources.csv.kernels.bits import read_at
+from nextbatch.sources.csv.kernels.bits import as_int, prefetch, read_at
 from nextbatch.sources.csv.kernels.cells import settle_odd, settle_texts
 from nextbatch.sources.csv.kernels.compiling import entry, inner
 from nextbatch.sources.csv.kernels.convert import convert
-from nextbatch.sources.csv.kernels.lines import LF, UNTRIMMED, keep_rows, lay_out, split
+from nextbatch.sources.csv.kernels.layout import lay_out
+from nextbatch.sources.csv.kernels.lines import LF, keep_rows, split
 from nextbatch.sources.csv.kernels.results import measure, write
 from nextbatch.sources.csv.kernels.shapes import (
     DONE,
@@ -41,6 +42,9 @@ def _next_span(request: Request, start: int) -> tuple[int, int, int]:
             first = middle
         else:
             after = middle
+    ahead = min(rows[min(start + 4, len(rows) - 1)], len(index) - 1)
+    prefetch(index, ahead)
+    prefetch(offsets, ahead)
     stop = start + 1
     while stop < len(rows) and rows[stop] >= rows[stop - 1]:
         if rows[stop] >= index[after]:
@@ -55,7 +59,7 @@ def _next_span(request: Request, start: int) -> tuple[int, int, int]:
 def parse(
     record: Array, layout: Layout, work: Workspace, lexicon: Lexicon, tally: Tally, request: Request
 ) -> int:
-    """Scan the text in `work` from `position` to `limit`, or else read the rows of `request` from the file."""
+    """Scan the text in `work` from `position` to `limit`, or else read the rows of `request`."""
     settings, text, ends, lines = record[0], work.text, work.ends, work.lines
     served = wanted = 0
     while True:
@@ -79,10 +83,10 @@ def parse(
             settings.position, settings.limit, settings.stop = PAD, PAD + size, PAD + size + 1
             settings.rows = request.index_rows[first]
 
-        status, count, seen = split(settings, text, ends, lines)
+        status, count, untrimmed = split(settings, text, ends, lines)
         if status != DONE:
             return status
-        cells = np.int64(lines[count - 1])
+        cells = as_int(lines[count - 1])
         start, stop = settings.position, ends[cells] + 1
         if settings.scanning and len(layout.texts):
             known = lexicon.size[0]
@@ -104,9 +108,9 @@ def parse(
                     settings.entries += 1
 
         before, after = ends, ends[1:]
-        if seen & UNTRIMMED or not settings.in_place:
+        if untrimmed or not settings.in_place:
             before, after, cells = work.before, work.after, rows * settings.width
-            if lay_out(settings, text, ends, lines, rows, layout.columns, before, after, seen) >= 0:
+            if not lay_out(settings, text, ends, lines, rows, layout.columns, before, after):
                 return WRONG_LIST
         odd = convert(settings, text, before, after, cells, work.values, work.marks, work.odd)
         known_cells = not odd or settle_odd(settings, layout, work, lexicon, tally, before, after, rows, odd)

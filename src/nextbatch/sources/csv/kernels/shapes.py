@@ -19,7 +19,7 @@ SKIP, NUMBER, TEXT, HASH = range(4)
 IS_WORD, IS_NUMBER, IS_MARKER, IS_OWN_MARKER, IS_EMPTY = range(5)
 # Marks of a cell, and flags of a column.
 INTEGER, FRACTION, ROUNDS32, ROUNDS64, WHOLE_ROUNDS32, OVERFLOWS32 = (1 << bit for bit in range(6))
-# The spellings that the vector conversion is set up for, as bits: over 8 bytes, a point, over 16 or an exponent.
+# What the vector conversion is set up for, as bits: over 8 bytes, a point, over 16 bytes or an exponent.
 LONG, POINT, LONGEST = 1, 2, 7
 # The dtypes that kernels write.
 DTYPES = tuple(map(np.dtype, ("float32", "float64", "int32", "int64")))
@@ -106,5 +106,5 @@ class Request(NamedTuple):
     index_offsets: Array
     rows: Array
     targets: Array  # the output row of each
-    runs: Array  # (n, 6) int64: first cell, cells, address in output row 0, row bytes, dtype, place in `scaling`
+    runs: Array  # (n, 6) int64: first cell, cells, address in row 0, row bytes, dtype, place in `scaling`
     scaling: Array  # (3, n) float64: fill, shift and divisor

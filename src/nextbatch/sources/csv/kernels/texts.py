@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 from nextbatch.schema import Array
-from nextbatch.sources.csv.kernels.bits import ALL, ONE, prefetch, word_at
+from nextbatch.sources.csv.kernels.bits import ALL, ONE, as_int, prefetch, word_at
 from nextbatch.sources.csv.kernels.compiling import entry, inner
 from nextbatch.sources.csv.kernels.shapes import Lexicon
 
@@ -19,12 +19,12 @@ WHAT_SHIFT, ENTRY_SHIFT = 28, 32
 def key_of(text: Array, start: int, stop: int) -> int:
     """A text of up to eight bytes is its own key, which spares comparing it."""
     if stop - start <= 8:
-        return np.int64(word_at(text, start) & (ALL >> np.uint64(64 - 8 * max(stop - start, 1))))  # type: ignore[return-value]
+        return as_int(word_at(text, start) & (ALL >> np.uint64(64 - 8 * max(stop - start, 1))))
     key = np.uint64(stop - start)
     for at in range(start, stop - 8, 8):
         key = (key ^ word_at(text, at)) * _ODD
         key ^= key >> _HALF
-    return np.int64(key ^ word_at(text, stop - 8))  # type: ignore[return-value]
+    return as_int(key ^ word_at(text, stop - 8))
 
 
 @inner
@@ -32,9 +32,9 @@ def home_of(table: Array, key: int, column: int) -> int:
     """Where a search starts. It is fetched into the CPU's cache."""
     mixed = (np.uint64(key) + np.uint64(column)) * _ODD
     mixed = ((mixed ^ (mixed >> _HALF)) * _ODD) >> _HALF
-    home = np.int64((mixed << ONE) & np.uint64(len(table) - 1))
+    home = as_int((mixed << ONE) & np.uint64(len(table) - 1))
     prefetch(table, home)
-    return home  # type: ignore[return-value]
+    return home
 
 
 @inner

@@ -123,7 +123,8 @@ class Vec:
 
     @property
     def suffix(self) -> str:
-        return f"{f'v{self.lanes}' if self.lanes else ''}{'f' if _is_float(self.element) else 'i'}{_bits(self.element)}"
+        scalar = f"{'f' if _is_float(self.element) else 'i'}{_bits(self.element)}"
+        return f"v{self.lanes}{scalar}" if self.lanes else scalar
 
     def _made(self, value: Any) -> "Vec":
         return Vec(self.ir, value)

@@ -1,0 +1,95 @@
+"""The pools of a block-mixed shuffle, read into memory: the one being served, and the one after it."""
+
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+
+from nextbatch.feed.samples import Samples
+from nextbatch.feed.schedule import Epoch, Span
+from nextbatch.feed.tables import CELLS_A_JOB, fillers
+from nextbatch.order.shuffle import LANES, Pool
+from nextbatch.schema import Array, Pick
+from nextbatch.sources.buffers import allocate
+from nextbatch.sources.workers import Workers
+
+_READ_BY = 0.8  # the next pool is asked for in full once this share of the current one is served
+
+
+class Lot:
+    """One rank's lanes of a pool. It is read in parts, between the jobs that serve the pool before."""
+
+    def __init__(
+        self, samples: Samples, picks: Sequence[Pick], epoch: Epoch, pool: Pool, lanes: Array
+    ) -> None:
+        self._pool, source, sizes = pool, samples.rows.source, pool.lane_sizes[lanes]
+        self._lane_offsets = np.zeros(LANES, np.int64)
+        self._lane_offsets[lanes] = sizes.cumsum() - sizes
+        self._jobs = min(len(lanes), -(-int(sizes.sum()) * source.cells // CELLS_A_JOB))
+        covers = (
+            samples.cover(epoch.balanced(pool.samples(some))) for some in np.array_split(lanes, self._jobs)
+        )
+        self._starts, count = None, int(sizes.sum())
+        parts = (rows for rows, _ in covers)
+        if samples.windows is not None:  # how many rows windows need is known only once all are placed
+            placed, starts, count = deque[Array](), [], 0
+            for rows, own_starts in covers:
+                placed.append(rows)
+                starts.append(np.add(own_starts, count))
+                count += len(rows)
+            self._starts, parts = np.concatenate(starts), (placed.popleft() for _ in range(self._jobs))
+        self._tables = [allocate((count, len(pick.slots)), pick.dtype) for pick in picks]
+        self._unsent = fillers(source, picks, parts, self._tables)
+        self._sent: list[Future[Any]] = []
+        self._is_read = False
+
+    def read_ahead(self, workers: Workers, share: float) -> None:
+        while len(self._sent) < min(share, 1) * self._jobs:
+            self._sent.append(workers.submit(next(self._unsent)))
+
+    def places(self, positions: Array) -> Array:
+        places = self._pool.places(positions, self._lane_offsets)
+        return places if self._starts is None else self._starts.take(places)
+
+    def tables(self) -> list[Array]:
+        """Wait until all is read."""
+        for sent in () if self._is_read else self._sent:
+            sent.result()
+        self._is_read = True
+        return self._tables
+
+
+class Lots:
+    def __init__(self, samples: Samples, picks: Sequence[Pick], workers: Workers, world: int) -> None:
+        self._samples, self._picks, self._workers, self._world = samples, picks, workers, world
+        self._lots: dict[Pool, Lot] = {}
+
+    def places(self, span: Span) -> list[tuple[Lot, Array]]:
+        """Where the span's samples will lie. All reads that they need are under way when this returns."""
+        parts = []
+        for epoch, positions in span:
+            blocks = epoch.order.blocks
+            assert blocks is not None
+            for pool, inside in blocks.by_pool(positions):
+                last = int(inside[-1])
+                self._lots = {
+                    one: lot
+                    for one, lot in self._lots.items()
+                    if one.blocks is blocks and one.start >= pool.start
+                }
+                lot = self._lot(epoch, pool, last)
+                lot.read_ahead(self._workers, 1)
+                parts.append((lot, lot.places(inside)))
+                if pool.stop < blocks.count:
+                    served = (last - pool.start) / (pool.stop - pool.start)
+                    self._lot(epoch, blocks.pool(pool.stop), last).read_ahead(
+                        self._workers, served / _READ_BY
+                    )
+        return parts
+
+    def _lot(self, epoch: Epoch, pool: Pool, position: int) -> Lot:
+        if pool not in self._lots:
+            self._lots[pool] = Lot(self._samples, self._picks, epoch, pool, pool.lanes(position, self._world))
+        return self._lots[pool]
