@@ -128,6 +128,11 @@ def test_many_texts_get_the_codes_of_their_sorted_order(prefix):
         assert data.column("c").tolist() == cells
 
 
+@pytest.mark.parametrize("library", [pd, pl])
+def test_long_string_columns_of_frames(library):
+    same(read(library.DataFrame({"c": ["b", None, "a", ""] * 5000}))[0][:, 0], [1, NAN, 0, NAN] * 5000)
+
+
 def test_a_dictionary_may_repeat_texts_or_have_no_filled_cell():
     repeated = pa.DictionaryArray.from_arrays([0, 1, 2], ["b", "a", "b"])
     data = nextbatch.load(
@@ -140,7 +145,7 @@ def test_large_integers_stay_exact_or_are_refused(load):
     ids = [2**62 + 1, 5, -(2**63)]
     assert load({"id": ids, "n": [1, 2, 3]})[:][0][:, 0].tolist() == ids
     assert load({"id": ids, "f": [0.5] * 3}, drop="id").column("id").tolist() == ids
-    for columns in ({"id": ids, "f": [0.5] * 3}, {"id": [*ids, None]}):
+    for columns in ({"id": ids, "f": [0.5] * 3}, {"id": [*ids, None]}, {"id": np.array([2**63], np.uint64)}):
         with pytest.raises(DataError, match="'id'"):
             load(columns)
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import narwhals as nw
@@ -13,6 +14,8 @@ from nextbatch.errors import DataError
 from nextbatch.sources.arrays import as_array
 from nextbatch.sources.cells import Cells, empty, of_array, of_objects
 from nextbatch.sources.parts import Chunk, Part
+
+_MANY_ROWS = 10_000
 
 
 class Frame(Part):
@@ -65,11 +68,11 @@ def _cells_of(series: "nw.Series[Any]") -> Cells:
     native = series.to_native()
     if isinstance(getattr(native, "dtype", None), np.dtype):  # plain pandas
         return of_array(np.asarray(native))
-    if series.implementation.is_pyarrow():
+    dtype, gaps = series.dtype, series.null_count()
+    if series.implementation.is_pyarrow() or (dtype == nw.String and _arrow_pays(len(series))):
         from nextbatch.sources import arrow
 
-        return arrow.cells_of(native)
-    dtype, gaps = series.dtype, series.null_count()
+        return arrow.cells_of(native if series.implementation.is_pyarrow() else series.to_arrow())
     if gaps == len(series):
         return empty(len(series))
     if dtype == nw.Datetime or dtype == nw.Date:
@@ -81,3 +84,8 @@ def _cells_of(series: "nw.Series[Any]") -> Cells:
     if dtype == nw.Duration or (dtype == nw.Array and not gaps and series.implementation.is_polars()):
         return of_array(series.to_numpy())
     return of_objects(series.to_list())
+
+
+def _arrow_pays(rows: int) -> bool:
+    """Arrow finds the distinct strings of a long column without making a Python object for each cell."""
+    return rows >= _MANY_ROWS and find_spec("pyarrow") is not None

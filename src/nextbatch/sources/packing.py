@@ -50,7 +50,7 @@ class Need:
             return np.dtype(np.float32)  # what is usually asked for, and so needs no cast
         if self.floats:
             return np.dtype(np.float64)
-        return np.dtype(np.int32 if self.largest < 2**31 else np.int64 if self.high < 2**63 else np.uint64)
+        return np.dtype(np.int32 if self.largest < 2**31 else np.int64)
 
 
 def layout(roles: Sequence[Sequence[int]], needs: dict[int, Need]) -> list[tuple[list[int], np.dtype[Any]]]:
@@ -58,12 +58,9 @@ def layout(roles: Sequence[Sequence[int]], needs: dict[int, Need]) -> list[tuple
     blocks = []
     for positions in roles:
         with_floats = any(needs[position].floats for position in positions)
-        groups: dict[str, list[int]] = {}
-        for position in positions:
-            need = needs[position]
-            apart = need.high >= 2**63 or (with_floats and need.largest > FLOAT64_EXACT)
-            groups.setdefault(need.dtype.name if apart else "", []).append(position)
-        blocks += [(group, reduce(or_, (needs[at] for at in group)).dtype) for group in groups.values()]
+        apart = {at for at in positions if with_floats and needs[at].largest > FLOAT64_EXACT}
+        groups = [at for at in positions if at not in apart], sorted(apart)
+        blocks += [(group, reduce(or_, (needs[at] for at in group)).dtype) for group in groups if group]
     return blocks
 
 

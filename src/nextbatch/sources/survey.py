@@ -85,8 +85,9 @@ class Survey:
         if self.need.floats and self.need.largest > FLOAT64_EXACT:
             found = "has integers past 2**53 beside missing cells or fractions, and no dtype holds both"
             raise BadCells(found, fix=f"fill the gaps, or text=[{self.name!r}] if they are ids")
-        if self.need.low < 0 and self.need.high >= 2**63:
-            raise BadCells("has integers that no 64-bit dtype holds all of")
+        if self.need.high >= 2**63:
+            found = f"holds {self.need.high}, an integer too large for int64"
+            raise BadCells(found, fix=f"text=[{self.name!r}] if it is an id")
         return column
 
     def convert(self, cells: Cells) -> Array:

@@ -33,7 +33,7 @@ def open_parts(
 
 
 def open_table_files(files: Sequence[LocalFile], form: str, name: str, options: ReadOptions) -> MatrixSource:
-    extra("pyarrow", "parquet", name)
+    pyarrow = extra("pyarrow", "parquet", name)
     from nextbatch.sources.arrow import ArrowFile
 
     resources = options.resources
@@ -53,6 +53,7 @@ def open_table_files(files: Sequence[LocalFile], form: str, name: str, options: 
             key = ["table", [file.identity() for file in files], repr(reading)]
             write = partial(_write, table, chunk, advance_rows)
             source = _Converted(table, Cache(resources).file(key, name, write, table.rows), resources)
+    pyarrow.default_memory_pool().release_unused()
     source.understood = [form]
     return source
 
