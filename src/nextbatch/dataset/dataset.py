@@ -171,7 +171,7 @@ class Dataset:
             what = "are windows already" if view.windowing else "were drawn at random by a split"
             raise DataError.of(
                 f"windows need consecutive rows, but these {what}",
-                fix=f"make the windows once, and split them afterwards: data.windows({length}).split(0.8, 0.2)",
+                fix=f"make them once, and split them afterwards: data.windows({length}).split(0.8, 0.2)",
             )
         horizon = whole_number(horizon, "horizon", 0) if view.prepared.has_labels else 0
         shape = WindowShape(whole_number(length, "length", 1), horizon, whole_number(stride, "stride", 1))

@@ -8,9 +8,9 @@ import numpy as np
 from nextbatch.dataset.origin import Origin
 from nextbatch.errors import DataError
 from nextbatch.feed.samples import Groups, Samples
-from nextbatch.order.runs import by_value
 from nextbatch.order.windows import Windows, WindowShape
 from nextbatch.schema import Array
+from nextbatch.schema.runs import by_value
 from nextbatch.sources.selection import Selection, pieces
 from nextbatch.sources.spill import Spill, take_rows
 

@@ -8,8 +8,8 @@ from nextbatch.errors import DataError, listed, nearest, shown, warn
 from nextbatch.features.output import Output
 from nextbatch.features.plan import Plan
 from nextbatch.features.recipe import Recipe
-from nextbatch.order.runs import tally
 from nextbatch.schema import Array, Pick, leaves
+from nextbatch.schema.runs import tally
 from nextbatch.sources.base import Source
 from nextbatch.sources.selection import Selection
 

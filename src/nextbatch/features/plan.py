@@ -127,6 +127,6 @@ def _codes_of(texts: Sequence[str], categories: Sequence[Any]) -> Array:
 def _number(value: Any) -> float | None:
     """A class as the number that it names, so that `classes=["1", "2"]` finds numeric labels."""
     try:
-        return float(value) if isinstance(value, str) else value + 0  # type: ignore[no-any-return]
+        return float(value) if isinstance(value, str) else value + 0
     except (TypeError, ValueError):
         return None

@@ -11,9 +11,9 @@ from nextbatch.errors import DataError, listed, shown
 from nextbatch.features.dtypes import exact_dtype, label_dtype, table_dtype
 from nextbatch.features.output import Output
 from nextbatch.features.preparation import Preparation
-from nextbatch.order.runs import tally
 from nextbatch.schema import Ranges, Stored, Tree, leaves, map_tree
 from nextbatch.schema.ranges import FLOAT32_EXACT
+from nextbatch.schema.runs import tally
 from nextbatch.sources.base import Source
 from nextbatch.sources.options import ReadOptions, Reference, find
 from nextbatch.sources.selection import Selection

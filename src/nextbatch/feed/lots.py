@@ -36,8 +36,9 @@ class Lot:
         if samples.windows is not None:  # how many rows windows need is known only once all are placed
             placed, starts, count = deque[Array](), [], 0
             for rows, own_starts in covers:
+                assert own_starts is not None
                 placed.append(rows)
-                starts.append(np.add(own_starts, count))
+                starts.append(own_starts + count)
                 count += len(rows)
             self._starts, parts = np.concatenate(starts), (placed.popleft() for _ in range(self._jobs))
         self._tables = [allocate((count, len(pick.slots)), pick.dtype) for pick in picks]

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from nextbatch.order.runs import by_value, tally
 from nextbatch.order.windows import Windows
 from nextbatch.schema import Array
+from nextbatch.schema.runs import by_value, tally
 from nextbatch.sources.selection import Selection, pieces, pieces_of
 from nextbatch.sources.spill import Spill, spilled, take_rows
 

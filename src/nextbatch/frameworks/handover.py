@@ -101,8 +101,8 @@ def refuse_resumed(loader: Batches) -> None:
     """Keras and tf.data hold every epoch to one length, so they would replay the start of a resumed one."""
     if loader.resumed:
         raise DataError.of(
-            f"the loader was restored to the middle of epoch {loader.epoch}, but Keras and tf.data run whole epochs",
-            fix=f"finish that epoch with `for x, y in loader`, or start it again: loader.epoch = {loader.epoch}",
+            f"the loader was restored within epoch {loader.epoch}, but Keras and tf.data run whole epochs",
+            fix=f"finish it with `for x, y in loader`, or start it again: loader.epoch = {loader.epoch}",
         )
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from nextbatch.order.permutation import below, derive, noise
-from nextbatch.order.runs import apportion
 from nextbatch.schema import Array
+from nextbatch.schema.runs import apportion
 
 
 class Balance:

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from nextbatch.order.permutation import Permutation, below, derive, shuffled
-from nextbatch.order.runs import expand
 from nextbatch.schema import Array
+from nextbatch.schema.runs import expand
 
 LANES = 768  # any world size that divides this gives each rank lanes of its own
 WIDE_CELLS = 512  # from here on a row is worth a read of its own

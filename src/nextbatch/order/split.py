@@ -8,8 +8,8 @@ import numpy as np
 
 from nextbatch.errors import DataError
 from nextbatch.order.permutation import Permutation, derive, noise
-from nextbatch.order.runs import apportion, by_value
 from nextbatch.schema import Array
+from nextbatch.schema.runs import apportion, by_value
 
 
 def part_sizes(sizes: Sequence[float], count: int) -> Array:

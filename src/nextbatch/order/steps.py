@@ -3,8 +3,8 @@
 import numpy as np
 
 from nextbatch.errors import DataError
-from nextbatch.order.runs import expand
 from nextbatch.schema import Array
+from nextbatch.schema.runs import expand
 
 
 class Steps:

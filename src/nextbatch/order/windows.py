@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nextbatch.order.runs import expand
 from nextbatch.schema import Array
+from nextbatch.schema.runs import expand
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Ranges:
     @classmethod
     def of(cls, values: Array) -> Self:
         """Measure a 2-D array of numbers with at least one row. Temporaries are the size of `values`."""
-        none = np.zeros(values.shape[1], bool)
+        none: Any = np.zeros(values.shape[1], bool)
         low = np.fmin.reduce(values, axis=0).astype(np.float64)
         high = np.fmax.reduce(values, axis=0).astype(np.float64)
         largest = np.fmax(np.abs(low), np.abs(high))
@@ -68,7 +68,7 @@ class Ranges:
     @property
     def largest(self) -> Array:
         """The largest magnitude in each column; 0 where every cell is missing."""
-        return np.maximum(np.maximum(-self.low, self.high), 0)  # type: ignore[no-any-return]
+        return np.maximum(np.maximum(-self.low, self.high), 0)
 
 
 def _changed_by(dtype: type, values: Array, suspects: Array) -> Array:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nextbatch.schema import Array, Column, Pick, Ranges, Stored, Tree
+from nextbatch.schema.runs import expand
 
 
 class Source(ABC):
@@ -70,7 +71,7 @@ class Source(ABC):
         positions = np.array(columns, np.int64)
         firsts = self.first_slots[positions]
         widths = self.first_slots[positions + 1] - firsts
-        return np.repeat(firsts - (widths.cumsum() - widths), widths) + np.arange(widths.sum())
+        return expand(firsts, widths)
 
     def ranges_of(self, slots: Array) -> Ranges:
         """A source that has to measure may leave the other slots alone."""

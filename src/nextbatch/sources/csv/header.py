@@ -87,8 +87,8 @@ class _Top:
                     raise DataError.of(
                         f"this line and the one above both look like headers: {shown(following.text)}",
                         where=f"{self._where}, line {following.line}",
-                        fix=f"skiprows=[{following.line - 1}] leaves it out, and skiprows={following.line - 1} "
-                        "the lines above it",
+                        fix=f"skiprows=[{following.line - 1}] leaves it out, and "
+                        f"skiprows={following.line - 1} the lines above it",
                     )
                 return Start(record, at + 1)
             return self._headless(at)

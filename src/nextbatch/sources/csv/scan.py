@@ -16,6 +16,7 @@ import numpy as np
 import xxhash
 
 from nextbatch.schema import Array
+from nextbatch.schema.runs import expand
 from nextbatch.sources.csv import faults, lexicon
 from nextbatch.sources.csv.dialect import Dialect
 from nextbatch.sources.csv.kernels import shapes
@@ -152,7 +153,7 @@ class Scanner:
                 if status == shapes.MORE_ROOM and self._grow(found, size):
                     continue
                 if status != shapes.MORE_TEXT or at_end or tail >= LONGEST_ROW:
-                    index = found.tally.index[: settings["entries"]].copy()
+                    index = found.tally.entries[: settings["entries"]].copy()
                     return Piece(digest, start, position, status, int(settings["rows"]), index)
                 origin, tail = position, min(8 * tail, LONGEST_ROW)
                 work = self._parser.workspace(end - origin + tail)
@@ -228,7 +229,7 @@ class Scanner:
             "index_offsets": np.concatenate([*(piece.entries[:, 1] for piece in pieces), [self._file.size]]),
         }
         widths = np.array([max(column.length, 1) for column in self._wanted])
-        places = np.repeat(self._parser.places - (widths.cumsum() - widths), widths) + np.arange(widths.sum())
+        places = expand(self._parser.places, widths)
         for name, join in JOINS.items():
             arrays[name] = reduce(join, (getattr(found.tally, name) for found in self._idle))[places]
         numbers = [column.number for column in self._wanted if column.kind == shapes.TEXT]

@@ -49,9 +49,9 @@ def lay_out(
 @inner
 def _unquoted(text: Array, at: int, stop: int, quote: int) -> int:
     """Undo doubled quotes in place, from just after the opening one. Gives where the cell then ends."""
-    while (step := lowest_bit(matches(text, at, quote))) == 64:
+    while at < stop and not matches(text, at, quote):
         at += 64
-    at += step
+    at = min(at + as_int(lowest_bit(matches(text, min(at, stop), quote))), stop)
     end, inside = at, True
     while at < stop:
         if inside and text[at] == quote:

@@ -35,7 +35,7 @@ def _is_break(byte: int) -> bool:
 
 @inner
 def split(settings: Any, text: Array, ends: Array, lines: Array) -> tuple[int, int, bool]:
-    """Find the cells of a slab of whole lines: a status, the number of lines, and whether cells need trimming.
+    """Find the cells of a slab of whole lines: a status, their number, and whether cells need trimming.
 
     CR and LF each end a line, so CRLF leaves a blank one. Quotes work as in Python's csv: one opens a cell
     only at its start, here also after spaces.

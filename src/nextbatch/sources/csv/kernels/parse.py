@@ -100,8 +100,11 @@ def parse(
         if settings.scanning:
             for row in range(rows):
                 offset = settings.origin + ends[lines[row]] + 1
-                if not settings.entries or offset - tally.index[settings.entries - 1, 1] >= settings.spacing:
-                    tally.index[settings.entries, 0], tally.index[settings.entries, 1] = (
+                if (
+                    not settings.entries
+                    or offset - tally.entries[settings.entries - 1, 1] >= settings.spacing
+                ):
+                    tally.entries[settings.entries, 0], tally.entries[settings.entries, 1] = (
                         settings.rows + row,
                         offset,
                     )

@@ -98,7 +98,7 @@ class Tally(NamedTuple):
     flags: Array  # uint8
     counts: Array  # (n, 5) int64 by what cells hold; for numbers, only words are counted
     first_word: Array  # int64: file offset << 8 | length, of the first word among numbers
-    index: Array  # (n, 2) int64: row and file offset
+    entries: Array  # (n, 2) int64: row and file offset
 
 
 class Request(NamedTuple):
