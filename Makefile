@@ -27,5 +27,5 @@ bench: .venv/dev
 
 .venv/dev: .venv/core requirements-dev.txt
 	$(BIN)/pip install --quiet $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) torch==2.13.0
-	$(BIN)/pip install --quiet --editable ".[excel,http,parquet,plot]" --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --editable ".[excel,http,parquet]" --requirement requirements-dev.txt
 	touch $@

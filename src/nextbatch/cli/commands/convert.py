@@ -1,0 +1,83 @@
+"""`nextbatch convert`."""
+
+import math
+import re
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from numpy.lib import format as npy
+
+from nextbatch.cli.opening import open_data
+from nextbatch.cli.options import load_keywords
+from nextbatch.cli.writing import check_targets, staged
+from nextbatch.dataset import Dataset
+from nextbatch.errors import DataError, listed, printable, warn
+from nextbatch.schema import Array, leaves, named_leaves
+from nextbatch.sources.progress import progress
+from nextbatch.sources.store import require_space
+
+_BATCH_BYTES = 4 << 20
+
+
+def run(arguments: Namespace) -> int:
+    out, keywords = Path(arguments.out).expanduser(), load_keywords(arguments)
+    if out.suffix != ".npy":
+        fix = "name the output last: nextbatch convert FILE OUT.npy"
+        raise DataError.of("the output must be a .npy file", where=arguments.out, fix=fix)
+    sources = [*arguments.source, *(keywords[name] for name in ("y", "like") if name in keywords)]
+    check_targets([out], sources, arguments.force)
+    data = open_data(keywords)
+    files = _files(data, out)
+    targets = [*files, *[_beside(out, "recipe.json")] * arguments.recipe]
+    check_targets(targets, sources, arguments.force)
+    size = max(1, _BATCH_BYTES // data._view.feed.sample_bytes)
+    with staged(targets, arguments.force) as parts:
+        with closing(data.batches(size, shuffle=False, dtype=arguments.dtype)) as loader:
+            written = _write(data, (leaves(x) + leaves(y) for x, y in loader), parts[: len(files)], out)
+        if arguments.recipe:
+            data.recipe.save(parts[-1])
+    for target, content in zip(targets, [*written, "the recipe, for --like"], strict=False):
+        print(printable(f"Wrote {target}: {content}"))
+    if data.classes is not None:
+        print(printable(f"The labels, from 0, stand for {listed(data.classes, 20)}"))
+    if (labels := _beside(out, "y.npy")) not in files and labels.exists():
+        warn(f"{labels} is left from earlier, and does not belong to these rows")
+    return 0
+
+
+def _files(data: Dataset, out: Path) -> list[Path]:
+    """OUT.npy and OUT_y.npy; for several inputs, names such as OUT_x_ids.npy."""
+    x, y = data.fields()
+    keys = [key for key, _ in named_leaves(x, "x") + named_leaves(y, "y")]
+    files = [out if key == "x" else _beside(out, "_".join(re.findall(r"\w+", key)) + ".npy") for key in keys]
+    if len({file.name.casefold() for file in files}) < len(files):
+        found = f"the arrays {listed(keys)} would share a file name"
+        raise DataError.of(found, fix="give them names that differ in letters or digits")
+    return files
+
+
+def _beside(out: Path, ending: str) -> Path:
+    return out.with_name(f"{out.stem}_{ending}")
+
+
+def _write(data: Dataset, batches: Iterable[list[Array]], parts: Sequence[Path], out: Path) -> list[str]:
+    """Stream each array of the batches into its file, and say what each holds."""
+    batches = iter(batches)
+    first = next(batches)
+    forms = [(array.dtype, (len(data), *array.shape[1:])) for array in first]
+    total = sum(dtype.itemsize * math.prod(shape) for dtype, shape in forms)
+    require_space(out.parent, total)
+    with ExitStack() as stack:
+        advance = stack.enter_context(progress(f"Writing {out}", total, data._view.rows.resources))
+        streams = [stack.enter_context(open(part, "wb")) for part in parts]
+        for stream, (dtype, shape) in zip(streams, forms, strict=True):
+            header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+            npy.write_array_header_1_0(stream, header)
+        for arrays in chain([first], batches):
+            for stream, array in zip(streams, arrays, strict=True):
+                advance(stream.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data))
+    return [f"{dtype} {shape}" for dtype, shape in forms]

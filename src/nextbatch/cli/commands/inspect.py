@@ -1,0 +1,29 @@
+"""`nextbatch inspect`."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from nextbatch.cli.display import page, plain, terminal
+from nextbatch.cli.inspection import inspect
+from nextbatch.cli.opening import open_data
+from nextbatch.cli.options import load_keywords
+from nextbatch.cli.writing import check_targets, staged
+from nextbatch.errors import printable
+
+
+def run(arguments: Namespace) -> int:
+    keywords = load_keywords(arguments)
+    pages = [] if arguments.html is None else [Path(arguments.html).expanduser()]
+    replace = arguments.force or any(map(page.is_report, pages))
+    check_targets(pages, arguments.source, replace)
+    inspection = inspect(open_data(keywords), keywords)
+    if pages:
+        with staged(pages, replace) as (part,):
+            part.write_text(page.render(inspection), encoding="utf-8")
+        print(printable(f"Wrote {pages[0]}"), file=sys.stderr)
+    if arguments.json:
+        print(plain.as_json(inspection))
+    else:
+        terminal.show(inspection, every_column=arguments.all)
+    return 0

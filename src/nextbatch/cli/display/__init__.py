@@ -1,0 +1,1 @@
+"""An Inspection as terminal text and as a web page."""

@@ -1,0 +1,5 @@
+"""What is in a Dataset, measured once for the terminal, the page and JSON."""
+
+from nextbatch.cli.inspection.survey import Inspection, inspect
+
+__all__ = ["Inspection", "inspect"]

@@ -1,0 +1,81 @@
+"""The columns that are read: their ranges over all rows, and a bounded random sample of their values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nextbatch.dataset.view import View
+from nextbatch.schema import Array, Column, Pick, leaves
+
+_SAMPLE_CELLS = 4_000_000
+_FEWEST_SAMPLED, _MOST_SAMPLED = 16, 5000
+_NUMBER_KINDS = ("integer", "float")
+
+
+@dataclass(frozen=True)
+class Distribution:
+    counts: Array  # from the lowest value to the highest; for text, the commonest first
+    texts: Sequence[str] = ()
+
+
+class Columns:
+    """Every attribute has an entry a slot of the source, so each value of a list or an array is a column."""
+
+    def __init__(self, view: View) -> None:
+        self.rows, source = view.rows, view.rows.source
+        slots = np.arange(source.first_slots[-1])
+        self._owners = [column for column in source.columns for _ in range(column.width)]
+        self.names = [name for column in source.columns for name in _names(column)]
+        self.unread = [column.name for column in source.columns if column.kind == "unread"]
+        self.ranges = view.statistics.ranges(slots)
+        kinds = np.array([column.kind for column in self._owners])
+        self.kinds = np.where(kinds == "number", np.where(self.ranges.fractional, "float", "integer"), kinds)
+        self.is_number = np.isin(self.kinds, _NUMBER_KINDS)
+        self.is_feature, self.is_label, self.is_coded = np.zeros((3, len(slots)), bool)
+        for plans, role in ((view.prepared.x, self.is_feature), (view.prepared.y, self.is_label)):
+            for plan in leaves(plans):
+                role[plan.slots], self.is_coded[plan.slots] = True, plan.output.coded_slots
+        # Integers past 2**53 may differ although their float64 ranges do not.
+        self.varies = (self.ranges.low < self.ranges.high) | self.ranges.rounds64
+        size = min(max(_SAMPLE_CELLS // source.cells, _FEWEST_SAMPLED), _MOST_SAMPLED, self.rows.count)
+        self.sampled_rows = np.sort(np.random.default_rng(0).choice(self.rows.count, size, replace=False))
+        (self.sample,) = source.read(self.rows.rows(self.sampled_rows), [Pick(slots, np.dtype(np.float64))])
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def texts(self, slot: int) -> Sequence[str]:
+        return self._owners[slot].texts
+
+    def option_names(self, slots: Array) -> list[str] | None:
+        """The names by which `drop=` knows the slots; None if one is only a part of a column."""
+        owners = [self._owners[slot] for slot in slots]
+        return [owner.name for owner in owners] if all(owner.width == 1 for owner in owners) else None
+
+    def distribution(self, slot: int, bins: int) -> Distribution:
+        """Of the sample."""
+        values = self.sample[:, slot]
+        values = values[np.isfinite(values)]
+        if not len(values):
+            return Distribution(np.zeros(0, np.int64))
+        if self.kinds[slot] == "text":
+            codes, counts = np.unique(values.astype(np.int64), return_counts=True)
+            commonest = np.argsort(-counts, kind="stable")[:bins]
+            return Distribution(counts[commonest], [self.texts(slot)[code] for code in codes[commonest]])
+        low, high = self.ranges.low[slot], self.ranges.high[slot]
+        if not np.isfinite([low, high]).all():
+            low, high = values.min(), values.max()
+        if self.kinds[slot] in ("integer", "boolean") and high - low < 10 * bins:
+            # Bars of unequally many integers would show a comb that is not in the data.
+            width = -(-(high - low + 1) // bins)
+            counts = np.bincount(
+                ((values - low) // width).astype(np.int64), minlength=int((high - low) // width) + 1
+            )
+            return Distribution(counts)
+        share = (values / 2 - low / 2) / ((high / 2 - low / 2) or 1)  # halved, so that it cannot overflow
+        return Distribution(np.histogram(share.clip(0, 1), bins, (0, 1))[0])
+
+
+def _names(column: Column) -> list[str]:
+    return [column.name] if column.width == 1 else [f"{column.name}[{at}]" for at in range(column.width)]

@@ -1,0 +1,61 @@
+"""The label over all rows: its classes, and how it changes along the file."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nextbatch.dataset.classes import label_classes
+from nextbatch.dataset.view import View
+from nextbatch.feed.samples import Groups
+from nextbatch.schema import Array, Field
+
+_STRETCHES = 100
+_FEWEST_ROWS_A_STRETCH = 10
+# Whole numbers are classes if there are few of them, or at least this many rows for each.
+_FEW_CLASSES, _ROWS_A_CLASS, _MOST_CLASSES = 10, 20, 1000
+
+
+@dataclass(frozen=True)
+class Labels:
+    groups: Groups | None  # None for amounts
+    classes: list[Any]
+    rises: int  # how often a row's label is above that of the row before
+    falls: int
+    along: Array  # a row for each stretch of the file: the share of each class, or the mean amount
+
+
+def measure_labels(view: View) -> Labels | None:
+    """None unless each row has one class or one amount."""
+    field, rows = view.y_fields(), view.rows.count
+    if not isinstance(field, Field) or len(field.classes or ()) > _MOST_CLASSES:
+        return None
+    groups = label_classes(field, min(max(_FEW_CLASSES, rows // _ROWS_A_CLASS), _MOST_CLASSES))
+    if groups is not None and len(groups.values) <= _MOST_CLASSES:
+        names = field.classes or (field.names if math.prod(field.shape) > 1 else None)
+        classes = [names[value] if names else value for value in groups.values.tolist()]
+        return Labels(groups, classes, *_follow(groups.codes(), rows, len(classes)))
+    if math.prod(field.shape) > 1:
+        return None
+    return Labels(None, [], *_follow((chunk.reshape(-1) for chunk in field.chunks()), rows, 0))
+
+
+def _follow(pieces: Iterable[Array], rows: int, classes: int) -> tuple[int, int, Array]:
+    stretches, width = min(_STRETCHES, max(1, rows // _FEWEST_ROWS_A_STRETCH)), max(classes, 1)
+    sums, sizes = np.zeros(stretches * width), np.zeros(stretches)
+    rises = falls = start = 0
+    previous: Array | None = None
+    for piece in pieces:
+        joined = piece if previous is None else np.concatenate([previous, piece])
+        rises += int((joined[1:] > joined[:-1]).sum())
+        falls += int((joined[1:] < joined[:-1]).sum())
+        stretch, known = np.arange(start, start + len(piece)) * stretches // rows, np.isfinite(piece)
+        if classes:
+            sums += np.bincount(stretch * classes + piece, minlength=len(sums))
+        else:
+            sums += np.bincount(stretch[known], piece[known], stretches)
+        sizes += np.bincount(stretch[known], minlength=stretches)
+        start, previous = start + len(piece), piece[-1:]
+    return rises, falls, sums.reshape(stretches, width) / np.maximum(sizes, 1)[:, None]

@@ -1,0 +1,74 @@
+"""Whether rows are pictures: a layout counts if neighbouring values are alike, both across and down."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nextbatch.cli.inspection.columns import Columns
+from nextbatch.cli.inspection.labels import Labels
+from nextbatch.dataset.view import View
+from nextbatch.features.plan import Plan
+from nextbatch.schema import Array
+
+_SHOWN, _JUDGED = 24, 100
+_SHORTEST_SIDE, _LONGEST_SIDE_SHOWN = 8, 128
+_CHANNELS = (1, 3, 4)
+_ROUGHEST = 0.7  # the difference between neighbours, against that between any two values of a row
+
+
+@dataclass(frozen=True)
+class Pictures:
+    shape: tuple[int, ...]  # of a row, as shape= takes it
+    pixels: Array  # uint8 (pictures, height, width, channels)
+    classes: list[Any]  # of each picture; empty without classes
+
+
+def find_pictures(view: View, columns: Columns, labels: Labels | None) -> Pictures | None:
+    plan = view.prepared.x
+    if not isinstance(plan, Plan) or plan.output.one_hot or not columns.is_number[plan.slots].all():
+        return None
+    random = np.random.default_rng(0)
+    chosen = random.permutation(len(columns.sample))[:_JUDGED]
+    rows = np.nan_to_num(columns.sample[np.ix_(chosen, plan.slots)], posinf=0, neginf=0)
+    rows /= np.abs(rows).max() or 1
+    if not (apart := np.abs(rows - rows[:, random.permutation(rows.shape[1])]).mean()):
+        return None
+    roughness = {shape: _roughness(_laid_out(rows, shape)) / apart for shape in _layouts(plan.output.shape)}
+    shape = min(roughness, key=roughness.__getitem__, default=None)
+    if shape is None or roughness[shape] > _ROUGHEST:
+        return None
+    step = -(-max(shape) // _LONGEST_SIDE_SHOWN)
+    shown = _laid_out((rows[:_SHOWN] - rows.min()) / np.ptp(rows), shape)[:, ::step, ::step]
+    classes = []
+    if labels and labels.groups:
+        classes = [
+            labels.classes[code] for code in labels.groups.codes_at(columns.sampled_rows[chosen[:_SHOWN]])
+        ]
+    return Pictures(shape, np.rint(255 * shown).astype(np.uint8), classes)
+
+
+def _layouts(shape: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    if len(shape) == 1:
+        for channels in (1, 3):
+            side = math.isqrt(shape[0] // channels)
+            if channels * side * side == shape[0]:
+                yield from _layouts((side, side, channels))
+                yield from _layouts((channels, side, side))
+    elif len(shape) == 2:
+        yield from _layouts((*shape, 1))
+    elif len(shape) == 3:
+        channels, *sides = sorted(shape)
+        if channels in _CHANNELS and channels != shape[1] and min(sides) >= _SHORTEST_SIDE:
+            yield shape
+
+
+def _laid_out(rows: Array, shape: tuple[int, ...]) -> Array:
+    pictures = rows.reshape(len(rows), *shape)
+    return pictures if shape[-1] in _CHANNELS else np.moveaxis(pictures, 1, -1)
+
+
+def _roughness(pictures: Array) -> float:
+    return max(float(np.abs(np.diff(pictures, axis=axis)).mean()) for axis in (1, 2))

@@ -1,0 +1,73 @@
+"""Puts an Inspection together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nextbatch.cli.inspection.columns import Columns
+from nextbatch.cli.inspection.findings import Observation, observe
+from nextbatch.cli.inspection.labels import Labels, measure_labels
+from nextbatch.cli.inspection.patterns import find_patterns
+from nextbatch.cli.inspection.pictures import Pictures, find_pictures
+from nextbatch.cli.inspection.snippet import python_lines
+from nextbatch.dataset import Dataset
+from nextbatch.schema import Array, leaves, named_leaves
+
+BATCH_SIZE = 32
+_FIRST_ROWS = 5
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """One array of x or y."""
+
+    key: str
+    shape: tuple[int, ...]  # of a batch
+    names: Sequence[str]
+    first_rows: Array  # flattened
+
+
+@dataclass(frozen=True)
+class Inspection:
+    name: str
+    rows: int
+    rows_left_out: int  # by missing="drop"
+    read_as: Sequence[str]
+    columns: Columns
+    x: list[Delivered]
+    y: list[Delivered]
+    labels: Labels | None
+    pictures: Pictures | None
+    findings: list[Observation]
+    python: str
+
+
+def inspect(data: Dataset, keywords: Mapping[str, Any]) -> Inspection:
+    """`keywords` are the arguments of `load` that made the data."""
+    view, columns = data._view, Columns(data._view)
+    labels = measure_labels(view)
+    pictures = find_pictures(view, columns, labels)
+    findings = observe(view, columns, labels, find_patterns(columns, labels), pictures)
+    x, y = (
+        [
+            Delivered(key, (BATCH_SIZE, *rows.shape[1:]), plan.output.names, rows.reshape(len(rows), -1))
+            for (key, plan), rows in zip(named_leaves(plans, name), leaves(arrays), strict=True)
+        ]
+        for name, plans, arrays in zip(
+            "xy", (view.prepared.x, view.prepared.y), data[:_FIRST_ROWS], strict=True
+        )
+    )
+    source = view.rows.source
+    return Inspection(
+        source.name,
+        len(data),
+        source.rows - len(data),
+        source.understood,
+        columns,
+        x,
+        y,
+        labels,
+        pictures,
+        findings,
+        python_lines(keywords, BATCH_SIZE),
+    )

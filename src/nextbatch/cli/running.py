@@ -1,0 +1,53 @@
+"""Runs a command, and turns whatever a user can cause into a message and an exit status."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from nextbatch.cli.parser import build_parser
+from nextbatch.cli.wording import say, with_flags
+from nextbatch.errors import NextbatchError, printable
+
+FAILED = 2  # as argparse has it for a wrong call; 1 is left for data that does not fit
+INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    parser = build_parser()
+    arguments = parser.parse_args(words)
+    if arguments.command is None:
+        parser.print_help()
+        return FAILED
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status: int = import_module(f"nextbatch.cli.commands.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit
+        return PIPE_CLOSED
+    except NextbatchError as error:
+        return _fail(with_flags(str(error)))
+    except (OSError, ImportError) as error:
+        return _fail(printable(str(error)))
+    except MemoryError:
+        return _fail(
+            "there is not enough memory\n  Fix: lower --memory, or read fewer columns with --features"
+        )
+    return status
+
+
+def _fail(message: str) -> int:
+    say(f"Error: {message}", sys.stderr)
+    return FAILED
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    say(f"Warning: {with_flags(printable(str(message)))}", sys.stderr)

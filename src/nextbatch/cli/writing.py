@@ -1,0 +1,76 @@
+"""Files that appear whole or not at all."""
+
+import glob
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from nextbatch.errors import DataError
+
+
+def check_targets(targets: Iterable[Path], sources: Sequence[str], replace: bool) -> None:
+    """Refuse what would fail or lose something, before any long work."""
+    inputs = [path for source in sources for path in _files_named(source)]
+    for target in targets:
+        if not target.parent.is_dir():
+            raise DataError.of("its folder does not exist", where=str(target), fix="make the folder first")
+        if target.exists() and not target.is_file():
+            raise DataError.of("this is a folder or a device", where=str(target), fix="name a file")
+        if target.exists() and any(map(target.samefile, inputs)):
+            raise DataError.of("this file is being read", where=str(target), fix="choose another name")
+        if os.path.lexists(target) and not replace:
+            raise _exists(target)
+
+
+@contextmanager
+def staged(targets: Sequence[Path], replace: bool) -> Iterator[list[Path]]:
+    """Paths to write to, which get the targets' names once the block has succeeded.
+
+    They lie in a folder named after the first target, so a second run takes over what a killed one left.
+    """
+    first = targets[0]
+    folder = first.with_name(f".{first.name}.unfinished")
+    parts = [folder / f"{number}.part" for number in range(len(targets))]
+    try:
+        folder.mkdir(exist_ok=True)
+        lock = FileLock(folder / "lock")
+        lock.acquire(blocking=False)
+        try:
+            for leftover in folder.glob("*.part"):
+                leftover.unlink()
+            yield parts
+            _publish(parts, targets, replace)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            lock.release()
+    except Timeout:
+        raise DataError.of("another process is writing it", where=str(first), fix="let that finish") from None
+    except OSError as error:
+        found = f"it cannot be written: {error.strerror or error}"
+        raise DataError.of(found, where=str(first), fix="write to another folder or disk") from error
+
+
+def _publish(parts: Sequence[Path], targets: Sequence[Path], replace: bool) -> None:
+    for part in parts:
+        with open(part, "r+b") as written:
+            os.fsync(written.fileno())
+    if not replace and (taken := next(filter(os.path.lexists, targets), None)):
+        raise _exists(taken)
+    # The first goes first and comes back last, so that it never lies beside another run's files.
+    if replace and len(targets) > 1:
+        targets[0].unlink(missing_ok=True)
+    for part, target in zip(parts[::-1], targets[::-1], strict=True):
+        part.replace(target)
+
+
+def _files_named(source: str) -> list[str]:
+    path = os.path.expanduser(source)
+    return [path] if os.path.exists(path) else glob.glob(path, recursive=True)
+
+
+def _exists(target: Path) -> DataError:
+    return DataError.of("the file exists", where=str(target), fix="choose another name, or add --force")
