@@ -10,14 +10,15 @@ import nextbatch
 from benchmarks.processes import peak_megabytes
 
 
-def scan_and_epoch(path: str, load_options: dict, split: bool, balance: bool) -> tuple[float, float]:
-    """Seconds and peak megabytes."""
-    start = time.perf_counter()
-    data = nextbatch.load(path, progress=False, **load_options)
-    if split:
-        data, _ = data.split(0.8, 0.2)
-    for _ in data.batches(256, **({"balance": True} if balance else {})):
-        pass
+def scan_and_epoch(warm_up: str, path: str, options: dict, split: bool, balance: bool) -> tuple[float, float]:
+    """Seconds and peak megabytes for `path`. Imports are paid on `warm_up`, or they would hide the growth."""
+    for source in (warm_up, path):
+        start = time.perf_counter()
+        data = nextbatch.load(source, progress=False, **options)
+        if split:
+            data, _ = data.split(0.8, 0.2)
+        for _ in data.batches(256, balance=balance or None):
+            pass
     return time.perf_counter() - start, peak_megabytes()
 
 

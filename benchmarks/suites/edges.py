@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks import contents
 from benchmarks.contents import Content
-from benchmarks.epochs import BATCH_SIZE, Epochs, epoch_of, load, text_rate, too_little_memory
+from benchmarks.epochs import BATCH_SIZE, WARM_UP_MB, Epochs, epoch_of, load, text_rate, too_little_memory
 from benchmarks.files import MB, Table, as_crlf, as_many_files, as_savetxt, rows_in, write_csv
 from benchmarks.probes import scan_and_epoch
 from benchmarks.processes import first_batch_code, in_new_process, seconds_to_run
@@ -74,6 +74,7 @@ def startup(settings: Settings) -> Iterator[Cost]:
 def growth(settings: Settings) -> Iterator[Cost]:
     """Narrow rows beyond `memory`, at the given size and at ten times that."""
     small, large = (settings.csv(contents.CLASSES, settings.megabytes * factor) for factor in (1, 10))
+    warm_up = str(settings.csv(contents.CLASSES, WARM_UP_MB).paths[0])
     memory = small.parsed_bytes / 3 / MB
 
     def measure(table: Table, split: bool, balance: bool) -> tuple[float, float]:
@@ -82,7 +83,7 @@ def growth(settings: Settings) -> Iterator[Cost]:
             "memory": too_little_memory(small),
             "cache_dir": settings.empty_folder(),
         }
-        return in_new_process(scan_and_epoch, str(table.paths[0]), options, split, balance)
+        return in_new_process(scan_and_epoch, warm_up, str(table.paths[0]), options, split, balance)
 
     for title, *use in (("narrow rows", False, False), ("a split", True, False), ("balancing", False, True)):
         rounds = [(measure(small, *use), measure(large, *use)) for _ in range(settings.repeats)]

@@ -13,7 +13,8 @@ SUITE = Suite(
     "tables",
     "MB of plain text a second, into batches of 256, with text as the same sorted codes. First: everyone "
     "learns the codes. Later: everyone parses again and knows the codes (`memory` is a third of the parsed "
-    "size); nextbatch unpacks a .gz once, so the peers too then read the plain file.",
+    "size); nextbatch unpacks a .gz once, so the peers too then read the plain file. It also unpacks Parquet "
+    "once, into its cache, while the peers read it again: there the default-memory row is the even match.",
     100,
     {
         "clicks": TableEpochs("click log", contents.CLICKS),
