@@ -21,6 +21,7 @@ NAMED = {
     "semicolons": "a;b;c\n1.5;2;-3\n4;5.25;6\n70;80;9\n",
     "decimal commas": "a;b;c\n1,5;2;-3\n4;5,25;6\n70;80;9\n",
     "quoted decimal commas": 'a,b,c\n"1,5",2,-3\n4,"5,25",6\n70,80,9\n',
+    "true minus": "a,b,c\n1.5,2,\u22123\n4,5.25,6\n70,80,9\n",
     "tabs": "a\tb\tc\n1.5\t2\t-3\n4\t5.25\t6\n70\t80\t9\n",
     "pipes": "a | b | c\n1.5 | 2 | -3\n4 | 5.25 | 6\n70 | 80 | 9\n",
     "aligned": "    a     b   c\n  1.5     2  -3 \n    4  5.25\t6\n   70    80   9\n",
@@ -184,6 +185,9 @@ def test_booleans_dates_and_lists(write):
     ("cells", "options"),
     [
         ('"1,234,567.5";12', {"thousands": ","}),
+        ("1,234,567.5;12", {}),
+        ("1.234.567,5;12", {}),
+        ("1\u202f234\u202f567,5;12", {}),
         ("12,34,567.5;12", {"thousands": ","}),
         ("1.234.567,5;12", {"thousands": "."}),
         ("1 234 567,5;12", {"thousands": " ", "decimal": ","}),

@@ -40,9 +40,9 @@ def check_labels(rows: Selection, output: Output, may_be_missing: bool) -> None:
     if not may_be_missing and (lacking := source.ranges_of(plan.slots).missing).any():
         row, place, _ = rows.first(plan.slots, np.isnan)
         if row >= 0:
+            others = f", and in {lacking[place] - 1:,} more rows" if lacking[place] > 1 else ""
             raise DataError.of(
-                f"the label {shown(source.column_at(plan.slots[place]).name)} is missing here, and in "
-                f"{lacking[place] - 1:,} more rows",
+                f"the label {shown(source.column_at(plan.slots[place]).name)} is missing here{others}",
                 where=rows.where(row),
                 fix='missing="drop" leaves out the rows with a missing cell',
             )

@@ -36,7 +36,7 @@ def assign(source: Source, options: ReadOptions, preparation: Preparation) -> tu
     y: Tree[Group] = Group(source.labels) if source.labels else None
     if source.stored:
         x, y = (map_tree(lambda stored: Group(stored.columns, stored), tree) for tree in source.stored)
-        if not (options.label or options.drop or options.features is not None):
+        if source.chosen or not (options.label or options.drop or options.features is not None):
             return x, y
     if y is not None and options.label:
         raise DataError.of(

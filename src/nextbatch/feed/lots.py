@@ -12,7 +12,7 @@ from nextbatch.feed.schedule import Epoch, Span
 from nextbatch.feed.tables import CELLS_A_JOB, fillers
 from nextbatch.order.shuffle import LANES, Pool
 from nextbatch.schema import Array, Pick
-from nextbatch.sources.buffers import allocate
+from nextbatch.sources.buffers import Buffers
 from nextbatch.sources.workers import Workers
 
 _READ_BY = 0.8  # the next pool is asked for in full once this share of the current one is served
@@ -22,7 +22,13 @@ class Lot:
     """One rank's lanes of a pool. It is read in parts, between the jobs that serve the pool before."""
 
     def __init__(
-        self, samples: Samples, picks: Sequence[Pick], epoch: Epoch, pool: Pool, lanes: Array
+        self,
+        samples: Samples,
+        picks: Sequence[Pick],
+        epoch: Epoch,
+        pool: Pool,
+        lanes: Array,
+        buffers: Buffers,
     ) -> None:
         self._pool, source, sizes = pool, samples.rows.source, pool.lane_sizes[lanes]
         self._lane_offsets = np.zeros(LANES, np.int64)
@@ -41,7 +47,7 @@ class Lot:
                 starts.append(own_starts + count)
                 count += len(rows)
             self._starts, parts = np.concatenate(starts), (placed.popleft() for _ in range(self._jobs))
-        self._tables = [allocate((count, len(pick.slots)), pick.dtype) for pick in picks]
+        self._tables = [buffers.allocate((count, len(pick.slots)), pick.dtype) for pick in picks]
         self._unsent = fillers(source, picks, parts, self._tables)
         self._sent: list[Future[Any]] = []
         self._is_read = False
@@ -66,6 +72,7 @@ class Lots:
     def __init__(self, samples: Samples, picks: Sequence[Pick], workers: Workers, world: int) -> None:
         self._samples, self._picks, self._workers, self._world = samples, picks, workers, world
         self._lots: dict[Pool, Lot] = {}
+        self._buffers = Buffers(samples.rows.resources.memory // 4)
 
     def places(self, span: Span) -> list[tuple[Lot, Array]]:
         """Where the span's samples will lie. All reads that they need are under way when this returns."""
@@ -92,5 +99,7 @@ class Lots:
 
     def _lot(self, epoch: Epoch, pool: Pool, position: int) -> Lot:
         if pool not in self._lots:
-            self._lots[pool] = Lot(self._samples, self._picks, epoch, pool, pool.lanes(position, self._world))
+            self._lots[pool] = Lot(
+                self._samples, self._picks, epoch, pool, pool.lanes(position, self._world), self._buffers
+            )
         return self._lots[pool]

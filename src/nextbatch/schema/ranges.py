@@ -43,6 +43,8 @@ class Ranges:
             low, high = np.where(np.isnan(low), np.inf, low), np.where(np.isnan(high), -np.inf, high)
         rounds32 = _changed_by(np.float32, values, (largest > FLOAT32_EXACT) & ~fractional)
         rounds64 = _changed_by(np.float64, values, (largest >= FLOAT64_EXACT) & ~fractional)
+        if values.dtype == np.uint64:  # like any integer beyond int64
+            fractional = values.max(axis=0) > np.uint64(2**63 - 1)
         return cls(low, high, missing, fractional, rounds32, rounds64, overflows32)
 
     @classmethod

@@ -23,6 +23,7 @@ class Source(ABC):
     understood: Sequence[str] = ()  # short phrases for repr: the format, the dialect
     stored: tuple[Tree[Stored], Tree[Stored]] | None = None  # x and y, where they came as arrays
     spelling: Mapping[str, Any] = MappingProxyType({})  # options that were inferred, such as dayfirst
+    chosen = False  # features=, label= and drop= named the arrays of an .npz file, and so name no columns
     labels: Sequence[int] = ()  # the last columns, where they came as a y beside a table
 
     @abstractmethod

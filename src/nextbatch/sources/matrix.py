@@ -28,6 +28,22 @@ class Block:
     values: Array  # rows first; any further axes are read flat
     slots: Array  # the source slot of each value in a row
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle names a file that is mapped read-only, rather than holding all of it."""
+        values = self.values
+        if not (
+            isinstance(values, np.memmap)
+            and values.mode == "r"
+            and values.filename
+            and values.flags.c_contiguous
+        ):
+            return Block, (values, self.slots)
+        whole: Any = values
+        while isinstance(whole.base, np.memmap):  # a slice keeps the offset of the whole
+            whole = whole.base
+        offset = whole.offset + values.ctypes.data - whole.ctypes.data
+        return _mapped_again, (values.filename, values.dtype, offset, values.shape, self.slots)
+
     def steps(self) -> Iterator[Array]:
         """All rows, in pieces that stay in the CPU's cache."""
         step = max(1, _CELLS_A_STEP // len(self.slots))
@@ -43,6 +59,10 @@ class Block:
 
     def take(self, rows: Array) -> Array:
         return take_rows(self.values, rows).reshape(len(rows), len(self.slots))
+
+
+def _mapped_again(path: str, dtype: Any, offset: int, shape: tuple[int, ...], slots: Array) -> Block:
+    return Block(np.memmap(path, dtype, "r", offset, shape), slots)
 
 
 @dataclass(frozen=True)

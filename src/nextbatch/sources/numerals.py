@@ -24,6 +24,7 @@ PLAIN = re.compile(_PLAIN, re.ASCII | re.IGNORECASE)
 def plain(text: str, options: ReadOptions) -> str | None:
     """The text as `float` takes it, if it is a number under `decimal=` and `thousands=`."""
     text = text.strip()
+    text = f"-{text[1:]}" if text.startswith("\u2212") else text
     if options.thousands and options.thousands in text:
         grouped = _GROUPED.fullmatch(text.lstrip("+-"))
         if not grouped or grouped[1] != options.thousands:

@@ -25,7 +25,6 @@ _USUAL_MEMBERS = [(("x", "X"), ("y", "Y")), (("arr_0",), ("arr_1",))]
 
 
 class NumpySource(MatrixSource):
-    chosen = False  # features=, label= and drop= named arrays of an .npz file, and so name no columns
 
 
 class Mapper:

@@ -61,7 +61,7 @@ class ReadOptions:
                 )
         if not features:
             raise DataError.of(
-                f"no column is left as a feature; the columns are {listed(names)}",
+                f"no column is left as a feature; the columns are {listed(names) or 'none'}",
                 where=where,
                 fix="check label=, features= and drop=",
             )

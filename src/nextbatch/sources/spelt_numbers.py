@@ -1,7 +1,6 @@
 """Numbers, and lists of them, that a table holds as text. Both take a column's distinct texts."""
 
 import re
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,26 +8,10 @@ from nextbatch.errors import shown
 from nextbatch.schema import Array
 from nextbatch.sources import numerals, words
 from nextbatch.sources.options import ReadOptions
-from nextbatch.sources.words import CellError
-
-NUMERIC_SHARE, SUSPECT_SHARE = 0.95, 0.8
+from nextbatch.sources.words import NUMERIC_SHARE, SUSPECT_SHARE, CellError, Doubt
 
 _GAP = re.compile(r"\s*,\s*|\s+")
 _LONGEST_INTEGER = 300  # digits; float() overflows soon after
-
-
-class Doubt(NamedTuple):
-    """A column that is text by the rule, but is so largely numbers that it may not be meant as text."""
-
-    word: str
-    share: float
-
-    def message(self, name: str) -> str:
-        return (
-            f"column {shown(name)} is {self.share:.0%} numbers, but words such as {shown(self.word)} make it "
-            f"text, read as codes. Fix: na_values=[{self.word!r}] for numbers, "
-            f"or text=[{name!r}] for categories"
-        )
 
 
 def numbers_in(
@@ -47,10 +30,7 @@ def numbers_in(
     if not settled and share < NUMERIC_SHARE:
         return None, Doubt(strays[0], share) if share >= SUSPECT_SHARE and not options.lenient else None
     words.refuse_dressed_numbers(name, texts, options)
-    found = f"column {shown(name)} holds numbers, but here it has {shown(strays[0])}, which is not a number"
-    markers = [*options.na_values, *strays[:5]]
-    fix = f"correct it, or read it as missing: na_values={markers!r}, or as categories: text=[{name!r}]"
-    raise CellError(strays[0], found, fix)
+    raise words.stray_word(name, strays[0], sum(map(cells.__getitem__, strays)), options)
 
 
 def lists_in(name: str, texts: list[str]) -> Array | None:

@@ -10,10 +10,8 @@ from nextbatch.sources.cells import BadCells, Cells, Form, as_text, ragged
 from nextbatch.sources.distinct import DistinctTexts
 from nextbatch.sources.options import ReadOptions
 from nextbatch.sources.packing import Need
-from nextbatch.sources.spelt_numbers import Doubt, lists_in, numbers_in
-from nextbatch.sources.words import CellError
-
-MAX_TEXTS = 10_000_000
+from nextbatch.sources.spelt_numbers import lists_in, numbers_in
+from nextbatch.sources.words import CellError, Doubt
 
 
 class Survey:
@@ -66,8 +64,8 @@ class Survey:
             raise ragged(cells.width, self._width, 0)
         if cells.form == "text":
             self._distinct.add(cells)
-            if len(self._distinct) > MAX_TEXTS:
-                found = f"has more than {MAX_TEXTS:,} distinct texts"
+            if len(self._distinct) > words.MOST_TEXTS:
+                found = f"has more than {words.MOST_TEXTS:,} distinct texts"
                 raise BadCells(found, fix=f"hash={{{self.name!r}: 1_000_000}}")
 
     def conclude(self) -> Column:

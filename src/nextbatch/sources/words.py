@@ -3,6 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,9 @@ MISSING = frozenset(
     | {"NaN", "nan", "NAN", "-NaN", "-nan", "null", "Null", "NULL", "None"}
 )
 SAMPLE = 200
+MOST_TEXTS = 10_000_000
+# With this share of numbers a column is numeric; below it is text, doubted from the second on.
+NUMERIC_SHARE, SUSPECT_SHARE = 0.95, 0.8
 
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 
@@ -28,8 +32,34 @@ class CellError(DataError):
         super().__init__(text, found, fix)
         self.text, self.found, self.fix = text, found, fix
 
+    def at(self, where: str) -> DataError:
+        return DataError.of(self.found, where=where, fix=self.fix)
+
     def __str__(self) -> str:
         return f"{printable(self.found)}\n  Fix: {printable(self.fix)}"
+
+
+class Doubt(NamedTuple):
+    """A column that is text by the rule, but is so largely numbers that it may not be meant as text."""
+
+    word: str
+    share: float
+
+    def message(self, name: str) -> str:
+        return (
+            f"column {shown(name)} is {self.share:.0%} numbers, but words such as {shown(self.word)} make it "
+            f"text, read as codes. Fix: na_values=[{self.word!r}] for numbers, "
+            f"or text=[{name!r}] for categories"
+        )
+
+
+def stray_word(name: str, word: str, count: int, options: ReadOptions) -> CellError:
+    """For a numeric column in which `count` cells are words."""
+    others = f", and {count - 1:,} more such cells" if count > 1 else ""
+    as_missing = f"correct it; or na_values={[*options.na_values, word]!r} reads it as missing"
+    what, remedy = numerals.dress(word) or ("which is not a number", as_missing)
+    found = f"column {shown(name)} holds numbers, but here it has {shown(word)}, {what}{others}"
+    return CellError(word, found, f"{remedy}; {_as_text(name)}")
 
 
 def bucket(text: str, buckets: int) -> int:

@@ -7,19 +7,23 @@ from itertools import accumulate, chain, compress, pairwise
 
 import numpy as np
 
-from nextbatch.errors import DataError, shown, warn
+from nextbatch.errors import warn
 from nextbatch.schema import Array, Column, Ranges
 from nextbatch.schema.columns import Kind
 from nextbatch.sources import numerals, words
 from nextbatch.sources.csv import faults
 from nextbatch.sources.csv.kernels import shapes
+from nextbatch.sources.csv.parser import Wanted
 from nextbatch.sources.csv.scan import JOINS
 from nextbatch.sources.csv.source import CsvSource, ScannedFile
 from nextbatch.sources.options import ReadOptions
 from nextbatch.sources.selection import Selection
 
-NUMERIC_SHARE = 0.95
-_SUSPECT_SHARE = 0.8
+
+def _as_scanned(name: str, wanted: Wanted | None) -> Column:
+    if wanted is None:
+        return Column(name, "unread", 0)
+    return Column(name, "hash" if wanted.buckets else "number", wanted.length or 1, (), wanted.buckets)
 
 
 class Findings:
@@ -53,7 +57,7 @@ class Findings:
         ):
             if self._wanted[number].kind == shapes.NUMBER:
                 numbers = self._rows - self._tally["missing"][slot]
-                is_text = numbers < NUMERIC_SHARE * (numbers + strays[slot]) or self._options.lenient
+                is_text = numbers < words.NUMERIC_SHARE * (numbers + strays[slot]) or self._options.lenient
                 if is_text and number not in self._kinds and not self._wanted[number].length:
                     late.add(int(number))
                 else:
@@ -65,7 +69,7 @@ class Findings:
                 raise (
                     faults.zero_byte(file.file)
                     if "\0" in word
-                    else faults.stray_word(where, self._name(number), word, strays[slot])
+                    else words.stray_word(self._name(number), word, strays[slot], self._options).at(where)
                 )
         return late
 
@@ -81,10 +85,8 @@ class Findings:
             flags & shapes.ROUNDS64 != 0,
             flags & shapes.OVERFLOWS32 != 0,
         )
-        columns = [Column(name, "unread", 0) for name in self._names]
-        for at, column in zip(self._used, self._wanted, strict=True):
-            kind: Kind = "hash" if column.buckets else "number"
-            columns[at] = Column(self._names[at], kind, max(column.length, 1), buckets=column.buckets)
+        wanted = dict(zip(self._used, self._wanted, strict=True))
+        columns = [_as_scanned(name, wanted.get(at)) for at, name in enumerate(self._names)]
         texts = self._texts()
         meanings = {number: (own, np.arange(len(own), dtype=np.float64)) for number, own in texts.items()}
         numbered = CsvSource(self._files, list(columns), ranges, dict(meanings), self._options)
@@ -101,7 +103,11 @@ class Findings:
                 + counts[shapes.IS_OWN_MARKER]
                 + counts[shapes.IS_MARKER] * (not is_text)
             )
-        return CsvSource(self._files, columns, ranges, meanings, self._options)
+        source = CsvSource(self._files, columns, ranges, meanings, self._options)
+        dates = (meanings[number] for number in texts if columns[self._used[number]].kind == "date")
+        if orders := {words.dayfirst_in(*meaning) for meaning in dates} - {None}:
+            source.spelling = {"dayfirst": orders.pop() if len(orders) == 1 else None}
+        return source
 
     def _name(self, number: int) -> str:
         return self._names[self._used[number]]
@@ -149,24 +155,18 @@ class Findings:
             )
 
         judged = kind is None and not options.lenient and counts[shapes.IS_WORD]
-        if judged and share >= NUMERIC_SHARE:
+        if judged and share >= words.NUMERIC_SHARE:
             where, word = first_word()
-            raise faults.stray_word(where, name, word, counts[shapes.IS_WORD])
+            raise words.stray_word(name, word, counts[shapes.IS_WORD], options).at(where)
         try:
             kind, values = ("text", None) if kind == "text" else words.interpret(name, texts, options, kind)
         except words.CellError as error:
-            raise DataError.of(
-                error.found, where=first_of(np.array([texts.index(error.text)]))[0], fix=error.fix
-            ) from None
+            raise error.at(first_of(np.array([texts.index(error.text)]))[0]) from None
         if values is not None:
             return Column(name, kind), values
-        if judged and share >= _SUSPECT_SHARE:
+        if judged and share >= words.SUSPECT_SHARE:
             where, word = first_word()
-            warn(
-                f"{where}: column {shown(name)} is {share:.0%} numbers, but words such as {shown(word)} "
-                f"make it text, read as codes. Fix: na_values=[{word!r}] for numbers, or "
-                f"text=[{name!r}] for categories"
-            )
+            warn(f"{where}: {words.Doubt(word, share).message(name)}")
         if not counts[shapes.IS_OWN_MARKER]:
             return Column(name, texts=texts, kind="text"), np.arange(len(texts), dtype=np.float64)
         kept = np.array([text not in options.na_values for text in texts])

@@ -18,6 +18,10 @@ _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?")
 _DECIMAL_POINT = re.compile(r"[+-]?\d*\.\d+(?:[eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:[,. ]\d{2,3})*[,. ]\d{3})(?:[.,]\d+)?")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_SURELY_GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}(?:([,.])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+|([\u00a0\u202f'])\d{3}(?:\2\d{3})*(?:[.,]\d+)?)"
+)
+_NO_BREAK_SPACES = re.compile("[\u00a0\u202f]")
 _LIST_ITEM = re.compile(r"[^\s,;()\[\]{}]+")
 
 
@@ -78,7 +82,7 @@ def sniff(file: LocalFile, options: ReadOptions) -> Dialect:
     if header is None and options.header == "infer" and options.sep is None:
         _refuse_one_column_of_decimal_commas(records[: start.first_row], rows, separator, file.name)
     rows = [row for row in rows if len(row.cells) >= len(names)]
-    odd_rows = [row for row in rows if not _is_plain(row, separator)]
+    odd_rows = [row for row in rows if not row.is_plain]
     decimal, thousands = _marks(odd_rows and rows, options)
     worded = {
         at
@@ -161,21 +165,22 @@ def _refuse_one_column_of_decimal_commas(
         )
 
 
-def _is_plain(row: Record, separator: str) -> bool:
-    """Whether it is surely just numbers, which spares a look at each cell of a wide row."""
-    return not row.text.encode().translate(None, b"0123456789.-" + separator.encode()) and not re.search(
-        r"[\d.]-|\.\d*\.", row.text
-    )
-
-
 def _marks(rows: Sequence[Record], options: ReadOptions) -> tuple[str, str]:
     """The decimal mark and the thousands separator. `1,234` alone proves nothing, and is refused later."""
     decimal, thousands = options.decimal, options.thousands or ""
     if decimal is None:
-        cells = [cell for row in rows for cell in row.cells if "," in cell or "." in cell]
+        cells = [
+            cell for row in rows for cell in row.cells if "," in cell or "." in cell or not cell.isascii()
+        ]
         sure = [cell for cell in cells if not _THOUSANDS_OR_DECIMALS.fullmatch(cell)]
-        commas = sum(bool(_DECIMAL_COMMA.fullmatch(cell)) for cell in sure)
+        commas = sum(bool(_DECIMAL_COMMA.fullmatch(_NO_BREAK_SPACES.sub("", cell))) for cell in sure)
         points = sum(bool(_DECIMAL_POINT.fullmatch(cell)) for cell in sure)
+        if options.thousands is None:
+            thousands, _ = max(
+                Counter(map(_sure_thousands, cells)).items(),
+                key=lambda found: found[1] * bool(found[0]),
+                default=("", 0),
+            )
         decimal = "," if thousands == "." or (commas > points and thousands != ",") else "."
     if (
         decimal not in (".", ",")
@@ -187,6 +192,12 @@ def _marks(rows: Sequence[Record], options: ReadOptions) -> tuple[str, str]:
         found = f"decimal={shown(decimal)} with thousands={shown(options.thousands)} cannot be read"
         raise DataError.of(found, fix='decimal="." or ",", and another single character as thousands=')
     return decimal, thousands
+
+
+def _sure_thousands(cell: str) -> str:
+    """The separator of a number that can be read in one way only, such as `1,234.5` or `1.234,5`."""
+    match = _SURELY_GROUPED.fullmatch(cell)
+    return (match[1] or match[2]) if match else ""
 
 
 def _is_text(cell: str, shape: str, decimal: str, thousands: str, options: ReadOptions) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from nextbatch.errors import DataError, amount, shown
-from nextbatch.sources import numerals
 from nextbatch.sources.csv.dialect import Dialect, list_items
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.parser import Wanted
@@ -57,19 +56,6 @@ def in_line(
             fix=f"pad the lists to one length, or text={names!r} reads them as categories",
         )
     return _wrong_width(dialect, text, cells, where)
-
-
-def stray_word(where: str, name: str, word: str, count: int) -> DataError:
-    others = f", and in {count - 1:,} more cells" if count > 1 else ""
-    what, remedy = numerals.dress(word) or (
-        "which is not a number",
-        f"correct it; or na_values=[{word!r}] reads it as missing",
-    )
-    return DataError.of(
-        f"column {shown(name)} holds numbers, but here it has {shown(word)}, {what}{others}",
-        where=where,
-        fix=f"{remedy}; text=[{name!r}] reads the column as categories, and drop=[{name!r}] leaves it out",
-    )
 
 
 def word_at(file: LocalFile, packed: int) -> tuple[str, str]:

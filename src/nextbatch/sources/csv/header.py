@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import groupby, pairwise
 
 from nextbatch.errors import DataError, shown
@@ -196,7 +197,7 @@ class _Top:
             raise DataError.of(found, where=f"{self._where}, line {record.line}", fix=_EITHER)
         return True
 
-    @property
+    @cached_property
     def _typed(self) -> int:
         return sum(usual not in ("word", "empty") for usual in self._usual)
 
@@ -264,7 +265,8 @@ def _first_table_width(records: Sequence[Record]) -> int:
     return usual
 
 
-def _usual(shapes: Sequence[Shape]) -> Shape:
+@lru_cache(1024)
+def _usual(shapes: tuple[Shape, ...]) -> Shape:
     filled = Counter(shape for shape in shapes if shape != "empty")
     if 3 * filled["word"] > filled.total() + 1 or (filled["word"] and filled["word"] == filled.total()):
         return "word"

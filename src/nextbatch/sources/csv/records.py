@@ -34,7 +34,7 @@ def shape_of(cell: str) -> Shape:
         return "number"
     if cell in MISSING:
         return "empty"
-    match = _SHAPES.fullmatch(cell)
+    match = _SHAPES.fullmatch(cell.replace("\u2212", "-"))
     return match.lastgroup if match else "word"  # type: ignore[return-value]
 
 
@@ -50,7 +50,20 @@ class Record:
 
     @cached_property
     def shapes(self) -> list[Shape]:
+        if self.is_plain:
+            return ["number" if cell else "empty" for cell in self.cells]
         return list(map(shape_of, self.cells))
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether it is surely just numbers, which spares a look at each cell of a wide row."""
+        joined = f"\n{chr(10).join(self.cells)}\n".encode()
+        unsigned = joined.replace(b"\n-", b"\n")
+        rest = unsigned.translate(None, b"0123456789")
+        lone = b"\n.\n" in unsigned or b"\n-\n" in joined
+        return not (
+            lone or rest.translate(None, b".\n") or b".." in rest or rest.count(b"\n") != len(self.cells) + 1
+        )
 
     @cached_property
     def filled(self) -> int:

@@ -26,10 +26,11 @@ from nextbatch.sources.csv.parser import NO_REQUEST, Parser, Wanted, new_tally
 from nextbatch.sources.csv.records import LONGEST_ROW
 from nextbatch.sources.files import LocalFile
 from nextbatch.sources.options import ReadOptions
+from nextbatch.sources.words import MOST_TEXTS
 from nextbatch.sources.workers import in_order
 
 PIECE = 1 << 20  # loader states hold a hash of the pieces' hashes, so this must never change
-MOST_TEXTS, MOST_TEXT_BYTES = 10_000_000, 1 << 30
+MOST_TEXT_BYTES = 1 << 30
 WIDE_COLUMNS = 512
 _PIECES_AHEAD = 16
 

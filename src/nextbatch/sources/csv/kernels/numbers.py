@@ -18,6 +18,7 @@ _PLUS, _MINUS, _DIGIT_0, _LOWER_E = b"+-0e"
 _LOWER_CASE = np.uint64(0x2020202020202020)
 _INFINITY, _INF, _NAN = (np.uint64(int.from_bytes(word, "little")) for word in (b"infinity", b"inf", b"nan"))
 _THREE_BYTES, _TEN, _FIVE = np.uint64(0xFFFFFF), np.uint64(10), np.uint64(5)
+_TRUE_MINUS = np.uint64(int.from_bytes("\u2212".encode(), "little"))
 _EXACT32, _EXACT64, _INT64_END = np.uint64(2**24), np.uint64(2**53), np.uint64(2**63)
 
 
@@ -37,6 +38,8 @@ def parse_number(
         start, stop = start + 1, stop - 1
     sign = -1 if text[start] == _MINUS else 1
     at = start + (text[start] == _MINUS or text[start] == _PLUS)
+    if word_at(text, start) & _THREE_BYTES == _TRUE_MINUS:
+        sign, at = -1, start + 3
     word = word_at(text, at) | _LOWER_CASE
     if (stop - at == 8 and word == _INFINITY) or (stop - at == 3 and word & _THREE_BYTES == _INF):
         return sign * np.inf, 0, 0, 0
