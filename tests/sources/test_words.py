@@ -83,7 +83,7 @@ def test_day_and_month_are_settled_by_the_column_or_the_option():
         (["1\u00a0234"], "1\u00a0234", "thousands='\\xa0'"),
         (["$5", "7"], "$5", "plain numbers"),
         (["12.5%"], "12.5%", "plain numbers"),
-        (["3", "\u22124"], "\u22124", "plain numbers"),
+        (["3", "\u20134"], "\u20134", "plain numbers"),
         (["(4.50)", "3"], "(4.50)", "plain numbers"),
         (["#DIV/0!", "3"], "#DIV/0!", "na_values=['#DIV/0!']"),
         (["-", "3"], "-", "na_values=['-']"),

@@ -24,9 +24,6 @@ from nextbatch.sources.unpacking import unzip, zip_members
 _USUAL_MEMBERS = [(("x", "X"), ("y", "Y")), (("arr_0",), ("arr_1",))]
 
 
-class NumpySource(MatrixSource):
-
-
 class Mapper:
     """Maps .npy files, and tells a source made of those maps which files it depends on."""
 
@@ -40,7 +37,7 @@ class Mapper:
         self._mapped.append((_map(file), file))
         return self._mapped[-1][0]
 
-    def open(self, x: Any, y: Any, options: ReadOptions, parts: Sequence[LocalFile] = ()) -> NumpySource:
+    def open(self, x: Any, y: Any, options: ReadOptions, parts: Sequence[LocalFile] = ()) -> MatrixSource:
         """`parts` are the files of x, for messages."""
         arrays = open_arrays(x, y, options)
         assert isinstance(arrays, MatrixSource)
@@ -49,7 +46,7 @@ class Mapper:
             MappedBlock(block.values, block.slots, file) if (file := origins.get(id(block.values))) else block
             for block in arrays.blocks
         ]
-        source = NumpySource(
+        source = MatrixSource(
             arrays.name,
             arrays.columns,
             blocks,
