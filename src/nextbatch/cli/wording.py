@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-import textwrap
 from argparse import ArgumentTypeError
 from contextlib import suppress
 from typing import Any, TextIO
@@ -11,9 +10,10 @@ from typing import Any, TextIO
 from nextbatch.cli import values
 from nextbatch.cli.options import LOAD_OPTIONS, Option
 
-_KEYWORD = re.compile(rf"(?<![\w.-])({'|'.join(LOAD_OPTIONS)})=")
-_VALUE_END = re.compile(r"""[\]})'"]|\w(?![\w]|\.\d)""")
+_KEYWORD = re.compile(rf"(?<![\w.-])({'|'.join(LOAD_OPTIONS)})=(?=[^\s,;])")
+_VALUE_END = re.compile(r"""[\]})'"]|\w(?!\w|\.\d)""")
 _LONGEST_VALUE = 2000
+_AS_FLAGS = "  As flags: "
 
 
 def say(message: str, stream: TextIO) -> None:
@@ -22,22 +22,26 @@ def say(message: str, stream: TextIO) -> None:
 
 
 def wrapped(message: str, width: int) -> str:
-    def fill(line: str) -> str:
-        indent = "  " if line.startswith("- ") else "    " if line.startswith(" ") else ""
-        return textwrap.fill(
-            line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
-        )
+    def wrap(line: str) -> str:
+        if line.startswith(_AS_FLAGS):
+            return line  # it is there to be copied
+        return hanging(line, width, 2 if line.startswith("- ") else 4 if line.startswith(" ") else 0)
 
-    return "\n".join(map(fill, message.split("\n")))
+    return "\n".join(map(wrap, message.split("\n")))
+
+
+def hanging(line: str, width: int, indent: int) -> str:
+    """Wrapped under its first `indent` characters. Rich, unlike textwrap, knows of wide letters."""
+    from rich.console import Console
+    from rich.text import Text
+
+    parts = Text(line[indent:]).wrap(Console(), max(width - indent, 1))
+    return line[:indent] + ("\n" + " " * indent).join(part.plain.rstrip() for part in parts)
 
 
 def with_flags(message: str) -> str:
     flags = flags_in(message.partition("Fix: ")[2])
-    return (
-        f"{message}\n  As {'flags' if len(flags) > 1 else 'a flag'}: {' ; '.join(flags)}"
-        if flags
-        else message
-    )
+    return f"{message}\n{_AS_FLAGS}{', '.join(flags)}" if flags else message
 
 
 def flags_in(fix: str) -> list[str]:
@@ -62,7 +66,7 @@ def _flag_for(option: Option, text: str) -> tuple[str, int]:
 
 
 def _spelt(option: Option, value: Any) -> str:
-    if isinstance(value, bool):
+    if isinstance(value, bool) and (option.placeholder is None or value is option.alone):
         return option.flag if value else option.flag.replace("--", "--no-", 1)
     parts = list(value) if isinstance(value, list | tuple) else [value]
     plain = "tab" if value == "\t" else ",".join(map(str, parts))

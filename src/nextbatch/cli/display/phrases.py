@@ -1,6 +1,7 @@
 """What the terminal and the page both say, as plain text that each still has to escape."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -10,7 +11,7 @@ from nextbatch.cli.inspection import Inspection
 from nextbatch.cli.inspection.columns import Columns
 from nextbatch.cli.inspection.labels import Labels
 from nextbatch.cli.inspection.survey import Delivered
-from nextbatch.errors import listed
+from nextbatch.errors import listed, shown
 from nextbatch.schema import Array
 
 _AT_EACH_END, _OF_EACH_FINDING = 4, 3
@@ -62,7 +63,7 @@ def sampling(inspection: Inspection) -> str:
     sampled = len(inspection.columns.sample)
     if sampled == inspection.rows:
         return "Everything is measured on all rows."
-    return f"Histograms are of {sampled:,} random rows; counts and ranges are of all rows."
+    return f"Histograms are of {sampled:,} random rows; all else is of all rows."
 
 
 def featured(inspection: Inspection, most: int) -> list[int]:
@@ -73,8 +74,8 @@ def featured(inspection: Inspection, most: int) -> list[int]:
     wishes = chain(
         range(count if count <= most else 0),
         np.flatnonzero(columns.is_label)[:_AT_EACH_END],
-        range(count)[:_AT_EACH_END],
-        range(count)[-_AT_EACH_END:],
+        varying[:_AT_EACH_END],
+        varying[-_AT_EACH_END:],
         *(finding.slots[:_OF_EACH_FINDING] for finding in inspection.findings),
     )
     chosen = list(islice(dict.fromkeys(map(int, wishes)), most))
@@ -89,10 +90,10 @@ def column_line(columns: Columns, slot: int) -> ColumnLine:
     if missing == columns.rows.count:
         values = "empty"
     elif kind == "text":
-        values = f"{len(columns.texts(slot)):,}: {listed(columns.texts(slot), 3)}"
+        values = f"{counted(len(columns.texts(slot)), 'text')}: {_ends(columns.texts(slot))}"
     else:
         values = f"{low} to {high}" if columns.varies[slot] else f"always {low}"
-    role = " (y)" * bool(columns.is_label[slot])
+    role = " (y)" if columns.is_label[slot] else "" if columns.is_feature[slot] else " (unused)"
     return ColumnLine(slot, columns.names[slot], kind + role, values, f"{missing:,}" if missing else "")
 
 
@@ -132,6 +133,10 @@ def value_text(value: float, kind: str = "float") -> str:
 
 def counted(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+def _ends(texts: Sequence[str]) -> str:
+    return listed(texts) if len(texts) <= 3 else f"{shown(texts[0])} to {shown(texts[-1])}"
 
 
 def _cell(value: np.generic) -> str:

@@ -69,7 +69,7 @@ def _array(array: Delivered) -> dict[str, Any]:
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no NaN, infinity or complex numbers."""
-    if isinstance(value, float | complex) and not (isinstance(value, float) and math.isfinite(value)):
+    """JSON has no NaN or infinity."""
+    if isinstance(value, float) and not math.isfinite(value):
         return None if value != value else str(value)
     return value

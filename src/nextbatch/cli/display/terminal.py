@@ -1,7 +1,5 @@
 """An Inspection for a terminal of any width. The data's text is only ever printed as text."""
 
-from textwrap import fill
-
 import numpy as np
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
@@ -10,7 +8,7 @@ from rich.text import Text
 from nextbatch.cli.display import phrases
 from nextbatch.cli.inspection import Inspection
 from nextbatch.cli.inspection.labels import Labels
-from nextbatch.cli.wording import with_flags, wrapped
+from nextbatch.cli.wording import hanging, with_flags, wrapped
 from nextbatch.contract import Finding
 from nextbatch.errors import printable
 from nextbatch.schema import Array
@@ -58,10 +56,7 @@ class _Screen:
     def facts(self, facts: list[tuple[str, str]]) -> None:
         indent = max(len(name) for name, _ in facts) + 2 * _GAP
         for name, fact in facts:
-            first = f"{' ' * _GAP}{name}".ljust(indent)
-            self.verbatim(
-                fill(printable(fact), self.width, initial_indent=first, subsequent_indent=" " * indent)
-            )
+            self.verbatim(hanging(f"{' ' * _GAP}{name}".ljust(indent) + printable(fact), self.width, indent))
 
     def table(self, rows: list[list[str]], alignments: str, shrinking: dict[int, int]) -> None:
         """The first row is the heading. Rich's tables are too slow for tens of thousands of rows.
@@ -84,7 +79,9 @@ class _Screen:
 
     def fitted(self, text: str, width: int, alignment: str = "<") -> str:
         if cell_len(text) > width:
-            return set_cell_size(text, width - 1) + self.more
+            # Long names, like ranges, say much at the end.
+            end = set_cell_size(text[::-1], width // 3)[::-1]
+            return set_cell_size(text, width - 1 - width // 3) + self.more + end
         padding = " " * (width - cell_len(text))
         return text + padding if alignment == "<" else padding + text
 

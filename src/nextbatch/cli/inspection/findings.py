@@ -123,7 +123,11 @@ def _large_integers(view: View, columns: Columns) -> Iterator[Observation]:
         return
     seen = columns.sample[:, slots[~columns.ranges.rounds64[slots]][:100]]
     changed = seen[(seen.astype(np.float32) != seen) & (seen == seen)]
-    example = f" ({number(changed[0])} to {number(float(np.float32(changed[0])))})" if len(changed) else ""
+    example = (
+        f" ({number(changed[0])} would become {number(float(np.float32(changed[0])))})"
+        if len(changed)
+        else ""
+    )
     dtypes = {str(plan.output.dtype) for plan in leaves(view.prepared.x) if np.isin(plan.slots, slots).any()}
     yield Observation(
         "float32_rounds",
@@ -134,7 +138,6 @@ def _large_integers(view: View, columns: Columns) -> Iterator[Observation]:
     )
 
 
-@np.errstate(over="ignore", invalid="ignore")
 def _scales(columns: Columns, ids: Array) -> Iterator[Observation]:
     spans = columns.ranges.high - columns.ranges.low
     measured = columns.is_feature & ~columns.is_coded & (spans > 0) & np.isfinite(spans)

@@ -12,8 +12,7 @@ from nextbatch.dataset.view import View
 from nextbatch.feed.samples import Groups
 from nextbatch.schema import Array, Field
 
-_STRETCHES = 100
-_FEWEST_ROWS_A_STRETCH = 10
+_FEWEST_STRETCHES, _MOST_STRETCHES = 30, 100
 # Whole numbers are classes if there are few of them, or at least this many rows for each.
 _FEW_CLASSES, _ROWS_A_CLASS, _MOST_CLASSES = 10, 20, 1000
 
@@ -43,7 +42,8 @@ def measure_labels(view: View) -> Labels | None:
 
 
 def _follow(pieces: Iterable[Array], rows: int, classes: int) -> tuple[int, int, Array]:
-    stretches, width = min(_STRETCHES, max(1, rows // _FEWEST_ROWS_A_STRETCH)), max(classes, 1)
+    width = max(classes, 1)
+    stretches = min(max(rows // (_ROWS_A_CLASS * width), _FEWEST_STRETCHES), _MOST_STRETCHES, rows)
     sums, sizes = np.zeros(stretches * width), np.zeros(stretches)
     rises = falls = start = 0
     previous: Array | None = None

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from nextbatch.cli.inspection.columns import Columns
 from nextbatch.cli.inspection.findings import Observation, observe
 from nextbatch.cli.inspection.labels import Labels, measure_labels
@@ -42,6 +44,7 @@ class Inspection:
     python: str
 
 
+@np.errstate(invalid="ignore", over="ignore")  # infinities are a finding, not a warning
 def inspect(data: Dataset, keywords: Mapping[str, Any]) -> Inspection:
     """`keywords` are the arguments of `load` that made the data."""
     view, columns = data._view, Columns(data._view)
