@@ -18,6 +18,7 @@ from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.kernels.numbers import DIGITS_KEPT
 from nextbatch.sources.csv.kernels.shapes import PAD, SLAB, Layout, Request, Tally, Workspace
 from nextbatch.sources.options import ReadOptions
+from nextbatch.sources.words import MISSING
 
 _SPARE_CELLS = 4096  # for separators that trail a row
 _PREAD = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -56,9 +57,10 @@ class Parser:
             if (number := numerals.plain(text, spelt) or numerals.plain(text, ReadOptions()))
         ]
         self.layout = Layout(
-            picked.astype(np.int32),
+            picked.astype(np.uint32),
             cell_kinds.astype(np.uint8),
             np.stack([self.places, numbers, buckets], axis=1)[kinds >= shapes.TEXT],
+            np.isin(np.arange(256), [text.encode()[0] for text in (*MISSING, *options.na_values) if text]),
             np.frombuffer(bytearray(dialect.header.encode()), np.uint8),
             np.array(missing, np.float64),
         )
@@ -89,7 +91,7 @@ class Parser:
             borders = SLAB + self._columns + _SPARE_CELLS
             cells = max(borders, self._rows_a_slab * self.width + 64)
             sizes = (0, borders, SLAB + 2, cells, cells, cells, cells, cells, cells, DIGITS_KEPT + 16)
-            dtypes = ("u1", "i4", "i4", "i4", "i4", "i4", "f8", "i8", "u1", "u1")
+            dtypes = ("u1", "u4", "u4", "u4", "u4", "u4", "f8", "i8", "u1", "u1")
             work = Workspace(*map(scratch, sizes, dtypes))
         if len(work.text) < text_bytes + 2 * PAD:
             work = work._replace(text=scratch(text_bytes + 2 * PAD, "u1"))

@@ -14,8 +14,12 @@ from nextbatch.sources.csv.kernels.texts import ENTRY_SHIFT, WHAT_SHIFT, add, cr
 
 
 @inner
-def _marker(table: Array, arena: Array, starts: Array, text: Array, start: int, stop: int) -> int:
+def _marker(
+    firsts: Array, table: Array, arena: Array, starts: Array, text: Array, start: int, stop: int
+) -> int:
     """Which kind of marker a text is, or IS_WORD."""
+    if not firsts[text[start]]:
+        return IS_WORD
     place = find(table, arena, starts, text, start, stop, key_of(text, start, stop), as_int(MARKERS))
     return as_int(table[place + 1] >> WHAT_SHIFT & 7)
 
@@ -35,7 +39,7 @@ def settle_odd(
     """Parse the odd cells of numeric columns. False if one is a word, which only a scan may meet."""
     text, width, row, spelling, slow, clean = work.text, settings.width, 0, 0, 0, True
     for number in range(odd if rows else 0):
-        cell = work.odd[number]
+        cell = as_int(work.odd[number])
         while row + 1 < rows and work.lines[row + 1] <= cell:
             row += 1
         place = cell - work.lines[row]
@@ -45,7 +49,10 @@ def settle_odd(
         value, work.exact[cell], marks, needs = parse_number(settings, text, start, stop, work.digits)
         if marks == NOT_A_NUMBER:
             value, marks = np.nan, 0
-            if _marker(lexicon.table, lexicon.arena, lexicon.starts, text, start, stop) == IS_WORD:
+            if (
+                _marker(layout.marker_starts, lexicon.table, lexicon.arena, lexicon.starts, text, start, stop)
+                == IS_WORD
+            ):
                 clean = False
                 if settings.scanning:
                     tally.counts[place, IS_WORD] += 1
@@ -84,7 +91,11 @@ def settle_texts(
             if not buckets:
                 keys[cell] = key_of(text, start, stop)
                 home_of(table, keys[cell], column)
-            elif start < stop and _marker(table, arena, starts, text, start, stop) != shapes.IS_OWN_MARKER:
+            elif (
+                start < stop
+                and _marker(layout.marker_starts, table, arena, starts, text, start, stop)
+                != shapes.IS_OWN_MARKER
+            ):
                 values[cell] = crc32(text, start, stop) % buckets
     for number in range(len(layout.texts)):
         place, column, buckets = layout.texts[number, 0], layout.texts[number, 1], layout.texts[number, 2]
@@ -95,7 +106,7 @@ def settle_texts(
             if not table[found + 1] and start < stop:
                 if not scanning:
                     return False
-                what = _marker(table, arena, starts, text, start, stop)
+                what = _marker(layout.marker_starts, table, arena, starts, text, start, stop)
                 if (
                     what == IS_WORD
                     and parse_number(settings, text, start, stop, work.digits)[2] != NOT_A_NUMBER

@@ -26,7 +26,7 @@ def lay_out(
     """Write their borders, row after row. False, with `position` at it, if a list has the wrong length."""
     quote, decimal, cell = settings.quote, settings.decimal, 0
     for row in range(rows):
-        first, lines[row] = lines[row], cell
+        first, lines[row] = as_int(lines[row]), cell
         for entry in range(len(columns)):
             position, length = first + columns[entry, 0], as_int(columns[entry, 1])
             start, stop = ends[position] + 1, as_int(ends[position + 1])

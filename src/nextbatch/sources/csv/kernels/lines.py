@@ -130,7 +130,7 @@ def keep_rows(settings: Any, text: Array, ends: Array, lines: Array, count: int,
     quote = settings.quote if columns > 1 else -1  # a lone "" is how a single column spells a missing cell
     rows = after = 0
     for line in range(count):
-        first, after = after, lines[line]
+        first, after = after, as_int(lines[line])
         start, stop = ends[first] + 1, as_int(ends[after])
         if _holds_nothing(text, start, stop, separator, quote):
             continue

@@ -58,20 +58,21 @@ SETTINGS = np.dtype(
 class Layout(NamedTuple):
     """Which cells of a line are wanted, and how they are spelt."""
 
-    columns: Array  # (n, 2) int32: a column's position in the line, and its list's length or 0
+    columns: Array  # (n, 2) uint32: a column's position in the line, and its list's length or 0
     kinds: Array  # uint8 for each cell of the layout
     texts: Array  # (n, 3) int64 for each cell of text: its place, its column in the lexicon, its buckets
+    marker_starts: Array  # bool for each byte: a missing marker starts with it
     header: Array  # uint8: a line that is skipped wherever it comes again
     missing: Array  # float64: numbers that stand for a missing cell
 
 
 class Workspace(NamedTuple):
     text: Array  # uint8
-    ends: Array  # int32: ends[c] is the byte before cell c, and ends[c + 1] the byte after it
-    lines: Array  # int32: the cell after each line, and then the first cell of each row
-    before: Array  # int32: like `ends`, for the layout's cells without spaces and quotes
+    ends: Array  # uint32: ends[c] is the byte before cell c, and ends[c + 1] the byte after it
+    lines: Array  # uint32: the cell after each line, and then the first cell of each row
+    before: Array  # uint32: like `ends`, for the layout's cells without spaces and quotes
     after: Array
-    odd: Array  # int32: cells that the vector conversion could not read
+    odd: Array  # uint32: cells that the vector conversion could not read
     values: Array  # float64
     exact: Array  # int64: integers past 2**53, and the keys of texts
     marks: Array  # uint8

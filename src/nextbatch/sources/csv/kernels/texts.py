@@ -1,18 +1,40 @@
 """Distinct texts, numbered in a hash table, and the CRC-32 behind `hash=`."""
 
 import zlib
+from functools import reduce
 
 import numpy as np
 
 from nextbatch.schema import Array
-from nextbatch.sources.csv.kernels.bits import ALL, ONE, as_int, prefetch, word_at
-from nextbatch.sources.csv.kernels.compiling import entry, inner
+from nextbatch.sources.csv.kernels.bits import ALL, ONE, ZERO, as_int, prefetch, word_at
+from nextbatch.sources.csv.kernels.compiling import entry, inner, instructions
 from nextbatch.sources.csv.kernels.shapes import Lexicon
+from nextbatch.sources.csv.kernels.vectors import BIT, I8, I64, Builder, Memory, Vec
 
 _CRC = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)], np.int64)
 _ODD, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+_BLOCK = 32  # bytes; most texts fit in one, so that their length takes no branch
 _COLUMN_AND_LENGTH = (1 << 28) - 1
 WHAT_SHIFT, ENTRY_SHIFT = 28, 32
+
+
+@instructions("bits")
+def _block_hash(builder: Builder, text: Memory, at: Vec, count: Vec) -> Vec:
+    """Of the first `count` bytes of a block."""
+    block = text.load(at, _BLOCK)
+    wanted = builder.lane_numbers(_BLOCK).to(I8) < count.call("umin", _BLOCK)
+    words = wanted.choose(block, 0).view(I64)
+    words = (words ^ (words >> 29)) * ((builder.lane_numbers(words.lanes) << 1 | 1) * int(_ODD))
+    words = words ^ (words >> 32)
+    return reduce(Vec.__add__, map(words.lane, range(words.lanes)))
+
+
+@instructions("int")
+def _equal_bytes(_: Builder, text: Memory, at: Vec, other: Memory, other_at: Vec) -> Vec:
+    """How many bytes of two blocks agree, from their starts."""
+    return (text.load(at, _BLOCK).differs(other.load(other_at, _BLOCK)).mask() | 1 << _BLOCK).call(
+        "cttz", BIT(0)
+    )
 
 
 @inner
@@ -20,11 +42,10 @@ def key_of(text: Array, start: int, stop: int) -> int:
     """A text of up to eight bytes is its own key, which spares comparing it."""
     if stop - start <= 8:
         return as_int(word_at(text, start) & (ALL >> np.uint64(64 - 8 * max(stop - start, 1))))
-    key = np.uint64(stop - start)
-    for at in range(start, stop - 8, 8):
-        key = (key ^ word_at(text, at)) * _ODD
-        key ^= key >> _HALF
-    return as_int(key ^ word_at(text, stop - 8))
+    key = ZERO
+    for at in range(start, stop, _BLOCK):
+        key = key * _ODD + _block_hash(text, at, stop - at)
+    return as_int(key)
 
 
 @inner
@@ -51,10 +72,11 @@ def find(
             known = table[place + 1] >> ENTRY_SHIFT
             offset, at = starts[known] - start, start
             if starts[known + 1] - starts[known] == length + 1:
-                # With all earlier words equal, equal keys make the last words equal too.
-                while at < stop - 8 and word_at(text, at) == word_at(arena, at + offset):
-                    at += 8
-                if at >= stop - 8:
+                agreeing = _BLOCK
+                while at < stop and agreeing == _BLOCK:
+                    agreeing = _equal_bytes(text, at, arena, at + offset)
+                    at += agreeing
+                if at >= stop:
                     break
         place = (place + 2) & (len(table) - 1)
     return place

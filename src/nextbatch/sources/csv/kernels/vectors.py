@@ -190,8 +190,8 @@ class Builder:
     def at_address(self, address: Vec, element: Any) -> Memory:
         return Memory(self, self.ir.inttoptr(address.value, element.as_pointer()), element)
 
-    def lane_numbers(self) -> Vec:
-        return Vec(self.ir, ir.Constant(ir.VectorType(I64, LANES), list(range(LANES))))
+    def lane_numbers(self, lanes: int = LANES) -> Vec:
+        return Vec(self.ir, ir.Constant(ir.VectorType(I64, lanes), list(range(lanes))))
 
     def call_c(self, function: str | Vec, result: Any, arguments: Sequence[Vec]) -> Vec:
         """A C function, by name or by address."""
