@@ -9,13 +9,13 @@ import psutil
 import pytest
 
 from nextbatch import DataError
-from nextbatch.sources import store
-from nextbatch.sources.cache import Cache
+from nextbatch.sources.cache import store
+from nextbatch.sources.cache.entries import Cache
 from nextbatch.sources.options import Resources
 
 PRELUDE = """
 import sys, time
-from nextbatch.sources.cache import Cache
+from nextbatch.sources.cache.entries import Cache
 from nextbatch.sources.options import Resources
 cache = Cache(Resources())
 """

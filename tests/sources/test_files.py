@@ -6,7 +6,7 @@ import pytest
 
 from nextbatch import DataError
 from nextbatch.sources import progress as bars
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import Resources
 
 

@@ -11,7 +11,7 @@ import pytest
 from source_helpers import read, same
 
 import nextbatch
-from nextbatch.sources.remote import without_secrets
+from nextbatch.sources.files.remote import without_secrets
 
 LOGIN = "someone:hunter2"
 

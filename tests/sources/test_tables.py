@@ -16,7 +16,7 @@ from source_helpers import read, same
 
 import nextbatch
 from nextbatch import DataError
-from nextbatch.sources import tables
+from nextbatch.sources.tables import opening as tables
 
 NAN = np.nan
 FORMS = [

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from nextbatch.sources.options import ReadOptions
-from nextbatch.sources.words import CellError, bucket, interpret
+from nextbatch.sources.text.words import CellError, bucket, interpret
 
 DAY = datetime(2021, 3, 14, tzinfo=UTC).timestamp()
 

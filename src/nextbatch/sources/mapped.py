@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nextbatch.schema import Array
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.matrix import Block
 
 

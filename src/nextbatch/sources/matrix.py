@@ -18,7 +18,7 @@ from nextbatch.sources.buffers import allocate
 from nextbatch.sources.spill import take_rows
 
 if TYPE_CHECKING:
-    from nextbatch.sources.files import LocalFile
+    from nextbatch.sources.files.local import LocalFile
 
 _CELLS_A_STEP = 1 << 18
 

@@ -11,15 +11,15 @@ from nextbatch.errors import DataError, listed, shown
 from nextbatch.schema import Array
 from nextbatch.sources.arrays import open_arrays
 from nextbatch.sources.base import Source
-from nextbatch.sources.cache import Cache
-from nextbatch.sources.copying import BLOCK, damaged, explained
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.cache.entries import Cache
+from nextbatch.sources.files.copying import BLOCK, damaged, explained
+from nextbatch.sources.files.local import LocalFile
+from nextbatch.sources.files.unpacking import unzip, zip_members
 from nextbatch.sources.mapped import MappedBlock
 from nextbatch.sources.matrix import MatrixSource
 from nextbatch.sources.options import ReadOptions, Resources
 from nextbatch.sources.progress import progress
 from nextbatch.sources.spill import take_rows
-from nextbatch.sources.unpacking import unzip, zip_members
 
 _USUAL_MEMBERS = [(("x", "X"), ("y", "Y")), (("arr_0",), ("arr_1",))]
 

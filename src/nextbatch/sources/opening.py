@@ -8,7 +8,7 @@ from typing import Any
 from nextbatch.errors import DataError
 from nextbatch.sources.arrays import open_arrays
 from nextbatch.sources.base import Source
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import ReadOptions
 
 _TABLE_LIBRARIES = {"pandas", "polars", "pyarrow", "narwhals", "modin", "cudf"}
@@ -51,8 +51,8 @@ def _is_table(given: Any) -> bool:
 
 
 def _open_frames(tables: list[Any], y: Any, options: ReadOptions) -> Source:
-    from nextbatch.sources.frames import Frame
-    from nextbatch.sources.tables import open_parts
+    from nextbatch.sources.tables.frames import Frame
+    from nextbatch.sources.tables.opening import open_parts
 
     if len(tables) > 1:
         if y is not None:
@@ -77,15 +77,15 @@ def _open_files(paths: list[Any], y: Any, options: ReadOptions) -> Source:
         found = "y goes with arrays, .npy files and DataFrames, but this file has columns of its own"
         raise DataError.of(found, where=name, fix="put the labels in a column, and name it with label=")
     if form in ("Parquet", "Arrow"):
-        from nextbatch.sources.tables import open_table_files
+        from nextbatch.sources.tables.opening import open_table_files
 
         return open_table_files(files, form, name, options)
     return _open_text(form, files, options)
 
 
 def _open_text(form: str, files: list[LocalFile], options: ReadOptions) -> Source:
-    from nextbatch.sources.decoding import as_utf8
-    from nextbatch.sources.spreadsheets import as_csv
+    from nextbatch.sources.files.decoding import as_utf8
+    from nextbatch.sources.files.spreadsheets import as_csv
 
     if form == "spreadsheet":
         files, notes = [as_csv(file, options) for file in files], ["the first sheet"]
@@ -133,8 +133,8 @@ def _refuse_name(y: Any) -> None:
 
 
 def _bare_files(paths: list[Any], options: ReadOptions) -> tuple[str, list[LocalFile]]:
-    from nextbatch.sources.locating import locate
-    from nextbatch.sources.unpacking import unpack
+    from nextbatch.sources.files.locating import locate
+    from nextbatch.sources.files.unpacking import unpack
 
     files = locate([os.fsdecode(path) for path in paths], options.resources)
     unpacked = [unpack(file, options.resources) for file in files]

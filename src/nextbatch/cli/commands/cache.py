@@ -4,7 +4,7 @@ from argparse import Namespace
 from datetime import datetime
 
 from nextbatch.errors import amount, printable
-from nextbatch.sources.cache import Cache
+from nextbatch.sources.cache.entries import Cache
 from nextbatch.sources.options import Resources
 
 

@@ -17,8 +17,8 @@ from nextbatch.cli.writing import check_targets, staged
 from nextbatch.dataset import Dataset
 from nextbatch.errors import DataError, listed, printable, warn
 from nextbatch.schema import Array, leaves, named_leaves
+from nextbatch.sources.cache.store import require_space
 from nextbatch.sources.progress import progress
-from nextbatch.sources.store import require_space
 
 _BATCH_BYTES = 4 << 20
 

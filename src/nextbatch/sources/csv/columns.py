@@ -10,7 +10,6 @@ import numpy as np
 from nextbatch.errors import warn
 from nextbatch.schema import Array, Column, Ranges
 from nextbatch.schema.columns import Kind
-from nextbatch.sources import numerals, words
 from nextbatch.sources.csv import faults
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.parser import Wanted
@@ -18,6 +17,7 @@ from nextbatch.sources.csv.scan import JOINS
 from nextbatch.sources.csv.source import CsvSource, ScannedFile
 from nextbatch.sources.options import ReadOptions
 from nextbatch.sources.selection import Selection
+from nextbatch.sources.text import numerals, words
 
 
 def _as_scanned(name: str, wanted: Wanted | None) -> Column:

@@ -9,7 +9,7 @@ from nextbatch.errors import DataError, shown
 from nextbatch.sources.csv import separators
 from nextbatch.sources.csv.header import asked_names, find_start, names_in
 from nextbatch.sources.csv.records import Head, Record, shape_of
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import ReadOptions
 
 MOST_COLUMNS = 1_000_000

@@ -7,7 +7,7 @@ from nextbatch.sources.csv.dialect import Dialect, list_items
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.parser import Wanted
 from nextbatch.sources.csv.records import LONGEST_ROW, split_cells
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.files.local import LocalFile
 
 _BLOCK = 1 << 20
 

@@ -7,7 +7,7 @@ import numpy as np
 from nextbatch.schema import Array
 from nextbatch.sources.csv.kernels.shapes import IS_MARKER, IS_OWN_MARKER, MARKERS, PAD, Lexicon
 from nextbatch.sources.csv.kernels.texts import WHAT_SHIFT, add_all, gather_runs
-from nextbatch.sources.words import MISSING
+from nextbatch.sources.text.words import MISSING
 
 
 def of(own_markers: Iterable[str], texts: Mapping[int, tuple[Sequence[str], Array]] | None = None) -> Lexicon:

@@ -7,14 +7,14 @@ from functools import partial
 import xxhash
 
 from nextbatch.errors import DataError
-from nextbatch.sources.cache import Cache
+from nextbatch.sources.cache.entries import Cache
 from nextbatch.sources.csv.columns import Findings
 from nextbatch.sources.csv.dialect import Dialect, sniff
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.parser import Wanted, announcing_compilation
 from nextbatch.sources.csv.scan import PIECE, Scanner
 from nextbatch.sources.csv.source import CsvSource, Form, ScannedFile
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import ReadOptions
 from nextbatch.sources.progress import progress
 from nextbatch.sources.workers import in_order

@@ -12,13 +12,13 @@ import numpy as np
 from numba.core import event
 
 from nextbatch.schema import Array
-from nextbatch.sources import numerals
 from nextbatch.sources.csv.dialect import Dialect
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.kernels.numbers import DIGITS_KEPT
 from nextbatch.sources.csv.kernels.shapes import PAD, SLAB, Layout, Request, Tally, Workspace
 from nextbatch.sources.options import ReadOptions
-from nextbatch.sources.words import MISSING
+from nextbatch.sources.text import numerals
+from nextbatch.sources.text.words import MISSING
 
 _SPARE_CELLS = 4096  # for separators that trail a row
 _PREAD = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)

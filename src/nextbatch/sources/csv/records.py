@@ -7,8 +7,8 @@ from functools import cache, cached_property
 from typing import Literal
 
 from nextbatch.errors import DataError, amount
-from nextbatch.sources.files import LocalFile
-from nextbatch.sources.words import MISSING
+from nextbatch.sources.files.local import LocalFile
+from nextbatch.sources.text.words import MISSING
 
 LONGEST_ROW = 64 << 20
 BOM = b"\xef\xbb\xbf"

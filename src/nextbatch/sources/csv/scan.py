@@ -24,9 +24,9 @@ from nextbatch.sources.csv.kernels.parse import parse
 from nextbatch.sources.csv.kernels.shapes import PAD, SLAB, Lexicon, Tally
 from nextbatch.sources.csv.parser import NO_REQUEST, Parser, Wanted, new_tally
 from nextbatch.sources.csv.records import LONGEST_ROW
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import ReadOptions
-from nextbatch.sources.words import MOST_TEXTS
+from nextbatch.sources.text.words import MOST_TEXTS
 from nextbatch.sources.workers import in_order
 
 PIECE = 1 << 20  # loader states hold a hash of the pieces' hashes, so this must never change

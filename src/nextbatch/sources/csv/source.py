@@ -24,7 +24,7 @@ from nextbatch.sources.csv.kernels.shapes import DTYPES, Lexicon, Request
 from nextbatch.sources.csv.parser import NO_TALLY, Parser, Wanted, read_only
 from nextbatch.sources.csv.readahead import ask_ahead
 from nextbatch.sources.csv.scan import Scanner
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import ReadOptions
 
 

@@ -12,8 +12,8 @@ from narwhals.exceptions import DuplicateError
 
 from nextbatch.errors import DataError
 from nextbatch.sources.arrays import as_array
-from nextbatch.sources.cells import Cells, empty, of_array, of_objects
-from nextbatch.sources.parts import Chunk, Part
+from nextbatch.sources.tables.cells import Cells, empty, of_array, of_objects
+from nextbatch.sources.tables.parts import Chunk, Part
 
 _MANY_ROWS = 10_000
 
@@ -51,7 +51,7 @@ class Frame(Part):
 
 def _columns_of(table: Any, where: str) -> tuple[int, list[str], list[Callable[[], Cells]]]:
     if (pyarrow := sys.modules.get("pyarrow")) and isinstance(table, pyarrow.Table | pyarrow.RecordBatch):
-        from nextbatch.sources import arrow
+        from nextbatch.sources.tables import arrow
 
         table = table.select(arrow.data_columns(table.schema))
         return len(table), table.schema.names, [partial(arrow.cells_of, column) for column in table.columns]
@@ -70,7 +70,7 @@ def _cells_of(series: "nw.Series[Any]") -> Cells:
         return of_array(np.asarray(native))
     dtype, gaps = series.dtype, series.null_count()
     if series.implementation.is_pyarrow() or (dtype == nw.String and _arrow_pays(len(series))):
-        from nextbatch.sources import arrow
+        from nextbatch.sources.tables import arrow
 
         return arrow.cells_of(native if series.implementation.is_pyarrow() else series.to_arrow())
     if gaps == len(series):

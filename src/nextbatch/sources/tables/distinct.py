@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 
 from nextbatch.schema import Array
-from nextbatch.sources.cells import Cells
+from nextbatch.sources.tables.cells import Cells
 
 
 class DistinctTexts:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from nextbatch.errors import DataError, listed, nearest
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import Resources
 
 _URL = re.compile(r"(?:\w+::)*[A-Za-z][\w+.-]+://")
@@ -18,7 +18,7 @@ def locate(places: Sequence[str], resources: Resources) -> list[LocalFile]:
     files = []
     for place in places:
         if _URL.match(place):
-            from nextbatch.sources.remote import download
+            from nextbatch.sources.files.remote import download
 
             files += download(place, resources)
         else:

@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from nextbatch.schema import Array
-from nextbatch.sources.cells import Cells, empty, of_array, of_flat_lists, of_objects
-from nextbatch.sources.copying import damaged, explained
 from nextbatch.sources.extras import extra
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.files.copying import damaged, explained
+from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import Resources
-from nextbatch.sources.parts import Chunk, Part
+from nextbatch.sources.tables.cells import Cells, empty, of_array, of_flat_lists, of_objects
+from nextbatch.sources.tables.parts import Chunk, Part
 
 _READ_BUFFER = 1 << 16  # for each column; without it a whole row group is read at once
 _MANY_TEXTS = 1000

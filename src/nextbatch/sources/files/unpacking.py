@@ -8,9 +8,9 @@ from pathlib import PurePosixPath
 from typing import IO, BinaryIO, Literal
 
 from nextbatch.errors import DataError, listed
-from nextbatch.sources.cache import Cache
-from nextbatch.sources.copying import check_unpacked_size, copy, damaged, explained
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.cache.entries import Cache
+from nextbatch.sources.files.copying import check_unpacked_size, copy, damaged, explained
+from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import Resources
 from nextbatch.sources.progress import progress
 

@@ -17,10 +17,10 @@ import xxhash
 
 from nextbatch.errors import DataError
 from nextbatch.schema import Array
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.cache.pins import Pin, when_dropped
+from nextbatch.sources.cache.store import Entry, Store
+from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import Resources
-from nextbatch.sources.pins import Pin, when_dropped
-from nextbatch.sources.store import Entry, Store
 
 MAPPED_BYTES = 4 << 20  # a mapping costs a descriptor, so smaller arrays are read into memory
 ALIGNMENT = 64

@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 import fsspec
 
 from nextbatch.errors import DataError
-from nextbatch.sources.cache import Cache
-from nextbatch.sources.copying import copy, explained
-from nextbatch.sources.files import LocalFile
-from nextbatch.sources.locating import local_files
+from nextbatch.sources.cache.entries import Cache
+from nextbatch.sources.files.copying import copy, explained
+from nextbatch.sources.files.local import LocalFile
+from nextbatch.sources.files.locating import local_files
 from nextbatch.sources.options import Resources
 from nextbatch.sources.progress import progress
 

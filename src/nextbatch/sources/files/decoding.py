@@ -5,9 +5,9 @@ import re
 from typing import BinaryIO
 
 from nextbatch.errors import DataError, shown
-from nextbatch.sources.cache import Cache
-from nextbatch.sources.copying import BLOCK
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.cache.entries import Cache
+from nextbatch.sources.files.copying import BLOCK
+from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import ReadOptions
 from nextbatch.sources.progress import progress
 

@@ -11,16 +11,16 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from nextbatch.schema import Array, Column, Ranges
-from nextbatch.sources.cache import Cache
+from nextbatch.sources.cache.entries import Cache
+from nextbatch.sources.cache.store import require_space
 from nextbatch.sources.extras import extra
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.mapped import map_block
 from nextbatch.sources.matrix import Block, MatrixSource
 from nextbatch.sources.options import ReadOptions, Resources
-from nextbatch.sources.parts import Part
 from nextbatch.sources.progress import progress
-from nextbatch.sources.store import require_space
-from nextbatch.sources.table import Table
+from nextbatch.sources.tables.parts import Part
+from nextbatch.sources.tables.table import Table
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 4 << 20, 64 << 20
 _ALIGNMENT = 4096
@@ -34,7 +34,7 @@ def open_parts(
 
 def open_table_files(files: Sequence[LocalFile], form: str, name: str, options: ReadOptions) -> MatrixSource:
     pyarrow = extra("pyarrow", "parquet", name)
-    from nextbatch.sources.arrow import ArrowFile
+    from nextbatch.sources.tables.arrow import ArrowFile
 
     resources = options.resources
     parts = [ArrowFile(file, form, resources) for file in files]

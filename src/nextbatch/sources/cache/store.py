@@ -20,8 +20,8 @@ from typing import Any, BinaryIO
 import xxhash
 
 from nextbatch.errors import DataError, amount
-from nextbatch.sources.files import Stamp
-from nextbatch.sources.pins import lock_at, pinned
+from nextbatch.sources.cache.pins import lock_at, pinned
+from nextbatch.sources.files.local import Stamp
 
 VERSION = 1  # raise it whenever anything that is cached changes its form or meaning
 DEFAULT_GB = 50

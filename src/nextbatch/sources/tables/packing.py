@@ -10,7 +10,7 @@ import numpy as np
 
 from nextbatch.schema import Array, Ranges
 from nextbatch.schema.ranges import FLOAT32_EXACT, FLOAT64_EXACT
-from nextbatch.sources.cells import Cells
+from nextbatch.sources.tables.cells import Cells
 
 # A tile stays in the CPU's cache. Its odd length keeps its rows from competing for the same cache lines.
 _TILE_COLUMNS, _TILE_CELLS = 64, 64 * 4099

@@ -9,13 +9,13 @@ import numpy as np
 
 from nextbatch.errors import DataError, warn
 from nextbatch.schema import Array, Column, Ranges
-from nextbatch.sources.cells import Cells
 from nextbatch.sources.options import ReadOptions
-from nextbatch.sources.packing import layout, pack
-from nextbatch.sources.parts import Part
-from nextbatch.sources.survey import Survey
-from nextbatch.sources.table_rows import Rows, TableRows
-from nextbatch.sources.words import CellError
+from nextbatch.sources.tables.cells import Cells
+from nextbatch.sources.tables.packing import layout, pack
+from nextbatch.sources.tables.parts import Part
+from nextbatch.sources.tables.survey import Survey
+from nextbatch.sources.tables.table_rows import Rows, TableRows
+from nextbatch.sources.text.words import CellError
 from nextbatch.sources.workers import in_order
 
 _CELLS_A_JOB = 1 << 20

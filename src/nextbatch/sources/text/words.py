@@ -10,8 +10,8 @@ import numpy as np
 from nextbatch.errors import DataError, printable, shown
 from nextbatch.schema import Array
 from nextbatch.schema.columns import Kind
-from nextbatch.sources import dates, numerals
 from nextbatch.sources.options import ReadOptions
+from nextbatch.sources.text import dates, numerals
 
 MISSING = frozenset(
     {"", "?", "NA", "na", "N/A", "n/a", "#N/A", "#NA", "#N/A N/A", "<NA>", "NaT", "\\N"}

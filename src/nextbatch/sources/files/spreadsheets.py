@@ -7,10 +7,10 @@ from typing import Any, BinaryIO
 
 from nextbatch.errors import DataError
 from nextbatch.schema.ranges import FLOAT64_EXACT
-from nextbatch.sources.cache import Cache
-from nextbatch.sources.copying import damaged, explained
+from nextbatch.sources.cache.entries import Cache
 from nextbatch.sources.extras import extra
-from nextbatch.sources.files import LocalFile
+from nextbatch.sources.files.copying import damaged, explained
+from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import ReadOptions
 
 

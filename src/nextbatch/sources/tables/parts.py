@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
-from nextbatch.sources.cells import Cells
+from nextbatch.sources.tables.cells import Cells
 
 # The number of rows, and for each column asked for a job, for any thread, that gives its cells.
 Chunk: TypeAlias = tuple[int, Sequence[Callable[[], Cells]]]

@@ -10,9 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 from nextbatch.errors import DataError, listed, shown
-from nextbatch.sources.cells import BadCells, Cells
 from nextbatch.sources.options import ReadOptions
-from nextbatch.sources.parts import Part
+from nextbatch.sources.tables.cells import BadCells, Cells
+from nextbatch.sources.tables.parts import Part
 from nextbatch.sources.workers import in_order
 
 T = TypeVar("T")

@@ -6,9 +6,9 @@ import numpy as np
 
 from nextbatch.errors import shown
 from nextbatch.schema import Array
-from nextbatch.sources import numerals, words
 from nextbatch.sources.options import ReadOptions
-from nextbatch.sources.words import NUMERIC_SHARE, SUSPECT_SHARE, CellError, Doubt
+from nextbatch.sources.text import numerals, words
+from nextbatch.sources.text.words import NUMERIC_SHARE, SUSPECT_SHARE, CellError, Doubt
 
 _GAP = re.compile(r"\s*,\s*|\s+")
 _LONGEST_INTEGER = 300  # digits; float() overflows soon after

@@ -1,0 +1,1 @@
+"""DataFrames, Parquet and Arrow: from columns to rows."""
