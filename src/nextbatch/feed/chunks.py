@@ -64,7 +64,7 @@ class Feed:
         self, spans: Iterable[tuple[T, Span]], world: int, device: Device | None = None
     ) -> Generator[tuple[T, list[Any]], None, None]:
         """Each span's tag and arrays. The caller's thread works out the rows, and workers read them."""
-        tables = None if self._keeps is None else self._kept.get(self._keeps, self._picks)
+        tables = self._tables(0)
         if device is None and self.in_memory and self.samples.count * self.sample_bytes <= _SMALL_BYTES:
             yield from ((tag, self._job(samples_of(span), tables, allocate)()) for tag, span in spans)
             return
@@ -78,8 +78,9 @@ class Feed:
                 while not workers.forked:
                     while len(pending) < depth and (following := next(spans, None)):
                         tag, span = following
-                        pending.append((tag, span, workers.submit(self._job_for(span, tables, lots, device))))
                         rows = sum(len(positions) for _, positions in span)
+                        tables = tables or self._tables(rows)
+                        pending.append((tag, span, workers.submit(self._job_for(span, tables, lots, device))))
                         depth = min(max(allowed // rows, 1), resources.threads + 2)
                     if not pending:
                         return
@@ -90,6 +91,9 @@ class Feed:
 
     def join(self, parts: Sequence[Any]) -> Any:
         return np.concatenate(parts)
+
+    def _tables(self, asked: int) -> list[Array] | None:
+        return None if self._keeps is None else self._kept.when_worth_it(self._keeps, self._picks, asked)
 
     def _rows_to_keep(self) -> Selection | None:
         rows, source = self.samples.rows, self.samples.rows.source
@@ -124,9 +128,16 @@ class Feed:
 
     def _gather(self, tables: list[Array], places: Array, new: Allocate) -> list[Array]:
         if (windows := self.samples.windows) is None:
-            return [_take(table, places, new) for table in tables]
+            return [self._take(table, places, new) for table in tables]
         x = [_windows_at(table, places, windows.shape.length) for table in tables[: self._inputs]]
-        return x + [_take(table, places + windows.shape.span - 1, new) for table in tables[self._inputs :]]
+        return x + [
+            self._take(table, places + windows.shape.span - 1, new) for table in tables[self._inputs :]
+        ]
+
+    def _take(self, table: Array, places: Array, new: Allocate) -> Array:
+        out = new((len(places), table.shape[1]), table.dtype)
+        self.samples.rows.source.take(table, places, out)
+        return out
 
     def _gather_lots(self, parts: list[tuple[Lot, Array]], new: Allocate) -> list[Array]:
         gathered = [self._gather(lot.tables(), places, new) for lot, places in parts]
@@ -137,10 +148,6 @@ class Feed:
     def _finish(self, arrays: list[Array]) -> list[Array]:
         finished = list(map(Plan.finish, self._plans, arrays, self._dtypes))
         return self._adapt(finished) if self._adapt else finished
-
-
-def _take(table: Array, places: Array, new: Allocate) -> Array:
-    return table.take(places, 0, new((len(places), table.shape[1]), table.dtype), "clip")
 
 
 def _windows_at(table: Array, starts: Array, length: int) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nextbatch.order.shuffle import WIDE_CELLS
 from nextbatch.schema import Array, Pick
 from nextbatch.sources.base import Source
 from nextbatch.sources.progress import progress
@@ -12,6 +13,7 @@ from nextbatch.sources.selection import Selection, pieces
 from nextbatch.sources.workers import in_order
 
 CELLS_A_JOB = 1 << 19
+_KEPT_AT_ONCE = 64 << 20
 
 
 def row_bytes(picks: Iterable[Pick]) -> int:
@@ -23,6 +25,7 @@ class Kept:
 
     def __init__(self) -> None:
         self._copies: dict[Hashable, list[Array]] = {}
+        self._served: dict[Hashable, int] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kept, ()
@@ -30,8 +33,18 @@ class Kept:
     def find(self, rows: Selection, picks: Sequence[Pick]) -> list[Array] | None:
         return self._copies.get(_key(rows, picks))
 
-    def get(self, rows: Selection, picks: Sequence[Pick]) -> list[Array]:
-        tables = self._copies.pop(key := _key(rows, picks), None)
+    def when_worth_it(self, rows: Selection, picks: Sequence[Pick], asked: int) -> list[Array] | None:
+        """The copy, for a caller who is about to serve `asked` rows, or None if it should read them itself.
+
+        Wide rows are read at random as quickly as in order. A large copy of them is made only once they have
+        all been served, so that the first batch does not wait and a single pass takes no memory.
+        """
+        key, served = _key(rows, picks), self._served.get(_key(rows, picks), 0)
+        is_large = rows.source.cells >= WIDE_CELLS and rows.count * row_bytes(picks) > _KEPT_AT_ONCE
+        if is_large and served < rows.count:
+            self._served[key] = served + asked
+            return None
+        tables = self._copies.pop(key, None)
         if tables is None:
             self._make_room(rows.resources.memory - rows.count * row_bytes(picks))
             tables = [np.empty((rows.count, len(pick.slots)), pick.dtype) for pick in picks]

@@ -74,6 +74,10 @@ class Source(ABC):
         widths = self.first_slots[positions + 1] - firsts
         return expand(firsts, widths)
 
+    def take(self, table: Array, places: Array, out: Array) -> None:
+        """Rows of a 2-D table that was read from this source."""
+        table.take(places, 0, out, "clip")
+
     def ranges_of(self, slots: Array) -> Ranges:
         """A source that has to measure may leave the other slots alone."""
         return self.ranges()[slots]

@@ -12,18 +12,12 @@ from nextbatch.schema import Array, Column, Ranges
 from nextbatch.schema.columns import Kind
 from nextbatch.sources.csv import faults
 from nextbatch.sources.csv.kernels import shapes
-from nextbatch.sources.csv.parser import Wanted
+from nextbatch.sources.csv.parser import widths_of
 from nextbatch.sources.csv.scan import JOINS
 from nextbatch.sources.csv.source import CsvSource, ScannedFile
 from nextbatch.sources.options import ReadOptions
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.text import numerals, words
-
-
-def _as_scanned(name: str, wanted: Wanted | None) -> Column:
-    if wanted is None:
-        return Column(name, "unread", 0)
-    return Column(name, "hash" if wanted.buckets else "number", wanted.length or 1, (), wanted.buckets)
 
 
 class Findings:
@@ -43,22 +37,26 @@ class Findings:
         self._tally = {
             name: reduce(join, (file.arrays[name] for file in files)) for name, join in JOINS.items()
         }
-        self._slots = np.cumsum([0, *(max(column.length, 1) for column in self._wanted)])
+        self._slots = np.append(0, widths_of(self._wanted).cumsum())
+        self._text_numbers = np.flatnonzero(self._wanted["kind"] == shapes.TEXT).tolist()
 
     def misjudged(self) -> set[int]:
         """Columns scanned as text with no word, or as numbers with too many. Just a few words are refused."""
         strays = self._tally["counts"][:, shapes.IS_WORD]
-        texts = [number for number, column in enumerate(self._wanted) if column.kind == shapes.TEXT]
-        late = {number for number in texts if number not in self._kinds and not strays[self._slots[number]]}
+        late = {
+            number
+            for number in self._text_numbers
+            if number not in self._kinds and not strays[self._slots[number]]
+        }
         candidates = np.flatnonzero(strays)
         faulty = []
         for slot, number in zip(
             candidates, self._slots.searchsorted(candidates, side="right") - 1, strict=True
         ):
-            if self._wanted[number].kind == shapes.NUMBER:
+            if self._wanted["kind"][number] == shapes.NUMBER:
                 numbers = self._rows - self._tally["missing"][slot]
                 is_text = numbers < words.NUMERIC_SHARE * (numbers + strays[slot]) or self._options.lenient
-                if is_text and number not in self._kinds and not self._wanted[number].length:
+                if is_text and number not in self._kinds and not self._wanted["length"][number]:
                     late.add(int(number))
                 else:
                     faulty.append((slot, number))
@@ -85,8 +83,13 @@ class Findings:
             flags & shapes.ROUNDS64 != 0,
             flags & shapes.OVERFLOWS32 != 0,
         )
-        wanted = dict(zip(self._used, self._wanted, strict=True))
-        columns = [_as_scanned(name, wanted.get(at)) for at, name in enumerate(self._names)]
+        read = {
+            at: Column(self._names[at], "hash" if buckets else "number", length or 1, (), buckets)
+            for at, (length, buckets) in zip(
+                self._used, self._wanted[["length", "buckets"]].tolist(), strict=True
+            )
+        }
+        columns = [read.get(at) or Column(name, "unread", 0) for at, name in enumerate(self._names)]
         texts = self._texts()
         meanings = {number: (own, np.arange(len(own), dtype=np.float64)) for number, own in texts.items()}
         numbered = CsvSource(self._files, list(columns), ranges, dict(meanings), self._options)
@@ -113,7 +116,7 @@ class Findings:
         return self._names[self._used[number]]
 
     def _texts(self) -> dict[int, list[str]]:
-        numbers = [number for number, column in enumerate(self._wanted) if column.kind == shapes.TEXT]
+        numbers = self._text_numbers
         found: dict[int, list[list[str]]] = {number: [] for number in numbers}
         for file in self._files if numbers else ():
             joined = file.arrays["texts"]

@@ -25,7 +25,7 @@ _NO_BREAK_SPACES = re.compile("[\u00a0\u202f]")
 _LIST_ITEM = re.compile(r"[^\s,;()\[\]{}]+")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dialect:
     separator: str
     quote: str

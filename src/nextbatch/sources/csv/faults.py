@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from nextbatch.errors import DataError, amount, shown
+from nextbatch.schema import Array
 from nextbatch.sources.csv.dialect import Dialect, list_items
 from nextbatch.sources.csv.kernels import shapes
-from nextbatch.sources.csv.parser import Wanted
 from nextbatch.sources.csv.records import LONGEST_ROW, split_cells
 from nextbatch.sources.files.local import LocalFile
 
@@ -23,9 +23,7 @@ def line_at(file: LocalFile, offset: int) -> str:
     return f"{file.name}, line {line}"
 
 
-def in_line(
-    file: LocalFile, dialect: Dialect, wanted: Sequence[Wanted], status: int, offset: int
-) -> DataError:
+def in_line(file: LocalFile, dialect: Dialect, wanted: Array, status: int, offset: int) -> DataError:
     """The fault at which the kernel stopped."""
     where, (text, cells) = line_at(file, offset), _record_at(file, dialect, offset)
     if "\0" in text:
@@ -45,11 +43,13 @@ def in_line(
     if status == shapes.MORE_TEXT:
         return DataError.of(f"this row is longer than the limit of {amount(LONGEST_ROW)}", where=where)
     if status == shapes.WRONG_LIST:
-        lists = [column for column in wanted if column.length]
+        lists = wanted[wanted["length"] > 0]
         count = len(list_items(cells[0], dialect.decimal))
-        names = [dialect.names[column.position] for column in lists if column.length != count]
-        lengths = " or ".join(str(length) for length in sorted({column.length for column in lists} - {count}))
-        column = " or ".join(map(shown, names or [dialect.names[lists[0].position]]))
+        names = [dialect.names[column["position"]] for column in lists if column["length"] != count]
+        lengths = " or ".join(
+            str(length) for length in sorted({column["length"] for column in lists} - {count})
+        )
+        column = " or ".join(map(shown, names or [dialect.names[lists["position"][0]]]))
         return DataError.of(
             f"column {column} holds {shown(cells[0])}, a list of {count} where other rows have {lengths}",
             where=where,

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from nextbatch.schema import Array
+from nextbatch.sources.csv.kernels.gather import gather
 from nextbatch.sources.csv.kernels.shapes import IS_MARKER, IS_OWN_MARKER, MARKERS, PAD, Lexicon
-from nextbatch.sources.csv.kernels.texts import WHAT_SHIFT, add_all, gather_runs
+from nextbatch.sources.csv.kernels.texts import WHAT_SHIFT, add_all
 from nextbatch.sources.text.words import MISSING
 
 
@@ -70,7 +71,7 @@ class HasZeroByte(Exception):
 
 def _gathered(arena: Array, starts: Array, sizes: Array) -> Array:
     out = np.empty(int(sizes.sum()), np.uint8)
-    gather_runs(arena, starts, sizes, out)
+    gather(arena, starts, 1, sizes, out)
     return out
 
 

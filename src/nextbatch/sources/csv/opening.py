@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import xxhash
 
 from nextbatch.errors import DataError
@@ -11,7 +12,7 @@ from nextbatch.sources.cache.entries import Cache
 from nextbatch.sources.csv.columns import Findings
 from nextbatch.sources.csv.dialect import Dialect, sniff
 from nextbatch.sources.csv.kernels import shapes
-from nextbatch.sources.csv.parser import Wanted, announcing_compilation
+from nextbatch.sources.csv.parser import WANTED, announcing_compilation
 from nextbatch.sources.csv.scan import PIECE, Scanner
 from nextbatch.sources.csv.source import CsvSource, Form, ScannedFile
 from nextbatch.sources.files.local import LocalFile
@@ -39,20 +40,27 @@ def open_csv(files: Sequence[LocalFile], options: ReadOptions) -> CsvSource:
         lists = dict(dialect.lists)
         lengths = {number: lists[at] for number, at in enumerate(own) if at in lists} | lengths
 
-    def wanted(number: int, position: int) -> Wanted:
-        kind, buckets = kinds.get(
-            number, ("text" if number in worded and number not in lengths else "number", 0)
+    def form(dialect: Dialect) -> Form:
+        wanted = np.zeros(len(used), WANTED)
+        wanted["position"], wanted["kind"], wanted["number"] = (
+            positions[dialect],
+            shapes.NUMBER,
+            range(len(used)),
         )
-        if kind == "number":
-            return Wanted(position, shapes.NUMBER, lengths.get(number, 0))
-        return Wanted(position, shapes.HASH if buckets else shapes.TEXT, 0, buckets, number)
+        for number in {*worded, *lengths, *kinds}:
+            kind, buckets = kinds.get(number, ("number" if number in lengths else "text", 0))
+            if kind == "number":
+                wanted["length"][number] = lengths.get(number, 0)
+            else:
+                wanted["kind"][number], wanted["buckets"][number] = (
+                    shapes.HASH if buckets else shapes.TEXT,
+                    buckets,
+                )
+        return Form(dialect, wanted)
 
     with announcing_compilation(options):
         while True:
-            forms = {
-                dialect: Form(dialect, list(map(wanted, range(len(own)), own)))
-                for dialect, own in positions.items()
-            }
+            forms = {dialect: form(dialect) for dialect in positions}
             findings = Findings(
                 _scanned(files, [forms[dialect] for dialect in dialects], options), used, kinds, options
             )
@@ -75,7 +83,7 @@ def _dialects(files: Sequence[LocalFile], options: ReadOptions) -> list[Dialect]
 def _scanned(files: Sequence[LocalFile], forms: Sequence[Form], options: ReadOptions) -> list[ScannedFile]:
     cache, resources = Cache(options.resources), options.resources
     keys = {
-        form: xxhash.xxh3_128_hexdigest(repr((_as_key(form.dialect), list(map(tuple, form.wanted)))).encode())
+        form: xxhash.xxh3_128_hexdigest(repr(_as_key(form.dialect)).encode() + form.wanted.tobytes())
         for form in set(forms)
     }
     total = sum(file.size for file in files)

@@ -3,10 +3,10 @@
 import ctypes
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba.core import event
@@ -24,24 +24,21 @@ _SPARE_CELLS = 4096  # for separators that trail a row
 _PREAD = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
-class Wanted(NamedTuple):
-    """A column to parse."""
+# A column to parse: its position in a line, its kind, its list's length or 0, and its number in the lexicon.
+WANTED = np.dtype([(name, np.int64) for name in ("position", "kind", "length", "buckets", "number")])
 
-    position: int
-    kind: int
-    length: int = 0  # of its list
-    buckets: int = 0
-    number: int = 0  # in the lexicon
+
+def widths_of(wanted: Array) -> Array:
+    return np.maximum(wanted["length"], 1)
 
 
 class Parser:
-    def __init__(self, dialect: Dialect, wanted: Sequence[Wanted], options: ReadOptions) -> None:
+    def __init__(self, dialect: Dialect, wanted: Array, options: ReadOptions) -> None:
         columns = len(dialect.names)
-        table = np.array(wanted, np.int64).reshape(len(wanted), len(Wanted._fields))
-        positions, kinds, lengths, buckets, numbers = table.T
+        positions, kinds, lengths, buckets, numbers = (wanted[name] for name in WANTED.names or ())
         # Converting a few cells that nobody wants costs less than picking out the others.
         in_place = 3 * len(wanted) >= columns and not lengths.any()
-        widths = np.maximum(lengths, 1)
+        widths = widths_of(wanted)
         self.width = columns if in_place else int(widths.sum())
         self.places = positions if in_place else widths.cumsum() - widths
         if in_place:

@@ -34,6 +34,8 @@ def shape_of(cell: str) -> Shape:
         return "number"
     if cell in MISSING:
         return "empty"
+    if cell[:1].isalpha() and cell[0] not in "iInNtTfF" and " " not in cell:  # most names, with no regex
+        return "word"
     match = _SHAPES.fullmatch(cell.replace("\u2212", "-"))
     return match.lastgroup if match else "word"  # type: ignore[return-value]
 

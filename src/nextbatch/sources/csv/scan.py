@@ -22,7 +22,7 @@ from nextbatch.sources.csv.dialect import Dialect
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.kernels.parse import parse
 from nextbatch.sources.csv.kernels.shapes import PAD, SLAB, Lexicon, Tally
-from nextbatch.sources.csv.parser import NO_REQUEST, Parser, Wanted, new_tally
+from nextbatch.sources.csv.parser import NO_REQUEST, Parser, new_tally, widths_of
 from nextbatch.sources.csv.records import LONGEST_ROW
 from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import ReadOptions
@@ -57,9 +57,7 @@ class _Findings:
 
 
 class Scanner:
-    def __init__(
-        self, file: LocalFile, dialect: Dialect, wanted: Sequence[Wanted], options: ReadOptions
-    ) -> None:
+    def __init__(self, file: LocalFile, dialect: Dialect, wanted: Array, options: ReadOptions) -> None:
         self._file, self._dialect, self._wanted, self._options = file, dialect, wanted, options
         self._parser = Parser(dialect, wanted, options)
         columns = len(dialect.names)
@@ -219,7 +217,7 @@ class Scanner:
     def _too_many_texts(self, words: Lexicon) -> Exception:
         owners = lexicon.columns_of(words)
         commonest = int(np.bincount(owners[owners != shapes.MARKERS]).argmax())
-        position = next(column.position for column in self._wanted if column.number == commonest)
+        position = self._wanted["position"][commonest]
         return faults.too_many_texts(self._file, self._dialect.names[position], MOST_TEXTS, MOST_TEXT_BYTES)
 
     def _summed(self, pieces: Sequence[Piece]) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -229,11 +227,11 @@ class Scanner:
             "index_rows": np.concatenate([*rows, firsts[-1:]]),
             "index_offsets": np.concatenate([*(piece.entries[:, 1] for piece in pieces), [self._file.size]]),
         }
-        widths = np.array([max(column.length, 1) for column in self._wanted])
+        widths = widths_of(self._wanted)
         places = expand(self._parser.places, widths)
         for name, join in JOINS.items():
             arrays[name] = reduce(join, (getattr(found.tally, name) for found in self._idle))[places]
-        numbers = [column.number for column in self._wanted if column.kind == shapes.TEXT]
+        numbers = np.flatnonzero(self._wanted["kind"] == shapes.TEXT).tolist()
         texts = self._texts(numbers) if numbers else []
         arrays["texts"] = np.frombuffer(b"".join(texts), np.uint8)
         return {

@@ -19,13 +19,16 @@ from nextbatch.sources.buffers import allocate
 from nextbatch.sources.csv import faults, lexicon
 from nextbatch.sources.csv.dialect import Dialect
 from nextbatch.sources.csv.kernels import shapes
+from nextbatch.sources.csv.kernels.gather import gather
 from nextbatch.sources.csv.kernels.parse import SPAN, parse
 from nextbatch.sources.csv.kernels.shapes import DTYPES, Lexicon, Request
-from nextbatch.sources.csv.parser import NO_TALLY, Parser, Wanted, read_only
+from nextbatch.sources.csv.parser import NO_TALLY, WANTED, Parser, read_only, widths_of
 from nextbatch.sources.csv.readahead import ask_ahead
 from nextbatch.sources.csv.scan import Scanner
 from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import ReadOptions
+
+_SHORT_ROW = 512  # bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +36,7 @@ class Form:
     """What files that are written alike share."""
 
     dialect: Dialect
-    wanted: Sequence[Wanted]  # the source's used columns, in its order
+    wanted: Array  # the source's used columns, in its order
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +59,11 @@ class _Routes:
     """How the cells of one form's lines reach the arrays of some picks."""
 
     def __init__(self, form: Form, picks: Sequence[Pick], options: ReadOptions) -> None:
-        widths = np.array([max(column.length, 1) for column in form.wanted])
+        widths = widths_of(form.wanted)
         ends = widths.cumsum()
         owners = [ends.searchsorted(pick.slots, side="right") for pick in picks]
         needed = np.unique(np.concatenate(owners))
-        self.parser = Parser(form.dialect, [form.wanted[column] for column in needed.tolist()], options)
+        self.parser = Parser(form.dialect, form.wanted[needed], options)
         runs, scalings, place = [], [np.ones((3, 8))], 0
         for number, (pick, owner) in enumerate(zip(picks, owners, strict=True)):
             cells = self.parser.places[needed.searchsorted(owner)] + pick.slots - (ends - widths)[owner]
@@ -96,6 +99,10 @@ def written_dtype(pick: Pick) -> np.dtype[Any]:
     if pick.dtype in DTYPES:
         return pick.dtype
     return np.dtype(np.int64 if pick.dtype == np.uint64 and pick.scaling is None else np.float64)
+
+
+def _as_bytes(values: Array) -> Array:
+    return values.reshape(-1).view(np.uint8)
 
 
 class CsvSource(Source):
@@ -143,7 +150,7 @@ class CsvSource(Source):
         scanned, row = self._files[number], row - self.file_starts[number]
         rows, offsets = scanned.index
         entry = int(rows.searchsorted(row, side="right")) - 1
-        starts = Scanner(scanned.file, scanned.form.dialect, [], self._options).row_starts(
+        starts = Scanner(scanned.file, scanned.form.dialect, np.empty(0, WANTED), self._options).row_starts(
             *offsets[entry : entry + 2].tolist()
         )
         return faults.line_at(scanned.file, int(starts[row - rows[entry]]))
@@ -167,6 +174,14 @@ class CsvSource(Source):
                 (scanned, routes.parser, Request(*scanned.index, own_rows, targets, table, routes.scaling))
             )
         return partial(self._read, requests, self._lexicon, written, results)
+
+    def take(self, table: Array, places: Array, out: Array) -> None:
+        # Arrays must not wait for the compiler, but here it is at hand.
+        row_bytes = table.shape[1] * table.itemsize
+        if row_bytes > _SHORT_ROW:
+            super().take(table, places, out)
+        else:
+            gather(_as_bytes(table), places, row_bytes, np.empty(0, np.int64), _as_bytes(out))
 
     @cached_property
     def _lexicon(self) -> Lexicon:

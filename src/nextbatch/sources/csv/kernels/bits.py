@@ -48,8 +48,15 @@ def prefetch(_: Builder, array: Memory, at: Vec) -> None:
 def append_set_bits(builder: Builder, out: Memory, count: Vec, bits: Vec, base: Vec, width: int = 64) -> Vec:
     """Append base + i for each set bit i, without a branch, and give the new count.
 
-    Up to eight entries past them are overwritten.
+    Up to 32 entries past them are overwritten.
     """
+    if width == 64 and builder.has_feature("avx512vbmi2"):  # elsewhere LLVM would compress lane by lane
+        numbers = builder.lane_numbers(64).to(I8)
+        packed = numbers.call("experimental.vector.compress", bits.view(BIT).value, numbers)
+        out.store(count, packed.shuffled(range(32)).to(I32) + base)
+        with builder.ir.if_then((bits.call("ctpop") > 32).value, likely=False):
+            out.store(count + 32, packed.shuffled(range(32, 64)).to(I32) + base)
+        return count + bits.call("ctpop")
     table = builder.table("nextbatch_set_bits", _SET_BITS, I8)
     bases = builder.lane_numbers().to(I32).like(base)
     for shift in range(0, width, 8):

@@ -123,7 +123,7 @@ def _converter(spelling: int) -> Callable[..., Any]:
         odd_count: Vec,
     ) -> Vec:
         length = (after.load(cell, CELLS) - before.load(cell, CELLS) - 1).to(I64)
-        stops = [after.load(cell + lane).to(I64) for lane in range(CELLS)]
+        stops = [after.load_alone(cell + lane).to(I64) for lane in range(CELLS)]
         words = transposed([text.load(stop - 8 * loaded, 8 * loaded).view(I64) for stop in stops])
         empty = length.equals(0)
         exponent, is_decimal = length.like(0), empty ^ empty

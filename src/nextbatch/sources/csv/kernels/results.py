@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nextbatch.schema import Array
-from nextbatch.schema.ranges import FLOAT32_OVERFLOW, FLOAT64_EXACT
+from nextbatch.schema.ranges import FLOAT32_EXACT, FLOAT32_OVERFLOW, FLOAT64_EXACT
 from nextbatch.sources.csv.kernels.compiling import inner, instructions
 from nextbatch.sources.csv.kernels.shapes import (
     FRACTION,
@@ -32,23 +32,27 @@ def _measure(
     flags: Memory,
     place: Vec,
 ) -> None:
-    value, mark = values.load(cell, LANES), marks.load(cell, LANES)
+    value, mark, known = values.load(cell, LANES), marks.load(cell, LANES), flags.load(place, LANES)
     lowest, highest, size = low.load(place, LANES), high.load(place, LANES), value.call("fabs")
     low.store(place, (value < lowest).choose(value, lowest))
     high.store(place, (value > highest).choose(value, highest))
-    present, written = value.equals(value), (mark & INTEGER).differs(0)
-    with builder.ir.if_then((~present).mask().differs(0).value):
+    # Below this size, a value can tell nothing that the flags do not say already.
+    written = (mark & INTEGER).differs(0)
+    for_integers = (known & ROUNDS32).differs(0).choose(size.like(float(FLOAT64_EXACT)), float(FLOAT32_EXACT))
+    for_decimals = (known & FRACTION).differs(0).choose(size.like(FLOAT32_OVERFLOW), 0.0)
+    with builder.ir.if_then((~(size < written.choose(for_integers, for_decimals))).mask().differs(0).value):
+        present = value.equals(value)
         missing.store(place, missing.load(place, LANES) + (~present).to(I64))
-    whole = value.call("trunc").equals(value) & (size <= float(FLOAT64_EXACT))
-    changed = value.to(F32).to(F64).differs(value)
-    for flag, lanes in (
-        (FRACTION, present & ~written & ~whole),
-        (ROUNDS32, changed & written),
-        (WHOLE_ROUNDS32, changed & whole),
-        (OVERFLOWS32, (size >= FLOAT32_OVERFLOW) & (size < np.inf)),
-    ):
-        mark = lanes.choose(mark | flag, mark)
-    flags.store(place, flags.load(place, LANES) | mark)
+        whole = value.call("trunc").equals(value) & (size <= float(FLOAT64_EXACT))
+        changed = value.to(F32).to(F64).differs(value)
+        for flag, lanes in (
+            (FRACTION, present & ~written & ~whole),
+            (ROUNDS32, changed & written),
+            (WHOLE_ROUNDS32, changed & whole),
+            (OVERFLOWS32, (size >= FLOAT32_OVERFLOW) & (size < np.inf)),
+        ):
+            mark = lanes.choose(mark | flag, mark)
+        flags.store(place, known | mark)
 
 
 @inner

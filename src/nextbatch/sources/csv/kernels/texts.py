@@ -118,12 +118,3 @@ def add_all(lexicon: Lexicon, arena: Array, starts: Array, columns: Array) -> No
         place = find(table, lexicon.arena, lexicon.starts, arena, start, stop, key, column)
         if not table[place + 1]:
             add(lexicon, place, arena, start, stop, key, column, columns[known] >> WHAT_SHIFT)
-
-
-@entry
-def gather_runs(arena: Array, starts: Array, sizes: Array, out: Array) -> None:
-    filled = 0
-    for run in range(len(starts)):
-        for at in range(starts[run], starts[run] + sizes[run]):
-            out[filled] = arena[at]
-            filled += 1

@@ -143,6 +143,13 @@ class Memory:
         pointer = self._pointer(at, lanes)
         return Vec(self.builder.ir, self.builder.ir.load(pointer, align=1))
 
+    def load_alone(self, at: Vec) -> Vec:
+        """A load that LLVM does not replace by picking a lane out of a vector, which is slower."""
+        return Vec(
+            self.builder.ir,
+            self.builder.ir.load_atomic(self._pointer(at, 0), "monotonic", _bits(self.element) // 8),
+        )
+
     def store(self, at: Vec, values: Vec, only: Vec | None = None) -> None:
         pointer = self._pointer(at, values.lanes)
         if only is None:
@@ -186,6 +193,9 @@ class Builder:
         data = cgutils.make_bytearray(np.ascontiguousarray(values).tobytes())
         constant = module.globals.get(name) or cgutils.global_constant(module, name, data)
         return Memory(self, self.ir.bitcast(constant, element.as_pointer()), element)
+
+    def has_feature(self, name: str) -> bool:
+        return f"+{name}" in self.context.codegen().magic_tuple()[2].split(",")
 
     def at_address(self, address: Vec, element: Any) -> Memory:
         return Memory(self, self.ir.inttoptr(address.value, element.as_pointer()), element)
