@@ -42,15 +42,12 @@ class NextBatch:
             latest = self._latest
             if (
                 latest is None
-                or size is not latest[0]
+                or size != latest[0]
                 or ((options or latest[1]) and not _same(options, latest[1]))
             ):
-                latest = self._latest = (
-                    size,
-                    options,
-                    *self._settle(whole_number(size, "the batch size", 1), options),
-                )
-            return latest[2].take(size, latest[3], options.get("transform"))
+                size = whole_number(size, "the batch size", 1)
+                latest = self._latest = size, options, *self._settle(size, options)
+            return latest[2].take(latest[0], latest[3], options.get("transform"))
 
     @property
     def epochs_completed(self) -> int:
@@ -126,7 +123,12 @@ def _same(one: Any, other: Any) -> bool:
     if one is other:
         return True
     if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_same(value, other[key]) for key, value in one.items())
+        if one.keys() != other.keys():
+            return False
+        for key, value in one.items():  # on every call, so with no generator
+            if value is not other[key] and not _same(value, other[key]):
+                return False
+        return True
     if isinstance(one, tuple | list | np.ndarray) and isinstance(other, tuple | list | np.ndarray):
         return len(one) == len(other) and all(map(_same, one, other))
     plain = str | int | float | np.generic | np.dtype | Spec | types.MethodType

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.order.shuffle import WIDE_CELLS
-from nextbatch.schema import Array, Pick
+from nextbatch.schema import WIDE_CELLS, Array, Pick
 from nextbatch.sources.base import Source
 from nextbatch.sources.progress import progress
 from nextbatch.sources.selection import Selection, pieces

@@ -22,21 +22,26 @@ class Cursor:
         self._chunks: Generator[tuple[None, list[Any]], None, None] | None = None
         self._arrays: list[Any] = []  # the current chunk
         self._used = self._length = 0
+        self._ready: Iterator[Batch] = iter(())  # its further batches of the latest size
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_delivery": None, "_chunks": None, "_arrays": [], "_used": 0, "_length": 0}
+        unread = {
+            "_delivery": None,
+            "_chunks": None,
+            "_arrays": [],
+            "_ready": iter(()),
+            "_used": 0,
+            "_length": 0,
+        }
+        return vars(self) | unread
 
     def take(self, size: int, delivery: Delivery, transform: Transform | None) -> Batch:
-        if delivery is not self._delivery:
-            self.stop()
-            self._delivery = delivery
-        start, stop = self._used, self._used + size
         try:
-            if stop <= self._length:
-                self._used = stop
-                batch = delivery.pair([array[start:stop] for array in self._arrays], transform)
+            same = size == self._size and delivery is self._delivery and transform is None
+            if same and (batch := next(self._ready, None)):
+                self._used += size
             else:
-                batch = delivery.pair(self._across_chunks(size, delivery), transform)
+                batch = self._cut(size, delivery, transform)
         except BaseException:
             # Nothing was handed over, so the next call starts from the same row.
             self.stop()
@@ -46,9 +51,22 @@ class Cursor:
 
     def stop(self) -> None:
         """Drop what was read ahead."""
-        chunks, self._chunks, self._arrays, self._used, self._length = self._chunks, None, [], 0, 0
+        chunks, self._chunks, self._arrays, self._ready = self._chunks, None, [], iter(())
+        self._used = self._length = 0
         if chunks is not None:
             chunks.close()
+
+    def _cut(self, size: int, delivery: Delivery, transform: Transform | None) -> Batch:
+        if delivery is not self._delivery:
+            self.stop()
+            self._delivery = delivery
+        steady, self._ready = size == self._size and transform is None, iter(())
+        batch = delivery.pair(self._across_chunks(size, delivery), transform)
+        if steady and (more := (self._length - self._used) // size):
+            self._ready = delivery.batches(
+                [array[self._used :] for array in self._arrays], size, more, (), None
+            )
+        return batch
 
     def _across_chunks(self, size: int, delivery: Delivery) -> list[Any]:
         self._size = size

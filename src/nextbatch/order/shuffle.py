@@ -8,11 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from nextbatch.order.permutation import Permutation, below, derive, shuffled
-from nextbatch.schema import Array
+from nextbatch.schema import WIDE_CELLS, Array
 from nextbatch.schema.runs import expand
 
 LANES = 768  # any world size that divides this gives each rank lanes of its own
-WIDE_CELLS = 512  # from here on a row is worth a read of its own
 CELL_BYTES = 8  # the most that a cell can take, so that the order does not depend on dtypes or spelling
 _BLOCK_CELLS = (1024, 4096)
 _ROUNDS_A_POOL = (4, 16)

@@ -9,6 +9,8 @@ import numpy as np
 from nextbatch.schema.ranges import Ranges
 from nextbatch.schema.trees import Array
 
+WIDE_CELLS = 512  # from here on a row is worth a read, and an index entry, of its own
+
 Kind = Literal["number", "boolean", "date", "text", "hash", "unread"]
 
 

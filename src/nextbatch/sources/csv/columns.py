@@ -11,10 +11,11 @@ from nextbatch.errors import warn
 from nextbatch.schema import Array, Column, Ranges
 from nextbatch.schema.columns import Kind
 from nextbatch.sources.csv import faults
+from nextbatch.sources.csv.forms import ScannedFile
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.parser import widths_of
 from nextbatch.sources.csv.scan import JOINS
-from nextbatch.sources.csv.source import CsvSource, ScannedFile
+from nextbatch.sources.csv.source import CsvSource
 from nextbatch.sources.options import ReadOptions
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.text import numerals, words

@@ -1,26 +1,26 @@
 """From files to a source: find each one's dialect, scan it unless that is cached, and settle the columns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import xxhash
 
 from nextbatch.errors import DataError
 from nextbatch.sources.cache.entries import Cache
 from nextbatch.sources.csv.columns import Findings
 from nextbatch.sources.csv.dialect import Dialect, sniff
+from nextbatch.sources.csv.forms import Form, ScannedFile
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.parser import WANTED, announcing_compilation
 from nextbatch.sources.csv.scan import PIECE, Scanner
-from nextbatch.sources.csv.source import CsvSource, Form, ScannedFile
+from nextbatch.sources.csv.source import CsvSource
 from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import ReadOptions
 from nextbatch.sources.progress import progress
 from nextbatch.sources.workers import in_order
 
-SCAN_VERSION = 1  # of what a scan leaves in the cache
+# Such a file is scanned sooner than it is looked up, which matters once there are many.
+_TINY_FILE, _FEW_FILES = 256 << 10, 32
 
 
 def open_csv(files: Sequence[LocalFile], options: ReadOptions) -> CsvSource:
@@ -56,7 +56,7 @@ def open_csv(files: Sequence[LocalFile], options: ReadOptions) -> CsvSource:
                     shapes.HASH if buckets else shapes.TEXT,
                     buckets,
                 )
-        return Form(dialect, wanted)
+        return Form(dialect, wanted, options)
 
     with announcing_compilation(options):
         while True:
@@ -82,24 +82,18 @@ def _dialects(files: Sequence[LocalFile], options: ReadOptions) -> list[Dialect]
 
 def _scanned(files: Sequence[LocalFile], forms: Sequence[Form], options: ReadOptions) -> list[ScannedFile]:
     cache, resources = Cache(options.resources), options.resources
-    keys = {
-        form: xxhash.xxh3_128_hexdigest(repr(_as_key(form.dialect)).encode() + form.wanted.tobytes())
-        for form in set(forms)
-    }
     total = sum(file.size for file in files)
     # Small files are scanned side by side, and large ones each by all threads.
-    together = total < 2 * resources.threads * PIECE * len(files) and len(files) > 1
-    own = replace(options, resources=replace(resources, threads=1)) if together else options
+    together = _TINY_FILE * len(files) < total < 2 * resources.threads * PIECE * len(files) and len(files) > 1
 
     def scan(file: LocalFile, form: Form, advance: Callable[[int], None]) -> ScannedFile:
-        key = ["csv", SCAN_VERSION, file.identity(), keys[form], list(options.na_values)]
-        if not file.size:
-            raise DataError.of("the file is empty: it has no rows", where=file.name)
-        scanned = ScannedFile(
-            file,
-            form,
-            *cache.arrays(key, file.name, lambda: Scanner(file, form.dialect, form.wanted, own).run(advance)),
-        )
+        run = partial(Scanner(file, form, 1 if together else resources.threads).run, advance)
+        if len(files) > _FEW_FILES and file.size <= _TINY_FILE:
+            scanned = ScannedFile(file, form, *run())
+        else:
+            scanned = ScannedFile(
+                file, form, *cache.arrays(["csv", file.identity(), form.key], file.name, run)
+            )
         if form.dialect.promised_rows not in (None, scanned.rows):
             raise DataError.of(
                 f"this line is too short to be a row, and as a count it is wrong: {scanned.rows:,} rows "
@@ -118,15 +112,3 @@ def _scanned(files: Sequence[LocalFile], forms: Sequence[Form], options: ReadOpt
             f"the file is empty: it has {has}", where=files[0].name, fix="header=None if that line is a row"
         )
     return scanned
-
-
-def _as_key(dialect: Dialect) -> tuple[object, ...]:
-    return (
-        dialect.separator,
-        dialect.quote,
-        dialect.decimal,
-        dialect.thousands,
-        len(dialect.names),
-        dialect.header,
-        dialect.data_start,
-    )

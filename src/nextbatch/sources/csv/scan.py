@@ -15,23 +15,21 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import xxhash
 
-from nextbatch.schema import Array
+from nextbatch.schema import WIDE_CELLS, Array
 from nextbatch.schema.runs import expand
 from nextbatch.sources.csv import faults, lexicon
-from nextbatch.sources.csv.dialect import Dialect
+from nextbatch.sources.csv.forms import Form
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.kernels.parse import parse
 from nextbatch.sources.csv.kernels.shapes import PAD, SLAB, Lexicon, Tally
-from nextbatch.sources.csv.parser import NO_REQUEST, Parser, new_tally, widths_of
+from nextbatch.sources.csv.parser import NO_REQUEST, new_tally, widths_of
 from nextbatch.sources.csv.records import LONGEST_ROW
 from nextbatch.sources.files.local import LocalFile
-from nextbatch.sources.options import ReadOptions
 from nextbatch.sources.text.words import MOST_TEXTS
 from nextbatch.sources.workers import in_order
 
 PIECE = 1 << 20  # loader states hold a hash of the pieces' hashes, so this must never change
 MOST_TEXT_BYTES = 1 << 30
-WIDE_COLUMNS = 512
 _PIECES_AHEAD = 16
 
 
@@ -57,13 +55,13 @@ class _Findings:
 
 
 class Scanner:
-    def __init__(self, file: LocalFile, dialect: Dialect, wanted: Array, options: ReadOptions) -> None:
-        self._file, self._dialect, self._wanted, self._options = file, dialect, wanted, options
-        self._parser = Parser(dialect, wanted, options)
-        columns = len(dialect.names)
-        self._spacing = 0 if columns >= WIDE_COLUMNS else max(128, min(file.size >> 18, 4096))
+    def __init__(self, file: LocalFile, form: Form, threads: int) -> None:
+        self._file, self._form, self._threads = file, form, threads
+        self._dialect, self._wanted, self._parser = form.dialect, form.wanted, form.parser
+        columns = len(form.dialect.names)
+        self._spacing = 0 if columns >= WIDE_CELLS else max(128, min(file.size >> 18, 4096))
         self._pieces = range(-(-file.size // PIECE))
-        self._quote = dialect.quote.encode()
+        self._quote = form.dialect.quote.encode()
         self._idle: list[_Findings] = []
 
     def run(self, advance: Callable[[int], None]) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -95,9 +93,7 @@ class Scanner:
                 text = np.frombuffer(stream.read(max(stop - start, 0)), np.uint8)
             return int(np.count_nonzero(text == self._quote[0]))
 
-        counts = in_order(
-            (partial(count, number) for number in self._pieces[:-1]), self._options.resources.threads
-        )
+        counts = in_order((partial(count, number) for number in self._pieces[:-1]), self._threads)
         return self._parallel([total % 2 == 1 for total in accumulate(counts, initial=0)])
 
     def _one_by_one(self) -> Pieces:
@@ -113,7 +109,7 @@ class Scanner:
                 number * PIECE, (number + 1) * PIECE, partial(self._guess_start, inside[number])
             )
 
-        return in_order((partial(job, number) for number in self._pieces), self._options.resources.threads)
+        return in_order((partial(job, number) for number in self._pieces), self._threads)
 
     def _guess_start(self, inside: bool | None, text: memoryview, origin: int) -> int:
         """`text` starts at `origin`, which is one byte before the piece."""
@@ -168,9 +164,7 @@ class Scanner:
             record = self._parser.settings.copy()
             record["scanning"], record["spacing"] = 1, self._spacing
             entries = size // max(self._spacing, len(self._dialect.names)) + 2
-            return _Findings(
-                new_tally(self._parser.width, entries), lexicon.of(self._options.na_values), record
-            )
+            return _Findings(new_tally(self._parser.width, entries), self._form.markers, record)
 
     def _fill(self, text: Array, start: int, stop: int) -> int:
         size = min(stop, self._file.size) - start

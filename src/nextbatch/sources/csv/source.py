@@ -1,10 +1,8 @@
 """Scanned files as one source: any rows, parsed straight into the batch in one GIL-free call a file."""
 
-import os
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,58 +10,30 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import xxhash
 
-from nextbatch.errors import DataError
 from nextbatch.schema import Array, Column, Pick, Ranges
 from nextbatch.sources.base import Source
 from nextbatch.sources.buffers import allocate
 from nextbatch.sources.csv import faults, lexicon
-from nextbatch.sources.csv.dialect import Dialect
-from nextbatch.sources.csv.kernels import shapes
+from nextbatch.sources.csv.forms import Form, ScannedFile
 from nextbatch.sources.csv.kernels.gather import gather
-from nextbatch.sources.csv.kernels.parse import SPAN, parse
 from nextbatch.sources.csv.kernels.shapes import DTYPES, Lexicon, Request
-from nextbatch.sources.csv.parser import NO_TALLY, WANTED, Parser, read_only, widths_of
-from nextbatch.sources.csv.readahead import ask_ahead
+from nextbatch.sources.csv.parser import WANTED, Parser, read_only, widths_of
+from nextbatch.sources.csv.reading import Reading
 from nextbatch.sources.csv.scan import Scanner
-from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import ReadOptions
 
 _SHORT_ROW = 512  # bytes
 
 
-@dataclass(frozen=True, eq=False)
-class Form:
-    """What files that are written alike share."""
-
-    dialect: Dialect
-    wanted: Array  # the source's used columns, in its order
-
-
-@dataclass(frozen=True, eq=False)
-class ScannedFile:
-    file: LocalFile
-    form: Form
-    notes: Mapping[str, Any]
-    arrays: Mapping[str, Array]
-
-    @property
-    def rows(self) -> int:
-        return int(self.arrays["index_rows"][-1])
-
-    @property
-    def index(self) -> tuple[Array, Array]:
-        return read_only(self.arrays["index_rows"]), read_only(self.arrays["index_offsets"])
-
-
 class _Routes:
     """How the cells of one form's lines reach the arrays of some picks."""
 
-    def __init__(self, form: Form, picks: Sequence[Pick], options: ReadOptions) -> None:
+    def __init__(self, form: Form, picks: Sequence[Pick]) -> None:
         widths = widths_of(form.wanted)
         ends = widths.cumsum()
         owners = [ends.searchsorted(pick.slots, side="right") for pick in picks]
         needed = np.unique(np.concatenate(owners))
-        self.parser = Parser(form.dialect, form.wanted[needed], options)
+        self.parser = Parser(form.dialect, form.wanted[needed], form.options)
         runs, scalings, place = [], [np.ones((3, 8))], 0
         for number, (pick, owner) in enumerate(zip(picks, owners, strict=True)):
             cells = self.parser.places[needed.searchsorted(owner)] + pick.slots - (ends - widths)[owner]
@@ -150,9 +120,9 @@ class CsvSource(Source):
         scanned, row = self._files[number], row - self.file_starts[number]
         rows, offsets = scanned.index
         entry = int(rows.searchsorted(row, side="right")) - 1
-        starts = Scanner(scanned.file, scanned.form.dialect, np.empty(0, WANTED), self._options).row_starts(
-            *offsets[entry : entry + 2].tolist()
-        )
+        starts = Scanner(
+            scanned.file, Form(scanned.form.dialect, np.empty(0, WANTED), self._options), 1
+        ).row_starts(*offsets[entry : entry + 2].tolist())
         return faults.line_at(scanned.file, int(starts[row - rows[entry]]))
 
     def reading(
@@ -173,7 +143,7 @@ class CsvSource(Source):
             requests.append(
                 (scanned, routes.parser, Request(*scanned.index, own_rows, targets, table, routes.scaling))
             )
-        return partial(self._read, requests, self._lexicon, written, results)
+        return Reading(requests, self._lexicon, written, results)
 
     def take(self, table: Array, places: Array, out: Array) -> None:
         # Arrays must not wait for the compiler, but here it is at hand.
@@ -190,7 +160,7 @@ class CsvSource(Source):
     def _routes_for(self, form: Form, picks: Sequence[Pick]) -> _Routes:
         known, key = self._routes.setdefault(picks[0], {}), (form, *picks[1:])
         if key not in known:
-            known[key] = _Routes(form, picks, self._options)
+            known[key] = _Routes(form, picks)
         return known[key]
 
     def _by_file(self, rows: Array) -> list[tuple[ScannedFile, Array, Array]]:
@@ -206,32 +176,3 @@ class CsvSource(Source):
             (self._files[owners[start]], own_rows[start:stop], order[start:stop])
             for start, stop in pairwise(cuts)
         ]
-
-    @staticmethod
-    def _read(
-        requests: list[tuple[ScannedFile, Parser, Request]],
-        words: Lexicon,
-        written: list[Array],
-        results: list[Array],
-    ) -> list[Array]:
-        for scanned, parser, request in requests:
-            work = parser.workspace(max(SPAN, scanned.notes["longest_span"]))
-            descriptor, record = scanned.file.open(), parser.settings.copy()
-            try:
-                record["descriptor"], record["spelling"] = descriptor, scanned.notes["spelling"]
-                ask_ahead(descriptor, request)
-                status = parse(record, parser.layout, work, words, NO_TALLY, request)
-                scanned.file.verify(descriptor)
-            finally:
-                os.close(descriptor)
-                parser.release(work)
-            if status != shapes.DONE:
-                found = "its rows are not as they were when it was loaded; the file or its disk has changed"
-                raise DataError.of(
-                    found, where=scanned.file.name, fix="run `nextbatch cache clear`, and load it again"
-                )
-        for source, out in zip(written, results, strict=True):
-            if source is not out:
-                with np.errstate(invalid="ignore"):
-                    out[:] = source
-        return results

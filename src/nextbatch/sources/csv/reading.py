@@ -1,0 +1,60 @@
+"""The job that reads some rows: one GIL-free call for each file."""
+
+import os
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from nextbatch.errors import DataError
+from nextbatch.schema import Array
+from nextbatch.sources.csv.forms import ScannedFile
+from nextbatch.sources.csv.kernels.parse import SPAN, parse
+from nextbatch.sources.csv.kernels.shapes import DONE, Lexicon, Request
+from nextbatch.sources.csv.parser import NO_TALLY, Parser
+from nextbatch.sources.csv.readahead import ask_ahead
+
+
+class _Opened:
+    """A descriptor that closes with the last reference to it, so that a cancelled job leaves none."""
+
+    def __init__(self, scanned: ScannedFile, request: Request) -> None:
+        self.descriptor = scanned.file.open()
+        weakref.finalize(self, os.close, self.descriptor)
+        ask_ahead(self.descriptor, request)
+
+
+class Reading:
+    def __init__(
+        self,
+        requests: Sequence[tuple[ScannedFile, Parser, Request]],
+        words: Lexicon,
+        written: list[Array],
+        results: list[Array],
+    ) -> None:
+        self._requests, self._words, self._written, self._results = requests, words, written, results
+        # Every system call on a worker waits for the GIL, and the disk can start now.
+        self._opened = _Opened(requests[0][0], requests[0][2]) if len(requests) == 1 else None
+
+    def __call__(self) -> list[Array]:
+        opened, self._opened = self._opened, None
+        for scanned, parser, request in self._requests:
+            self._read(scanned, parser, request, opened or _Opened(scanned, request))
+        for written, out in zip(self._written, self._results, strict=True):
+            if written is not out:
+                with np.errstate(invalid="ignore"):
+                    out[:] = written
+        return self._results
+
+    def _read(self, scanned: ScannedFile, parser: Parser, request: Request, opened: _Opened) -> None:
+        work, record = parser.workspace(max(SPAN, scanned.notes["longest_span"])), parser.settings.copy()
+        record["descriptor"], record["spelling"] = opened.descriptor, scanned.notes["spelling"]
+        status = parse(record, parser.layout, work, self._words, NO_TALLY, request)
+        parser.release(work)
+        scanned.file.verify(opened.descriptor)
+        if status != DONE:
+            raise DataError.of(
+                "its rows are not as they were when it was loaded; the file or its disk has changed",
+                where=scanned.file.name,
+                fix="run `nextbatch cache clear`, and load it again",
+            )
