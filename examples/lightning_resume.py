@@ -20,12 +20,6 @@ class Regression(lightning.LightningModule):
         self.layer = nn.Linear(FEATURES, 1)
         self.rows_seen = defaultdict(list)
 
-    def on_train_epoch_start(self):
-        # From a checkpoint made at an epoch's end, Lightning restores its own epoch but not the loader's.
-        loader = self.trainer.train_dataloader
-        if loader.epoch != self.current_epoch:
-            loader.epoch = self.current_epoch
-
     def training_step(self, batch):
         x, y = batch
         self.rows_seen[self.current_epoch] += x["id"].tolist()

@@ -213,7 +213,7 @@ def test_a_forked_child_goes_on_where_its_parent_stood(route, tmp_path):
 
 def test_ctrl_c_stops_the_threads(tmp_path):
     data = load_route("blocks", tmp_path)
-    before = threading.active_count()
+    before = set(threading.enumerate())
 
     def train():
         threading.Timer(0.05, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
@@ -223,8 +223,10 @@ def test_ctrl_c_stops_the_threads(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         train()
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("nextbatch")]
-    assert threading.active_count() <= before + 1
+    # The signal may have cut short the wait for a thread that was already leaving.
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+    assert set(threading.enumerate()) <= before
 
 
 def test_an_error_in_a_transform_loses_no_row(tmp_path):

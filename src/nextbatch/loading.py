@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from nextbatch import frameworks
 from nextbatch.dataset import Dataset
 from nextbatch.dataset.origin import Origin
 from nextbatch.dataset.view import View
@@ -78,7 +79,7 @@ def load(
         encoding=encoding,
         na_values=_markers(na_values),
         dayfirst=dayfirst,
-        resources=resources_of(memory, threads, cache_dir, progress),
+        resources=resources_of(memory, threads, cache_dir, progress, frameworks.local_ranks()),
     )
     preparation = Preparation(
         _groups(features, "features"),

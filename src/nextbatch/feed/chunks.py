@@ -1,5 +1,6 @@
 """Reads the samples of some positions as one chunk, by the quickest route that the data allows."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future
@@ -32,6 +33,7 @@ _CHUNK_ROWS = 1 << 15  # their row numbers stay in the CPU's cache
 _CHUNK_CELLS = 1 << 21
 _SMALL_BYTES = 1 << 20  # an epoch that is gathered sooner than a thread is woken
 _LEAST_AHEAD_BYTES = 128 << 20
+_TURN_FOR_WORKERS = 50e-6  # seconds
 
 
 class Feed:
@@ -84,6 +86,9 @@ class Feed:
                         depth = min(max(allowed // rows, 1), resources.threads + 2)
                     if not pending:
                         return
+                    if pending[0][2].done() and not pending[min(1, len(pending) - 1)][2].done():
+                        # A step that holds the GIL keeps workers from starting their next job.
+                        time.sleep(_TURN_FOR_WORKERS)
                     yield pending[0][0], pending.popleft()[2].result()
             # A forked child starts again from the chunks that its parent's threads were making.
             spans = chain([(tag, span) for tag, span, _ in pending], spans)

@@ -12,6 +12,7 @@ from nextbatch.feed.schedule import Epoch, Span
 from nextbatch.feed.tables import CELLS_A_JOB, fillers
 from nextbatch.order.shuffle import LANES, Pool
 from nextbatch.schema import Array, Pick
+from nextbatch.schema.runs import expand
 from nextbatch.sources.buffers import Buffers
 from nextbatch.sources.workers import Workers
 
@@ -34,19 +35,13 @@ class Lot:
         self._lane_offsets = np.zeros(LANES, np.int64)
         self._lane_offsets[lanes] = sizes.cumsum() - sizes
         self._jobs = min(len(lanes), -(-int(sizes.sum()) * source.cells // CELLS_A_JOB))
-        covers = (
-            samples.cover(epoch.balanced(pool.samples(some))) for some in np.array_split(lanes, self._jobs)
-        )
-        self._starts, count = None, int(sizes.sum())
-        parts = (rows for rows, _ in covers)
-        if samples.windows is not None:  # how many rows windows need is known only once all are placed
-            placed, starts, count = deque[Array](), [], 0
-            for rows, own_starts in covers:
-                assert own_starts is not None
-                placed.append(rows)
-                starts.append(own_starts + count)
-                count += len(rows)
-            self._starts, parts = np.concatenate(starts), (placed.popleft() for _ in range(self._jobs))
+        if samples.windows is None and len(source.file_starts) == 1:
+            self._places, count = None, int(sizes.sum())
+            some_lanes = np.array_split(lanes, self._jobs)
+            parts = (samples.cover(epoch.balanced(pool.samples(some)))[0] for some in some_lanes)
+        else:
+            self._places, covers = _in_file_order(samples, epoch, pool, lanes, self._jobs)
+            count, parts = sum(map(len, covers)), (covers.popleft() for _ in range(self._jobs))
         self._tables = [buffers.allocate((count, len(pick.slots)), pick.dtype) for pick in picks]
         self._unsent = fillers(source, picks, parts, self._tables)
         self._sent: list[Future[Any]] = []
@@ -58,7 +53,7 @@ class Lot:
 
     def places(self, positions: Array) -> Array:
         places = self._pool.places(positions, self._lane_offsets)
-        return places if self._starts is None else self._starts.take(places)
+        return places if self._places is None else self._places.take(places)
 
     def tables(self) -> list[Array]:
         """Wait until all is read."""
@@ -66,6 +61,23 @@ class Lot:
             sent.result()
         self._is_read = True
         return self._tables
+
+
+def _in_file_order(
+    samples: Samples, epoch: Epoch, pool: Pool, lanes: Array, jobs: int
+) -> tuple[Array, deque[Array]]:
+    """Each sample's place in the table, and each job's rows. In this order a file is opened only once."""
+    firsts, sizes = pool.firsts[lanes].ravel(), pool.sizes[lanes].ravel()
+    offsets = sizes.cumsum() - sizes
+    places, covers, count = np.empty(sizes.sum(), np.int64), deque[Array](), 0
+    for blocks in np.array_split(firsts.argsort(), jobs):
+        rows, starts = samples.cover(epoch.balanced(pool.blocks.samples(firsts[blocks], sizes[blocks])))
+        places[expand(offsets[blocks], sizes[blocks])] = count + (
+            np.arange(len(rows)) if starts is None else starts
+        )
+        covers.append(rows)
+        count += len(rows)
+    return places, covers
 
 
 class Lots:

@@ -15,7 +15,7 @@ from nextbatch.frameworks.handover import (
     to_torch,
 )
 from nextbatch.frameworks.models import describe, load_model
-from nextbatch.frameworks.ranks import current_rank
+from nextbatch.frameworks.ranks import current_rank, local_ranks
 
 __all__ = [
     "Batches",
@@ -25,6 +25,7 @@ __all__ = [
     "current_rank",
     "describe",
     "load_model",
+    "local_ranks",
     "narrows",
     "to_keras",
     "to_tf",

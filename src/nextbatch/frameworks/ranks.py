@@ -12,6 +12,7 @@ _VARIABLES = [
     # Only srun sets the step's count. A batch script has a SLURM_NTASKS too, but runs alone.
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ]
+_LOCAL_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_NTASKS_PER_NODE")
 
 
 def current_rank() -> tuple[int, int]:
@@ -26,6 +27,14 @@ def current_rank() -> tuple[int, int]:
     return found
 
 
+def local_ranks() -> int:
+    """How many ranks share this machine."""
+    for name in _LOCAL_COUNTS:
+        if os.environ.get(name, "").isdecimal():
+            return int(os.environ[name])
+    return (_ray_ranks() or (0, 1, 1))[2]
+
+
 def _from_torch() -> tuple[int, int] | None:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
@@ -34,15 +43,21 @@ def _from_torch() -> tuple[int, int] | None:
 
 
 def _from_ray() -> tuple[int, int] | None:
+    found = _ray_ranks()
+    return found and found[:2]
+
+
+def _ray_ranks() -> tuple[int, int, int] | None:
+    """The rank, and the number of ranks in all and on this machine."""
     train, ray = sys.modules.get("ray.train"), sys.modules.get("ray")
     if not (train and ray and ray.is_initialized()):
         return None
     try:
         context = train.get_context()
-        rank, size = context.get_world_rank(), context.get_world_size()
+        found = context.get_world_rank(), context.get_world_size(), context.get_local_world_size()
     except RuntimeError:  # not in a training worker
         return None
-    return None if rank is None else (rank, size)
+    return None if found[0] is None else found
 
 
 def _from_jax() -> tuple[int, int] | None:

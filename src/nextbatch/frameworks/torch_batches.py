@@ -57,6 +57,17 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
     def __len__(self) -> int:
         return len(self.loader)
 
+    def state_dict(self) -> dict[str, Any]:
+        if self._epochs.served(self.loader.epoch):
+            raise DataError.of(
+                "DataLoader workers read ahead, so the position that training has reached is not known",
+                fix="to_torch() with no workers, or the loader itself: it reads ahead on threads",
+            )
+        return self.loader.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.loader.load_state_dict(state)
+
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         worker = torch.utils.data.get_worker_info()
         if worker is None:

@@ -25,7 +25,7 @@ class Cursor:
         self._ready: Iterator[Batch] = iter(())  # its further batches of the latest size
 
     def __getstate__(self) -> dict[str, Any]:
-        unread = {
+        unread: dict[str, Any] = {
             "_delivery": None,
             "_chunks": None,
             "_arrays": [],

@@ -64,6 +64,15 @@ class Loader:
         self._place = _Place(whole_number(epoch, "epoch", 0), self._steps)
 
     @property
+    def sampler(self) -> Self:
+        """Lightning gives the epoch to `loader.sampler.set_epoch`, also after it has loaded a checkpoint."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        if epoch != self.epoch:  # else a restored position would be lost
+            self.epoch = epoch
+
+    @property
     def seed(self) -> int:
         """The seed of the order: the one given, or the one drawn for `seed=None`."""
         return self._schedule.seed

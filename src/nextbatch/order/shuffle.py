@@ -65,7 +65,7 @@ class Blocks:
         self._short_size, self._long = divmod(count, self._total)
         self._draw_long = Permutation(self._long, derive(key, "long"))
         self._draw_short = Permutation(self._total - self._long, derive(key, "short"))
-        self.turn = derive(key, "turn") % count
+        self._turn = derive(key, "turn") % count
         self._draws = [LANES * (mixing.rounds * pool // mixing.pools) for pool in range(mixing.pools + 1)]
         self._starts = [draw * self._short_size + min(draw, self._long) for draw in self._draws]
         self._recent: dict[int, Pool] = {}
@@ -88,6 +88,12 @@ class Blocks:
             parts.append((pool, positions[:inside]))
             positions = positions[inside:]
         return parts
+
+    def samples(self, firsts: Array, sizes: Array) -> Array:
+        """What some blocks hold."""
+        firsts = (firsts + self._turn) % self.count
+        samples = expand(firsts, sizes)
+        return samples % self.count if (firsts + sizes).max() > self.count else samples
 
     def _extents(self, draws: Array) -> tuple[Array, Array]:
         """The first sample and the size of the drawn blocks, as a row for each lane."""
@@ -122,9 +128,7 @@ class Pool:
 
     def samples(self, lanes: Array) -> Array:
         """What the lanes hold, one lane after the other."""
-        samples = expand(self.firsts[lanes].ravel() + self.blocks.turn, self.sizes[lanes].ravel())
-        samples[samples >= self.blocks.count] -= self.blocks.count
-        return samples
+        return self.blocks.samples(self.firsts[lanes].ravel(), self.sizes[lanes].ravel())
 
     def places(self, positions: Array, lane_offsets: Array) -> Array:
         """Where the positions' samples are, if lane `i` is laid out from `lane_offsets[i]`."""

@@ -8,17 +8,19 @@ import re
 from nextbatch.errors import DataError, shown
 from nextbatch.sources.options import Resources
 
-# Each launcher's name for the number of ranks that it started on this machine.
-_LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_NTASKS_PER_NODE")
 _MOST_THREADS = 32
 
 
 def resources_of(
-    memory: float | str, threads: int | None, cache_dir: str | os.PathLike[str] | None, progress: bool | None
+    memory: float | str,
+    threads: int | None,
+    cache_dir: str | os.PathLike[str] | None,
+    progress: bool | None,
+    local_ranks: int,
 ) -> Resources:
     if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
         raise DataError.of(f"threads must be a whole number of at least 1, not {shown(threads)}")
-    return Resources(_bytes(memory), int(threads or _own_cores()), cache_dir, progress)
+    return Resources(_bytes(memory), int(threads or _own_cores(local_ranks)), cache_dir, progress)
 
 
 def _bytes(memory: float | str) -> int:
@@ -32,11 +34,10 @@ def _bytes(memory: float | str) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " "))
 
 
-def _own_cores() -> int:
+def _own_cores(ranks: int) -> int:
     """The cores that this process may run on, or its share of them among the machine's ranks."""
     all_cores = os.cpu_count() or 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else all_cores
-    ranks = next((int(os.environ[name]) for name in _LOCAL_RANKS if os.environ.get(name, "").isdigit()), 1)
     # A launcher that pins each rank to its cores has shared them out already.
     share = cores if cores * ranks <= all_cores else cores // max(ranks, 1)
     return max(1, min(share, _MOST_THREADS))

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import filterfalse, islice
 
 from nextbatch.errors import DataError, shown
 from nextbatch.sources.csv import separators
@@ -11,6 +12,7 @@ from nextbatch.sources.csv.header import asked_names, find_start, names_in
 from nextbatch.sources.csv.records import Head, Record, shape_of
 from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import ReadOptions
+from nextbatch.sources.text.words import MISSING
 
 MOST_COLUMNS = 1_000_000
 
@@ -84,11 +86,11 @@ def sniff(file: LocalFile, options: ReadOptions) -> Dialect:
     rows = [row for row in rows if len(row.cells) >= len(names)]
     odd_rows = [row for row in rows if not row.is_plain]
     decimal, thousands = _marks(odd_rows and rows, options)
+    columns = zip(*(row.cells for row in odd_rows), strict=False)
     worded = {
         at
-        for row in odd_rows
-        for at, cell in enumerate(row.cells[: len(names)])
-        if _is_text(cell, row.shapes[at], decimal, thousands, options)
+        for at, cells in zip(range(len(names)), columns, strict=False)
+        if any(_is_text(cell, decimal, thousands, options) for cell in set(cells))
     }
     lists = {
         at: length
@@ -200,8 +202,8 @@ def _sure_thousands(cell: str) -> str:
     return (match[1] or match[2]) if match else ""
 
 
-def _is_text(cell: str, shape: str, decimal: str, thousands: str, options: ReadOptions) -> bool:
-    if shape == "empty" or cell in options.na_values:
+def _is_text(cell: str, decimal: str, thousands: str, options: ReadOptions) -> bool:
+    if (shape := shape_of(cell)) == "empty" or cell in options.na_values:
         return False
     if thousands and thousands in cell:
         return shape_of(cell.replace(thousands, "")) != "number" or not _GROUPED.fullmatch(
@@ -212,6 +214,8 @@ def _is_text(cell: str, shape: str, decimal: str, thousands: str, options: ReadO
 
 def _list_length(cells: Sequence[str], decimal: str) -> int:
     """0 unless nearly every cell is a list. Numbers such as `1 250` are not lists."""
+    if not any(shape_of(cell) == "list" for cell in islice(filterfalse(MISSING.__contains__, cells), 10)):
+        return 0
     filled = [cell for cell in cells if shape_of(cell) != "empty"]
     lists = [cell for cell in filled if shape_of(cell) == "list"]
     if (

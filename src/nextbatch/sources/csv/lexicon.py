@@ -1,14 +1,17 @@
 """The tables of distinct texts that kernels fill and search."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from nextbatch.schema import Array
+from nextbatch.schema.runs import by_value
 from nextbatch.sources.csv.kernels.gather import gather
 from nextbatch.sources.csv.kernels.shapes import IS_MARKER, IS_OWN_MARKER, MARKERS, PAD, Lexicon
 from nextbatch.sources.csv.kernels.texts import WHAT_SHIFT, add_all
 from nextbatch.sources.text.words import MISSING
+from nextbatch.sources.workers import in_order
 
 
 def of(own_markers: Iterable[str], texts: Mapping[int, tuple[Sequence[str], Array]] | None = None) -> Lexicon:
@@ -29,40 +32,50 @@ def of(own_markers: Iterable[str], texts: Mapping[int, tuple[Sequence[str], Arra
     return lexicon._replace(meanings=np.concatenate(meanings))
 
 
-def joined(parts: Sequence[Lexicon], more_entries: int = 0, more_bytes: int = 0) -> Lexicon:
-    """One with the entries of all, and room for more."""
-    sizes = [int(part.size[0]) for part in parts]
-    used = sum(int(part.starts[size]) for part, size in zip(parts, sizes, strict=True))
-    lexicon = _empty(sum(sizes) + more_entries, used + more_bytes + PAD)
-    for part, size in zip(parts, sizes, strict=True):
-        add_all(lexicon, part.arena, part.starts, part.columns[:size])
-    return lexicon
+def grown(lexicon: Lexicon, more_entries: int, more_bytes: int) -> Lexicon:
+    size = int(lexicon.size[0])
+    larger = _empty(size + more_entries, int(lexicon.starts[size]) + more_bytes + PAD)
+    add_all(larger, lexicon.arena, lexicon.starts, lexicon.columns[:size])
+    return larger
 
 
 def columns_of(lexicon: Lexicon) -> Array:
     return lexicon.columns[: lexicon.size[0]] & MARKERS
 
 
-def sorted_texts(lexicon: Lexicon, columns: Iterable[int]) -> list[bytes]:
-    """For each column, its texts joined by 0, in the order of their bytes and so of their characters."""
-    owners = columns_of(lexicon)
-    starts = lexicon.starts[: len(owners) + 1]
-    lengths = np.diff(starts) - 1
-    words = np.ndarray(len(lexicon.arena) - 7, ">u8", lexicon.arena.data, strides=(1,))
-    spare = (8 * np.maximum(8 - lengths, 0)).astype(np.uint64)
-    prefixes = words[starts[:-1]].astype(np.uint64) >> spare << spare
-    by_column = owners.argsort(kind="stable")
-    joined = []
-    for column in columns:
-        entries = by_column[slice(*owners.searchsorted([column, column + 1], sorter=by_column))]
-        entries = entries[prefixes[entries].argsort()]
-        text = _gathered(lexicon.arena, starts[entries], lengths[entries] + 1)[:-1].tobytes()
-        if text.count(0) >= max(len(entries), 1):
-            raise HasZeroByte(column)
-        if not np.diff(prefixes[entries]).all():  # the first eight bytes did not settle the order
-            text = b"\0".join(sorted(text.split(b"\0")))
-        joined.append(text)
-    return joined
+def sorted_texts(parts: Sequence[Lexicon], columns: Sequence[int], threads: int) -> list[bytes]:
+    """For each column, its distinct texts joined by 0. The order of their bytes is that of their letters."""
+    owned = [dict(by_value(np.minimum(columns_of(part), max(columns) + 1))) for part in parts]
+    jobs = (
+        partial(
+            _sorted, [(part, own[column]) for part, own in zip(parts, owned, strict=True) if column in own]
+        )
+        for column in columns
+    )
+    return list(in_order(jobs, threads))
+
+
+def _sorted(parts: Sequence[tuple[Lexicon, Array]]) -> bytes:
+    if not parts:
+        return b""
+    part_sizes = [part.starts[entries + 1] - part.starts[entries] for part, entries in parts]
+    texts = [
+        _gathered(part.arena, part.starts[entries], sizes)
+        for (part, entries), sizes in zip(parts, part_sizes, strict=True)
+    ]
+    arena, sizes = np.concatenate([*texts, np.ones(8, np.uint8)]), np.concatenate(part_sizes)
+    if len(arena) - np.count_nonzero(arena) > len(sizes):
+        raise HasZeroByte
+    starts = sizes.cumsum() - sizes
+    words = np.ndarray(len(arena) - 7, ">u8", arena.data, strides=(1,))
+    spare = (8 * np.maximum(9 - sizes, 0)).astype(np.uint64)
+    prefixes = words[starts].astype(np.uint64) >> spare << spare
+    order = prefixes.argsort()
+    is_new = np.append(True, np.diff(prefixes[order]) != 0)
+    if sizes.max() > 9 and not is_new.all():  # the first eight bytes do not settle it
+        nearly_sorted = _gathered(arena, starts[order], sizes[order])[:-1].tobytes().split(b"\0")
+        return b"\0".join(sorted(dict.fromkeys(nearly_sorted)))
+    return _gathered(arena, starts[order[is_new]], sizes[order[is_new]])[:-1].tobytes()
 
 
 class HasZeroByte(Exception):

@@ -29,7 +29,7 @@ WANTED = np.dtype([(name, np.int64) for name in ("position", "kind", "length", "
 
 
 def widths_of(wanted: Array) -> Array:
-    return np.maximum(wanted["length"], 1)
+    return np.asarray(np.maximum(wanted["length"], 1))
 
 
 class Parser:

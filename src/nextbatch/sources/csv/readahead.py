@@ -7,27 +7,29 @@ import numpy as np
 from nextbatch.sources.csv.kernels.shapes import Request
 
 _PROBES = 3
-_FEW_ROWS = 4
+
+
+def is_cached(descriptor: int, request: Request) -> bool:
+    """Judged from a few rows. Where the system takes no advice, everything counts as cached."""
+    rows = request.rows
+    if not len(rows) or not hasattr(os, "RWF_NOWAIT"):
+        return True
+    probes = rows[:: -(-len(rows) // _PROBES)]
+    offsets = request.index_offsets[request.index_rows.searchsorted(probes, side="right") - 1]
+    try:
+        return all(
+            os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) for offset in offsets.tolist()
+        )
+    except OSError:  # it would have to wait, or this file system cannot say
+        return False
 
 
 def ask_ahead(descriptor: int, request: Request) -> None:
     """Tell the system about all the rows to come, so that the disk fetches them together."""
     rows, index, offsets = request.rows, request.index_rows, request.index_offsets
-    if len(rows) < _FEW_ROWS or not hasattr(os, "RWF_NOWAIT"):
-        return
-    probes = [int(rows[len(rows) * probe // _PROBES]) for probe in range(_PROBES)]
-    if all(_is_cached(descriptor, int(offsets[index.searchsorted(row, side="right") - 1])) for row in probes):
-        return
     jumps = np.flatnonzero(np.abs(np.diff(rows)) > max(1, index[-1] // len(index)))
     firsts, lasts = rows[np.append(0, jumps + 1)], rows[np.append(jumps, -1)]
     starts = offsets[index.searchsorted(np.minimum(firsts, lasts), side="right") - 1]
     stops = offsets[index.searchsorted(np.maximum(firsts, lasts), side="right")]
     for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
         os.posix_fadvise(descriptor, start, stop - start, os.POSIX_FADV_WILLNEED)
-
-
-def _is_cached(descriptor: int, offset: int) -> bool:
-    try:
-        return os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) == 1
-    except OSError:  # it would have to wait, or this file system cannot say
-        return False

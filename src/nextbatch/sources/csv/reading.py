@@ -12,16 +12,15 @@ from nextbatch.sources.csv.forms import ScannedFile
 from nextbatch.sources.csv.kernels.parse import SPAN, parse
 from nextbatch.sources.csv.kernels.shapes import DONE, Lexicon, Request
 from nextbatch.sources.csv.parser import NO_TALLY, Parser
-from nextbatch.sources.csv.readahead import ask_ahead
+from nextbatch.sources.csv.readahead import ask_ahead, is_cached
 
 
 class _Opened:
     """A descriptor that closes with the last reference to it, so that a cancelled job leaves none."""
 
-    def __init__(self, scanned: ScannedFile, request: Request) -> None:
+    def __init__(self, scanned: ScannedFile) -> None:
         self.descriptor = scanned.file.open()
         weakref.finalize(self, os.close, self.descriptor)
-        ask_ahead(self.descriptor, request)
 
 
 class Reading:
@@ -33,13 +32,16 @@ class Reading:
         results: list[Array],
     ) -> None:
         self._requests, self._words, self._written, self._results = requests, words, written, results
-        # Every system call on a worker waits for the GIL, and the disk can start now.
-        self._opened = _Opened(requests[0][0], requests[0][2]) if len(requests) == 1 else None
+        # On the caller's thread: a worker waits for the GIL at each system call, and the disk can start now.
+        self._first = first = _Opened(requests[0][0])
+        if not is_cached(first.descriptor, requests[0][2]):
+            for number, (scanned, _, request) in enumerate(requests):
+                opened = _Opened(scanned) if number else first
+                ask_ahead(opened.descriptor, request)
 
     def __call__(self) -> list[Array]:
-        opened, self._opened = self._opened, None
-        for scanned, parser, request in self._requests:
-            self._read(scanned, parser, request, opened or _Opened(scanned, request))
+        for number, (scanned, parser, request) in enumerate(self._requests):
+            self._read(scanned, parser, request, _Opened(scanned) if number else self._first)
         for written, out in zip(self._written, self._results, strict=True):
             if written is not out:
                 with np.errstate(invalid="ignore"):

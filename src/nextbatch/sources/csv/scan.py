@@ -115,7 +115,11 @@ class Scanner:
         """`text` starts at `origin`, which is one byte before the piece."""
         if origin < self._dialect.data_start or not origin:
             return self._dialect.data_start
-        for match in re.finditer(b"[\r\n]" if inside is None else b"[\r\n" + self._quote + b"]", text):
+        if inside is None:  # a pattern of one byte is searched many times faster than a choice
+            feed = re.search(b"\n", text)
+            found = re.search(b"\r", text[: feed.start() if feed else None]) or feed
+            return origin + (found.end() if found else len(text))
+        for match in re.finditer(b"[\r\n" + self._quote + b"]", text):
             if match[0] == self._quote:
                 inside = not inside
             elif not inside:
@@ -125,7 +129,11 @@ class Scanner:
     def _scan(self, begin: int, end: int, find_start: Callable[[memoryview, int], int]) -> Piece:
         """Hash the bytes begin..end-1, and scan the lines that start among them."""
         found = self._findings(end - begin)
-        end, origin, tail = min(end, self._file.size), max(begin - 1, 0), 2 * self._dialect.row_bytes + 1024
+        end, origin, tail = (
+            min(end, self._file.size),
+            max(begin - 1, 0),
+            self._dialect.row_bytes * 9 // 8 + 1024,
+        )
         work = self._parser.workspace(end - origin + tail)
         try:
             size = self._fill(work.text, origin, end + tail)
@@ -183,8 +191,8 @@ class Scanner:
         used = int(found.lexicon.starts[entries])
         more = min(3 * entries, MOST_TEXTS - entries) + 3 * SLAB + 2 * len(self._dialect.names)
         if fits := entries <= MOST_TEXTS and used <= MOST_TEXT_BYTES:
-            found.lexicon = lexicon.joined(
-                [found.lexicon], more, min(3 * used, MOST_TEXT_BYTES - used) + 2 * text_bytes
+            found.lexicon = lexicon.grown(
+                found.lexicon, more, min(3 * used, MOST_TEXT_BYTES - used) + 2 * text_bytes
             )
         return fits
 
@@ -237,13 +245,13 @@ class Scanner:
 
     def _texts(self, numbers: Sequence[int]) -> list[bytes]:
         parts = [found.lexicon for found in self._idle]
-        words = parts[0] if len(parts) == 1 else lexicon.joined(parts)
-        if words.size[0] > MOST_TEXTS:
-            raise self._too_many_texts(words)
         try:
-            return lexicon.sorted_texts(words, numbers)
+            texts = lexicon.sorted_texts(parts, numbers, self._threads)
         except lexicon.HasZeroByte:
             raise faults.zero_byte(self._file) from None
+        if sum(part.size[0] for part in parts) > MOST_TEXTS < sum(text.count(0) for text in texts):
+            raise self._too_many_texts(parts[0])
+        return texts
 
 
 # How the tallies of threads, and of files, add up.

@@ -167,12 +167,12 @@ class CsvSource(Source):
         """Each file with its own numbers for the rows, and their places in the result."""
         if len(self._files) == 1 or not len(rows):
             return [(self._files[0], read_only(rows), read_only(np.arange(len(rows))))]
-        owners = self._file_starts.searchsorted(rows, side="right") - 1
-        order = read_only(owners.astype(np.min_scalar_type(len(self._files))).argsort(kind="stable"))
-        owners = owners[order]
-        own_rows = read_only(rows[order] - self._file_starts[owners])
-        cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(rows)]
-        return [
-            (self._files[owners[start]], own_rows[start:stop], order[start:stop])
-            for start, stop in pairwise(cuts)
-        ]
+        order = read_only(
+            np.arange(len(rows)) if (rows[1:] >= rows[:-1]).all() else rows.argsort(kind="stable")
+        )
+        rows = rows[order]
+        cuts = np.append(rows.searchsorted(self._file_starts), len(rows))
+        own_rows = read_only(rows - self._file_starts.repeat(np.diff(cuts)))
+        used = np.flatnonzero(np.diff(cuts))
+        parts = zip(used.tolist(), cuts[used].tolist(), cuts[used + 1].tolist(), strict=True)
+        return [(self._files[file], own_rows[start:stop], order[start:stop]) for file, start, stop in parts]
