@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import accumulate, chain, compress, pairwise
 
 import numpy as np
@@ -14,7 +13,6 @@ from nextbatch.sources.csv import faults
 from nextbatch.sources.csv.forms import ScannedFile
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.parser import widths_of
-from nextbatch.sources.csv.scan import JOINS
 from nextbatch.sources.csv.source import CsvSource
 from nextbatch.sources.options import ReadOptions
 from nextbatch.sources.selection import Selection
@@ -27,6 +25,7 @@ class Findings:
     def __init__(
         self,
         files: Sequence[ScannedFile],
+        tally: Mapping[str, Array],
         used: Sequence[int],
         kinds: Mapping[int, tuple[Kind, int]],
         options: ReadOptions,
@@ -35,9 +34,7 @@ class Findings:
         self._files, self._used, self._kinds, self._names = files, used, kinds, dialect.names
         self._options = replace(options, decimal=dialect.decimal, thousands=dialect.thousands or None)
         self._rows = sum(file.rows for file in files)
-        self._tally = {
-            name: reduce(join, (file.arrays[name] for file in files)) for name, join in JOINS.items()
-        }
+        self._tally = tally
         self._slots = np.append(0, widths_of(self._wanted).cumsum())
         self._text_numbers = np.flatnonzero(self._wanted["kind"] == shapes.TEXT).tolist()
 
@@ -62,14 +59,12 @@ class Findings:
                 else:
                     faulty.append((slot, number))
         for file in self._files if faulty else ():
-            slot, number = min(faulty, key=lambda fault: file.arrays["first_word"][fault[0]])
-            if file.arrays["counts"][slot, shapes.IS_WORD]:
-                where, word = faults.word_at(file.file, int(file.arrays["first_word"][slot]))
-                raise (
-                    faults.zero_byte(file.file)
-                    if "\0" in word
-                    else words.stray_word(self._name(number), word, strays[slot], self._options).at(where)
-                )
+            if here := [(file.strays[slot], slot, number) for slot, number in faulty if slot in file.strays]:
+                first, slot, number = min(here)
+                where, word = faults.word_at(file.file, first)
+                if "\0" in word:
+                    raise faults.zero_byte(file.file)
+                raise words.stray_word(self._name(number), word, strays[slot], self._options).at(where)
         return late
 
     def source(self) -> CsvSource:

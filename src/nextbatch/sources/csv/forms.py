@@ -21,9 +21,10 @@ class Form:
     dialect: Dialect
     wanted: Array  # the source's used columns, in its order
     options: ReadOptions
+    spacing: int = 0  # bytes between index entries
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Form, (self.dialect, self.wanted, self.options)
+        return Form, (self.dialect, self.wanted, self.options, self.spacing)
 
     @cached_property
     def parser(self) -> Parser:
@@ -39,7 +40,7 @@ class Form:
         """Of all that a scan's result depends on, apart from the file."""
         dialect = self.dialect
         marks = dialect.separator, dialect.quote, dialect.decimal, dialect.thousands, self.options.na_values
-        lines = len(dialect.names), dialect.header, dialect.data_start
+        lines = len(dialect.names), dialect.header, dialect.data_start, self.spacing
         return xxhash.xxh3_128_hexdigest(repr((marks, lines)).encode() + self.wanted.tobytes())
 
 
@@ -48,10 +49,11 @@ class ScannedFile:
     file: LocalFile
     form: Form
     notes: Mapping[str, Any]
-    arrays: Mapping[str, Array]
+    arrays: Mapping[str, Array]  # its index and its texts
+    strays: Mapping[int, int]  # slot to the first word among its numbers, as a Tally notes it
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ScannedFile, (self.file, self.form, self.notes, self.arrays)
+        return ScannedFile, (self.file, self.form, self.notes, self.arrays, self.strays)
 
     @property
     def rows(self) -> int:

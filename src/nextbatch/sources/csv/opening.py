@@ -1,21 +1,24 @@
 """From files to a source: find each one's dialect, scan it unless that is cached, and settle the columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from nextbatch.errors import DataError
+from nextbatch.schema import WIDE_CELLS, Array
 from nextbatch.sources.cache.entries import Cache
 from nextbatch.sources.csv.columns import Findings
 from nextbatch.sources.csv.dialect import Dialect, sniff
 from nextbatch.sources.csv.forms import Form, ScannedFile
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.parser import WANTED, announcing_compilation
-from nextbatch.sources.csv.scan import PIECE, Scanner
+from nextbatch.sources.csv.scan import JOINS, PIECE, Scanner
 from nextbatch.sources.csv.source import CsvSource
 from nextbatch.sources.files.local import LocalFile
-from nextbatch.sources.options import ReadOptions
+from nextbatch.sources.options import ReadOptions, Resources
 from nextbatch.sources.progress import progress
 from nextbatch.sources.workers import in_order
 
@@ -56,13 +59,16 @@ def open_csv(files: Sequence[LocalFile], options: ReadOptions) -> CsvSource:
                     shapes.HASH if buckets else shapes.TEXT,
                     buckets,
                 )
-        return Form(dialect, wanted, options)
+        return Form(dialect, wanted, options, _spacing(files, dialect))
 
     with announcing_compilation(options):
         while True:
             forms = {dialect: form(dialect) for dialect in positions}
             findings = Findings(
-                _scanned(files, [forms[dialect] for dialect in dialects], options), used, kinds, options
+                *_scanned(files, [forms[dialect] for dialect in dialects], options.resources),
+                used,
+                kinds,
+                options,
             )
             # The first lines can mislead about a column; it is then scanned again as what it is.
             if not (misjudged := findings.misjudged()):
@@ -80,35 +86,52 @@ def _dialects(files: Sequence[LocalFile], options: ReadOptions) -> list[Dialect]
     ]
 
 
-def _scanned(files: Sequence[LocalFile], forms: Sequence[Form], options: ReadOptions) -> list[ScannedFile]:
-    cache, resources = Cache(options.resources), options.resources
-    total = sum(file.size for file in files)
-    # Small files are scanned side by side, and large ones each by all threads.
-    together = _TINY_FILE * len(files) < total < 2 * resources.threads * PIECE * len(files) and len(files) > 1
+def _spacing(files: Sequence[LocalFile], dialect: Dialect) -> int:
+    """Wide rows get an index entry each. For narrow ones the step grows with the data, to bound the index."""
+    if len(dialect.names) >= WIDE_CELLS:
+        return 0
+    return min(max(1 << (sum(file.size for file in files) >> 19).bit_length(), 128), 4096)
 
-    def scan(file: LocalFile, form: Form, advance: Callable[[int], None]) -> ScannedFile:
+
+def _scanned(
+    files: Sequence[LocalFile], forms: Sequence[Form], resources: Resources
+) -> tuple[list[ScannedFile], dict[str, Array]]:
+    """Each file's index, and the tally of them all."""
+    cache, total = Cache(resources), sum(file.size for file in files)
+    # Small files are scanned side by side, and large ones each by all threads.
+    together = len(files) > 1 and _TINY_FILE < total / len(files) < 2 * resources.threads * PIECE
+
+    def scan(file: LocalFile, form: Form) -> tuple[dict[str, Any], dict[str, Array]]:
         run = partial(Scanner(file, form, 1 if together else resources.threads).run, advance)
         if len(files) > _FEW_FILES and file.size <= _TINY_FILE:
-            scanned = ScannedFile(file, form, *run())
-        else:
-            scanned = ScannedFile(
-                file, form, *cache.arrays(["csv", file.identity(), form.key], file.name, run)
-            )
-        if form.dialect.promised_rows not in (None, scanned.rows):
-            raise DataError.of(
-                f"this line is too short to be a row, and as a count it is wrong: {scanned.rows:,} rows "
-                f"follow, not {form.dialect.promised_rows:,}",
-                where=f"{file.name}, line {form.dialect.lines_above}",
-                fix=f"complete the row, or skiprows={form.dialect.lines_above}",
-            )
-        return scanned
+            return run()
+        return cache.arrays(["csv", file.identity(), form.key], file.name, run)
 
+    scanned: list[ScannedFile] = []
+    tally: dict[str, Array] = {}
     with progress(f"Scanning {files[0].name}", total, resources) as advance:
-        jobs = [partial(scan, file, form, advance) for file, form in zip(files, forms, strict=True)]
-        scanned = list(in_order(jobs, resources.threads)) if together else [job() for job in jobs]
-    if not any(file.rows for file in scanned):
-        has = "a header but no rows" if forms[0].dialect.header_line else "no rows"
-        raise DataError.of(
-            f"the file is empty: it has {has}", where=files[0].name, fix="header=None if that line is a row"
-        )
-    return scanned
+        jobs = [partial(scan, file, form) for file, form in zip(files, forms, strict=True)]
+        with closing(in_order(jobs, resources.threads) if together else (job() for job in jobs)) as results:
+            for file, form, (notes, arrays) in zip(files, forms, results, strict=True):
+                own = {name: arrays.pop(name) for name in JOINS}
+                tally = {name: join(tally[name], own[name]) for name, join in JOINS.items()} if tally else own
+                strays = np.flatnonzero(own["counts"][:, shapes.IS_WORD])
+                first_words = dict(zip(strays.tolist(), own["first_word"][strays].tolist(), strict=True))
+                scanned.append(ScannedFile(file, form, notes, arrays, first_words))
+    _check_rows(scanned)
+    return scanned, tally
+
+
+def _check_rows(scanned: Sequence[ScannedFile]) -> None:
+    for one in scanned:
+        if (dialect := one.form.dialect).promised_rows not in (None, one.rows):
+            raise DataError.of(
+                f"this line is too short to be a row, and as a count it is wrong: {one.rows:,} rows "
+                f"follow, not {dialect.promised_rows:,}",
+                where=f"{one.file.name}, line {dialect.lines_above}",
+                fix=f"complete the row, or skiprows={dialect.lines_above}",
+            )
+    if not any(one.rows for one in scanned):
+        has = "a header but no rows" if scanned[0].form.dialect.header_line else "no rows"
+        fix = "header=None if that line is a row"
+        raise DataError.of(f"the file is empty: it has {has}", where=scanned[0].file.name, fix=fix)

@@ -1,8 +1,10 @@
 """The job that reads some rows: one GIL-free call for each file."""
 
 import os
+import threading
 import weakref
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -13,6 +15,11 @@ from nextbatch.sources.csv.kernels.parse import SPAN, parse
 from nextbatch.sources.csv.kernels.shapes import DONE, Lexicon, Request
 from nextbatch.sources.csv.parser import NO_TALLY, Parser
 from nextbatch.sources.csv.readahead import ask_ahead, is_cached
+
+_BIT = 64 << 10  # bytes
+_one_at_a_time = [threading.Lock()]
+if hasattr(os, "register_at_fork"):  # a child would inherit it held, by a thread that it does not have
+    os.register_at_fork(after_in_child=lambda: _one_at_a_time.insert(0, threading.Lock()))
 
 
 class _Opened:
@@ -40,8 +47,13 @@ class Reading:
                 ask_ahead(opened.descriptor, request)
 
     def __call__(self) -> list[Array]:
-        for number, (scanned, parser, request) in enumerate(self._requests):
-            self._read(scanned, parser, request, _Opened(scanned) if number else self._first)
+        # With a few rows a file, threads would do little but hand the GIL back and forth.
+        in_bits = len(self._requests) > 1 and sum(out.nbytes for out in self._written) < _BIT * len(
+            self._requests
+        )
+        with _one_at_a_time[0] if in_bits else nullcontext():
+            for number, (scanned, parser, request) in enumerate(self._requests):
+                self._read(scanned, parser, request, _Opened(scanned) if number else self._first)
         for written, out in zip(self._written, self._results, strict=True):
             if written is not out:
                 with np.errstate(invalid="ignore"):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import xxhash
 
-from nextbatch.schema import WIDE_CELLS, Array
+from nextbatch.schema import Array
 from nextbatch.schema.runs import expand
 from nextbatch.sources.csv import faults, lexicon
 from nextbatch.sources.csv.forms import Form
@@ -58,8 +58,6 @@ class Scanner:
     def __init__(self, file: LocalFile, form: Form, threads: int) -> None:
         self._file, self._form, self._threads = file, form, threads
         self._dialect, self._wanted, self._parser = form.dialect, form.wanted, form.parser
-        columns = len(form.dialect.names)
-        self._spacing = 0 if columns >= WIDE_CELLS else max(128, min(file.size >> 18, 4096))
         self._pieces = range(-(-file.size // PIECE))
         self._quote = form.dialect.quote.encode()
         self._idle: list[_Findings] = []
@@ -77,7 +75,6 @@ class Scanner:
 
     def row_starts(self, start: int, stop: int) -> Array:
         """The offset of each row that starts between two known line starts."""
-        self._spacing = 0
         return self._scan(start, stop, lambda *_: start).entries[:, 1]
 
     def _after_breaks(self) -> Pieces:
@@ -170,8 +167,8 @@ class Scanner:
             return self._idle.pop()
         except IndexError:
             record = self._parser.settings.copy()
-            record["scanning"], record["spacing"] = 1, self._spacing
-            entries = size // max(self._spacing, len(self._dialect.names)) + 2
+            record["scanning"], record["spacing"] = 1, self._form.spacing
+            entries = size // max(self._form.spacing, len(self._dialect.names)) + 2
             return _Findings(new_tally(self._parser.width, entries), self._form.markers, record)
 
     def _fill(self, text: Array, start: int, stop: int) -> int:
