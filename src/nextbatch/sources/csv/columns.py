@@ -57,7 +57,7 @@ class Findings:
                 if is_text and number not in self._kinds and not self._wanted["length"][number]:
                     late.add(int(number))
                 else:
-                    faulty.append((slot, number))
+                    faulty.append((int(slot), int(number)))
         for file in self._files if faulty else ():
             if here := [(file.strays[slot], slot, number) for slot, number in faulty if slot in file.strays]:
                 first, slot, number = min(here)

@@ -39,14 +39,14 @@ class Reading:
         results: list[Array],
     ) -> None:
         self._requests, self._words, self._written, self._results = requests, words, written, results
-        # On the caller's thread: a worker waits for the GIL at each system call, and the disk can start now.
-        self._first = first = _Opened(requests[0][0])
-        if not is_cached(first.descriptor, requests[0][2]):
-            for number, (scanned, _, request) in enumerate(requests):
-                opened = _Opened(scanned) if number else first
-                ask_ahead(opened.descriptor, request)
+        # Here on the caller's thread, since a worker waits for the GIL at each system call.
+        self._first = _Opened(requests[0][0])
+        self._is_cached = is_cached(self._first.descriptor, requests[0][2])
 
     def __call__(self) -> list[Array]:
+        for number, (scanned, _, request) in enumerate(() if self._is_cached else self._requests):
+            opened = _Opened(scanned) if number else self._first
+            ask_ahead(opened.descriptor, request)
         # With a few rows a file, threads would do little but hand the GIL back and forth.
         in_bits = len(self._requests) > 1 and sum(out.nbytes for out in self._written) < _BIT * len(
             self._requests
