@@ -6,7 +6,7 @@ import numpy as np
 
 from nextbatch.sources.csv.kernels.shapes import Request
 
-_PROBES = 3
+_PROBES = 6
 
 
 def is_cached(descriptor: int, request: Request) -> bool:
@@ -15,7 +15,9 @@ def is_cached(descriptor: int, request: Request) -> bool:
     if not len(rows) or not hasattr(os, "RWF_NOWAIT"):
         return True
     probes = rows[:: -(-len(rows) // _PROBES)]
-    offsets = request.index_offsets[request.index_rows.searchsorted(probes, side="right") - 1]
+    after = request.index_rows.searchsorted(probes, side="right")
+    # In the middle, since a row's first page comes with the row before.
+    offsets = (request.index_offsets[after - 1] + request.index_offsets[after]) // 2
     try:
         return all(
             os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) for offset in offsets.tolist()
