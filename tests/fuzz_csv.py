@@ -85,6 +85,7 @@ def check_cells(path, rng):
         return rng.choice(usual if rng.random() < 0.98 else SPELLINGS)(rng)
 
     rows = [[str(row), *map(cell, is_text)] for row in range(count)]
+    rows[-1][-1] = rows[-1][-1] or "7"  # a last column with no name and nothing in it is left out
     out, sep = io.StringIO(), rng.choice(",;\t|")
     quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
     writer, ending = csv.writer(out, delimiter=sep, quoting=quoting), rng.choice(["\n", "\r\n", "\r"])
@@ -99,7 +100,8 @@ def check_cells(path, rng):
     data = load(
         path, text, rng, sep=sep, header=None, decimal=".", text=texts, features=[0, *set(used) - {0}]
     )
-    x = np.concatenate([x for x, _ in data.batches(rng.choice([1, 7, 500]), dtype="float64")])
+    dtype = rng.choice(["float64", data.sample()[0].dtype])
+    x = np.concatenate([x for x, _ in data.batches(rng.choice([1, 7, 500]), dtype=dtype)])
     assert sorted(x[:, 0]) == list(range(count))
     for place, name in enumerate(data.features):
         cells = [rows[int(row)][int(name)] for row in x[:, 0]]
@@ -107,7 +109,7 @@ def check_cells(path, rng):
             assert data.categories[name] == sorted(set(cells))
             assert [data.categories[name][int(code)] for code in x[:, place]] == cells
         else:
-            expected = np.array([float(cell or "nan") for cell in cells])
+            expected = np.array([float(cell or "nan") for cell in cells]).astype(dtype)
             assert np.array_equal(x[:, place], expected, equal_nan=True)
             assert (np.signbit(x[:, place]) == np.signbit(expected))[expected == 0].all()
 

@@ -106,7 +106,8 @@ def load(
 
 
 def _learn(given: Any, y: Any, options: ReadOptions, preparation: Preparation) -> Dataset:
-    origin = _open(given, y, options)
+    as_they_are = preparation.scale is None and not (preparation.fills or preparation.feature_groups)
+    origin = _open(given, y, options, as_they_are)
     source, rows = origin.source, Selection(origin.source, options.resources)
     x_groups, y_groups = roles.assign(source, options, preparation)
     if preparation.missing == "drop":
@@ -154,7 +155,7 @@ def _apply(given: Any, y: Any, options: ReadOptions, recipe: Recipe) -> Dataset:
         hash={column.name: column.buckets for column in [*features, *labels] if column.kind == "hash"},
         **inherited,
     )
-    origin = _open(given, y, options)
+    origin = _open(given, y, options, as_they_are=False)
     source, rows = origin.source, Selection(origin.source, options.resources)
     prepared = Prepared(recipe, source, None, set())
     outputs: list[Output] = leaves(recipe.x) + (leaves(recipe.y) if prepared.has_labels else [])
@@ -171,8 +172,9 @@ def _apply(given: Any, y: Any, options: ReadOptions, recipe: Recipe) -> Dataset:
     return Dataset(View(origin, Statistics(rows), prepared, trains=False))
 
 
-def _open(given: Any, y: Any, options: ReadOptions) -> Origin:
-    source = open_source(given, y, options)
+def _open(given: Any, y: Any, options: ReadOptions, as_they_are: bool) -> Origin:
+    resources = replace(options.resources, wants_values=as_they_are)
+    source = open_source(given, y, replace(options, resources=resources))
     complete = all(column.kind not in ("unread", "hash") for column in source.columns)
     return Origin(source, options, None if complete else partial(open_source, _anchored(given), None))
 

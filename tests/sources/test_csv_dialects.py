@@ -8,7 +8,7 @@ from support import same, whole
 
 import nextbatch
 from nextbatch import DataError, NextbatchWarning
-from nextbatch.sources.csv import scan
+from nextbatch.sources.csv import pieces, reading
 
 NAN = np.nan
 NUMBERS = [[1.5, 2, -3], [4, 5.25, 6], [70, 80, 9]]
@@ -198,6 +198,21 @@ def test_thousands(write, cells, options):
     same(whole(nextbatch.load(write(f"a;b\n{cells}\n"), **options))[0], [[1234567.5, 12]])
 
 
+@pytest.mark.parametrize(
+    ("early", "late", "count", "last_row"),
+    [
+        ("1,2,\n", "3,4,5\n", 1, [3, 4, 5]),
+        ("1;2\n", "3;4,5\n", 1, [3, 4.5]),
+        ("1;2\n", "3;4,5\n", 900, [3, 4.5]),
+        ("1;2\n", "3;1,234.5\n", 1, [3, 1234.5]),
+    ],
+)
+def test_a_spelling_that_starts_late_is_understood(write, early, late, count, last_row):
+    data = nextbatch.load(write(early * 2000 + late * count))
+    assert len(data) == 2000 + count
+    same(data[-1][0], last_row)
+
+
 def test_text_that_starts_late_makes_a_text_column(write):
     data = nextbatch.load(write("a,b\n" + "7,1\n" * 2000 + "x,1\n" * 2000))
     assert data.categories == {"a": ["7", "x"]}
@@ -218,11 +233,27 @@ def test_many_texts_get_sorted_codes(write):
 
 
 def test_too_many_texts_are_refused_and_hash_reads_them(write, monkeypatch):
-    monkeypatch.setattr(scan, "MOST_TEXTS", 1000)
+    monkeypatch.setattr(pieces, "MOST_TEXTS", 1000)
     path = write("n,user\n" + "".join(f"1,u{number}\n" for number in range(60_000)))
     with pytest.raises(DataError, match=r"hash=\{'user'"):
         nextbatch.load(path)
     assert nextbatch.load(path, hash={"user": 97})[5][0][1] == zlib.crc32(b"u5") % 97
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"missing": "drop"}, {"features": ["long", "n"]}, {"hash": {"short": 50}}]
+)
+def test_a_file_that_fits_in_memory_is_parsed_once(write, monkeypatch, options):
+    rows = [
+        f"{n / 8},{n * 7 % 999:x}k,{f'one long text {n % 333}' * (n % 9 > 0)},{n % 2 == 0},{'ab'[n % 2]}"
+        for n in range(90_000)
+    ]
+    path = write("n,short,long,on,y\n" + "\n".join(rows))
+    scanned = nextbatch.load(path, label="y", threads=3, **options)
+    expected = whole(nextbatch.load(path, label="y", **options))  # its scan is cached, so it parses again
+    monkeypatch.delattr(reading, "parse")
+    for found, wanted in zip(whole(scanned), expected, strict=True):
+        same(found, wanted, wanted.dtype)
 
 
 def test_a_misspelt_name_gets_the_nearest(write):

@@ -43,7 +43,8 @@ class Kept:
         if is_large and served < rows.count:
             self._served[key] = served + asked
             return None
-        tables = self._copies.pop(key, None)
+        read = rows.source.already_read(picks)
+        tables = self._copies.pop(key, None) or (read if rows.is_whole else None)
         if tables is None:
             self._make_room(rows.resources.memory - rows.count * row_bytes(picks))
             tables = [np.empty((rows.count, len(pick.slots)), pick.dtype) for pick in picks]

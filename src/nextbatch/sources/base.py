@@ -74,6 +74,10 @@ class Source(ABC):
         widths = self.first_slots[positions + 1] - firsts
         return expand(firsts, widths)
 
+    def already_read(self, picks: Sequence[Pick]) -> list[Array] | None:
+        """All rows, if opening the source gave just these picks. They are handed over only once."""
+        return None
+
     def take(self, table: Array, places: Array, out: Array) -> None:
         """Rows of a 2-D table that was read from this source."""
         table.take(places, 0, out, "clip")

@@ -64,7 +64,8 @@ class Findings:
                 where, word = faults.word_at(file.file, first)
                 if "\0" in word:
                     raise faults.zero_byte(file.file)
-                raise words.stray_word(self._name(number), word, strays[slot], self._options).at(where)
+                error = words.stray_word(self._name(number), word, strays[slot], self._options).at(where)
+                raise faults.LateCell(error, self._used[number], word)
         return late
 
     def source(self) -> CsvSource:
@@ -156,11 +157,13 @@ class Findings:
         judged = kind is None and not options.lenient and counts[shapes.IS_WORD]
         if judged and share >= words.NUMERIC_SHARE:
             where, word = first_word()
-            raise words.stray_word(name, word, counts[shapes.IS_WORD], options).at(where)
+            error = words.stray_word(name, word, counts[shapes.IS_WORD], options).at(where)
+            raise faults.LateCell(error, self._used[number], word)
         try:
             kind, values = ("text", None) if kind == "text" else words.interpret(name, texts, options, kind)
-        except words.CellError as error:
-            raise error.at(first_of(np.array([texts.index(error.text)]))[0]) from None
+        except words.CellError as refusal:
+            where, word = first_of(np.array([texts.index(refusal.text)]))
+            raise faults.LateCell(refusal.at(where), self._used[number], word) from None
         if values is not None:
             return Column(name, kind), values
         if judged and share >= words.SUSPECT_SHARE:

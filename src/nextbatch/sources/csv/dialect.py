@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import filterfalse, islice
 
 from nextbatch.errors import DataError, shown
@@ -44,7 +44,13 @@ class Dialect:
     worded: frozenset[int]
     lists: tuple[tuple[int, int], ...]  # position and length
     has_line_breaks: bool
-    row_bytes: int
+    row_bytes: int  # of the longest
+    usual_row_bytes: int
+
+    @property
+    def reading(self) -> tuple[object, ...]:
+        """What late cells can change."""
+        return len(self.names), self.decimal, self.thousands, self.lists
 
     def in_words(self) -> list[str]:
         separated = separators.NAMES.get(self.separator, shown(self.separator))
@@ -58,7 +64,8 @@ class Dialect:
         ]
 
 
-def sniff(file: LocalFile, options: ReadOptions) -> Dialect:
+def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int, str]] = ()) -> Dialect:
+    """`late_cells` are positions and texts from further down, which the first lines gave no hint of."""
     skipped = range(options.skiprows) if isinstance(options.skiprows, int) else tuple(options.skiprows)
     head = Head(file, max(skipped, default=-1) + 1)
     separator, quote, records = separators.choose(head, options.sep, skipped)
@@ -80,6 +87,7 @@ def sniff(file: LocalFile, options: ReadOptions) -> Dialect:
         raise DataError.of(
             found, where=file.name, fix="skip only lines above the data; split() and data[rows] choose rows"
         )
+    rows += [late for position, text in late_cells if rows and (late := _only(rows[-1], position, text))]
     names = _names(header, rows, separator, options)
     if header is None and options.header == "infer" and options.sep is None:
         _refuse_one_column_of_decimal_commas(records[: start.first_row], rows, separator, file.name)
@@ -118,7 +126,14 @@ def sniff(file: LocalFile, options: ReadOptions) -> Dialect:
         tuple(lists.items()),
         any("\n" in row.text or "\r" in row.text for row in rows),
         max((row.stop - row.start for row in rows), default=0),
+        sum(row.stop - row.start for row in rows) // max(len(rows), 1),
     )
+
+
+def _only(row: Record, position: int, text: str) -> Record | None:
+    """A row of the same width with just this cell."""
+    cells = [text if at == position else "" for at in range(len(row.cells))]
+    return replace(row, cells=cells) if position < len(cells) else None
 
 
 def _names(header: Record | None, rows: Sequence[Record], separator: str, options: ReadOptions) -> list[str]:

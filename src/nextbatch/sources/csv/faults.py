@@ -12,6 +12,13 @@ from nextbatch.sources.files.local import LocalFile
 _BLOCK = 1 << 20
 
 
+class LateCell(Exception):
+    """An error that may go away if the dialect is worked out again with this cell in view."""
+
+    def __init__(self, error: DataError, position: int, text: str) -> None:
+        self.error, self.cell = error, (position, text)
+
+
 def line_at(file: LocalFile, offset: int) -> str:
     """ "train.csv, line 39". Lines are counted only when something is wrong, so the scan need not."""
     line, previous = 1, b""
@@ -23,7 +30,7 @@ def line_at(file: LocalFile, offset: int) -> str:
     return f"{file.name}, line {line}"
 
 
-def in_line(file: LocalFile, dialect: Dialect, wanted: Array, status: int, offset: int) -> DataError:
+def in_line(file: LocalFile, dialect: Dialect, wanted: Array, status: int, offset: int) -> Exception:
     """The fault at which the kernel stopped."""
     where, (text, cells) = line_at(file, offset), _record_at(file, dialect, offset)
     if "\0" in text:
@@ -55,7 +62,8 @@ def in_line(file: LocalFile, dialect: Dialect, wanted: Array, status: int, offse
             where=where,
             fix=f"pad the lists to one length, or text={names!r} reads them as categories",
         )
-    return _wrong_width(dialect, text, cells, where)
+    last = max((at for at, cell in enumerate(cells) if cell), default=0)
+    return LateCell(_wrong_width(dialect, text, cells, where), last, cells[last])
 
 
 def word_at(file: LocalFile, packed: int) -> tuple[str, str]:

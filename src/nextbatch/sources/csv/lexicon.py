@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import count
 
 import numpy as np
 
@@ -43,39 +44,49 @@ def columns_of(lexicon: Lexicon) -> Array:
     return lexicon.columns[: lexicon.size[0]] & MARKERS
 
 
-def sorted_texts(parts: Sequence[Lexicon], columns: Sequence[int], threads: int) -> list[bytes]:
-    """For each column, its distinct texts joined by 0. The order of their bytes is that of their letters."""
+def sorted_texts(
+    parts: Sequence[Lexicon], columns: Sequence[int], threads: int
+) -> tuple[list[bytes], list[Array]]:
+    """Each column's distinct texts, sorted and joined by 0, and the rank there of each part's entries.
+
+    The order of UTF-8 bytes is that of the letters.
+    """
     owned = [dict(by_value(np.minimum(columns_of(part), max(columns) + 1))) for part in parts]
-    jobs = (
-        partial(
-            _sorted, [(part, own[column]) for part, own in zip(parts, owned, strict=True) if column in own]
-        )
-        for column in columns
-    )
-    return list(in_order(jobs, threads))
+    ranks = [np.zeros(part.size[0], np.int64) for part in parts]
+
+    def sort(column: int) -> bytes:
+        entries = [own.get(column, np.empty(0, np.int64)) for own in owned]
+        sizes = [part.starts[own + 1] - part.starts[own] for part, own in zip(parts, entries, strict=True)]
+        texts = [
+            _gathered(part.arena, part.starts[own], size)
+            for part, own, size in zip(parts, entries, sizes, strict=True)
+        ]
+        joined, all_ranks = _sorted(np.concatenate([*texts, np.ones(8, np.uint8)]), np.concatenate(sizes))
+        for part_ranks, own, own_ranks in zip(
+            ranks, entries, np.split(all_ranks, np.cumsum(list(map(len, entries)))), strict=False
+        ):
+            part_ranks[own] = own_ranks
+        return joined
+
+    return list(in_order((partial(sort, column) for column in columns), threads)), ranks
 
 
-def _sorted(parts: Sequence[tuple[Lexicon, Array]]) -> bytes:
-    if not parts:
-        return b""
-    part_sizes = [part.starts[entries + 1] - part.starts[entries] for part, entries in parts]
-    texts = [
-        _gathered(part.arena, part.starts[entries], sizes)
-        for (part, entries), sizes in zip(parts, part_sizes, strict=True)
-    ]
-    arena, sizes = np.concatenate([*texts, np.ones(8, np.uint8)]), np.concatenate(part_sizes)
+def _sorted(arena: Array, sizes: Array) -> tuple[bytes, Array]:
     if len(arena) - np.count_nonzero(arena) > len(sizes):
         raise HasZeroByte
-    starts = sizes.cumsum() - sizes
+    starts, ranks = sizes.cumsum() - sizes, np.empty(len(sizes), np.int64)
     words = np.ndarray(len(arena) - 7, ">u8", arena.data, strides=(1,))
     spare = (8 * np.maximum(9 - sizes, 0)).astype(np.uint64)
     prefixes = words[starts].astype(np.uint64) >> spare << spare
     order = prefixes.argsort()
-    is_new = np.append(True, np.diff(prefixes[order]) != 0)
-    if sizes.max() > 9 and not is_new.all():  # the first eight bytes do not settle it
+    is_new = np.diff(prefixes[order], prepend=np.uint64(0)) != 0
+    if sizes.max(initial=0) > 9 and not is_new.all():  # the first eight bytes do not settle it
         nearly_sorted = _gathered(arena, starts[order], sizes[order])[:-1].tobytes().split(b"\0")
-        return b"\0".join(sorted(dict.fromkeys(nearly_sorted)))
-    return _gathered(arena, starts[order[is_new]], sizes[order[is_new]])[:-1].tobytes()
+        rank_of = dict(zip(sorted(dict.fromkeys(nearly_sorted)), count()))
+        ranks[order] = np.fromiter(map(rank_of.__getitem__, nearly_sorted), np.int64, len(order))
+        return b"\0".join(rank_of), ranks
+    ranks[order] = is_new.cumsum() - 1
+    return _gathered(arena, starts[order[is_new]], sizes[order[is_new]])[:-1].tobytes(), ranks
 
 
 class HasZeroByte(Exception):

@@ -10,12 +10,15 @@ import numpy as np
 from nextbatch.errors import DataError
 from nextbatch.schema import WIDE_CELLS, Array
 from nextbatch.sources.cache.entries import Cache
+from nextbatch.sources.csv import scan
 from nextbatch.sources.csv.columns import Findings
 from nextbatch.sources.csv.dialect import Dialect, sniff
+from nextbatch.sources.csv.faults import LateCell
 from nextbatch.sources.csv.forms import Form, ScannedFile
+from nextbatch.sources.csv.harvest import Harvest
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.parser import WANTED, announcing_compilation
-from nextbatch.sources.csv.scan import JOINS, PIECE, Scanner
+from nextbatch.sources.csv.scan import JOINS, Scanner
 from nextbatch.sources.csv.source import CsvSource
 from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import ReadOptions, Resources
@@ -27,9 +30,23 @@ _TINY_FILE, _FEW_FILES = 256 << 10, 32
 
 
 def open_csv(files: Sequence[LocalFile], options: ReadOptions) -> CsvSource:
-    dialects = _dialects(files, options)
+    late_cells: list[tuple[int, str]] = []
+    errors: dict[object, DataError] = {}
+    while True:
+        dialects = _dialects(files, options, late_cells)
+        if (reading := tuple(dialect.reading for dialect in dialects)) in errors:
+            raise errors[reading]
+        try:
+            return _open(files, dialects, options)
+        except LateCell as late:
+            errors[reading] = late.error
+            late_cells.append(late.cell)
+
+
+def _open(files: Sequence[LocalFile], dialects: Sequence[Dialect], options: ReadOptions) -> CsvSource:
     names = dialects[0].names
     used, forced = options.used(names, files[0].name), options.forced(names, files[0].name)
+    roles = [np.searchsorted(used, role) for role in options.roles(names, files[0].name) if role]
     positions = {
         dialect: options.match(names, files[0].name, dialect.names, file.name)
         for dialect, file in dict(zip(dialects[::-1], files[::-1], strict=True)).items()
@@ -64,25 +81,33 @@ def open_csv(files: Sequence[LocalFile], options: ReadOptions) -> CsvSource:
     with announcing_compilation(options):
         while True:
             forms = {dialect: form(dialect) for dialect in positions}
-            findings = Findings(
-                *_scanned(files, [forms[dialect] for dialect in dialects], options.resources),
-                used,
-                kinds,
-                options,
+            harvest = (
+                Harvest.worth_trying(forms[dialects[0]], roles, files[0].size, scan.PIECE)
+                if len(files) == 1
+                else None
             )
+            scanned = _scanned(files, [forms[dialect] for dialect in dialects], options.resources, harvest)
+            findings = Findings(*scanned, used, kinds, options)
             # The first lines can mislead about a column; it is then scanned again as what it is.
             if not (misjudged := findings.misjudged()):
-                return findings.source()
+                source = findings.source()
+                source.harvest = harvest
+                return source
             worded ^= misjudged
 
 
-def _dialects(files: Sequence[LocalFile], options: ReadOptions) -> list[Dialect]:
+def _dialects(
+    files: Sequence[LocalFile], options: ReadOptions, late_cells: Sequence[tuple[int, str]]
+) -> list[Dialect]:
     """A file that starts exactly as the first does, header included, is written like it."""
-    first = sniff(files[0], options)
+    first = sniff(files[0], options, late_cells)
     top = files[0].head(first.data_start) if first.header_line and len(files) > 1 else None
     return [
         first,
-        *(first if top and file.head(len(top)) == top else sniff(file, options) for file in files[1:]),
+        *(
+            first if top and file.head(len(top)) == top else sniff(file, options, late_cells)
+            for file in files[1:]
+        ),
     ]
 
 
@@ -94,15 +119,15 @@ def _spacing(files: Sequence[LocalFile], dialect: Dialect) -> int:
 
 
 def _scanned(
-    files: Sequence[LocalFile], forms: Sequence[Form], resources: Resources
+    files: Sequence[LocalFile], forms: Sequence[Form], resources: Resources, harvest: Harvest | None
 ) -> tuple[list[ScannedFile], dict[str, Array]]:
     """Each file's index, and the tally of them all."""
     cache, total = Cache(resources), sum(file.size for file in files)
     # Small files are scanned side by side, and large ones each by all threads.
-    together = len(files) > 1 and _TINY_FILE < total / len(files) < 2 * resources.threads * PIECE
+    together = len(files) > 1 and _TINY_FILE < total / len(files) < 2 * resources.threads * scan.PIECE
 
-    def scan(file: LocalFile, form: Form) -> tuple[dict[str, Any], dict[str, Array]]:
-        run = partial(Scanner(file, form, 1 if together else resources.threads).run, advance)
+    def scan_one(file: LocalFile, form: Form) -> tuple[dict[str, Any], dict[str, Array]]:
+        run = partial(Scanner(file, form, 1 if together else resources.threads, harvest).run, advance)
         if len(files) > _FEW_FILES and file.size <= _TINY_FILE:
             return run()
         return cache.arrays(["csv", file.identity(), form.key], file.name, run)
@@ -110,7 +135,7 @@ def _scanned(
     scanned: list[ScannedFile] = []
     tally: dict[str, Array] = {}
     with progress(f"Scanning {files[0].name}", total, resources) as advance:
-        jobs = [partial(scan, file, form) for file, form in zip(files, forms, strict=True)]
+        jobs = [partial(scan_one, file, form) for file, form in zip(files, forms, strict=True)]
         with closing(in_order(jobs, resources.threads) if together else (job() for job in jobs)) as results:
             for file, form, (notes, arrays) in zip(files, forms, results, strict=True):
                 own = {name: arrays.pop(name) for name in JOINS}

@@ -90,8 +90,12 @@ class Parser:
             sizes = (0, borders, SLAB + 2, cells, cells, cells, cells, cells, cells, DIGITS_KEPT + 16)
             dtypes = ("u1", "u4", "u4", "u4", "u4", "u4", "f8", "i8", "u1", "u1")
             work = Workspace(*map(scratch, sizes, dtypes))
+        return self.with_room(work, text_bytes)
+
+    @staticmethod
+    def with_room(work: Workspace, text_bytes: int) -> Workspace:
         if len(work.text) < text_bytes + 2 * PAD:
-            work = work._replace(text=scratch(text_bytes + 2 * PAD, "u1"))
+            return work._replace(text=scratch(text_bytes + 2 * PAD, "u1"))
         return work
 
     def release(self, work: Workspace) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from nextbatch.sources.csv.kernels.shapes import Request
 
 _PROBES = 6
+_MOST_ASKED = 512 << 10  # Linux reads little more than this for one piece of advice
 
 
 def is_cached(descriptor: int, request: Request) -> bool:
@@ -18,12 +19,20 @@ def is_cached(descriptor: int, request: Request) -> bool:
     after = request.index_rows.searchsorted(probes, side="right")
     # In the middle, since a row's first page comes with the row before.
     offsets = (request.index_offsets[after - 1] + request.index_offsets[after]) // 2
+    return _are_cached(descriptor, offsets.tolist())
+
+
+def _are_cached(descriptor: int, offsets: list[int]) -> bool:
     try:
-        return all(
-            os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) for offset in offsets.tolist()
-        )
+        return all(os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) for offset in offsets)
     except OSError:  # it would have to wait, or this file system cannot say
         return False
+
+
+def ask_for_stretch(descriptor: int, start: int, stop: int) -> None:
+    if start < stop and hasattr(os, "RWF_NOWAIT") and not _are_cached(descriptor, [stop - 1]):
+        for offset in range(start, stop, _MOST_ASKED):
+            os.posix_fadvise(descriptor, offset, _MOST_ASKED, os.POSIX_FADV_WILLNEED)
 
 
 def ask_ahead(descriptor: int, request: Request) -> None:

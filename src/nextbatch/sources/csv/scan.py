@@ -3,14 +3,12 @@
 Each piece guesses where its first line starts. The guesses hold if each is where the piece before ended.
 """
 
-import os
 import re
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
 from functools import partial, reduce
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import xxhash
@@ -19,63 +17,56 @@ from nextbatch.schema import Array
 from nextbatch.schema.runs import expand
 from nextbatch.sources.csv import faults, lexicon
 from nextbatch.sources.csv.forms import Form
+from nextbatch.sources.csv.harvest import Harvest
 from nextbatch.sources.csv.kernels import shapes
-from nextbatch.sources.csv.kernels.parse import parse
-from nextbatch.sources.csv.kernels.shapes import PAD, SLAB, Lexicon, Tally
-from nextbatch.sources.csv.parser import NO_REQUEST, new_tally, widths_of
-from nextbatch.sources.csv.records import LONGEST_ROW
+from nextbatch.sources.csv.kernels.shapes import Lexicon
+from nextbatch.sources.csv.parser import NO_REQUEST, widths_of
+from nextbatch.sources.csv.pieces import MOST_TEXT_BYTES, Piece, PieceScanner
+from nextbatch.sources.csv.readahead import ask_for_stretch
 from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.text.words import MOST_TEXTS
 from nextbatch.sources.workers import in_order
 
 PIECE = 1 << 20  # loader states hold a hash of the pieces' hashes, so this must never change
-MOST_TEXT_BYTES = 1 << 30
 _PIECES_AHEAD = 16
 
+# How the tallies of threads, and of files, add up.
+JOINS: dict[str, Callable[[Array, Array], Array]] = {
+    "low": np.minimum,
+    "high": np.maximum,
+    "missing": np.add,
+    "flags": np.bitwise_or,
+    "counts": np.add,
+    "first_word": np.minimum,
+}
 
-class Piece(NamedTuple):
-    digest: bytes
-    start: int | None  # of its first line; None if no line starts in it
-    stop: int = 0  # where the next line starts, or where the fault is
-    status: int = shapes.DONE
-    rows: int = 0
-    entries: Array = np.empty((0, 2), np.int64)
-
-
-Pieces: TypeAlias = Generator[Piece, None, None]
-
-
-@dataclass
-class _Findings:
-    """Of one thread."""
-
-    tally: Tally
-    lexicon: Lexicon
-    record: Array
+Scanned: TypeAlias = tuple[Piece, list[Array], int]  # with its harvested values, and the thread's number
+Pieces: TypeAlias = Generator[Scanned, None, None]
 
 
 class Scanner:
-    def __init__(self, file: LocalFile, form: Form, threads: int) -> None:
-        self._file, self._form, self._threads = file, form, threads
-        self._dialect, self._wanted, self._parser = form.dialect, form.wanted, form.parser
+    def __init__(self, file: LocalFile, form: Form, threads: int, harvest: Harvest | None = None) -> None:
+        self._file, self._form, self._dialect, self._harvest = file, form, form.dialect, harvest
         self._pieces = range(-(-file.size // PIECE))
+        self._threads = min(threads, len(self._pieces))
         self._quote = form.dialect.quote.encode()
-        self._idle: list[_Findings] = []
+        self._scanners: list[PieceScanner] = []
+        self._idle: list[int] = []
 
     def run(self, advance: Callable[[int], None]) -> tuple[dict[str, Any], dict[str, Array]]:
         """What the cache keeps of the file."""
         ways = [self._after_breaks, self._outside_quotes, self._one_by_one][self._dialect.has_line_breaks :]
-        for way in ways:
-            self._idle = []
-            with closing(way()) as pieces:
-                if (checked := self._checked(pieces, advance)) is not None:
-                    break
-        assert checked is not None
-        return self._summed(checked)
-
-    def row_starts(self, start: int, stop: int) -> Array:
-        """The offset of each row that starts between two known line starts."""
-        return self._scan(start, stop, lambda *_: start).entries[:, 1]
+        checked = None
+        with self._file.stream() as stream:  # which vouches for all that the threads read
+            while checked is None:
+                with ExitStack() as stack:
+                    new = partial(PieceScanner, self._file, self._form, PIECE)
+                    self._scanners = [stack.enter_context(closing(new())) for _ in range(self._threads)]
+                    self._idle = list(range(self._threads))
+                    checked = self._checked(
+                        stack.enter_context(closing(ways.pop(0)())), stream.fileno(), advance
+                    )
+            return self._summed(checked)
 
     def _after_breaks(self) -> Pieces:
         return self._parallel([None] * len(self._pieces))
@@ -96,17 +87,15 @@ class Scanner:
     def _one_by_one(self) -> Pieces:
         expected = self._dialect.data_start
         for number in self._pieces:
-            piece = self._scan(number * PIECE, (number + 1) * PIECE, lambda *_, known=expected: known)
-            expected = expected if piece.start is None else piece.stop
-            yield piece
+            scanned = self._scan(number, lambda *_, known=expected: known)
+            expected = expected if scanned[0].start is None else scanned[0].stop
+            yield scanned
 
     def _parallel(self, inside: Sequence[bool | None]) -> Pieces:
-        def job(number: int) -> Piece:
-            return self._scan(
-                number * PIECE, (number + 1) * PIECE, partial(self._guess_start, inside[number])
-            )
-
-        return in_order((partial(job, number) for number in self._pieces), self._threads)
+        jobs = (
+            partial(self._scan, number, partial(self._guess_start, inside[number])) for number in self._pieces
+        )
+        return in_order(jobs, self._threads)
 
     def _guess_start(self, inside: bool | None, text: memoryview, origin: int) -> int:
         """`text` starts at `origin`, which is one byte before the piece."""
@@ -123,91 +112,46 @@ class Scanner:
                 return origin + match.end()
         return origin + len(text)
 
-    def _scan(self, begin: int, end: int, find_start: Callable[[memoryview, int], int]) -> Piece:
-        """Hash the bytes begin..end-1, and scan the lines that start among them."""
-        found = self._findings(end - begin)
-        end, origin, tail = (
-            min(end, self._file.size),
-            max(begin - 1, 0),
-            self._dialect.row_bytes * 9 // 8 + 1024,
+    def _scan(self, number: int, find_start: Callable[[memoryview, int], int]) -> Scanned:
+        request, values = (
+            self._harvest.request() if self._harvest and self._harvest.is_alive else (NO_REQUEST, [])
         )
-        work = self._parser.workspace(end - origin + tail)
+        thread = self._idle.pop()
         try:
-            size = self._fill(work.text, origin, end + tail)
-            text = work.text[PAD : PAD + end - origin].data
-            digest = xxhash.xxh3_64_digest(text[begin - origin :])
-            start = find_start(text, origin)
-            if start >= end:
-                return Piece(digest, None)
-            settings, position = found.record[0], start
-            settings["rows"] = settings["entries"] = 0
-            while True:
-                work.text[PAD + size] = ord("\n")
-                at_end = origin + size == self._file.size
-                settings["origin"], settings["position"] = origin - PAD, position - origin + PAD
-                settings["limit"], settings["stop"] = end - origin + PAD, PAD + size + at_end
-                status = parse(
-                    found.record, self._parser.layout, work, found.lexicon, found.tally, NO_REQUEST
-                )
-                position = int(settings["position"]) + origin - PAD
-                if status == shapes.MORE_ROOM and self._grow(found, size):
-                    continue
-                if status != shapes.MORE_TEXT or at_end or tail >= LONGEST_ROW:
-                    index = found.tally.entries[: settings["entries"]].copy()
-                    return Piece(digest, start, position, status, int(settings["rows"]), index)
-                origin, tail = position, min(8 * tail, LONGEST_ROW)
-                work = self._parser.workspace(end - origin + tail)
-                size = self._fill(work.text, origin, end + tail)
-        finally:
-            self._parser.release(work)
-            self._idle.append(found)
-
-    def _findings(self, size: int) -> _Findings:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            record = self._parser.settings.copy()
-            record["scanning"], record["spacing"] = 1, self._form.spacing
-            entries = size // max(self._form.spacing, len(self._dialect.names)) + 2
-            return _Findings(new_tally(self._parser.width, entries), self._form.markers, record)
-
-    def _fill(self, text: Array, start: int, stop: int) -> int:
-        size = min(stop, self._file.size) - start
-        with self._file.stream() as stream:
-            if self._file.size > _PIECES_AHEAD * PIECE and hasattr(os, "posix_fadvise"):
-                # The threads' reads interleave, which hides from the system that they are sequential.
-                os.posix_fadvise(
-                    stream.fileno(), start + _PIECES_AHEAD * PIECE, PIECE, os.POSIX_FADV_WILLNEED
-                )
-            stream.seek(start)
-            stream.readinto(text[PAD : PAD + size].data)  # type: ignore[attr-defined]
-        return size
-
-    def _grow(self, found: _Findings, text_bytes: int) -> bool:
-        entries = int(found.lexicon.size[0])
-        used = int(found.lexicon.starts[entries])
-        more = min(3 * entries, MOST_TEXTS - entries) + 3 * SLAB + 2 * len(self._dialect.names)
-        if fits := entries <= MOST_TEXTS and used <= MOST_TEXT_BYTES:
-            found.lexicon = lexicon.grown(
-                found.lexicon, more, min(3 * used, MOST_TEXT_BYTES - used) + 2 * text_bytes
+            return (
+                self._scanners[thread].scan(number * PIECE, (number + 1) * PIECE, find_start, request),
+                values,
+                thread,
             )
-        return fits
+        finally:
+            self._idle.append(thread)
 
-    def _checked(self, pieces: Pieces, advance: Callable[[int], None]) -> list[Piece] | None:
+    def _checked(self, pieces: Pieces, descriptor: int, advance: Callable[[int], None]) -> list[Piece] | None:
         """None if a guess was wrong."""
-        expected, checked = self._dialect.data_start, []
-        for number, piece in enumerate(pieces):
+        expected, checked, harvest = self._dialect.data_start, [], self._harvest
+        if harvest:
+            harvest.start()
+        for number, (piece, values, thread) in enumerate(pieces):
             end = min((number + 1) * PIECE, self._file.size)
             if piece.start != (expected if expected < end else None):
                 advance(-number * PIECE)
                 return None
             if piece.status == shapes.MORE_ROOM:
                 pieces.close()
-                raise self._too_many_texts(
-                    max((found.lexicon for found in self._idle), key=lambda one: one.size[0])
-                )
+                raise self._too_many_texts(self._scanners[thread].lexicon)
             if piece.status != shapes.DONE:
-                raise faults.in_line(self._file, self._dialect, self._wanted, piece.status, piece.stop)
+                raise faults.in_line(self._file, self._dialect, self._form.wanted, piece.status, piece.stop)
+            if number % _PIECES_AHEAD == 0:
+                # The threads' reads interleave, which hides from the system that they are sequential.
+                ahead = end + _PIECES_AHEAD * PIECE
+                ask_for_stretch(descriptor, ahead, min(ahead + _PIECES_AHEAD * PIECE, self._file.size))
+            if (
+                harvest
+                and (self._scanners[thread].tally.flags[: self._form.parser.width] & shapes.ROUNDS32).any()
+            ):
+                harvest.give_up()  # float32 will not be what is asked for
+            if harvest:
+                harvest.add(values, piece.rows, thread)
             expected = expected if piece.start is None else piece.stop
             checked.append(piece)
             advance(end - number * PIECE)
@@ -215,8 +159,7 @@ class Scanner:
 
     def _too_many_texts(self, words: Lexicon) -> Exception:
         owners = lexicon.columns_of(words)
-        commonest = int(np.bincount(owners[owners != shapes.MARKERS]).argmax())
-        position = self._wanted["position"][commonest]
+        position = self._form.wanted["position"][np.bincount(owners[owners != shapes.MARKERS]).argmax()]
         return faults.too_many_texts(self._file, self._dialect.names[position], MOST_TEXTS, MOST_TEXT_BYTES)
 
     def _summed(self, pieces: Sequence[Piece]) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -226,37 +169,29 @@ class Scanner:
             "index_rows": np.concatenate([*rows, firsts[-1:]]),
             "index_offsets": np.concatenate([*(piece.entries[:, 1] for piece in pieces), [self._file.size]]),
         }
-        widths = widths_of(self._wanted)
-        places = expand(self._parser.places, widths)
+        places = expand(self._form.parser.places, widths_of(self._form.wanted))
         for name, join in JOINS.items():
-            arrays[name] = reduce(join, (getattr(found.tally, name) for found in self._idle))[places]
-        numbers = np.flatnonzero(self._wanted["kind"] == shapes.TEXT).tolist()
+            arrays[name] = reduce(join, (getattr(scanner.tally, name) for scanner in self._scanners))[places]
+        numbers = np.flatnonzero(self._form.wanted["kind"] == shapes.TEXT).tolist()
         texts = self._texts(numbers) if numbers else []
         arrays["texts"] = np.frombuffer(b"".join(texts), np.uint8)
         return {
             "digest": xxhash.xxh3_128_hexdigest(b"".join(piece.digest for piece in pieces)),
-            "spelling": reduce(int.__or__, (int(found.record[0]["spelling"]) for found in self._idle)),
+            "spelling": reduce(
+                int.__or__, (int(scanner.record[0]["spelling"]) for scanner in self._scanners)
+            ),
             "longest_span": int(np.diff(arrays["index_offsets"]).max(initial=0)),
             "text_sizes": list(map(len, texts)),
         }, arrays
 
     def _texts(self, numbers: Sequence[int]) -> list[bytes]:
-        parts = [found.lexicon for found in self._idle]
+        parts = [scanner.lexicon for scanner in self._scanners]
         try:
-            texts = lexicon.sorted_texts(parts, numbers, self._threads)
+            texts, ranks = lexicon.sorted_texts(parts, numbers, self._threads)
         except lexicon.HasZeroByte:
             raise faults.zero_byte(self._file) from None
         if sum(part.size[0] for part in parts) > MOST_TEXTS < sum(text.count(0) for text in texts):
-            raise self._too_many_texts(parts[0])
+            raise self._too_many_texts(max(parts, key=lambda part: part.size[0]))
+        if self._harvest:
+            self._harvest.note_texts(numbers, list(map(lexicon.columns_of, parts)), ranks)
         return texts
-
-
-# How the tallies of threads, and of files, add up.
-JOINS: dict[str, Callable[[Array, Array], Array]] = {
-    "low": np.minimum,
-    "high": np.maximum,
-    "missing": np.add,
-    "flags": np.bitwise_or,
-    "counts": np.add,
-    "first_word": np.minimum,
-}

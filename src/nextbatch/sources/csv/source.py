@@ -2,8 +2,9 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,60 +16,16 @@ from nextbatch.sources.base import Source
 from nextbatch.sources.buffers import allocate
 from nextbatch.sources.csv import faults, lexicon
 from nextbatch.sources.csv.forms import Form, ScannedFile
+from nextbatch.sources.csv.harvest import Harvest
 from nextbatch.sources.csv.kernels.gather import gather
-from nextbatch.sources.csv.kernels.shapes import DTYPES, Lexicon, Request
-from nextbatch.sources.csv.parser import WANTED, Parser, read_only, widths_of
+from nextbatch.sources.csv.kernels.shapes import Lexicon, Request
+from nextbatch.sources.csv.parser import WANTED, read_only
+from nextbatch.sources.csv.pieces import PieceScanner
 from nextbatch.sources.csv.reading import Reading
-from nextbatch.sources.csv.scan import Scanner
+from nextbatch.sources.csv.routes import Routes, written_dtype
 from nextbatch.sources.options import ReadOptions
 
 _SHORT_ROW = 512  # bytes
-
-
-class _Routes:
-    """How the cells of one form's lines reach the arrays of some picks."""
-
-    def __init__(self, form: Form, picks: Sequence[Pick]) -> None:
-        widths = widths_of(form.wanted)
-        ends = widths.cumsum()
-        owners = [ends.searchsorted(pick.slots, side="right") for pick in picks]
-        needed = np.unique(np.concatenate(owners))
-        self.parser = Parser(form.dialect, form.wanted[needed], form.options)
-        runs, scalings, place = [], [np.ones((3, 8))], 0
-        for number, (pick, owner) in enumerate(zip(picks, owners, strict=True)):
-            cells = self.parser.places[needed.searchsorted(owner)] + pick.slots - (ends - widths)[owner]
-            dtype = written_dtype(pick)
-            for start, stop in pairwise([0, *(np.flatnonzero(np.diff(cells) != 1) + 1).tolist(), len(cells)]):
-                scaled = -1 if pick.scaling is None else place + start
-                runs.append(
-                    (
-                        cells[start],
-                        stop - start,
-                        start * dtype.itemsize,
-                        len(cells) * dtype.itemsize,
-                        DTYPES.index(dtype),
-                        scaled,
-                        number,
-                    )
-                )
-            if pick.scaling is not None:
-                scalings.insert(-1, np.array([pick.scaling.fill, pick.scaling.shift, pick.scaling.divisor]))
-                place += len(cells)
-        table = np.array(runs, np.int64)
-        self._runs, self._pick_of_run = np.ascontiguousarray(table[:, :-1]), table[:, -1]
-        self.scaling = np.concatenate(scalings, axis=1)
-
-    def runs(self, addresses: Array) -> Array:
-        runs = self._runs.copy()
-        runs[:, 2] += addresses[self._pick_of_run]
-        return runs
-
-
-def written_dtype(pick: Pick) -> np.dtype[Any]:
-    """What the kernel writes. Rarer dtypes are cast from it afterwards."""
-    if pick.dtype in DTYPES:
-        return pick.dtype
-    return np.dtype(np.int64 if pick.dtype == np.uint64 and pick.scaling is None else np.float64)
 
 
 def _as_bytes(values: Array) -> Array:
@@ -77,6 +34,7 @@ def _as_bytes(values: Array) -> Array:
 
 class CsvSource(Source):
     in_memory = False
+    harvest: Harvest | None = None
 
     def __init__(
         self,
@@ -86,21 +44,20 @@ class CsvSource(Source):
         meanings: Mapping[int, tuple[Sequence[str], Array]],
         options: ReadOptions,
     ) -> None:
-        self._files, self.columns, self._ranges, self._meanings, self._options = (
-            files,
-            columns,
-            ranges,
-            meanings,
-            options,
-        )
+        self._files, self.columns, self._ranges = files, columns, ranges
+        self._meanings, self._options = meanings, options
         self.name = files[0].file.name + (f" and {len(files) - 1:,} more files" if len(files) > 1 else "")
         *self.file_starts, self.rows = accumulate((file.rows for file in files), initial=0)
         self._file_starts = np.array(self.file_starts)
         self.understood = files[0].form.dialect.in_words()
-        self._routes: WeakKeyDictionary[Pick, dict[Any, _Routes]] = WeakKeyDictionary()
+        self._routes: WeakKeyDictionary[Pick, dict[Any, Routes]] = WeakKeyDictionary()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_routes", "_lexicon")}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_routes", "_lexicon", "harvest")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _routes=WeakKeyDictionary())
@@ -120,10 +77,16 @@ class CsvSource(Source):
         scanned, row = self._files[number], row - self.file_starts[number]
         rows, offsets = scanned.index
         entry = int(rows.searchsorted(row, side="right")) - 1
-        starts = Scanner(
-            scanned.file, Form(scanned.form.dialect, np.empty(0, WANTED), self._options), 1
-        ).row_starts(*offsets[entry : entry + 2].tolist())
-        return faults.line_at(scanned.file, int(starts[row - rows[entry]]))
+        start, stop = offsets[entry : entry + 2].tolist()
+        every_row = Form(scanned.form.dialect, np.empty(0, WANTED), self._options)
+        with scanned.file.stream(), closing(PieceScanner(scanned.file, every_row, stop - start)) as scanner:
+            starts = scanner.scan(start, stop, lambda *_: start).entries[:, 1]
+            return faults.line_at(scanned.file, int(starts[row - rows[entry]]))
+
+    def already_read(self, picks: Sequence[Pick]) -> list[Array] | None:
+        harvest, self.harvest = self.harvest, None
+        meanings = {number: values for number, (_, values) in self._meanings.items()}
+        return harvest and harvest.hand_over(picks, self._ranges, meanings)
 
     def reading(
         self, rows: Array, picks: Sequence[Pick], into: list[Array] | None = None
@@ -133,12 +96,11 @@ class CsvSource(Source):
             out if out.dtype == written_dtype(pick) else np.empty(out.shape, written_dtype(pick))
             for out, pick in zip(results, picks, strict=True)
         ]
-        addresses = np.array([out.ctypes.data for out in written])
         requests, runs = [], {}
         for scanned, own_rows, targets in self._by_file(np.ascontiguousarray(rows, np.int64)):
             if scanned.form not in runs:
                 routes = self._routes_for(scanned.form, picks)
-                runs[scanned.form] = routes, routes.runs(addresses)
+                runs[scanned.form] = routes, routes.runs(written)
             routes, table = runs[scanned.form]
             requests.append(
                 (scanned, routes.parser, Request(*scanned.index, own_rows, targets, table, routes.scaling))
@@ -157,10 +119,10 @@ class CsvSource(Source):
     def _lexicon(self) -> Lexicon:
         return lexicon.of(self._options.na_values, self._meanings)
 
-    def _routes_for(self, form: Form, picks: Sequence[Pick]) -> _Routes:
+    def _routes_for(self, form: Form, picks: Sequence[Pick]) -> Routes:
         known, key = self._routes.setdefault(picks[0], {}), (form, *picks[1:])
         if key not in known:
-            known[key] = _Routes(form, picks)
+            known[key] = Routes(form, picks)
         return known[key]
 
     def _by_file(self, rows: Array) -> list[tuple[ScannedFile, Array, Array]]:

@@ -118,6 +118,7 @@ def settle_texts(
                     place, table[found + 1] >> WHAT_SHIFT & 7 if start < stop else shapes.IS_EMPTY
                 ] += 1
             keys[cell] = table[found + 1] >> ENTRY_SHIFT  # for an empty cell 0, which is a marker's entry
+            values[cell] = keys[cell]
     for number in range(0 if scanning else len(layout.texts)):
         for row in range(0 if layout.texts[number, 2] else rows):
             cell = firsts[row] + layout.texts[number, 0]

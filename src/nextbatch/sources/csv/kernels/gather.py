@@ -31,3 +31,11 @@ def gather(source: Array, places: Array, unit: int, sizes: Array, out: Array) ->
             for at in range(size):
                 out[filled + at] = source[start + at]
         filled += size
+
+
+@entry
+def translate(table: Array, places: Array, values: Array) -> None:
+    """In some columns, replace each cell by the value that it is the position of."""
+    for row in range(len(table)):
+        for place in places:
+            table[row, place] = values[int(table[row, place])]

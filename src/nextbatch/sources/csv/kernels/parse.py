@@ -72,6 +72,8 @@ def parse(
             first, after_last, wanted = _next_span(request, served)
             offset = request.index_offsets[first]
             size, filled = request.index_offsets[after_last] - offset, 0
+            if not 0 < size <= len(text) - 2 * PAD:  # the index has changed under us
+                return NOT_AS_SCANNED
             while filled < size:
                 got = read_at(
                     settings.pread, settings.descriptor, text, PAD + filled, size - filled, offset + filled
@@ -126,11 +128,12 @@ def parse(
 
         if settings.scanning:
             measure(work.values, work.marks, lines, rows, settings.width, tally)
+            done, served = settings.rows, settings.rows + rows
         elif not known_cells:
             return NOT_AS_SCANNED
         else:
             done = served
             while served < wanted and request.rows[served] < settings.rows + rows:
                 served += 1
-            write(work.values, work.exact, lines, settings.rows, request, done, served)
+        write(work.values, work.exact, lines, settings.rows, request, done, served)
         settings.position, settings.rows = stop, settings.rows + rows

@@ -1,0 +1,110 @@
+"""The values that a scan converts anyway, kept as float32, so that a file that fits in memory is parsed once."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from nextbatch.schema import WIDE_CELLS, Array, Pick, Ranges
+from nextbatch.sources.buffers import allocate
+from nextbatch.sources.csv.forms import Form
+from nextbatch.sources.csv.kernels.gather import translate
+from nextbatch.sources.csv.kernels.shapes import Request
+from nextbatch.sources.csv.parser import NO_REQUEST, read_only
+from nextbatch.sources.csv.routes import Routes
+from nextbatch.sources.workers import in_order
+
+_FLOAT32 = np.dtype(np.float32)
+_SPARE = 1.5  # for rows that are shorter than the first ones; pages that stay untouched cost nothing
+
+
+class Harvest:
+    """A text is held as its entry in the lexicon of the thread that met it, until all texts are known."""
+
+    def __init__(self, form: Form, roles: Sequence[Array], rows: int, piece_bytes: int) -> None:
+        self._picks = [Pick(slots, _FLOAT32) for slots in roles]
+        self._routes, self._threads = Routes(form, self._picks), form.options.resources.threads
+        self._numbers = read_only(np.arange(piece_bytes // len(form.dialect.names) + 2))
+        self._capacity = int(rows * _SPARE) + len(self._numbers)
+        self._tables: list[Array] = []
+        self._owners: list[tuple[int, int, int]] = []  # first row, rows, thread
+        self._entries: list[tuple[Array, Array]] = []
+        self._text_slots: Sequence[int] = ()
+
+    @classmethod
+    def worth_trying(
+        cls, form: Form, roles: Sequence[Array], file_bytes: int, piece_bytes: int
+    ) -> "Harvest | None":
+        resources, slots = form.options.resources, len(form.wanted)
+        rows = file_bytes // max(form.dialect.usual_row_bytes, 1)
+        plain = slots == sum(map(len, roles)) < WIDE_CELLS and not form.wanted["length"].any()
+        fits = rows * _SPARE * slots * _FLOAT32.itemsize <= resources.memory
+        return cls(form, roles, rows, piece_bytes) if resources.wants_values and plain and fits else None
+
+    @property
+    def is_alive(self) -> bool:
+        return bool(self._tables)
+
+    def start(self) -> None:
+        self._tables = [np.empty((self._capacity, len(pick.slots)), _FLOAT32) for pick in self._picks]
+        self._owners = []
+
+    def give_up(self) -> None:
+        self._tables = []
+
+    def request(self) -> tuple[Request, list[Array]]:
+        """Where the kernel is to write one piece, whose place among the rows is not yet known."""
+        arrays = [allocate((len(self._numbers), len(pick.slots)), _FLOAT32) for pick in self._picks]
+        return NO_REQUEST._replace(
+            rows=self._numbers, targets=self._numbers, runs=self._routes.runs(arrays)
+        ), arrays
+
+    def add(self, arrays: Sequence[Array], rows: int, thread: int) -> None:
+        first = sum(self._owners[-1][:2]) if self._owners else 0
+        if first + rows > self._capacity:
+            self.give_up()
+        for table, array in zip(self._tables, arrays, strict=False):
+            table[first : first + rows] = array[:rows]
+        self._owners.append((first, rows, thread))
+
+    def note_texts(self, slots: Sequence[int], owners: Sequence[Array], ranks: Sequence[Array]) -> None:
+        """For each thread: the slot that each of its entries belongs to, and its rank among that slot's texts."""
+        self._text_slots, self._entries = slots, list(zip(owners, ranks, strict=True))
+
+    def hand_over(
+        self, picks: Sequence[Pick], ranges: Ranges, meanings: Mapping[int, Array]
+    ) -> list[Array] | None:
+        """The tables, once, if they answer these picks exactly."""
+        tables, rows = self._tables, sum(self._owners[-1][:2]) if self._owners else 0
+        self.give_up()
+        if not tables or len(picks) != len(self._picks):
+            return None
+        for pick, own in zip(picks, self._picks, strict=True):
+            inexact = ranges.fractional[own.slots] | ranges.rounds32[own.slots]
+            if (
+                pick.scaling
+                or not np.array_equal(pick.slots, own.slots)
+                or (pick.dtype != _FLOAT32 and inexact.any())
+            ):
+                return None
+        if self._text_slots:
+            self._translate(tables, meanings)
+        with np.errstate(invalid="ignore"):  # rows that `missing="drop"` leaves out may hold NaN
+            return [
+                table[:rows].astype(pick.dtype, copy=False) for table, pick in zip(tables, picks, strict=True)
+            ]
+
+    def _translate(self, tables: Sequence[Array], meanings: Mapping[int, Array]) -> None:
+        joined = np.concatenate([[np.nan], *(meanings[slot] for slot in self._text_slots)]).astype(_FLOAT32)
+        firsts = np.zeros(WIDE_CELLS + 1, np.int64)  # markers belong to no slot, and so mean NaN
+        firsts[list(self._text_slots)] = np.cumsum([1, *(len(meanings[slot]) for slot in self._text_slots)])[
+            :-1
+        ]
+        values = [joined[firsts[np.minimum(owners, WIDE_CELLS)] + ranks] for owners, ranks in self._entries]
+        jobs = (
+            partial(translate, table[first : first + rows], places, values[thread])
+            for table, pick in zip(tables, self._picks, strict=True)
+            if len(places := np.flatnonzero(np.isin(pick.slots, self._text_slots)))
+            for first, rows, thread in self._owners
+        )
+        list(in_order(jobs, self._threads))
