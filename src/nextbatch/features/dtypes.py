@@ -17,9 +17,11 @@ def table_dtype(ranges: Ranges, name_of: Callable[[int], str], where: str) -> np
     if ranges.rounds64.any():
         name = name_of(int(ranges.rounds64.argmax()))
         other = name_of(int((ranges.fractional | (ranges.missing > 0)).argmax()))
+        why = f"column {shown(other)} has fractions or missing cells"
+        if ranges.largest[ranges.rounds64.argmax()] >= 2**63:
+            why = "some are past int64"
         raise DataError.of(
-            f"column {shown(name)} has integers that float64 would change, and column {shown(other)} has "
-            "fractions or missing cells, so no dtype holds both",
+            f"column {shown(name)} has integers that float64 would change, and {why}, so no dtype holds all",
             where=where,
             fix=f"drop=[{name!r}] if it is an id, text=[{name!r}] for codes, or an array of its own: "
             f"features={{'ids': [{name!r}], 'rest': [...]}}",

@@ -168,6 +168,14 @@ class Outputs:
     def _dtype(self, rule: Callable[..., np.dtype[Any]], positions: Sequence[int]) -> np.dtype[Any]:
         slots = self._source.slots(positions)
         ranges: Ranges = self._source.ranges_of(slots)
+        # Fractions of a second do not make it fine to round a date by minutes.
+        is_date = np.isin(
+            slots, self._source.slots([at for at in positions if self._source.columns[at].kind == "date"])
+        )
+        ranges = replace(
+            ranges,
+            rounds32=ranges.rounds32 | (is_date & ranges.fractional & (ranges.largest > FLOAT32_EXACT)),
+        )
         missing = self._preparation.missing
         if missing == "drop" or rule is label_dtype:  # a missing label is refused
             ranges = replace(ranges, missing=np.zeros_like(ranges.missing))

@@ -97,7 +97,8 @@ class ReadOptions:
             raise DataError.of(
                 f"its columns differ from those of {first}: it {' and '.join(differences)}",
                 where=other,
-                fix=f"give the files the same header, or name shared columns: features=[{listed(shared)}]",
+                fix="give the files the same header"
+                + f", or name shared columns: features=[{listed(shared)}]" * bool(shared),
             )
         return [present[name] for name in wanted]
 

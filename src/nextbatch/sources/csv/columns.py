@@ -1,15 +1,17 @@
 """What the scans of some files say about each column: its kind, its texts and its range."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, compress, pairwise
 
 import numpy as np
 
-from nextbatch.errors import warn
+from nextbatch.errors import DataError, shown, warn
 from nextbatch.schema import Array, Column, Ranges
 from nextbatch.schema.columns import Kind
 from nextbatch.sources.csv import faults
+from nextbatch.sources.csv.dialect import list_length
 from nextbatch.sources.csv.forms import ScannedFile
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.parser import widths_of
@@ -48,16 +50,15 @@ class Findings:
         }
         candidates = np.flatnonzero(strays)
         faulty = []
-        for slot, number in zip(
-            candidates, self._slots.searchsorted(candidates, side="right") - 1, strict=True
-        ):
+        owners = self._slots.searchsorted(candidates, side="right") - 1
+        for slot, number in zip(candidates.tolist(), owners.tolist(), strict=True):
             if self._wanted["kind"][number] == shapes.NUMBER:
                 numbers = self._rows - self._tally["missing"][slot]
                 is_text = numbers < words.NUMERIC_SHARE * (numbers + strays[slot]) or self._options.lenient
                 if is_text and number not in self._kinds and not self._wanted["length"][number]:
-                    late.add(int(number))
+                    late.add(number)
                 else:
-                    faulty.append((int(slot), int(number)))
+                    faulty.append((slot, number))
         for file in self._files if faulty else ():
             if here := [(file.strays[slot], slot, number) for slot, number in faulty if slot in file.strays]:
                 first, slot, number = min(here)
@@ -155,6 +156,19 @@ class Findings:
             )
 
         judged = kind is None and not options.lenient and counts[shapes.IS_WORD]
+        has_own_name = texts and texts[bisect_left(texts, name) % len(texts)] == name and not name.isdecimal()
+        if judged and share >= 0.5 and has_own_name:
+            where, _ = first_of(np.array([texts.index(name)]))
+            found = f"column {shown(name)} holds its own name among numbers: a header comes again, spelt otherwise"
+            raise DataError.of(
+                found, where=where, fix="load the files apart, as a list, or take the line out"
+            )
+        if judged and list_length(sample := texts[:: 1 + len(texts) // 20], options.decimal or "."):
+            where, word = first_of(np.array([texts.index(sample[0])]))
+            error = DataError.of(
+                f"column {shown(name)} holds lists, but not in all rows", where=where, fix=f"text=[{name!r}]"
+            )
+            raise faults.LateCell(error, self._used[number], word)
         if judged and share >= words.NUMERIC_SHARE:
             where, word = first_word()
             error = words.stray_word(name, word, counts[shapes.IS_WORD], options).at(where)

@@ -8,8 +8,9 @@ from itertools import filterfalse, islice
 
 from nextbatch.errors import DataError, shown
 from nextbatch.sources.csv import separators
-from nextbatch.sources.csv.header import asked_names, find_start, names_in
+from nextbatch.sources.csv.long_separators import STAND_IN
 from nextbatch.sources.csv.records import Head, Record, shape_of
+from nextbatch.sources.csv.top import are_row_names, find_start
 from nextbatch.sources.files.local import LocalFile
 from nextbatch.sources.options import ReadOptions
 from nextbatch.sources.text.words import MISSING
@@ -53,7 +54,9 @@ class Dialect:
         return len(self.names), self.decimal, self.thousands, self.lists
 
     def in_words(self) -> list[str]:
-        separated = separators.NAMES.get(self.separator, shown(self.separator))
+        separated = separators.NAMES.get(self.separator) or (
+            shown(self.separator) if self.separator != STAND_IN else "several characters"
+        )
         return [
             separated if self.separator == separators.NONE else f"separated by {separated}",
             f"header on line {self.header_line}" if self.header_line else "no header",
@@ -77,9 +80,9 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
         raise DataError.of(what + (f" after skiprows={options.skiprows}" if skipped else ""), where=file.name)
     if (widest := max(len(record.cells) for record in records)) > MOST_COLUMNS + 1:
         raise DataError.of(f"it has {widest:,} columns, past the limit of {MOST_COLUMNS:,}", where=file.name)
-    start = find_start(records, options, file.name)
+    start = find_start(records, separator, options, file.name)
     header = start.header
-    rows = [row for row in records[start.first_row :] if header is None or row.cells != header.cells]
+    rows = [row for row in records[start.first_row :] if header is None or row.text != header.text]
     after = start.first_row < len(records)
     data_start = records[start.first_row].start if after else records[-1].stop
     if after and max(skipped, default=-1) >= records[start.first_row].line:
@@ -88,7 +91,7 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
             found, where=file.name, fix="skip only lines above the data; split() and data[rows] choose rows"
         )
     rows += [late for position, text in late_cells if rows and (late := _only(rows[-1], position, text))]
-    names = _names(header, rows, separator, options)
+    names = _names(header, rows)
     if header is None and options.header == "infer" and options.sep is None:
         _refuse_one_column_of_decimal_commas(records[: start.first_row], rows, separator, file.name)
     rows = [row for row in rows if len(row.cells) >= len(names)]
@@ -103,12 +106,13 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
     lists = {
         at: length
         for at in sorted(worded)
-        if (length := _list_length([row.cells[at] for row in rows], decimal))
+        if (length := list_length([row.cells[at] for row in rows], decimal))
     }
+    # A row could equal a header of numbers that was only said to be one, or the header of one text column.
     repeats = (
         header is not None
-        and len(names) > 1
-        and any(shape != "number" for shape in header.shapes[: len(names)])
+        and (options.header == "infer" or "word" in header.shapes)
+        and (len(names) > 1 or not worded)
     )
     return Dialect(
         separator,
@@ -136,7 +140,7 @@ def _only(row: Record, position: int, text: str) -> Record | None:
     return replace(row, cells=cells) if position < len(cells) else None
 
 
-def _names(header: Record | None, rows: Sequence[Record], separator: str, options: ReadOptions) -> list[str]:
+def _names(header: Record | None, rows: Sequence[Record]) -> list[str]:
     if header is None:
         width = len(rows[0].cells) if rows else 1
         usual = separators.usual_width(rows) if rows else 1
@@ -144,11 +148,10 @@ def _names(header: Record | None, rows: Sequence[Record], separator: str, option
         filled = max((row.filled for row in rows if len(row.cells) == width), default=1)
         return [str(position) for position in range(max(filled, 1))]
     filled = max((row.filled for row in rows), default=0)
-    names = names_in(header, separator, asked_names(options), filled)
+    names = header.cells
     while len(names) > max(filled, 1) and not names[-1]:
         names = names[:-1]
-    # R writes no name for its column of row names.
-    if len(rows) > 1 and all(row.filled == len(names) + 1 for row in rows) and _are_row_names(rows):
+    if all(row.filled == len(names) + 1 for row in rows) and are_row_names(rows):
         names = ["", *names]
     unique: dict[str, None] = {}
     for position, name in enumerate(names):
@@ -161,14 +164,16 @@ def _names(header: Record | None, rows: Sequence[Record], separator: str, option
     return list(unique)
 
 
-def _are_row_names(rows: Sequence[Record]) -> bool:
-    return all(row.text.startswith('"') for row in rows) and len({row.cells[0] for row in rows}) == len(rows)
-
-
 def _refuse_one_column_of_decimal_commas(
     above: Sequence[Record], rows: Sequence[Record], separator: str, where: str
 ) -> None:
-    named = bool(above) and not above[-1].is_comment and above[-1].line == rows[0].line - 1 if rows else False
+    named = (
+        above
+        and rows
+        and above[-1].shapes == ["word"]
+        and not above[-1].is_comment
+        and above[-1].line == rows[0].line - 1
+    )
     if (
         named
         and separator == ","
@@ -227,7 +232,7 @@ def _is_text(cell: str, decimal: str, thousands: str, options: ReadOptions) -> b
     return shape != "number" or ("," if decimal == "." else ".") in cell
 
 
-def _list_length(cells: Sequence[str], decimal: str) -> int:
+def list_length(cells: Sequence[str], decimal: str) -> int:
     """0 unless nearly every cell is a list. Numbers such as `1 250` are not lists."""
     if not any(shape_of(cell) == "list" for cell in islice(filterfalse(MISSING.__contains__, cells), 10)):
         return 0

@@ -63,7 +63,7 @@ def in_line(file: LocalFile, dialect: Dialect, wanted: Array, status: int, offse
             fix=f"pad the lists to one length, or text={names!r} reads them as categories",
         )
     last = max((at for at, cell in enumerate(cells) if cell), default=0)
-    return LateCell(_wrong_width(dialect, text, cells, where), last, cells[last])
+    return LateCell(_wrong_width(dialect, text, cells, where, offset), last, cells[last])
 
 
 def word_at(file: LocalFile, packed: int) -> tuple[str, str]:
@@ -106,7 +106,11 @@ def offset_of(file: LocalFile, text: bytes) -> int:
     return 0
 
 
-def _wrong_width(dialect: Dialect, text: str, cells: Sequence[str], where: str) -> DataError:
+def _wrong_width(dialect: Dialect, text: str, cells: Sequence[str], where: str, offset: int) -> DataError:
+    if text.startswith("#") and len(cells) == 1:
+        return DataError.of(
+            f"{shown(text)} is a comment among the rows", where=where, fix="take the line out"
+        )
     names = dialect.names
     expected = f"the header on line {dialect.header_line} names" if dialect.header_line else "other rows have"
     if len(cells) < len(names):
@@ -116,11 +120,11 @@ def _wrong_width(dialect: Dialect, text: str, cells: Sequence[str], where: str) 
         extra = next((cell for cell in cells[len(names) :] if cell), "")
         detail = f"{shown(extra)} comes after the last column, {shown(names[-1])}"
         fix = "correct the row; a cell that holds the separator needs quotes"
+    if offset == dialect.data_start and not dialect.header_line:
+        fix += f"; if it is a title, skiprows={where.rpartition(' ')[2]}"
     if dialect.header_line:
         fix += f"; if line {dialect.header_line} is not the header, skiprows={dialect.header_line}"
-    found = (
-        f"this row has {len(cells):,} cells, but {expected} {len(names):,}: {detail}. It reads {shown(text)}"
-    )
+    found = f"this row has {len(cells):,} cell{'s' * (len(cells) > 1)}, but {expected} {len(names):,}: {detail}. It reads {shown(text)}"
     return DataError.of(found, where=where, fix=f"{fix}; sep= names another separator")
 
 

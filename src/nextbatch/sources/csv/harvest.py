@@ -1,4 +1,4 @@
-"""The values that a scan converts anyway, kept as float32, so that a file that fits in memory is parsed once."""
+"""The values that a scan converts anyway, kept as float32, so that a file in memory is parsed once."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -68,7 +68,7 @@ class Harvest:
         self._owners.append((first, rows, thread))
 
     def note_texts(self, slots: Sequence[int], owners: Sequence[Array], ranks: Sequence[Array]) -> None:
-        """For each thread: the slot that each of its entries belongs to, and its rank among that slot's texts."""
+        """For each thread: the slot of each of its entries, and the entry's rank among that slot's texts."""
         self._text_slots, self._entries = slots, list(zip(owners, ranks, strict=True))
 
     def hand_over(

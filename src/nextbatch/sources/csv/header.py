@@ -1,288 +1,174 @@
-"""Where a file's data starts, and which line names its columns. A possible row is never skipped."""
+"""Whether a line names the columns or is a row, judged by how its cells compare with the rows below it."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence, Set
 from functools import cached_property, lru_cache
-from itertools import groupby, pairwise
+from itertools import pairwise
+from typing import Literal
 
-from nextbatch.errors import DataError, shown
 from nextbatch.sources.csv.records import Record, Shape
-from nextbatch.sources.csv.separators import usual_width
-from nextbatch.sources.options import ROW_ID_NAMES, ReadOptions
+from nextbatch.sources.options import ROW_ID_NAMES
+
+Verdict = Literal["header", "row", "either"]
+# A name cannot be a value of its column, and a fitting cell could. Of other words, some come again below.
+Evidence = Literal["name", "fitting", "recurring", "new word", "gap", "nothing"]
 
 _ROWS_JUDGED, _CELLS_JUDGED = 100, 4000
-_EITHER = "header=0 if it names the columns, or header=None if it is a row"
+_YEARS = range(1800, 2101)
 
 
-@dataclass(frozen=True)
-class Start:
-    header: Record | None
-    first_row: int  # among the records; past them if there is no row
-    promised_rows: int | None = None  # by a line of counts that only the rows' number tells from a short row
-
-
-def find_start(records: Sequence[Record], options: ReadOptions, where: str) -> Start:
-    if options.header is None or options.header is False:
-        return Start(
-            None, next((at for at, record in enumerate(records) if not _is_remark(record)), len(records))
-        )
-    if options.header != "infer":
-        at = 0 if options.header is True else options.header
-        if not isinstance(at, int) or not 0 <= at < len(records):
-            found = f"header={shown(options.header)} is not one of its first {len(records)} lines"
-            raise DataError.of(
-                found, where=where, fix="header=0 for the first line, or header=None; skiprows= skips lines"
-            )
-        return Start(records[at], at + 1)
-    return _Top(records, options, where).start()
-
-
-def names_in(header: Record, separator: str, asked: set[str], width: int) -> list[str]:
-    """The header's cells, without the # that np.savetxt puts before them."""
-    first, *others = header.cells
-    if first == "#":
-        return others if separator == " " and len(others) >= width else header.cells
-    return [first.removeprefix("#").strip() if first not in asked else first, *others]
-
-
-def asked_names(options: ReadOptions) -> set[str]:
-    references = [*options.label, *(options.features or ()), *options.drop, *options.text, *options.hash]
-    return {name for name in references if isinstance(name, str) and not name.isdigit()}
-
-
-def _is_remark(record: Record) -> bool:
-    return record.is_comment and (
-        record.text.lstrip()[1:2] in " #/" or record.filled == 1 < len(record.text.split())
-    )
-
-
-class _Top:
-    def __init__(self, records: Sequence[Record], options: ReadOptions, where: str) -> None:
-        self._records, self._where, self._asked = records, where, asked_names(options)
-        self._own_markers = set(options.na_values)
-        self._width = _first_table_width(records)
-        full = [record for record in records if len(record.cells) == self._width and not _is_remark(record)]
-        body = [record for record in full[1:] if record.cells != full[0].cells] or full[1:]
-        self._body = body[-max(2, min(_ROWS_JUDGED, _CELLS_JUDGED // self._width)) :]
-        self._filled = max((record.filled for record in self._body), default=self._width)
-        self._usual = [_usual(column) for column in zip(*map(self._shapes, self._body), strict=True)]
-
-    def start(self) -> Start:
-        records = self._records
-        # Anything above a header is a title, unless it could be a row.
-        for at, record in enumerate(records):
-            if _is_remark(record) or not self._could_be_full(record):
-                continue
-            following = records[at + 1] if at + 1 < len(records) else None
-            if self._counts(record) is not None and "word" in record.shapes and self._is_header(record):
-                continue
-            if following and self._yields_to(record, following, at):
-                continue
-            if self._is_header(record):
-                if (
-                    following
-                    and following.cells != record.cells
-                    and self._words_over_values(following) == (self._typed, self._typed) >= (2, 2)
-                ):
-                    raise DataError.of(
-                        f"this line and the one above both look like headers: {shown(following.text)}",
-                        where=f"{self._where}, line {following.line}",
-                        fix=f"skiprows=[{following.line - 1}] leaves it out, and "
-                        f"skiprows={following.line - 1} the lines above it",
-                    )
-                return Start(record, at + 1)
-            return self._headless(at)
-        return self._headless(
-            next((at for at, record in enumerate(records) if len(record.cells) == self._width), 0)
+class Judge:
+    def __init__(self, below: Sequence[Record], own_markers: Set[str]) -> None:
+        """`below` are rows of the table's width. The last ones count, since titles come first."""
+        self._own_markers = own_markers
+        self._rows = (
+            below[-max(2, min(_ROWS_JUDGED, _CELLS_JUDGED // len(below[0].cells))) :] if below else []
         )
 
-    def _headless(self, first: int) -> Start:
-        """No plain header stands above the first full row; a comment or a header of another width may."""
-        above, promised = self._records[:first], None
-        if above and _is_remark(above[-1]) and above[-1].text.lstrip().startswith("#"):
-            width = above[-1].filled - (above[-1].cells[0] == "#" and above[-1].filled > self._width)
-            if self._filled <= width <= self._width and (width > 1 or len(above[-1].text.split()) == 2):
-                return Start(above[-1], first)
-        for at, record in reversed(list(enumerate(above))):
-            if _is_remark(record):
-                continue
-            if (count := self._counts(record)) is not None:
-                promised = None if "word" in record.shapes else count
-            elif record.filled > 1 and "word" in record.shapes and not self._has_values(record):
-                return Start(record, at + 1)  # the scan will name the first row that does not fit it
-            elif record.filled > 1 or self._has_values(record):
-                first = at
-        return Start(None, first, promised)
-
-    def _could_be_full(self, record: Record) -> bool:
-        return len(record.cells) == self._width or self._filled <= record.filled <= self._width
-
-    def _yields_to(self, record: Record, following: Record, at: int) -> bool:
-        """Whether a line as wide as the table is still a title."""
-        if self._asked and self._asked <= set(record.cells):
-            return False
-        sparse = (
-            sum(map(bool, record.cells)) <= max(1, self._filled // 2 - 1) < self._filled
-            or self._counts(record) is not None
-        )
-        if sparse and record.cells[0]:
-            header = next(
-                (later for later in self._records[at + 1 :] if sum(map(bool, later.cells)) > 1), following
+    def verdict(self, line: Record) -> Verdict:
+        found = Counter(self.evidence(line))
+        names, fitting, recurring = found["name"], found["fitting"], found["recurring"]
+        if recurring > names:
+            return "either" if 2 * recurring <= line.filled and not (fitting or found["gap"]) else "row"
+        numbered = _Numbers(line, self._others(line)).verdict() if fitting and not recurring else "row"
+        if names:
+            return (
+                "header"
+                if names > recurring + fitting or numbered != "row" or names == fitting > 1
+                else "either"
             )
-            return self._is_header(header, surely=True) or (
-                record.shapes[0] == "word" and self._usual[:1] != ["word"] and self._typed > 0
-            )
-        apart = following.line > record.line + 1 or bool(self._asked)
-        return (
-            apart
-            and following.cells != record.cells
-            and not self._has_values(record)
-            and self._is_header(following, surely=True)
-        )
+        if fitting:
+            return numbered
+        return "header" if found["new word"] and not found["gap"] else "row"
 
-    def _is_header(self, record: Record, surely: bool = False) -> bool:
-        if self._asked and self._asked <= {cell.removeprefix("#").strip() for cell in record.cells} | set(
-            record.cells
-        ):
-            return True
-        words, judged = self._words_over_values(record)
-        if words and (2 * words >= judged or _counts_up(record.cells)):
-            return True
-        if surely:
-            return not self._typed and all(record.cells[1:]) and not self._recurs(record)
-        if words:
-            place = next(
-                at
-                for at, usual in enumerate(self._usual)
-                if usual not in ("word", "empty") and self._shapes(record)[at] == "word"
-            )
-            found = (
-                f"column {place} holds {shown(record.cells[place])} above numbers, so this may be a header "
-                "or a row with a stray word"
-            )
-            raise DataError.of(found, where=f"{self._where}, line {record.line}", fix=_EITHER)
-        if self._is_numbered_header(record):
-            return True
-        return (
-            not judged
-            and "word" in record.shapes
-            and "number" not in record.shapes
-            and not self._recurs(record)
-        )
+    def evidence(self, line: Record) -> list[Evidence]:
+        rows = self._others(line)
+        if not rows:
+            return [
+                "name" if shape == "word" else "fitting" for shape in self._shapes(line) if shape != "empty"
+            ]
+        found = list(map(_compared, self._shapes(line), zip(*map(self._shapes, rows), strict=True)))
+        for at, kind in enumerate(found):
+            if kind == "new word" and any(row.cells[at] == line.cells[at] for row in rows):
+                found[at] = "recurring"
+        # In one column, a word that comes again among words, or often, is no repeated header.
+        copies = len(self._rows) - len(rows)
+        if len(found) == 1 and copies > (found != ["new word"]) * (1 + len(rows) // 10):
+            return ["recurring"]
+        return found
 
-    def _is_numbered_header(self, record: Record) -> bool:
-        """pandas' default `0,1,2`, or years."""
-        cells = record.cells[: record.filled]
-        if not self._body or not _counts_up(cells, least=1):
-            return False
-        numbered = [at for at, cell in enumerate(cells) if cell.isdigit()]
-        if cells[0] in ROW_ID_NAMES and cells[1] == "0" and all(row.cells[0] for row in self._body):
-            return True
-        if len(numbered) < 2 or not (cells[numbered[0]] == "0" or 1800 <= int(cells[numbered[0]]) <= 2100):
-            return False
-        below = [[row.cells[at] for at in numbered] for row in self._body]
-        if not any(cell.isdigit() for row in below for cell in row) or any(
-            self._usual[at] == "word" for at in numbered
-        ):
-            return True
-        if (
-            len(numbered) < 3
-            or any(map(_is_progression, below))
-            or any(row[0] == cells[numbered[0]] != "0" for row in below)
-        ):
-            return False
-        if len(numbered) < 8:
-            found = f"{shown(record.text)} may be a header of numbers, or the first row"
-            raise DataError.of(found, where=f"{self._where}, line {record.line}", fix=_EITHER)
-        return True
-
-    @cached_property
-    def _typed(self) -> int:
-        return sum(usual not in ("word", "empty") for usual in self._usual)
+    def _others(self, line: Record) -> list[Record]:
+        return [row for row in self._rows if row.cells != line.cells]
 
     def _shapes(self, record: Record) -> list[Shape]:
         if not self._own_markers:
             return record.shapes
-        return [
-            "empty" if cell in self._own_markers else shape
-            for cell, shape in zip(record.cells, record.shapes, strict=True)
-        ]
+        both = zip(record.cells, record.shapes, strict=True)
+        return ["empty" if cell in self._own_markers else shape for cell, shape in both]
 
-    def _words_over_values(self, record: Record) -> tuple[int, int]:
-        """Of the line's filled cells in columns of values: how many are words, and how many there are."""
-        shapes = [
-            shape
-            for shape, usual in zip(self._shapes(record), self._usual, strict=False)
-            if usual not in ("word", "empty") and shape != "empty"
-        ]
-        return shapes.count("word"), len(shapes)
 
-    def _has_values(self, record: Record) -> bool:
-        words, judged = self._words_over_values(record)
-        return judged > words
+@lru_cache(4096)
+def _compared(shape: Shape, below: tuple[Shape, ...]) -> Evidence:
+    kinds = set(below) - {"empty"}
+    if shape == "empty":
+        return "gap" if kinds - {"word"} else "nothing"
+    if shape == "word":
+        # A few stray words leave a column numeric.
+        return "name" if kinds and 10 * below.count("word") < len(below) else "new word"
+    return "name" if shape == "value" and kinds == {"number"} else "fitting"
 
-    def _recurs(self, record: Record) -> bool:
-        """Whether its cells come again in their columns, as categories do and names do not."""
-        cells = record.cells[: self._width]
-        again = [
-            cell for at, cell in enumerate(cells) if cell and any(row.cells[at] == cell for row in self._body)
-        ]
-        if again and 2 * len(again) <= record.filled:
-            found = f"{shown(again[0])} comes again below, so this line of text may be a header or a row"
-            raise DataError.of(found, where=f"{self._where}, line {record.line}", fix=_EITHER)
-        return bool(again)
 
-    def _counts(self, record: Record) -> int | None:
-        """The number of rows, if this is a line such as `120,4,setosa,versicolor`."""
-        cells, shapes = record.cells[: record.filled], record.shapes[2 : record.filled]
-        if not cells or not cells[0].isdecimal() or "number" in shapes or len(cells) == self._width < 3:
-            return None
-        widths = (str(self._filled), str(self._filled - 1))
+class _Numbers:
+    """Numbers can be names too: pandas' `0,1,2`, years, wavelengths."""
+
+    def __init__(self, line: Record, rows: Sequence[Record]) -> None:
+        self._line, self._rows = line, rows
+        self._places = [at for at, shape in enumerate(line.shapes) if shape == "number"]
+
+    def verdict(self) -> Verdict:
+        if (
+            not self._rows
+            or not self._places
+            or (not (from_zero := self._counts_from_zero()) and not self._is_monotonic)
+        ):
+            return "row"
+        count, first = len(self._values), self._line.cells[0]
+        if (
+            first in ROW_ID_NAMES
+            and all(row.cells[0] for row in self._rows)
+            and (from_zero or self._has_index())
+        ):
+            return "header"
+        if count > 1 and all(value.is_integer() and int(value) in _YEARS for value in self._values):
+            return "header" if self._is_foreign() else "row"
+        if self._is_foreign():
+            if from_zero or (count > 2 and len(self._rows) > 1 and (count > 3 or _is_regular(self._values))):
+                return "header" if count > (2 if from_zero else 7) else "either"
+            return "row"
+        if (
+            not from_zero
+            or count < 2
+            or (count > 2 and any(_is_regular(self._numbers(row)) for row in self._rows))
+        ):
+            return "row"
+        has_name = "word" in self._line.shapes
         return (
-            int(cells[0])
-            if (len(cells) == 1 < self._width) or (len(cells) > 1 and cells[1] in widths)
-            else None
+            "header" if count > 7 else "either" if self._is_monotonic and (count > 2 or has_name) else "row"
         )
 
+    @cached_property
+    def _values(self) -> list[float]:
+        return self._numbers(self._line)
 
-def _first_table_width(records: Sequence[Record]) -> int:
-    """The usual width, unless rows of another come first: those must not pass for a title."""
-    usual = usual_width(records)
-    for width, same in groupby(
-        (record for record in records if not record.is_comment), lambda record: len(record.cells)
-    ):
-        if width == usual:
-            break
-        run = list(same)
-        numeric = sum("word" not in record.shapes for record in run)
-        if (
-            len(run) > 1
-            and (numeric or (width > 2 and sum("number" in record.shapes for record in run) > 1))
-            and width > 1
-        ):
-            return width
-    return usual
+    @cached_property
+    def _is_monotonic(self) -> bool:
+        rises = {later > earlier for earlier, later in pairwise(self._values)}
+        return len(rises) == 1 and len(set(self._values)) == len(self._values)
+
+    def _numbers(self, row: Record) -> list[float]:
+        spelt = (row.cells[at] for at in self._places if at < len(row.cells) and row.shapes[at] == "number")
+        return [
+            float(cell.strip("' \t\u00a0").replace(",", ".").replace("\u2212", "-").lower().replace("d", "e"))
+            for cell in spelt
+        ]
+
+    def _counts_from_zero(self) -> bool:
+        """Perhaps twice, as after `pd.concat([x, y], axis=1)`."""
+        cells = [self._line.cells[at] for at in self._places]
+        restart = next((at for at in range(2, len(cells)) if cells[at] == "0"), len(cells))
+        return all(cell == str(at if at < restart else at - restart) for at, cell in enumerate(cells))
+
+    def _has_index(self) -> bool:
+        whole = all(self._line.cells[at].isdecimal() for at in self._places)
+        return (
+            whole
+            and len(self._rows) > 1
+            and self._rows[0].cells[0].isdecimal()
+            and all(
+                later.cells[0] == str(int(self._rows[0].cells[0]) + step)
+                for step, later in enumerate(self._rows)
+            )
+        )
+
+    def _is_foreign(self) -> bool:
+        """Whether most of the numbers are unlike their columns: whole above fractions, or far larger."""
+        places = self._places[:: 1 + len(self._places) // 50]
+        values = self._values[:: 1 + len(self._places) // 50]
+        unlike = 0
+        for at, value in zip(places, values, strict=True):
+            below = [row.cells[at] for row in self._rows if row.shapes[at] != "empty"]
+            pointed = self._line.cells[at].isdecimal() and not any(
+                cell.lstrip("-").isdecimal() for cell in below
+            )
+            digits = max(
+                (len(cell.lstrip("-").replace(",", ".").partition(".")[0]) for cell in below), default=99
+            )
+            unlike += bool(below) and (
+                pointed or abs(value) >= 10.0 ** min(digits + 1, 99) or (value in _YEARS and digits != 4)
+            )
+        return 3 * unlike >= 2 * len(places)
 
 
-@lru_cache(1024)
-def _usual(shapes: tuple[Shape, ...]) -> Shape:
-    filled = Counter(shape for shape in shapes if shape != "empty")
-    if 3 * filled["word"] > filled.total() + 1 or (filled["word"] and filled["word"] == filled.total()):
-        return "word"
-    del filled["word"]
-    return filled.most_common(1)[0][0] if filled else "empty"
-
-
-def _counts_up(cells: Sequence[str], least: int = 2) -> bool:
-    """Whether the numbers among the cells are whole and consecutive."""
-    numbers = [cell for cell in cells if cell[:1].isdigit() or cell[:1] in ("-", ".")]
-    whole = len(numbers) >= least and all(cell.isdecimal() for cell in numbers)
-    return whole and all(int(later) - int(earlier) == 1 for earlier, later in pairwise(numbers))
-
-
-def _is_progression(cells: Sequence[str]) -> bool:
-    if not all(map(str.isdecimal, cells)):
-        return False
-    gaps = {int(later) - int(earlier) for earlier, later in pairwise(cells)}
-    return len(gaps) == 1 and gaps != {0}
+def _is_regular(values: Sequence[float]) -> bool:
+    steps = {round(later - earlier, 9) for earlier, later in pairwise(values)}
+    return len(steps) == 1 and steps != {0}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from nextbatch.sources.csv.faults import LateCell
 from nextbatch.sources.csv.forms import Form, ScannedFile
 from nextbatch.sources.csv.harvest import Harvest
 from nextbatch.sources.csv.kernels import shapes
+from nextbatch.sources.csv.long_separators import with_short_separator
 from nextbatch.sources.csv.parser import WANTED, announcing_compilation
 from nextbatch.sources.csv.scan import JOINS, Scanner
 from nextbatch.sources.csv.source import CsvSource
@@ -30,6 +32,7 @@ _TINY_FILE, _FEW_FILES = 256 << 10, 32
 
 
 def open_csv(files: Sequence[LocalFile], options: ReadOptions) -> CsvSource:
+    files, options = with_short_separator(list(files), options)
     late_cells: list[tuple[int, str]] = []
     errors: dict[object, DataError] = {}
     while True:
@@ -101,14 +104,21 @@ def _dialects(
 ) -> list[Dialect]:
     """A file that starts exactly as the first does, header included, is written like it."""
     first = sniff(files[0], options, late_cells)
-    top = files[0].head(first.data_start) if first.header_line and len(files) > 1 else None
-    return [
-        first,
-        *(
-            first if top and file.head(len(top)) == top else sniff(file, options, late_cells)
-            for file in files[1:]
-        ),
-    ]
+    if first.header_line:
+        top = files[0].head(first.data_start)
+        return [
+            first,
+            *(
+                first if file.head(len(top)) == top else sniff(file, options, late_cells)
+                for file in files[1:]
+            ),
+        ]
+    dialects = [first, *(sniff(file, replace(options, header=None), late_cells) for file in files[1:])]
+    # A last column that is empty in some files is still a column.
+    widths = {len(dialect.names) for dialect in dialects}
+    if len(widths) > 1 and (last := (max(widths) - 1, "0")) not in late_cells:
+        return _dialects(files, options, [*late_cells, last])
+    return dialects
 
 
 def _spacing(files: Sequence[LocalFile], dialect: Dialect) -> int:

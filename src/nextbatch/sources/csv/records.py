@@ -15,7 +15,7 @@ BOM = b"\xef\xbb\xbf"
 
 _ENOUGH_BYTES, _ENOUGH_LINES, _MOST_LINES = 1 << 16, 8, 400
 _COMMENT = re.compile(r"\s*(#|//|%|@)")
-_DIGITS = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
+_DIGITS = r"(?:\d+\.\d*d[+-]\d+|(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)"  # Fortran writes 1.0D+00
 _NUMBER = rf"[+-]?(?:{_DIGITS}|inf|infinity|nan)"
 _SHAPES = re.compile(
     rf"(?P<number>'?(?:{_NUMBER}|[+-]?\d*,\d+(?:e[+-]?\d+)?)'?)"
@@ -30,7 +30,7 @@ Shape = Literal["empty", "number", "list", "value", "word"]
 
 
 def shape_of(cell: str) -> Shape:
-    if (cell := cell.strip(" \t")).isdecimal():
+    if (cell := cell.strip(" \t\u00a0")).isdecimal():
         return "number"
     if cell in MISSING:
         return "empty"

@@ -10,20 +10,17 @@ from nextbatch.sources.csv.records import Head, Record, shape_of
 NONE = "\x1f"  # for a file of one column
 NAMES = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "pipes", " ": "spaces", NONE: "one column"}
 
+SPELLINGS = {r"\s+": " ", r"\t": "\t", " +": " "}  # as pandas takes them
+
 _CELLS_JUDGED = 40
+_LONE_COMMA = re.compile(r"(?<!\d),|,(?!\d)|,\d+,")
 
 
 def checked(sep: str) -> str:
-    sep = {r"\s+": " ", r"\t": "\t", " +": " "}.get(sep, sep)
-    if (
-        not isinstance(sep, str)
-        or len(sep) != 1
-        or not sep.isascii()
-        or sep.isalnum()
-        or sep in "\"'\r\n\0.-+"
-    ):
+    sep = SPELLINGS.get(sep, sep.strip(" ") or " ") if isinstance(sep, str) else ""
+    if len(sep) != 1 or not sep.isascii() or sep.isalnum() or sep in "\"'\r\n\0.-+":
         raise DataError.of(
-            f"sep={shown(sep)} is not one separator character", fix='sep=";", or sep=" " for runs of spaces'
+            f"sep={shown(sep)} cannot separate cells", fix='sep=";", or sep=" " for runs of spaces'
         )
     return sep
 
@@ -36,18 +33,36 @@ def choose(head: Head, sep: str | None, skipped: range | tuple[int, ...]) -> tup
         [checked(sep)] if sep is not None else [candidate for candidate in NAMES if candidate in text]
     )
     readings = {candidate: list(head.records(candidate, quote, skipped)) for candidate in candidates}
-    if sep is None:
-        scores = {
-            candidate: score for candidate in candidates if (score := _score(candidate, readings[candidate]))
-        }
-        most_lines = max((score[-1] for score in scores.values()), default=0)
-        candidates = [candidate for candidate, score in scores.items() if score[-1] >= 0.6 * most_lines]
-        candidates = [max(candidates, key=scores.__getitem__)] if candidates else [NONE]
-    return (
-        candidates[0],
-        quote,
-        readings.get(candidates[0]) or list(head.records(candidates[0], quote, skipped)),
-    )
+    chosen = candidates[0] if sep is not None else _likeliest(readings)
+    return chosen, quote, readings.get(chosen) or list(head.records(chosen, quote, skipped))
+
+
+def _likeliest(readings: dict[str, list[Record]]) -> str:
+    tables = {
+        separator: rows for separator, records in readings.items() if (rows := _table(separator, records))
+    }
+    most = max(map(len, tables.values()), default=0)
+    tables = {separator: rows for separator, rows in tables.items() if len(rows) >= 0.6 * most}
+    if tables.keys() & {"\t", ";", "|"} and not any(
+        _LONE_COMMA.search(row.text) for row in tables.get(",", [])[1:][-6:] or tables.get(",", [])
+    ):
+        tables.pop(",", None)  # each stands between digits, so they are decimal commas
+    if " " in tables and any(_outranks_spaces(separator, rows) for separator, rows in tables.items()):
+        del tables[" "]
+    scores = {
+        separator: score
+        for separator, rows in tables.items()
+        if (score := _score(separator, rows, readings[separator]))
+    }
+    return max(scores, key=scores.__getitem__, default=NONE)
+
+
+def _outranks_spaces(separator: str, rows: Sequence[Record]) -> bool:
+    """Spaces separate only where the other marks are decimal commas, or tabs in aligned columns."""
+    texts = [row.text for row in (rows[0], *rows[-6:])]
+    if separator == "\t":
+        return not all("  " in text.strip() for text in texts[1:])
+    return separator != " " and (separator != "," or any(map(_LONE_COMMA.search, texts)))
 
 
 def usual_width(records: Sequence[Record]) -> int:
@@ -59,33 +74,38 @@ def usual_width(records: Sequence[Record]) -> int:
     return max(later, key=lambda width: (later[width], overall[width], width))
 
 
-def _score(separator: str, records: Sequence[Record]) -> tuple[bool, float, int] | None:
-    """Whether the first line fits, the share of cells that are values, and the number of lines that agree."""
+def _table(separator: str, records: Sequence[Record]) -> list[Record]:
+    """The lines that agree on a width of more than one cell."""
     if not records:
-        return None
-    width = usual_width(records)
-    if width == 1 and len(records[0].cells) > 1 and separator != " " and not records[0].is_comment:
-        several = [record for record in records if len(record.cells) == len(records[0].cells)]
+        return []
+    width, first = usual_width(records), len(records[0].cells)
+    if width == 1 and separator != " " and not records[0].is_comment:
         # Rows cut short are still rows of this table, but one comma in a title is not a table.
-        width = len(records[0].cells) if len(several) > 1 or len(records) == 2 else 1
-    fitting = [record for record in records if len(record.cells) == width]
-    if width == 1:
-        return None
-    cells = [cell for record in fitting[-6:] for cell in record.cells[:_CELLS_JUDGED]]
-    shapes = [shape_of(cell) for cell in cells]
+        several = sum(len(record.cells) == first for record in records)
+        width = first if several > 1 or len(records) == 2 else 1
+    return [record for record in records if len(record.cells) == width > 1]
+
+
+def _score(
+    separator: str, rows: Sequence[Record], records: Sequence[Record]
+) -> tuple[bool, float, int] | None:
+    """Whether the first line fits, the share of cells that are numbers, and the lines that agree."""
+    cells = [cell for row in rows[-6:] for cell in row.cells[:_CELLS_JUDGED]]
     clean = sum(
-        shape == "number" or (shape == "list" and cell.count(" ") > 1)
-        for cell, shape in zip(cells, shapes, strict=True)
+        (shape := shape_of(cell)) == "number" or (shape == "list" and cell.count(" ") > 1) for cell in cells
     )
-    first = records.index(fitting[0])
-    above = [record for record in records[:first] if not record.is_comment]
-    is_header = "number" not in map(shape_of, fitting[0].cells[:_CELLS_JUDGED]) and clean > 0
-    if separator == " ":
-        glued = sum(cell[-1:] in (",", ";", "|") for cell in cells) >= len(cells) / 3
-        ragged = len(fitting) < 0.9 * (len(records) - first) and not clean
-        if glued or ragged or (above and not is_header and 2 * clean <= len(cells)):
+    above = [record for record in records[: records.index(rows[0])] if not record.is_comment]
+    is_header = "number" not in map(shape_of, rows[0].cells[:_CELLS_JUDGED]) and clean > 0
+    if separator == " " and not rows[-1].text.startswith('"'):
+        # One column of text has spaces in it too.
+        is_prose = not clean and (len(rows[0].cells) < 3 or len(rows) < 0.9 * (len(records) - len(above)))
+        if (
+            is_prose
+            or (not clean and shape_of(rows[-1].text) == "value")
+            or (above and not is_header and 2 * clean <= len(cells))
+        ):
             return None
-    return not above or is_header, round(clean / len(cells), 1), len(fitting)
+    return not above or is_header, round(clean / len(cells), 1), len(rows)
 
 
 def _quotes_singly(text: str) -> bool:

@@ -86,7 +86,7 @@ class CsvSource(Source):
     def already_read(self, picks: Sequence[Pick]) -> list[Array] | None:
         harvest, self.harvest = self.harvest, None
         meanings = {number: values for number, (_, values) in self._meanings.items()}
-        return harvest and harvest.hand_over(picks, self._ranges, meanings)
+        return harvest.hand_over(picks, self._ranges, meanings) if harvest else None
 
     def reading(
         self, rows: Array, picks: Sequence[Pick], into: list[Array] | None = None

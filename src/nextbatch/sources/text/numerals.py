@@ -8,12 +8,13 @@ _PLAIN = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)"
 _SPACES = " \u00a0\u202f\u2009"
 _GROUPED = re.compile(rf"[1-9]\d{{0,2}}([,.'\u2019_{_SPACES}])(?:\d{{2,3}}\1)*\d{{3}}(?:(?!\1)([.,])\d+)?")
 _DECIMAL_COMMA = re.compile(r"\d*,\d+(?:[eE][+-]?\d+)?")
+_FORTRAN_EXPONENT = re.compile(r"(\.\d*)[dD](?=[+-])")
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[¢-¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY)"
 _SIGN = r"[-+\u2212\u2013]"
 _DRESSED = re.compile(
     rf"(?P<before>\(?{_SIGN}?(?:{_CURRENCY}\s*)?\(?{_SIGN}?)"
     rf"(?P<digits>[.,]?\d(?:[\d,.'\u2019_{_SPACES}]*\d)?(?:[eE][+-]?\d+)?)"
-    rf"(?P<after>(?:\s?(?:{_CURRENCY}|[%‰]))?[-)]?)"
+    rf"(?P<after>(?:\s?(?:{_CURRENCY}|[%‰]))?[-);]?)"
 )
 _SPREADSHEET_ERROR = re.compile(r"#(?:[A-Z/0]{2,12}[!?]|#+)|Err:\d{3}")
 _PLACEHOLDERS = frozenset({"-", "--", "---", ".", "..", "\u2013", "\u2014"})
@@ -34,6 +35,7 @@ def plain(text: str, options: ReadOptions) -> str | None:
         if "." in text:
             return None
         text = text.replace(options.decimal or ".", ".")
+    text = _FORTRAN_EXPONENT.sub(r"\1e", text)
     return text if PLAIN.fullmatch(text) else None
 
 

@@ -16,6 +16,7 @@ from nextbatch.sources.text import dates, numerals
 MISSING = frozenset(
     {"", "?", "NA", "na", "N/A", "n/a", "#N/A", "#NA", "#N/A N/A", "<NA>", "NaT", "\\N"}
     | {"NaN", "nan", "NAN", "-NaN", "-nan", "null", "Null", "NULL", "None"}
+    | {"#NV", "-nan(ind)", "1.#QNAN", "-1.#IND"}  # German Excel, and C on Windows
 )
 SAMPLE = 200
 MOST_TEXTS = 10_000_000
@@ -47,7 +48,7 @@ class Doubt(NamedTuple):
 
     def message(self, name: str) -> str:
         return (
-            f"column {shown(name)} is {self.share:.0%} numbers, but words such as {shown(self.word)} make it "
+            f"column {shown(name)} is {int(100 * self.share + 1e-9)}% numbers, but words such as {shown(self.word)} make it "
             f"text, read as codes. Fix: na_values=[{self.word!r}] for numbers, "
             f"or text=[{name!r}] for categories"
         )

@@ -14,7 +14,7 @@ from nextbatch.sources.csv.kernels.shapes import FRACTION, INTEGER, LONG, LONGES
 DIGITS_KEPT = 800  # no float64 lies so close to a tie that later digits matter, other than by not being 0
 NOT_A_NUMBER = -1
 
-_PLUS, _MINUS, _DIGIT_0, _LOWER_E = b"+-0e"
+_PLUS, _MINUS, _DIGIT_0, _LOWER_D, _LOWER_E = b"+-0de"
 _LOWER_CASE = np.uint64(0x2020202020202020)
 _INFINITY, _INF, _NAN = (np.uint64(int.from_bytes(word, "little")) for word in (b"infinity", b"inf", b"nan"))
 _THREE_BYTES, _TEN, _FIVE = np.uint64(0xFFFFFF), np.uint64(10), np.uint64(5)
@@ -32,6 +32,8 @@ def parse_number(
         start += 1
     while start < stop and is_blank(text[stop - 1]):
         stop -= 1
+    if stop - start > 2 and text[stop - 2] == 0xC2 and text[stop - 1] == 0xA0:  # a no-break space
+        stop -= 2
     if start == stop:
         return np.nan, 0, 0, 0
     if stop - start > 2 and text[start] == text[stop - 1] and (text[start] == 34 or text[start] == 39):
@@ -74,7 +76,8 @@ def parse_number(
             break
         at += 1
     is_integer = not point and at == stop
-    if at < stop - 1 and text[at] | 32 == _LOWER_E:
+    is_fortran = point and text[at] | 32 == _LOWER_D and (text[at + 1] == _PLUS or text[at + 1] == _MINUS)
+    if at < stop - 1 and (text[at] | 32 == _LOWER_E or is_fortran):
         spelling = LONGEST
         negative, size = text[at + 1] == _MINUS, 0
         at += 1 + (at < stop - 2 and (negative or text[at + 1] == _PLUS))
