@@ -140,10 +140,12 @@ def check_structure(path, rng):
     text = ",".join("wxyz"[:width]) + "\n" + "".join(characters)
     rows = [row for row in csv.reader(io.StringIO(text, newline="")) if any(row)][1:]
     try:
-        data = load(path, text, rng, sep=",", header=0, text=range(width))
+        data = load(path, text, rng, sep=",", header=0, text=list("wxyz"[:width]))
     except nextbatch.DataError as error:
         assert not rows or any(len(row) != width for row in rows) or "quote" in str(error), error
         return
+    if "a row id" in repr(data):  # every row has one cell more than the header
+        rows = [row[1:] for row in rows]
     found = zip(*(data.column(name) for name in "wxyz"[:width]), strict=True)
     assert [[cell or "" for cell in row] for row in found] == [row[:width] for row in rows]
     assert not any(any(row[width:]) for row in rows)

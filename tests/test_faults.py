@@ -281,3 +281,8 @@ def test_arrays_need_neither_the_compiler_nor_a_framework(write):
     """
     assert run_python(code, "").stdout == "\n"
     assert run_python(code, write("a\n1\n2\n")).stdout == "numba\n"
+
+
+def test_a_transform_cannot_end_an_epoch_silently():
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(nextbatch.load(np.zeros((9, 1))).batches(2, transform=lambda x, y: next(iter(()))))

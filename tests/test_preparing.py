@@ -181,3 +181,46 @@ def test_a_recipe_of_format_1_still_opens(write):
     ]:
         with pytest.raises(DataError, match=words):
             nextbatch.load(write(TEST), like=write(content, "other.json"))
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "words"),
+    [
+        ((np.zeros((2, 4, 4, 3)),), (np.zeros((2, 3, 4, 4)),), r"shape \(3, 4, 4\)"),
+        ((np.zeros((2, 1)), [7, 9]), (np.zeros((2, 1)), ["7", "9"]), "holds text"),
+        ((np.zeros((2, 1), "float32"),), ([[1e300]],), "float32 cannot"),
+    ],
+)
+def test_like_refuses_arrays_that_would_be_misread(train, test, words):
+    with pytest.raises(DataError, match=words):
+        nextbatch.load(*test, like=nextbatch.load(*train))
+
+
+def test_like_fills_integers_and_takes_fractional_amounts(like, write):
+    recipe = like("id,a,y\n1,893745698,10\n2,893745702,20\n", missing="mean")
+    x, y = whole(nextbatch.load(write("a,y\n,2.5\n7,1\n"), like=recipe))
+    same(x, [[893745700], [7]], "int32")
+    same(y, [2.5, 1], "float32")
+    assert len(nextbatch.load(write("a,y\n1,\n7,1\n"), like=recipe, missing="drop")) == 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"na_values": [-999]},
+        {"hash": {0: 4}},
+        {"classes": 3},
+        {"classes": [[0], [1]]},
+        {"scale": np.ones(2)},
+        {"missing": np.ones(2)},
+    ],
+)
+def test_options_that_cannot_apply_are_refused(options):
+    with pytest.raises(DataError, match=f"{next(iter(options))}="):
+        nextbatch.load(np.zeros((2, 2)), [0, 1], **options)
+
+
+def test_columns_of_an_array_keep_its_dtype():
+    x, y = whole(nextbatch.load(np.array([[0.1, 1, 0.3]]), label=2, one_hot=[1]))
+    same(x, [[0.1, 1]], "float64")
+    same(y, [0.3], "float64")

@@ -150,3 +150,22 @@ def test_a_rank_reads_little_more_than_its_share(tmp_path, columns, rows):
             )
             read = psutil.Process().io_counters().read_chars - before
             assert 0.9 < read / (path.stat().st_size / world) < 1.5
+
+
+def test_a_state_knows_its_windows_and_the_recipe_that_it_was_read_with():
+    x = np.arange(40.0)[:, None]
+    data, recipes = nextbatch.load(x), [nextbatch.load(x * factor, scale="minmax") for factor in (1, 2)]
+    for one, other, words in [
+        (*(data.windows(3, group=x[:, 0] >= cut) for cut in (10, 20)), "windows="),
+        (*(nextbatch.load(x, like=recipe) for recipe in recipes), "like="),
+    ]:
+        with pytest.raises(DataError, match=words):
+            other.batches(4).load_state_dict(one.batches(4).state_dict())
+
+
+def test_next_batch_without_a_seed_takes_one_state_after_another(tmp_path):
+    resumed = load_route("arrays", tmp_path)
+    for data in (load_route("arrays", tmp_path), load_route("arrays", tmp_path)):
+        data.next_batch(5)
+        resumed.load_state_dict(stored(data))
+        assert ids([resumed.next_batch(5)]) == ids([data.next_batch(5)])

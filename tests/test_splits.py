@@ -1,6 +1,7 @@
 """Splits, folds, balancing and windows."""
 
 import numpy as np
+import pandas
 import pytest
 from support import ROUTES, ids, joined, load_route, same, whole
 
@@ -145,3 +146,41 @@ def test_a_split_of_windows_is_by_time_and_shares_no_row(group):
     assert (used[0].tolist(), used[1].tolist()) == (list(range(160)), list(range(160, 200)))
     with pytest.raises(DataError, match="split them afterwards"):
         nextbatch.load(times).split(0.8, 0.2)[0].windows(5)
+
+
+def test_a_label_may_be_a_feature_only_in_windows_that_end_before_it(write):
+    text = "a,b\n" + "".join(f"{n},0\n" for n in range(6))
+    for source in (write(text), pandas.read_csv(write(text))):
+        data = nextbatch.load(source, label="a", features=["a"])
+        x, y = whole(data.windows(2))
+        assert (x[0].tolist(), y.tolist()) == ([[0], [1]], [2, 3, 4, 5])
+        for leaky in (data, data.windows(2, horizon=0)):
+            with pytest.raises(DataError, match="given its answer"):
+                leaky.batches(2)
+
+
+def test_windows_by_group_on_rows_that_were_dropped_with_their_group(write):
+    data = nextbatch.load(write("t,g\n0,a\n1,a\n2,\n,a\n4,a\n5,a\n6,b\n7,b\n"), missing="drop")
+    for group in ("g", data.column("g")):
+        assert whole(data.windows(2, group=group))[0][..., 0].tolist() == [[0, 1], [4, 5], [6, 7]]
+
+
+def test_the_numbering_of_classes_does_not_change_a_split():
+    x, labels = np.arange(60)[:, None], ["a", "b", "c"] * 20
+    one, other = (
+        nextbatch.load(x, labels, classes=list(order)).split(0.8, 0.2)[1] for order in ("abc", "cab")
+    )
+    assert rows_of(one) == rows_of(other)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_one_large_group_does_not_upset_the_sizes(seed):
+    parts = nextbatch.load(np.zeros((100, 1))).split(
+        0.8, 0.1, 0.1, seed=seed, group=np.maximum(np.arange(100), 49)
+    )
+    assert [len(part) for part in parts] == pytest.approx([80, 10, 10], abs=4)
+
+
+def test_weights_in_a_series_go_by_its_index():
+    data = nextbatch.load(np.zeros((9, 1)), np.arange(9) % 3)
+    assert set(joined(data.batches(9, balance=pandas.Series({2: 1, 1: 0, 0: 0, 7: 1})))[1]) == {2}

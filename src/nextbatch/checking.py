@@ -20,8 +20,8 @@ def check(data: Any, y: Any = None, *, model: Any, loss: Any = None) -> Report:
     `loss` are as for `Dataset.batches`. Nothing is raised, and nothing is changed.
     """
     report = Report()
-    offer = _offer(data, y, report)
     try:
+        offer = _offer(data, y, report)
         report.extend(examine(offer, frameworks.describe(model, loss, offer)).report)
     except NextbatchError as error:
         report.problems.append(Finding(error))

@@ -21,7 +21,8 @@ from nextbatch.features.prepared import Prepared
 from nextbatch.features.recipe import Recipe
 from nextbatch.features.statistics import Statistics
 from nextbatch.loader.options import whole_number
-from nextbatch.schema import leaves
+from nextbatch.schema import leaves, map_tree
+from nextbatch.sources.base import Source
 from nextbatch.sources.opening import open_source
 from nextbatch.sources.options import ReadOptions, Reference
 from nextbatch.sources.resources import resources_of
@@ -84,7 +85,7 @@ def load(
     preparation = Preparation(
         _groups(features, "features"),
         _groups(label, "label"),
-        classes if classes is None or isinstance(classes, str) else list(classes),
+        list(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else classes,
         None
         if shape is None
         else [whole_number(axis, "an axis of shape=") for axis in np.ravel(shape).tolist()],
@@ -95,20 +96,31 @@ def load(
     if like is None:
         return _learn(source, y, options, preparation)
     settled = {"features": features, "text": text, "classes": classes, "shape": shape, "scale": scale}
-    settled |= {"missing": missing, "one_hot": one_hot or None, "hash": hash}
+    settled |= {"missing": None if missing == "drop" else missing, "one_hot": one_hot or None, "hash": hash}
     if given := [f"{name}=" for name, value in settled.items() if value is not None]:
         found = f"like= settles {', '.join(given)} as the training data had it"
         raise DataError.of(found, fix=f"pass {', '.join(given)} only where the training data is loaded")
     recipe = (
         like.recipe if isinstance(like, Dataset) else like if isinstance(like, Recipe) else Recipe.open(like)
     )
-    return _apply(source, y, options, recipe)
+    return _apply(source, y, options, recipe, drops="drop" in (missing, recipe.missing))
 
 
 def _learn(given: Any, y: Any, options: ReadOptions, preparation: Preparation) -> Dataset:
     as_they_are = preparation.scale is None and not (preparation.fills or preparation.feature_groups)
     origin = _open(given, y, options, as_they_are)
     source, rows = origin.source, Selection(origin.source, options.resources)
+    if source.stored and (
+        unused := [name for name in ("text", "hash", "na_values") if getattr(options, name)]
+    ):
+        fix = (
+            "x = np.where(x == marker, np.nan, x)"
+            if unused == ["na_values"]
+            else "load(pandas.DataFrame(x), ...)"
+        )
+        raise DataError.of(
+            f"{unused[0]}= is for files and tables; an array's values are taken as they are", fix=fix
+        )
     x_groups, y_groups = roles.assign(source, options, preparation)
     if preparation.missing == "drop":
         groups = [*leaves(x_groups), *leaves(y_groups)]
@@ -133,7 +145,7 @@ def _learn(given: Any, y: Any, options: ReadOptions, preparation: Preparation) -
     )
 
 
-def _apply(given: Any, y: Any, options: ReadOptions, recipe: Recipe) -> Dataset:
+def _apply(given: Any, y: Any, options: ReadOptions, recipe: Recipe, drops: bool) -> Dataset:
     features = [column for output in leaves(recipe.x) for column in output.columns]
     labels = [column for output in leaves(recipe.y) for column in output.columns]
     if strangers := [
@@ -157,10 +169,12 @@ def _apply(given: Any, y: Any, options: ReadOptions, recipe: Recipe) -> Dataset:
     )
     origin = _open(given, y, options, as_they_are=False)
     source, rows = origin.source, Selection(origin.source, options.resources)
+    recipe = replace(recipe, y=map_tree(partial(_for_labels_of, source), recipe.y))
     prepared = Prepared(recipe, source, None, set())
     outputs: list[Output] = leaves(recipe.x) + (leaves(recipe.y) if prepared.has_labels else [])
     checks.check_columns(source, recipe, outputs, y is not None and not prepared.has_labels)
-    if recipe.missing == "drop":
+    checks.check_arrays(source, recipe)
+    if drops:
         used = {column.name for output in outputs for column in output.columns}
         rows = checks.complete_rows(
             rows, [at for at, column in enumerate(source.columns) if column.name in used]
@@ -170,6 +184,19 @@ def _apply(given: Any, y: Any, options: ReadOptions, recipe: Recipe) -> Dataset:
     for output in outputs:
         checks.check_dtype(rows, output)
     return Dataset(View(origin, Statistics(rows), prepared, trains=False))
+
+
+def _for_labels_of(source: Source, output: Output) -> Output:
+    """Amounts that happened to be whole in training may have fractions here."""
+    names = {column.name for column in output.columns}
+    slots = source.slots([at for at, column in enumerate(source.columns) if column.name in names])
+    widens = (
+        len(slots)
+        and output.dtype.kind in "iu"
+        and not output.categories
+        and source.ranges_of(slots).fractional.any()
+    )
+    return replace(output, dtype=np.dtype(np.float32)) if widens else output
 
 
 def _open(given: Any, y: Any, options: ReadOptions, as_they_are: bool) -> Origin:

@@ -22,6 +22,11 @@ NAMED = {
     "decimal commas": "a;b;c\n1,5;2;-3\n4;5,25;6\n70;80;9\n",
     "quoted decimal commas": 'a,b,c\n"1,5",2,-3\n4,"5,25",6\n70,80,9\n',
     "true minus": "a,b,c\n1.5,2,\u22123\n4,5.25,6\n70,80,9\n",
+    "double colons": "a::b::c\n1.5::2::-3\n4::5.25::6\n70::80::9\n",
+    "Fortran": "a b c\n1.5D+00 20.0d-1 -3\n4 5.25 6\n70 80 9\n",
+    "no-break spaces": "a,b,c\n1.5\u00a0,2,-3\n4,5.25,6\n70,80,9\n",
+    "settings as wide": "Model,X1,\nRate,0.5,Hz\n\na,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
+    "bare row names": "a\tb\tc\nG1\t1.5\t2\t-3\nG2\t4\t5.25\t6\nG3\t70\t80\t9\n",
     "tabs": "a\tb\tc\n1.5\t2\t-3\n4\t5.25\t6\n70\t80\t9\n",
     "pipes": "a | b | c\n1.5 | 2 | -3\n4 | 5.25 | 6\n70 | 80 | 9\n",
     "aligned": "    a     b   c\n  1.5     2  -3 \n    4  5.25\t6\n   70    80   9\n",
@@ -29,9 +34,7 @@ NAMED = {
     "double quotes": '"a","b","c"\n"1.5","2","-3"\n"4", "5.25","6"\n"70","80"," 9 "\n',
     "single quotes": "'a','b','c'\n'1.5','2','-3'\n'4','5.25','6'\n'70','80','9'\n",
     "title": "Readings from the roof\n\na,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
-    "padded title": "Readings,,\nExported,2024,\n,,\na,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n".replace(
-        "Exported,2024,", "By hand,,"
-    ),
+    "padded title": "Readings,,\nNorth side,,\n,,\na,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
     "title with separators": "Roof, north, 2nd\n\na,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
     "settings above": "Device,17\nRate,0.5\na,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
     "comments": "# it's, \"a, comment\n# 1,2,3\na,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
@@ -53,6 +56,8 @@ NUMBERED = {
     "decimal commas": "1,5;2;-3\n4;5,25;6\n70;80;9\n",
     "pandas header": ",0,1,2\n0,1.5,2,-3\n1,4,5.25,6\n2,70,80,9\n",
     "title": "Roof readings\n1.5, 2, -3\n4, 5.25, 6\n70, 80, 9\n",
+    "tight comment": "#Made in lab A, 2020\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
+    "title above spaces": "My own test data\n1.5 2 -3\n4 5.25 6\n70 80 9\n",
     "comment": "# roof\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
     "counts with names": "3,2,low,high\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
     "counts": "3 3\n1.5 2 -3\n4 5.25 6\n70 80 9\n",
@@ -91,6 +96,22 @@ def test_a_messy_file_equals_its_clean_twin(write, text, names):
         ("?,1\n2,3\n", "01", [[NAN, 1], [2, 3]]),
         ("5,,\n1,2,3\n4,5,6\n", "012", [[5, NAN, NAN], [1, 2, 3], [4, 5, 6]]),
         ('token,tag\na,DT\n",",","\n', ["token", "tag"], [[1, 1], [0, 0]]),
+        ("Chad,NA\nFiji,1.5\nMali,2\n", "01", [[0, NAN], [1, 1.5], [2, 2]]),
+        ("more,a,b\n2,a,b\nmore,a,b\n4,a,b\n", "012", [[2, 0, 0], [0, 0, 0], [2, 0, 0], [1, 0, 0]]),
+        ("0,1,M\n0.5,0.25,F\n0.5,0.75,M\n", "012", [[0, 1, 1], [0.5, 0.25, 0], [0.5, 0.75, 1]]),
+        ("cat\ndog\ncat\n", "0", [[0], [1], [0]]),
+        ("x\n1\n2\nx\n3\n", "x", [[1], [2], [3]]),
+        ("0,1,2\n0.5,1.5,2.5\n0,1,2\n3.5,1.5,2.5\n", "012", [[0.5, 1.5, 2.5], [3.5, 1.5, 2.5]]),
+        (",1,2\n0,1.5,2.5\n1,3.5,4.5\n", "12", [[1.5, 2.5], [3.5, 4.5]]),
+        ("t,1990,1995\nA,5,20\nB,6,21\n", ["t", "1990", "1995"], [[0, 5, 20], [1, 6, 21]]),
+        ("t,1/22/20\nA,5\nB,6\n", ["t", "1/22/20"], [[0, 5], [1, 6]]),
+        ("% fat,price\n3,100\n4,200\n", ["% fat", "price"], [[3, 100], [4, 200]]),
+        ("Sales,\nshop,town\nb,x\na,y\n", ["shop", "town"], [[1, 0], [0, 1]]),
+        ("A;1;20,5\nB;2;21,5\n", "012", [[0, 1, 20.5], [1, 2, 21.5]]),
+        ("shop;mass, kg\nA;61,5\nB;74,5\n", ["shop", "mass, kg"], [[0, 61.5], [1, 74.5]]),
+        ("an item,a type\nItem 1,Type 2\nItem 2,Type 3\n", ["an item", "a type"], [[0, 0], [1, 1]]),
+        ("town name\nNew York\nSan Juan\n", ["town name"], [[0], [1]]),
+        ("t\n2020-01-01 00:00:00.5\n2020-01-01 00:00:01\n", "t", [[1577836800.5], [1577836801]]),
         ("7\n8\n", "0", [[7], [8]]),
         ('a\n1\n""\n2\n', "a", [[1], [NAN], [2]]),
         ("a,a,\n1,2,3\n", ["a", "a.1", "Unnamed: 2"], [[1, 2, 3]]),
@@ -100,7 +121,7 @@ def test_a_messy_file_equals_its_clean_twin(write, text, names):
 def test_the_first_line_is_a_header_only_if_it_is_no_row(write, text, features, x):
     data = nextbatch.load(write(text))
     assert data.features == list(features)
-    same(whole(data)[0], x)
+    assert np.array_equal(whole(data)[0], x, equal_nan=True)
 
 
 ROWS = "1,2,3\n" * 40
@@ -126,6 +147,11 @@ ROWS = "1,2,3\n" * 40
         (f"1,oops,3\n{ROWS}", ["line 1", "'oops'", "header="], {"header": 0}),
         (f"a,b,c\nm,s,kg\n{ROWS}", ["line 2", "skiprows=[1]"], {"skiprows": [1]}),
         ("0,1,2,3\n5,3,9,1\n2,2,8,0\n", ["line 1", "header="], {"header": 0}),
+        ("5,-\n1,20\n2,21\n", ["line 1", "'-'", "header="], {"na_values": "-"}),
+        ("0,1\n0.1,0.9\n0.2,0.8\n", ["line 1", "header="], {"header": None}),
+        ('a,b\n1,2\n"a","b"\n3,4\n', ["line 3", "header comes again"], None),
+        ("# a,b\n1,2\n3,4\n# end\n", ["line 4", "comment"], None),
+        ("a,b\n1,0.5;\n2,0.9;\n", ["line 2", "';'"], {"text": "b"}),
         ("price\n1,5\n2,25\n", ["line 2", "decimal"], {"sep": ";", "decimal": ","}),
         ('a,b\n"1,250",2\n"3,500",4\n', ["line 2", "'1,250'", "thousands="], {"thousands": ","}),
         ("a,b\n$5,2\n$7.50,4\n", ["'a'", "$"], {"text": "a"}),
@@ -202,6 +228,7 @@ def test_thousands(write, cells, options):
     ("early", "late", "count", "last_row"),
     [
         ("1,2,\n", "3,4,5\n", 1, [3, 4, 5]),
+        ("1;\n", "3;[4, 5]\n", 9, [3, 4, 5]),
         ("1;2\n", "3;4,5\n", 1, [3, 4.5]),
         ("1;2\n", "3;4,5\n", 900, [3, 4.5]),
         ("1;2\n", "3;1,234.5\n", 1, [3, 1234.5]),

@@ -70,7 +70,9 @@ def check_ids(field: Field, vocabulary: int, low: float, high: float, report: Re
     worst, ranges = low if low < 0 else high, field.ranges()
     spot = locate(field, (ranges.low == worst) | (ranges.high == worst), lambda ids: ids == worst)
     fix = f"give the embedding {number(high + 1)} rows: `Embedding({number(high + 1)}, ...)`"
-    if low < 0:
+    if field.names and ranges.fractional.all():
+        fix = f"keep ids from being scaled by reading them as codes: `load(..., text={list(field.names)!r})`"
+    elif low < 0:
         fix = f"number the ids from 0: `{field.key} = {field.key} + {number(-low)}`"
     report.refuse(
         f"{field.key} has the id {spot or number(worst)}, but the model's embedding has {vocabulary} rows, "

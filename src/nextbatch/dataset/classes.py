@@ -61,10 +61,13 @@ def draw_weights(balance: Weights, classes: Groups, names: Sequence[Any] | None)
     labels = present if names is None else list(range(len(names)))
     spelt = dict(zip(labels, labels if names is None else names, strict=True))
     fix = f"balance={dict.fromkeys(list(spelt.values())[:8], 1)}"
+    balance = balance.to_dict() if hasattr(balance, "to_dict") else balance  # type: ignore[union-attr]  # a Series
     if isinstance(balance, Mapping):
         by_name = {name: label for label, name in spelt.items()}
         if not all(key in by_name for key in balance):
             by_name = {label: label for label in labels} | by_name
+        if names is None:  # this part of the data may lack a class
+            by_name |= {key: key for key in balance if isinstance(key, numbers.Real)}
         if unknown := [key for key in balance if key not in by_name]:
             found = f"balance= names {listed(unknown)}, but the classes are {listed(list(spelt.values()))}"
             raise DataError.of(found, fix=fix)

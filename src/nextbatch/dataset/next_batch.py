@@ -81,7 +81,7 @@ class NextBatch:
             raise TypeError(f"next_batch() got an unexpected keyword argument {unknown[0]!r}")
         order = {name: options[name] for name in _ORDER if options.get(name) is not None}
         if self._cursor is not None:
-            self._refuse_another_order(order)
+            self._refuse_another_order(order, self._cursor.schedule.seed)
         wishes = {name: options.get(name, default) for name, default in _DELIVERY.items()}
         # The size matters only to a model, which may have fixed it.
         key = wishes | {
@@ -100,17 +100,19 @@ class NextBatch:
     def _start(self, order: dict[str, Any]) -> Cursor:
         order, saved = _ORDER | order, self._saved
         shard = rank_and_world(order["shard"])
+        given_seed = order["seed"]
         if saved is not None:
             order["seed"] = saved["seed"] if order["seed"] is None else order["seed"]
             order["shuffle"] = saved["of"]["shuffle"] if order["shuffle"] is None else order["shuffle"]
         schedule, identity = self._view.order(order["shuffle"], order["seed"], order["balance"], shard[1] > 1)
         epoch, position = identity.restore(saved) if saved else (whole_number(order["epoch"], "epoch", 0), 0)
-        self._saved, self._order = None, order | {"shuffle": schedule.shuffled, "balance": order["balance"]}
+        self._saved, self._order = None, order | {"shuffle": schedule.shuffled, "seed": given_seed}
         return Cursor(schedule, identity, shard, epoch * schedule.count + position)
 
-    def _refuse_another_order(self, order: dict[str, Any]) -> None:
+    def _refuse_another_order(self, order: dict[str, Any], seed: int) -> None:
         for name, value in order.items():
-            if not _same(value, self._order[name]) and not (value is False and self._order[name] is None):
+            known = seed if name == "seed" else self._order[name]
+            if not _same(value, known) and not (value is False and known is None):
                 raise DataError.of(
                     f"next_batch began with {name}={shown(self._order[name])}; going on with "
                     f"{name}={shown(value)} would repeat some rows and skip others",

@@ -50,8 +50,9 @@ class Origin:
 
     def groups(self, rows: Selection, by: Any, option: str) -> Groups:
         """The rows grouped by a column, or by an array with a value for each of them."""
-        if not isinstance(by, str | int):
+        if not isinstance(by, str | int | np.integer):
             return _groups_of_array(np.asarray(by), rows.count, option)
+        by = by if isinstance(by, str) else int(by)
         rows, position = self._with_column(rows, by, option)
         column, slots = rows.source.columns[position], rows.source.slots([position])
         ranges = rows.source.ranges_of(slots)

@@ -8,7 +8,7 @@ from nextbatch.feed.samples import Groups
 from nextbatch.order import split
 from nextbatch.schema import Array
 from nextbatch.sources.selection import Selection, pieces, pieces_of
-from nextbatch.sources.spill import spilled, take_rows
+from nextbatch.sources.spill import spilled
 
 
 class Parts:
@@ -38,16 +38,16 @@ def deal(
 ) -> Parts:
     """With `seed` None, parts follow each other: within each stratum, or as whole groups."""
     counts = split.part_sizes(sizes, rows.count)
+    # Classes and groups go by the order in which they first occur, so that their numbering plays no part.
+    stratum_order = strata.firsts.argsort() if strata else np.zeros(1, np.int64)
+    stratum_number = stratum_order.argsort()
     if groups is not None:
-        firsts = take_rows(groups.members, groups.sizes.cumsum() - groups.sizes).astype(np.int64)
-        if seed is None:
-            ranking = firsts.argsort()
-        else:
-            ranking = split.group_ranking(strata.codes_at(firsts) if strata else np.zeros_like(firsts), seed)
-        of_group = split.by_group(groups.sizes, ranking, counts)
+        order = groups.firsts.argsort()
+        classes = stratum_number[strata.codes_at(groups.firsts[order])] if strata else np.zeros_like(order)
+        of_group = split.by_group(groups.sizes[order], classes, counts, seed)[order.argsort()]
         return Parts(rows, (of_group[codes] for codes in groups.codes()), len(counts))
-    codes = strata.codes() if strata else map(np.zeros_like, pieces(rows.count))
-    class_sizes = strata.sizes if strata else np.array([rows.count])
+    codes = map(stratum_number.take, strata.codes()) if strata else map(np.zeros_like, pieces(rows.count))
+    class_sizes = strata.sizes[stratum_order] if strata else np.array([rows.count])
     if seed is None:
         return Parts(rows, split.by_position(codes, class_sizes, counts), len(counts))
     return Parts(rows, split.stratified(codes, class_sizes, counts, seed), len(counts))

@@ -12,7 +12,8 @@ from nextbatch import fitting, frameworks
 from nextbatch.dataset.classes import draw_weights, label_classes, required
 from nextbatch.dataset.origin import Origin
 from nextbatch.dataset.windowing import Windowing
-from nextbatch.errors import DataError
+from nextbatch.errors import DataError, listed
+from nextbatch.features.output import Output
 from nextbatch.features.prepared import Prepared
 from nextbatch.features.statistics import Statistics
 from nextbatch.feed.chunks import Feed
@@ -97,6 +98,7 @@ class View:
         **wishes: Any,
     ) -> Delivery:
         convert = frameworks.converter(to, device)
+        self._refuse_label_among_features()
         fit = fitting.fit(
             self.x_fields(),
             self.y_fields(),
@@ -118,9 +120,22 @@ class View:
         """What a loader state records of the data."""
         return dict(self._described)
 
+    def _refuse_label_among_features(self) -> None:
+        """Only a window that ends before its label may hold the label's column."""
+        outline = self.prepared.outline
+        labels = {column.name for output in leaves(outline.y) for column in output.columns}
+        both = [
+            column.name for output in leaves(outline.x) for column in output.columns if column.name in labels
+        ]
+        if both and not (self.windowing and self.windowing.shape.horizon):
+            raise DataError.of(
+                f"{listed(both)} is in both label= and features=, so the model would be given its answer",
+                fix="take it out of features=; or, to forecast it from its own past, data.windows(length)",
+            )
+
     @cached_property
     def _described(self) -> dict[str, Any]:
-        outline, rows = self.prepared.outline, self.samples.rows
+        outline, rows, windows = self.prepared.outline, self.samples.rows, self.samples.windows
         chosen = xxhash.xxh3_64()
         for piece in () if rows.is_whole else pieces(rows.count):
             chosen.update(rows.rows(piece).astype("<i8").data)
@@ -137,9 +152,20 @@ class View:
             "one_hot": digest([sorted(output.one_hot) for output in leaves(outline.x)]),
             "scale": outline.scale,
             "missing": outline.missing,
-            "windows": self.windowing and list(vars(self.windowing.shape).values()),
+            "shape": digest([output.shape for output in leaves(outline.x)]),
+            "like": digest(list(map(_learnt, leaves(outline.x)))) if self.prepared.is_borrowed else None,
+            "windows": windows and [*vars(windows.shape).values(), digest(windows.first_starts.tolist())],
         }
 
     @cached_property
     def _label_statistics(self) -> Statistics:
         return self.statistics if self.windowing is None else Statistics(self.samples.label_rows)
+
+
+def _learnt(output: Output) -> list[Any]:
+    """Statistics are rounded, since their last bits may differ between machines."""
+    statistics = vars(output.scaling).values() if output.scaling else ()
+    return [
+        list(map(list, output.categories.values())),
+        [[f"{value:.6g}" for value in values.tolist()] for values in statistics],
+    ]

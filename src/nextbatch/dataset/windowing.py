@@ -1,5 +1,7 @@
 """Windows over the rows of a Dataset, which cross no file, group or gap."""
 
+import numbers
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,11 +21,22 @@ from nextbatch.sources.spill import Spill, take_rows
 class Windowing:
     shape: WindowShape
     series: Groups | None  # of all the source's rows
+    blind: Array  # rows that are not in the Dataset and whose series is unknown; they interrupt every series
 
     @classmethod
     def of(cls, origin: Origin, rows: Selection, shape: WindowShape, group: Any) -> "Windowing":
-        whole = Selection(origin.source, rows.resources)
-        return cls(shape, None if group is None else origin.groups(whole, group, "group"))
+        if group is None:
+            return cls(shape, None, np.empty(0, np.int64))
+        own = origin.groups(rows, group, "group")
+        if rows.is_whole:
+            return cls(shape, own, np.empty(0, np.int64))
+        with suppress(DataError):  # the other rows may lack a group
+            if isinstance(group, str | numbers.Integral):
+                whole = origin.groups(Selection(origin.source, rows.resources), group, "group")
+                return cls(shape, whole, np.empty(0, np.int64))
+        codes = np.full(origin.source.rows, -1)
+        codes[rows.rows(np.arange(rows.count))] = np.concatenate(list(own.codes()))
+        return cls(shape, Groups.of([codes], codes.dtype), np.flatnonzero(codes < 0))
 
     def series_of(self, rows: Selection) -> Groups | None:
         if (series := self.series) is None:
@@ -44,14 +57,15 @@ class Windowing:
         file_starts = np.array(rows.source.file_starts)
         starts = [np.zeros(1, np.int64)]
         for piece in pieces(rows.count):
-            numbers = np.append(piece, min(piece[-1] + 1, rows.count - 1))
-            at = ordered.rows(numbers)
+            places = np.append(piece, min(piece[-1] + 1, rows.count - 1))
+            at = ordered.rows(places)
             breaks = np.diff(file_starts.searchsorted(at, side="right")) != 0
             if self.series is not None:
                 breaks |= np.diff(self.series.codes_at(at)) != 0
             if not rows.is_whole:
+                breaks |= np.diff(self.blind.searchsorted(at)) != 0
                 breaks |= np.diff(at if turns is None else take_rows(turns, at)) > 1
-            starts.append(numbers[1:][breaks])
+            starts.append(places[1:][breaks])
         windows = Windows(self.shape, np.concatenate(starts), rows.count)
         if not windows.count:
             raise DataError.of(

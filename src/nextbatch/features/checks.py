@@ -84,46 +84,73 @@ def check_columns(source: Source, recipe: Recipe, outputs: Sequence[Output], str
         counts = f"the training data had {expected} columns without names, but this has {count}"
         raise DataError.of(counts, where=source.name, fix=fix)
     for name, column in wanted.items():
+        if name in found and found[name].kind == "text" != column.kind:
+            has = f"{shown(name)} holds text, but in the recipe it is numbers"
+            raise DataError.of(has, where=source.name, fix="pass it as the training data had it")
         if name not in found or found[name].width != column.width:
             has = f"{found[name].width} values a row" if name in found else "no such column"
             wants = f"the recipe has {shown(name)} with {column.width} values a row"
             raise DataError.of(f"{wants}, but this data has {has}", where=source.name, fix=fix)
 
 
+def check_arrays(source: Source, recipe: Recipe) -> None:
+    """Refuse arrays whose axes are not those of a recipe. A flat row has no axes to confuse."""
+    arrays, outputs = leaves(source.stored[0]) if source.stored else [], leaves(recipe.x)
+    for stored, output in zip(arrays, outputs, strict=False) if len(arrays) == len(outputs) else ():
+        found, known = (
+            [axis for axis in shape or () if axis > 1] for shape in (stored.shape, output.array_shape)
+        )
+        if len(found) > 1 and found not in (known, [axis for axis in output.shape if axis > 1]):
+            raise DataError.of(
+                f"its rows have shape {stored.shape}, but those of the training data had "
+                f"{output.array_shape or output.shape}",
+                where=source.name,
+                fix="move its axes to the same places, as with np.moveaxis(x, 1, -1)",
+            )
+
+
 def check_dtype(rows: Selection, output: Output) -> None:
     """Refuse values that a recipe's dtype cannot hold."""
-    source = rows.source
-    plan = Plan(output, source)
-    if output.dtype.kind == "c" or (output.scaling is not None and output.dtype.kind == "f"):
+    source, dtype, scaling = rows.source, output.dtype, output.scaling
+    slots, plain = Plan(output, source).slots, ~output.coded_slots
+    if dtype.kind == "c" or (scaling and (scaling.shift.any() or (scaling.divisor != 1).any())):
         return
-    ranges, plain = source.ranges_of(plan.slots), ~output.coded_slots
-    if output.dtype.kind == "f":
-        changed = ranges.rounds32 | ranges.overflows32 if output.dtype.itemsize < 8 else ranges.rounds64
-        if (changed & plain).any() and not source.stored:
-            name = source.column_at(plan.slots[(changed & plain).argmax()]).name
+    ranges = source.ranges_of(slots)
+    if dtype.kind == "f":
+        low, high = -float(np.finfo(dtype).max), float(np.finfo(dtype).max)
+        unfit = plain & (ranges.largest > high)
+        if (rounded := plain & (ranges.rounds32 if dtype.itemsize < 8 else ranges.rounds64)).any():
             warn(
-                f"{source.name}: the recipe's {output.dtype} changes values in column {shown(name)}. "
-                'Fix: batches(dtype="float64"), or scale= where the training data is loaded'
+                f"{source.name}: the recipe's {dtype} rounds integers in column "
+                f'{shown(source.column_at(slots[rounded.argmax()]).name)}. Fix: batches(dtype="float64")'
             )
-        return
-    low, high = (
-        (0, 1) if output.dtype.kind == "b" else (np.iinfo(output.dtype).min, np.iinfo(output.dtype).max)
+    else:
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        unfit = plain & (ranges.fractional | (ranges.low < low) | (ranges.high > high)) | (ranges.missing > 0)
+    # Filling goes through float64, which integers past 2**53 would not survive.
+    fill = (
+        np.where(plain, scaling.fill, 0)
+        if scaling and not ranges.rounds64.any()
+        else np.full(len(slots), np.nan)
     )
-    unfit = plain & (ranges.fractional | (ranges.low < low) | (ranges.high > high)) | (ranges.missing > 0)
 
     def misfits(values: Array) -> Array:
-        return (values != np.trunc(values)) | (values < low) | (values > high)  # type: ignore[no-any-return]
+        values = np.where(np.isnan(values), fill[unfit], values)
+        beyond = (values < low) | (values > high)
+        return np.asarray(
+            beyond & np.isfinite(values) if dtype.kind == "f" else beyond | (values != np.trunc(values))
+        )
 
-    row, place, value = rows.first(plan.slots[unfit], misfits) if unfit.any() else (-1, -1, 0)
+    row, place, value = rows.first(slots[unfit], misfits) if unfit.any() else (-1, -1, 0)
     if row >= 0:
-        name = source.column_at(plan.slots[unfit][place]).name
+        name = source.column_at(slots[unfit][place]).name
         raise DataError.of(
             f"column {shown(name)} holds {'a missing cell' if value != value else _plain(value)}, which the "
-            f"recipe's {output.dtype} cannot",
+            f"recipe's {dtype} cannot",
             where=rows.where(row),
             fix='correct it, or load the training data with scale="standard" and missing="mean"',
         )
 
 
 def _plain(value: float) -> float:
-    return int(value) if float(value).is_integer() else float(value)
+    return int(value) if float(value).is_integer() and abs(value) < 2**64 else float(value)

@@ -18,6 +18,7 @@ class Output:
     categories: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     one_hot: frozenset[str] = frozenset()
     scaling: Scaling | None = None
+    array_shape: tuple[int, ...] | None = None  # of a row, where the user passed an array
 
     @property
     def widths(self) -> list[int]:

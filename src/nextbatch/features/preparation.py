@@ -24,19 +24,23 @@ class Preparation:
     one_hot: bool | Sequence[Reference] = False
 
     def __post_init__(self) -> None:
-        if self.scale not in (None, "standard", "minmax") and not (_is_finite(self.scale) and self.scale):
+        if not _is_among(self.scale, "standard", "minmax") and not (_is_finite(self.scale) and self.scale):
             fix = 'scale="standard", scale="minmax", or a divisor such as scale=255'
             raise DataError.of(f"scale={shown(self.scale)} is not a way to scale", fix=fix)
-        if self.missing not in (None, "mean", "drop") and not _is_finite(self.missing):
+        if not _is_among(self.missing, "mean", "drop") and not _is_finite(self.missing):
             fix = 'missing="mean", missing="drop", or a number such as missing=0'
             raise DataError.of(f"missing={shown(self.missing)} is not a way to treat missing cells", fix=fix)
-        if isinstance(self.classes, str) and self.classes != "sorted":
+        if not _is_among(self.classes, "sorted") and not isinstance(self.classes, list):
             fix = 'classes="sorted", or the labels in the order to number them: classes=["no", "yes"]'
             raise DataError.of(f"classes={shown(self.classes)} is not a list of classes", fix=fix)
 
     @property
     def fills(self) -> bool:
         return self.missing not in (None, "drop")
+
+
+def _is_among(value: object, *words: str) -> bool:
+    return value is None or (isinstance(value, str) and value in words)
 
 
 def _is_finite(value: object) -> bool:

@@ -18,9 +18,10 @@ class Prepared:
     def __init__(
         self, outline: Recipe, source: Source, training: Statistics | None, id_like: Set[str]
     ) -> None:
-        """With `training` None, the outline has its statistics already, or needs none."""
+        """With `training` None, the outline is the finished recipe of other data."""
         self.outline, self._source, self._id_like = outline, source, id_like
         self._training = training if outline.scale is not None or outline.fills else None
+        self.is_borrowed = training is None
         labels = {column.name for output in leaves(outline.y) for column in output.columns}
         present = [at for at, column in enumerate(source.columns) if column.width and column.name in labels]
         self.has_labels = len(present) == len(labels) > 0

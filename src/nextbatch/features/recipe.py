@@ -114,6 +114,7 @@ def _output_to_json(output: Output) -> dict[str, Any]:
             {"name": c.name, "kind": c.kind, "width": c.width, "buckets": c.buckets} for c in output.columns
         ],
         "shape": output.shape,
+        "array_shape": output.array_shape,
         "dtype": output.dtype.name,
         "categories": {name: list(values) for name, values in output.categories.items()},
         "one_hot": sorted(output.one_hot),
@@ -138,6 +139,7 @@ def _output_from_json(content: Mapping[str, Any]) -> Output:
         content["categories"],
         frozenset(content["one_hot"]),
         scaling,
+        content["array_shape"] and tuple(content["array_shape"]),
     )
     if math.prod(output.shape) != sum(output.widths) or output.dtype.kind not in "biufc":
         raise ValueError("its shape or dtype does not suit its columns")

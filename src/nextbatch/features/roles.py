@@ -132,6 +132,7 @@ class Outputs:
                     found, where=self._source.name, fix=f"hash={{{name!r}: 1000}}, or keep codes"
                 )
         scaled = self._preparation.scale is not None
+        output = replace(output, array_shape=group.stored.shape if group.stored else None)
         if group.stored and not output.one_hot:
             return replace(
                 output, shape=group.stored.shape, dtype=output.dtype if scaled else group.stored.dtype
@@ -140,6 +141,8 @@ class Outputs:
         if scaled:
             large_codes = any(column.buckets >= FLOAT32_EXACT for column in output.columns)
             return replace(output, dtype=np.dtype(np.float64)) if large_codes else output
+        if group.stored:
+            return replace(output, dtype=group.stored.dtype)
         # A one-hot column delivers only 0 and 1, whatever it held.
         plain = [at for at in positions if at not in one_hot]
         return replace(output, dtype=self._dtype(table_dtype, plain)) if plain else output
@@ -163,6 +166,8 @@ class Outputs:
                 categories,
             )
         dtype = np.dtype(np.int64) if width == 1 and categories else self._dtype(label_dtype, positions)
+        if dtype.kind == "f" and self._source.stored:  # columns of an array, which keeps its dtype
+            dtype = leaves(self._source.stored[0])[0].dtype
         return Output(columns, () if width == 1 else (width,), dtype, categories)
 
     def _dtype(self, rule: Callable[..., np.dtype[Any]], positions: Sequence[int]) -> np.dtype[Any]:
@@ -179,8 +184,9 @@ class Outputs:
         missing = self._preparation.missing
         if missing == "drop" or rule is label_dtype:  # a missing label is refused
             ranges = replace(ranges, missing=np.zeros_like(ranges.missing))
-        elif isinstance(missing, int | float) and missing == int(missing) != int(np.float32(missing)):
-            ranges = replace(ranges, rounds32=ranges.rounds32 | (ranges.missing > 0))
+        elif isinstance(missing, int | float):
+            filled = ranges.merged(Ranges.of(np.where(ranges.missing > 0, float(missing), np.nan)[None]))
+            ranges = replace(ranges, rounds32=filled.rounds32, overflows32=filled.overflows32)
         return rule(ranges, lambda place: self._source.column_at(int(slots[place])).name, self._source.name)
 
     def _categories(self, position: int, with_missing: bool) -> Sequence[Any]:
@@ -224,8 +230,8 @@ def _checked_classes(classes: Sequence[Any]) -> list[Any]:
     plain = [value.item() if isinstance(value, np.generic) else value for value in classes]
     if (
         not plain
-        or len(set(plain)) < len(plain)
         or not all(isinstance(value, str | int | float) for value in plain)
+        or len(set(plain)) < len(plain)
     ):
         raise DataError.of(
             f"classes=[{listed(plain)}] must name each class once, as text or a number",

@@ -58,6 +58,15 @@ class Statistics:
         coded = output.coded_slots
         if missing not in (None, "drop"):
             fill[:] = self._measured[1].mean[slots] if missing == "mean" else missing
+        if missing == "mean" and output.dtype.kind != "f":
+            fill = np.rint(fill)  # only data that is read like this can have gaps
+        if (
+            output.dtype == np.float16
+            and scale is None
+            and isinstance(missing, int | float)
+            and np.isinf(np.float16(missing))
+        ):
+            raise DataError.of(f"missing={missing} is too large for {output.dtype}", fix="missing=0")
         if scale in ("standard", "minmax"):
             ranges = self._measured[0][slots] if scale == "standard" else self.ranges(slots)
             filled = np.where(np.isnan(fill), 0, ranges.missing)
@@ -85,7 +94,8 @@ class Statistics:
         raise DataError.of(
             f"column {shown(name)} holds {value}, so it has no mean or spread",
             where=self.rows.where(max(row, 0)),
-            fix=f'na_values=["{value}"] with missing="mean" or missing="drop", or drop= the column',
+            fix=("x[np.isinf(x)] = np.nan" if self.rows.source.stored else f'na_values=["{value}"]')
+            + ' with missing="mean" or missing="drop", or drop= the column',
         )
 
     @cached_property

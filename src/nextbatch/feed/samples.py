@@ -66,6 +66,19 @@ class Groups:
         return self.values.searchsorted(take_rows(self._per_sample, samples))
 
     @cached_property
+    def firsts(self) -> Array:
+        """The first sample of each group."""
+        firsts, done = np.full(len(self.values), -1), 0
+        for codes in self.codes():
+            new = np.flatnonzero(firsts[codes] < 0)
+            found, at = np.unique(codes[new], return_index=True)
+            firsts[found] = done + new[at]
+            done += len(codes)
+            if firsts.min() >= 0:
+                break
+        return firsts
+
+    @cached_property
     def members(self) -> Array:
         """All samples, group after group, each group in its own order."""
         dtype = np.uint32 if len(self._per_sample) < 2**32 else np.int64

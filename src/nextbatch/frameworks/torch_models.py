@@ -103,8 +103,13 @@ class _TorchProbe(Probe):
         if self.has_embedding and self._runs(self.extremes()):
             for size, low, high in self._lookups:
                 # The leaf that holds the offending id is the one that this embedding reads.
-                holders = [f for f in self.fields if high in f.ranges().high and low in f.ranges().low]
-                check_ids((holders or self.fields)[0], size, low, high, self.values)
+                whole = [
+                    f for f, read in zip(self.fields, self.chosen, strict=True) if read.dtype.kind != "f"
+                ]
+                holders = [
+                    f for f in whole or self.fields if high in f.ranges().high and low in f.ranges().low
+                ]
+                check_ids((holders or whole or self.fields)[0], size, low, high, self.values)
         gaps = [field.dtype.kind == "f" and field.ranges().missing > 0 for field in self.fields]
         if any(map(np.any, gaps)):
             holed = [

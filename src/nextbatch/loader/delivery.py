@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain, pairwise, repeat, starmap
+from itertools import accumulate, chain, pairwise, repeat
 from typing import Any, TypeAlias
 
 from nextbatch.contract import Fit
@@ -44,7 +44,8 @@ class Delivery:
             batches: Iterator[Batch] = map(self._arranged, zip(*views, strict=True))
         else:
             batches = zip(views[0], repeat(None) if self.fit.y is None else views[1], strict=False)
-        return batches if transform is None else map(self._converted, starmap(transform, batches))
+        # In a generator, a StopIteration from the transform is an error rather than the end of the chunk.
+        return batches if transform is None else (self._converted(transform(*batch)) for batch in batches)
 
     def pair(self, arrays: list[Any], transform: Transform | None) -> Batch:
         """One batch."""

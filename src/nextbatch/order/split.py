@@ -11,6 +11,8 @@ from nextbatch.order.permutation import Permutation, derive, noise
 from nextbatch.schema import Array
 from nextbatch.schema.runs import apportion, by_value
 
+_MOST_DRAWS, _GOOD_FIT = 32, 0.2
+
 
 def part_sizes(sizes: Sequence[float], count: int) -> Array:
     """Fractions or counts as counts that add up to `count`, none of them 0."""
@@ -20,9 +22,8 @@ def part_sizes(sizes: Sequence[float], count: int) -> Array:
     counted = all(isinstance(size, numbers.Integral) for size in sizes)
     whole, total = count if counted else 1, sum(sizes)
     if abs(total - whole) > 1e-6:
-        first = sum(sizes[:-1]) if total > whole else total
-        kept = sizes[:-1] if total > whole else sizes
-        fitting = [*kept, round(whole - first, 9)] if 0 < first < whole else [0.8, 0.2]
+        kept = sizes[:-1] or sizes
+        fitting = [*kept, round(whole - sum(kept), 9)] if sum(kept) < whole else [0.8, 0.2]
         raise DataError.of(
             f"the sizes in {call} add up to {total:g}, not to {f'the {count} rows' if counted else 1}",
             fix=f"split({', '.join(map(repr, fitting))})",
@@ -54,10 +55,24 @@ def by_position(pieces: Iterable[Array], series_sizes: Array, sizes: Array) -> I
     return _deal(pieces, np.diff(ends, prepend=0), None)
 
 
-def by_group(group_sizes: Array, ranking: Array, sizes: Array) -> Array:
-    """The part of each group: groups fill the parts in the order of `ranking`, at least one each."""
+def by_group(group_sizes: Array, group_classes: Array, sizes: Array, seed: int | None) -> Array:
+    """The part of each group. With no seed they keep their order; else the first draw that fits is taken."""
     if len(group_sizes) < len(sizes):
         raise empty_part(len(group_sizes), f"there are only {len(group_sizes)} groups")
+    if seed is None:
+        return _fill(group_sizes, np.arange(len(group_sizes)), sizes)
+    best, least_error = np.empty(0), math.inf
+    for draw in range(max(1, min(_MOST_DRAWS, 100_000 // len(group_sizes)))):
+        parts = _fill(group_sizes, _ranking(group_classes, derive(seed, "groups", draw)), sizes)
+        if (error := np.abs(np.bincount(parts, group_sizes) / sizes - 1).max()) < least_error:
+            best, least_error = parts, error
+        if least_error <= _GOOD_FIT:
+            break
+    return best
+
+
+def _fill(group_sizes: Array, ranking: Array, sizes: Array) -> Array:
+    """Groups fill the parts in the order of `ranking`, at least one each."""
     middles = group_sizes[ranking].cumsum() - group_sizes[ranking] / 2
     cuts = [0]
     for parts_left, end in zip(range(len(sizes) - 1, 0, -1), sizes.cumsum(), strict=False):
@@ -67,9 +82,9 @@ def by_group(group_sizes: Array, ranking: Array, sizes: Array) -> Array:
     return parts
 
 
-def group_ranking(group_classes: Array, seed: int) -> Array:
+def _ranking(group_classes: Array, key: int) -> Array:
     """The groups in a random order in which every stretch has its share of each class."""
-    luck = noise(derive(seed, "groups"), np.arange(len(group_classes)))
+    luck = noise(key, np.arange(len(group_classes)))
     spread = np.empty(len(luck))
     for _, members in by_value(group_classes):
         drawn = members[luck[members].argsort()]

@@ -31,6 +31,7 @@ class Windows:
         self.shape = shape
         self.longest_stretch = int(np.diff(stretch_starts, append=rows).max())
         counts = np.maximum((np.diff(stretch_starts, append=rows) - shape.span) // shape.stride + 1, 0)
+        self.first_starts = stretch_starts[counts > 0]
         self._ends = counts.cumsum()
         self._origins = stretch_starts - (self._ends - counts) * shape.stride
         self.count = int(self._ends[-1])

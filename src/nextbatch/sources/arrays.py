@@ -64,6 +64,8 @@ def as_array(given: Any, name: str) -> Array:
     if hasattr(given, "detach"):  # a torch tensor; NumPy has no bfloat16
         given = given.detach().cpu()
         given = given.float() if "bfloat16" in str(given.dtype) else given
+    if isinstance(given, list) and given and hasattr(given[0], "detach"):
+        given = [as_array(row, name) for row in given]
     try:
         values = np.asarray(given)
     except ValueError as error:
@@ -147,6 +149,15 @@ def _ragged(rows: Any, name: str) -> DataError:
             return tuple(np.shape(row))
         return (len(row), *(inner.pop() if len(inner) == 1 else ()))
 
+    if (
+        isinstance(first := next(iter(rows)), tuple)
+        and len(first) == 2
+        and shape(first[0]) != shape(first[1])
+    ):
+        found = f"{name} is a list of pairs, whose two parts differ in shape"
+        return DataError.of(
+            found, fix="load(*map(np.stack, zip(*pairs))) for pairs of a sample and its label"
+        )
     first_row: dict[tuple[int, ...], int] = {}
     for position, row in enumerate(rows):
         first_row.setdefault(shape(row), position)

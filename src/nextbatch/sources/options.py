@@ -53,13 +53,10 @@ class ReadOptions:
             features = [position for position in range(len(names)) if position not in left_out]
         else:
             features = [at for at in find(self.features, names, "features", where) if at not in dropped]
-        for option, others in (("features", features), ("drop", dropped)):
-            if both := [names[position] for position in labels if position in others]:
-                raise DataError.of(
-                    f"{listed(both)} is in both label= and {option}=",
-                    where=where,
-                    fix=f"take it out of {option}=",
-                )
+        if both := [names[position] for position in labels if position in dropped]:
+            raise DataError.of(
+                f"{listed(both)} is in both label= and drop=", where=where, fix="take it out of drop="
+            )
         if not features:
             raise DataError.of(
                 f"no column is left as a feature; the columns are {listed(names) or 'none'}",

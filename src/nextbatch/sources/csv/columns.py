@@ -159,7 +159,7 @@ class Findings:
         has_own_name = texts and texts[bisect_left(texts, name) % len(texts)] == name and not name.isdecimal()
         if judged and share >= 0.5 and has_own_name:
             where, _ = first_of(np.array([texts.index(name)]))
-            found = f"column {shown(name)} holds its own name among numbers: a header comes again, spelt otherwise"
+            found = f"column {shown(name)} holds its own name among numbers: the header comes again"
             raise DataError.of(
                 found, where=where, fix="load the files apart, as a list, or take the line out"
             )

@@ -90,8 +90,11 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
         raise DataError.of(
             found, where=file.name, fix="skip only lines above the data; split() and data[rows] choose rows"
         )
+    has_row_names = (
+        header is not None and are_row_names(rows) and all(row.filled == header.filled + 1 for row in rows)
+    )
     rows += [late for position, text in late_cells if rows and (late := _only(rows[-1], position, text))]
-    names = _names(header, rows)
+    names = _names(header, rows, has_row_names)
     if header is None and options.header == "infer" and options.sep is None:
         _refuse_one_column_of_decimal_commas(records[: start.first_row], rows, separator, file.name)
     rows = [row for row in rows if len(row.cells) >= len(names)]
@@ -140,7 +143,7 @@ def _only(row: Record, position: int, text: str) -> Record | None:
     return replace(row, cells=cells) if position < len(cells) else None
 
 
-def _names(header: Record | None, rows: Sequence[Record]) -> list[str]:
+def _names(header: Record | None, rows: Sequence[Record], has_row_names: bool) -> list[str]:
     if header is None:
         width = len(rows[0].cells) if rows else 1
         usual = separators.usual_width(rows) if rows else 1
@@ -151,7 +154,7 @@ def _names(header: Record | None, rows: Sequence[Record]) -> list[str]:
     names = header.cells
     while len(names) > max(filled, 1) and not names[-1]:
         names = names[:-1]
-    if all(row.filled == len(names) + 1 for row in rows) and are_row_names(rows):
+    if has_row_names and len(names) == header.filled:
         names = ["", *names]
     unique: dict[str, None] = {}
     for position, name in enumerate(names):

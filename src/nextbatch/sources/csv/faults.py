@@ -124,7 +124,8 @@ def _wrong_width(dialect: Dialect, text: str, cells: Sequence[str], where: str, 
         fix += f"; if it is a title, skiprows={where.rpartition(' ')[2]}"
     if dialect.header_line:
         fix += f"; if line {dialect.header_line} is not the header, skiprows={dialect.header_line}"
-    found = f"this row has {len(cells):,} cell{'s' * (len(cells) > 1)}, but {expected} {len(names):,}: {detail}. It reads {shown(text)}"
+    count = f"{len(cells):,} cells" if len(cells) > 1 else "1 cell"
+    found = f"this row has {count}, but {expected} {len(names):,}: {detail}. It reads {shown(text)}"
     return DataError.of(found, where=where, fix=f"{fix}; sep= names another separator")
 
 

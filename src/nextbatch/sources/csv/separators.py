@@ -13,7 +13,7 @@ NAMES = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "pipes", " ": "spa
 SPELLINGS = {r"\s+": " ", r"\t": "\t", " +": " "}  # as pandas takes them
 
 _CELLS_JUDGED = 40
-_LONE_COMMA = re.compile(r"(?<!\d),|,(?!\d)|,\d+,")
+_LONE_COMMA = re.compile(r"(?<!\d),|,(?!\d)|,\d+[,.]")
 
 
 def checked(sep: str) -> str:
@@ -43,10 +43,10 @@ def _likeliest(readings: dict[str, list[Record]]) -> str:
     }
     most = max(map(len, tables.values()), default=0)
     tables = {separator: rows for separator, rows in tables.items() if len(rows) >= 0.6 * most}
-    if tables.keys() & {"\t", ";", "|"} and not any(
-        _LONE_COMMA.search(row.text) for row in tables.get(",", [])[1:][-6:] or tables.get(",", [])
-    ):
-        tables.pop(",", None)  # each stands between digits, so they are decimal commas
+    commas = tables.get(",", [])
+    rivalled = any(len(tables.get(other, ())) >= len(commas) for other in "\t;|")
+    if commas and rivalled and not any(_LONE_COMMA.search(row.text) for row in commas[1:][-6:] or commas):
+        del tables[","]  # each stands between digits, so they are decimal commas
     if " " in tables and any(_outranks_spaces(separator, rows) for separator, rows in tables.items()):
         del tables[" "]
     scores = {

@@ -1,4 +1,4 @@
-"""What stands above a file's first row: comments, titles, counts and the header. A possible row is never skipped."""
+"""What stands above the first row: comments, titles, counts, the header. A possible row is never skipped."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -109,7 +109,7 @@ class _Top:
         )
 
     def _after_titles(self, lines: Sequence[int]) -> int:
-        """A header further down, if a blank line or the options point to it and nothing above could be a row."""
+        """A header further down, if a blank line or the options point to it and no row lies above."""
         records, first = self._records, lines[0]
         if self._asked and self._asked <= set(records[first].cells):
             return first
@@ -147,7 +147,7 @@ class _Top:
             raise DataError.of(
                 f"this line and the one above both look like headers: {shown(line.text)}",
                 where=f"{self._where}, line {line.line}",
-                fix=f"skiprows=[{line.line - 1}] leaves it out, and skiprows={line.line - 1} the lines above it",
+                fix=f"skiprows=[{line.line - 1}] leaves it out, and skiprows={line.line - 1} the lines above",
             )
 
     def _without_plain_header(self, first: int) -> Start:

@@ -48,8 +48,8 @@ class Doubt(NamedTuple):
 
     def message(self, name: str) -> str:
         return (
-            f"column {shown(name)} is {int(100 * self.share + 1e-9)}% numbers, but words such as {shown(self.word)} make it "
-            f"text, read as codes. Fix: na_values=[{self.word!r}] for numbers, "
+            f"column {shown(name)} is {int(100 * self.share + 1e-9)}% numbers, but words such as "
+            f"{shown(self.word)} make it text, read as codes. Fix: na_values=[{self.word!r}] for numbers, "
             f"or text=[{name!r}] for categories"
         )
 
