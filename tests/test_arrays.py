@@ -110,3 +110,10 @@ def test_bad_arrays_are_refused(x, y, words):
 def test_bad_batch_options_are_refused(options, words):
     with pytest.raises(DataError, match=words):
         nextbatch.load(np.zeros((10, 2))).batches(**options)
+
+
+def test_labels_that_differ_only_in_spelling_warn():
+    x, labels = np.zeros((3, 1)), ["yes", "no", "Yes."]
+    with pytest.warns(nextbatch.NextbatchWarning, match="both 'Yes.' and 'yes'"):
+        nextbatch.load(x, labels)
+    assert nextbatch.load(x, labels, classes=labels).classes == labels

@@ -129,6 +129,8 @@ def _learn(given: Any, y: Any, options: ReadOptions, preparation: Preparation) -
     labels = outputs.labels(y_groups)
     for output, group in zip(leaves(labels), leaves(y_groups), strict=True):
         checks.check_labels(rows, output, may_be_missing=group.stored is not None and not output.categories)
+        if preparation.classes is None:
+            checks.warn_of_twin_classes(output)
     spelling = {name: getattr(options, name) for name in _SPELLING} | dict(source.spelling)
     outline = Recipe(
         outputs.features(x_groups),

@@ -1,5 +1,6 @@
 """What `load` refuses, or drops on request, once it knows each column's role."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -61,6 +62,21 @@ def check_labels(rows: Selection, output: Output, may_be_missing: bool) -> None:
                 where=rows.where(rows.first(slot, unseen[0].__eq__, dtype)[0]),
                 fix="correct the labels, or name every class in classes= where the training data is loaded",
             )
+
+
+def warn_of_twin_classes(output: Output) -> None:
+    """ "yes" beside "Yes." would train as two classes. Single letters may well differ only in case."""
+    for name, classes in output.categories.items():
+        seen: dict[str, str] = {}
+        for text in (label for label in classes if isinstance(label, str) and len(label) > 1):
+            if (
+                twin := seen.setdefault(unicodedata.normalize("NFKC", text).casefold().strip(" ."), text)
+            ) != text:
+                warn(
+                    f"the label {shown(name)} has both {shown(twin)} and {shown(text)}, which become two classes. "
+                    "Fix: spell them alike, or list every class in classes=[...] if they do differ"
+                )
+                return
 
 
 def unnamed_columns(source: Source) -> int:
