@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
+from itertools import chain, groupby, islice
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import tensorflow as tf
 
 from nextbatch.frameworks.handover import Batches, refuse_resumed
 from nextbatch.schema import Array
+
+_BYTES_A_CALL = 1 << 20
 
 
 def converter(device: Any) -> Callable[[Array], Any]:
@@ -29,15 +32,31 @@ def dataset_of(loader: Batches) -> Any:
         number = loader.epoch
         loader.epoch = number + 1
         with closing(loader.stream(number)) as batches:
-            yield from map(_element, batches)
+            yield from _stacked(map(_element, batches), together)
 
     refuse_resumed(loader)
-    signature = tf.nest.map_structure(
-        lambda array: tf.TensorSpec((None, *np.shape(array)[1:]), np.asarray(array).dtype),
-        _element(loader.batch(loader.epoch, 0)),
+    first = _element(loader.batch(loader.epoch, 0))
+    # Each call into a generator costs tf.data far more than a batch does, so one call brings several.
+    together = max(
+        1, _BYTES_A_CALL // max(1, sum(np.asarray(array).nbytes for array in tf.nest.flatten(first)))
     )
-    dataset = tf.data.Dataset.from_generator(epoch, output_signature=signature)
+    signature = tf.nest.map_structure(
+        lambda array: tf.TensorSpec((None, None, *np.shape(array)[1:]), np.asarray(array).dtype), first
+    )
+    dataset = tf.data.Dataset.from_generator(epoch, output_signature=signature).unbatch()
     return dataset.apply(tf.data.experimental.assert_cardinality(len(loader)))
+
+
+def _stacked(elements: Iterator[Any], together: int) -> Iterator[Any]:
+    form = next(elements)
+    flat = map(tf.nest.flatten, chain([form], elements))
+    for _, alike in groupby(flat, lambda arrays: [np.shape(array) for array in arrays]):
+        while group := list(islice(alike, together)):
+            stacks = [
+                np.stack(same) if len(same) > 1 else np.asarray(same[0])[None]
+                for same in zip(*group, strict=True)
+            ]
+            yield tf.nest.pack_sequence_as(form, stacks)
 
 
 def _element(batch: tuple[Any, Any]) -> Any:

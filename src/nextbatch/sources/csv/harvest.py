@@ -1,6 +1,8 @@
 """The values that a scan converts anyway, kept as float32, so that a file in memory is parsed once."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -27,6 +29,7 @@ class Harvest:
         self._numbers = read_only(np.arange(piece_bytes // len(form.dialect.names) + 2))
         self._capacity = int(rows * _SPARE) + len(self._numbers)
         self._tables: list[Array] = []
+        self._waiting: deque[tuple[Array, Array]] = deque()
         self._owners: list[tuple[int, int, int]] = []  # first row, rows, thread
         self._entries: list[tuple[Array, Array]] = []
         self._text_slots: Sequence[int] = ()
@@ -50,10 +53,11 @@ class Harvest:
         self._owners = []
 
     def give_up(self) -> None:
-        self._tables = []
+        self._tables, self._waiting = [], deque()
 
     def request(self) -> tuple[Request, list[Array]]:
         """Where the kernel is to write one piece, whose place among the rows is not yet known."""
+        self._copy_waiting()
         arrays = [allocate((len(self._numbers), len(pick.slots)), _FLOAT32) for pick in self._picks]
         return NO_REQUEST._replace(
             rows=self._numbers, targets=self._numbers, runs=self._routes.runs(arrays)
@@ -63,8 +67,10 @@ class Harvest:
         first = sum(self._owners[-1][:2]) if self._owners else 0
         if first + rows > self._capacity:
             self.give_up()
-        for table, array in zip(self._tables, arrays, strict=False):
-            table[first : first + rows] = array[:rows]
+        self._waiting += [
+            (table[first : first + rows], array[:rows])
+            for table, array in zip(self._tables, arrays, strict=False)
+        ]
         self._owners.append((first, rows, thread))
 
     def note_texts(self, slots: Sequence[int], owners: Sequence[Array], ranks: Sequence[Array]) -> None:
@@ -75,6 +81,7 @@ class Harvest:
         self, picks: Sequence[Pick], ranges: Ranges, meanings: Mapping[int, Array]
     ) -> list[Array] | None:
         """The tables, once, if they answer these picks exactly."""
+        self._copy_waiting()
         tables, rows = self._tables, sum(self._owners[-1][:2]) if self._owners else 0
         self.give_up()
         if not tables or len(picks) != len(self._picks):
@@ -93,6 +100,13 @@ class Harvest:
             return [
                 table[:rows].astype(pick.dtype, copy=False) for table, pick in zip(tables, picks, strict=True)
             ]
+
+    def _copy_waiting(self) -> None:
+        """The workers do this, since touching new memory can cost more than parsing."""
+        with suppress(IndexError):
+            while True:
+                target, values = self._waiting.popleft()
+                target[:] = values
 
     def _translate(self, tables: Sequence[Array], meanings: Mapping[int, Array]) -> None:
         joined = np.concatenate([[np.nan], *(meanings[slot] for slot in self._text_slots)]).astype(_FLOAT32)
