@@ -300,6 +300,11 @@ def test_files_are_matched_by_name_and_share_their_codes(write, tmp_path):
         nextbatch.load(tmp_path / "*.csv", label="y")
 
 
+def test_files_without_headers_may_have_counts_above_and_an_empty_last_column(write):
+    data = nextbatch.load([write("1,2,low,high\n1.5,2,3\n", "1.csv"), write("2,2\n4,5,\n7,8,\n", "2.csv")])
+    same(whole(data)[0], [[1.5, 2, 3], [4, 5, NAN], [7, 8, NAN]])
+
+
 def test_repr_says_what_was_understood_and_keeps_text_as_text(write):
     data = nextbatch.load(write("#;<b>;y\x1b[2J;\n0;1,5;a;\n1;2;b;\n"), label=-1)
     for words in ("2 rows", "semicolons", "decimal commas", "'#' (a row id)", "nameless empty", "'a', 'b'"):

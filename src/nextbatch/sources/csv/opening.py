@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -65,20 +64,15 @@ def _open(files: Sequence[LocalFile], dialects: Sequence[Dialect], options: Read
 
     def form(dialect: Dialect) -> Form:
         wanted = np.zeros(len(used), WANTED)
-        wanted["position"], wanted["kind"], wanted["number"] = (
-            positions[dialect],
-            shapes.NUMBER,
-            range(len(used)),
-        )
+        wanted["position"], wanted["kind"] = positions[dialect], shapes.NUMBER
+        wanted["number"] = range(len(used))
         for number in {*worded, *lengths, *kinds}:
             kind, buckets = kinds.get(number, ("number" if number in lengths else "text", 0))
             if kind == "number":
                 wanted["length"][number] = lengths.get(number, 0)
             else:
-                wanted["kind"][number], wanted["buckets"][number] = (
-                    shapes.HASH if buckets else shapes.TEXT,
-                    buckets,
-                )
+                wanted["kind"][number] = shapes.HASH if buckets else shapes.TEXT
+                wanted["buckets"][number] = buckets
         return Form(dialect, wanted, options, _spacing(files, dialect))
 
     with announcing_compilation(options):
@@ -104,18 +98,14 @@ def _dialects(
 ) -> list[Dialect]:
     """A file that starts exactly as the first does, header included, is written like it."""
     first = sniff(files[0], options, late_cells)
-    if first.header_line:
-        top = files[0].head(first.data_start)
-        return [
-            first,
-            *(
-                first if file.head(len(top)) == top else sniff(file, options, late_cells)
-                for file in files[1:]
-            ),
-        ]
-    dialects = [first, *(sniff(file, replace(options, header=None), late_cells) for file in files[1:])]
+    top = files[0].head(first.data_start) if first.header_line and len(files) > 1 else None
+    dialects = [first]
+    dialects += [
+        first if top and file.head(len(top)) == top else sniff(file, options, late_cells)
+        for file in files[1:]
+    ]
     # A last column that is empty in some files is still a column.
-    widths = {len(dialect.names) for dialect in dialects}
+    widths = {len(dialect.names) for dialect in dialects if not dialect.header_line}
     if len(widths) > 1 and (last := (max(widths) - 1, "0")) not in late_cells:
         return _dialects(files, options, [*late_cells, last])
     return dialects
