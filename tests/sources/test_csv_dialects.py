@@ -27,6 +27,7 @@ NAMED = {
     "no-break spaces": "a,b,c\n1.5\u00a0,2,-3\n4,5.25,6\n70,80,9\n",
     "settings as wide": "Model,X1,\nRate,0.5,Hz\n\na,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
     "bare row names": "a\tb\tc\nG1\t1.5\t2\t-3\nG2\t4\t5.25\t6\nG3\t70\t80\t9\n",
+    "title above savetxt": "Roof\n# a,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
     "tabs": "a\tb\tc\n1.5\t2\t-3\n4\t5.25\t6\n70\t80\t9\n",
     "pipes": "a | b | c\n1.5 | 2 | -3\n4 | 5.25 | 6\n70 | 80 | 9\n",
     "aligned": "    a     b   c\n  1.5     2  -3 \n    4  5.25\t6\n   70    80   9\n",
@@ -58,6 +59,8 @@ NUMBERED = {
     "title": "Roof readings\n1.5, 2, -3\n4, 5.25, 6\n70, 80, 9\n",
     "tight comment": "#Made in lab A, 2020\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
     "title above spaces": "My own test data\n1.5 2 -3\n4 5.25 6\n70 80 9\n",
+    "comment of two words": "# my data\n1.5 2 -3\n4 5.25 6\n70 80 9\n",
+    "title set apart": "Roof, 2020\n\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
     "comment": "# roof\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
     "counts with names": "3,2,low,high\n1.5,2,-3\n4,5.25,6\n70,80,9\n",
     "counts": "3 3\n1.5 2 -3\n4 5.25 6\n70 80 9\n",
@@ -112,6 +115,15 @@ def test_a_messy_file_equals_its_clean_twin(write, text, names):
         ("an item,a type\nItem 1,Type 2\nItem 2,Type 3\n", ["an item", "a type"], [[0, 0], [1, 1]]),
         ("town name\nNew York\nSan Juan\n", ["town name"], [[0], [1]]),
         ("t\n2020-01-01 00:00:00.5\n2020-01-01 00:00:01\n", "t", [[1577836800.5], [1577836801]]),
+        ("good film,pos\nbad one,neg\nfine,pos\n", "01", [[2, 1], [0, 0], [1, 1]]),
+        (",text,tag\n0,good,pos\n1,bad,neg\n", ["text", "tag"], [[1, 1], [0, 0]]),
+        ("#,a,b\n0,1,2\n1,5,3\n2,7,7\n", "ab", [[1, 2], [5, 3], [7, 7]]),
+        ("# a,b,c\n0,1,2\n0.5,1.5,2.5\n", "abc", [[0, 1, 2], [0.5, 1.5, 2.5]]),
+        ("0,a,1\n1,b,0\n2,c,1\n", "012", [[0, 0, 1], [1, 1, 0], [2, 2, 1]]),
+        ("cat,5.5,1\n", "012", [[0, 5.5, 1]]),
+        ('n town\n3 "Bern, CH"\n4 "Oslo, NO"\n', ["n", "town"], [[3, 0], [4, 1]]),
+        ("0,1,2,3\n" + "1,0,1,0\n0,0,1,1\n" * 2, "0123", [[1, 0, 1, 0], [0, 0, 1, 1]] * 2),
+        ("0,1,2,3,4,5,6,0\n1,2,3,4,5,6,7,1\n", "01234567", [[*range(7), 0], [*range(1, 8), 1]]),
         ("7\n8\n", "0", [[7], [8]]),
         ('a\n1\n""\n2\n', "a", [[1], [NAN], [2]]),
         ("a,a,\n1,2,3\n", ["a", "a.1", "Unnamed: 2"], [[1, 2, 3]]),
@@ -143,7 +155,8 @@ ROWS = "1,2,3\n" * 40
         (f"a,b,c\n{ROWS}1,oops,3\n", ["line 42", "'b'", "'oops'"], {"na_values": ["oops"]}),
         (f"a,b,c\n{ROWS * 99}1,2,1.2.3\n", ["line 3962", "'c'", "'1.2.3'"], {"text": ["c"]}),
         ("a,b\n" + '"x\ny",2\n' * 30 + "x,oops\n", ["line 62", "'oops'"], {"drop": ["b"]}),
-        ("red,big\nred,small\n", ["line 1", "'red'", "header="], {"header": None}),
+        ("0,1,2\n0,1,2\n3,4,5\n", ["line 1", "header="], {"header": 0}),
+        ("Sales report\nprice\n1.5\n2.5\n", ["line 2", "skiprows=1"], {"skiprows": 1}),
         (f"1,oops,3\n{ROWS}", ["line 1", "'oops'", "header="], {"header": 0}),
         (f"a,b,c\nm,s,kg\n{ROWS}", ["line 2", "skiprows=[1]"], {"skiprows": [1]}),
         ("0,1,2,3\n5,3,9,1\n2,2,8,0\n", ["line 1", "header="], {"header": 0}),
@@ -301,7 +314,9 @@ def test_files_are_matched_by_name_and_share_their_codes(write, tmp_path):
 
 
 def test_files_without_headers_may_have_counts_above_and_an_empty_last_column(write):
-    data = nextbatch.load([write("1,2,low,high\n1.5,2,3\n", "1.csv"), write("2,2\n4,5,\n7,8,\n", "2.csv")])
+    data = nextbatch.load(
+        [write("1,2,low,high\n1.5,2,3\n", "1.csv"), write("2,2,low,high\n4,5,\n7,8,\n", "2.csv")]
+    )
     same(whole(data)[0], [[1.5, 2, 3], [4, 5, NAN], [7, 8, NAN]])
 
 

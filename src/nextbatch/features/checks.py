@@ -73,8 +73,8 @@ def warn_of_twin_classes(output: Output) -> None:
                 twin := seen.setdefault(unicodedata.normalize("NFKC", text).casefold().strip(" ."), text)
             ) != text:
                 warn(
-                    f"the label {shown(name)} has both {shown(twin)} and {shown(text)}, which become two classes. "
-                    "Fix: spell them alike, or list every class in classes=[...] if they do differ"
+                    f"the label {shown(name)} has both {shown(twin)} and {shown(text)}, which become two "
+                    "classes. Fix: spell them alike, or list every class in classes= if they do differ"
                 )
                 return
 

@@ -20,26 +20,30 @@ _YEARS = range(1800, 2101)
 class Judge:
     def __init__(self, below: Sequence[Record], own_markers: Set[str]) -> None:
         """`below` are rows of the table's width. The last ones count, since titles come first."""
-        self._own_markers = own_markers
+        self._own_markers, self._next = own_markers, below[0].cells if below else None
         self._rows = (
             below[-max(2, min(_ROWS_JUDGED, _CELLS_JUDGED // len(below[0].cells))) :] if below else []
         )
 
     def verdict(self, line: Record) -> Verdict:
-        found = Counter(self.evidence(line))
+        evidence, rows = self.evidence(line), self._others(line)
+        found = Counter(evidence)
         names, fitting, recurring = found["name"], found["fitting"], found["recurring"]
-        if recurring > names:
-            return "either" if 2 * recurring <= line.filled and not (fitting or found["gap"]) else "row"
-        numbered = _Numbers(line, self._others(line)).verdict() if fitting and not recurring else "row"
+        if recurring > names or (fitting and not self._rows):
+            return "row"
+        numbered: Verdict = "row"
+        if fitting and not recurring:
+            numbered = _Numbers(line, rows, bool(names), self._next == line.cells).verdict()
         if names:
-            return (
-                "header"
-                if names > recurring + fitting or numbered != "row" or names == fitting > 1
-                else "either"
-            )
+            outweighs = names > recurring + fitting or names == fitting > 1
+            return "header" if outweighs or numbered != "row" else "either"
         if fitting:
             return numbered
-        return "header" if found["new word"] and not found["gap"] else "row"
+        # pandas leaves the name of its index empty.
+        has_index = (
+            evidence[:1] == ["gap"] and not line.cells[0] and all(row.cells[0].isdecimal() for row in rows)
+        )
+        return "header" if found["new word"] and found["gap"] == has_index else "row"
 
     def evidence(self, line: Record) -> list[Evidence]:
         rows = self._others(line)
@@ -81,40 +85,44 @@ def _compared(shape: Shape, below: tuple[Shape, ...]) -> Evidence:
 class _Numbers:
     """Numbers can be names too: pandas' `0,1,2`, years, wavelengths."""
 
-    def __init__(self, line: Record, rows: Sequence[Record]) -> None:
-        self._line, self._rows = line, rows
+    def __init__(self, line: Record, rows: Sequence[Record], beside_name: bool, comes_twice: bool) -> None:
+        self._line, self._rows, self._beside_name, self._comes_twice = line, rows, beside_name, comes_twice
         self._places = [at for at, shape in enumerate(line.shapes) if shape == "number"]
 
     def verdict(self) -> Verdict:
-        if (
-            not self._rows
-            or not self._places
-            or (not (from_zero := self._counts_from_zero()) and not self._is_monotonic)
-        ):
+        count, from_zero = len(self._places), self._counts_from_zero()
+        if not self._rows or not count or not (from_zero or self._is_monotonic):
             return "row"
-        count, first = len(self._values), self._line.cells[0]
-        if (
-            first in ROW_ID_NAMES
-            and all(row.cells[0] for row in self._rows)
-            and (from_zero or self._has_index())
-        ):
+        has_row_id = self._line.cells[0] in ROW_ID_NAMES and all(row.cells[0] for row in self._rows)
+        if has_row_id and (from_zero or self._has_index()):
             return "header"
         if count > 1 and all(value.is_integer() and int(value) in _YEARS for value in self._values):
             return "header" if self._is_foreign() else "row"
-        if self._is_foreign():
-            if from_zero or (count > 2 and len(self._rows) > 1 and (count > 3 or _is_regular(self._values))):
-                return "header" if count > (2 if from_zero else 7) else "either"
-            return "row"
-        if (
-            not from_zero
-            or count < 2
-            or (count > 2 and any(_is_regular(self._numbers(row)) for row in self._rows))
+        if from_zero:
+            return self._of_a_count(count)
+        is_series = count > 3 or (count == 3 and _is_regular(self._values))
+        if is_series and len(self._rows) > 1 and self._is_foreign():
+            return "header" if count > 7 else "either"
+        return "row"
+
+    def _of_a_count(self, count: int) -> Verdict:
+        """`0,1,2` is pandas' header, but also the first row of many a made-up table."""
+        if count > 1 and any(
+            all(row.shapes[at] in ("word", "value") for row in self._rows) for at in self._places
         ):
+            return "header"
+        if self._is_foreign():
+            return "header" if count > 2 else "either"
+        if not self._is_monotonic or (count < 3 and not self._beside_name):
             return "row"
-        has_name = "word" in self._line.shapes
-        return (
-            "header" if count > 7 else "either" if self._is_monotonic and (count > 2 or has_name) else "row"
-        )
+        if self._comes_twice:
+            return "either"
+        below = [numbers for row in self._rows if len(numbers := self._numbers(row)) == count]
+        if count > 3 and len(below) > 3 and max(map(max, below)) < count - 2:
+            return "header"
+        if count > 2 and any(_is_regular(numbers[1:-1] if count > 5 else numbers) for numbers in below):
+            return "row"
+        return "header" if count > 7 else "either"
 
     @cached_property
     def _values(self) -> list[float]:

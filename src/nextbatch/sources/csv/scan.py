@@ -147,7 +147,7 @@ class Scanner:
                 ask_for_stretch(descriptor, ahead, min(ahead + _PIECES_AHEAD * PIECE, self._file.size))
             if (
                 harvest
-                and (self._scanners[thread].tally.flags[: self._form.parser.width] & shapes.ROUNDS32).any()
+                and (self._scanners[thread].tally.flags[self._form.parser.places] & shapes.ROUNDS32).any()
             ):
                 harvest.give_up()  # float32 will not be what is asked for
             if harvest:

@@ -13,6 +13,7 @@ NAMES = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "pipes", " ": "spa
 SPELLINGS = {r"\s+": " ", r"\t": "\t", " +": " "}  # as pandas takes them
 
 _CELLS_JUDGED = 40
+_QUOTED = re.compile('"[^"]*"')
 _LONE_COMMA = re.compile(r"(?<!\d),|,(?!\d)|,\d+[,.]")
 
 
@@ -59,7 +60,9 @@ def _likeliest(readings: dict[str, list[Record]]) -> str:
 
 def _outranks_spaces(separator: str, rows: Sequence[Record]) -> bool:
     """Spaces separate only where the other marks are decimal commas, or tabs in aligned columns."""
-    texts = [row.text for row in (rows[0], *rows[-6:])]
+    texts = [_QUOTED.sub("", row.text) for row in (rows[0], *rows[-6:])]
+    if not any(separator in text for text in texts):
+        return False
     if separator == "\t":
         return not all("  " in text.strip() for text in texts[1:])
     return separator != " " and (separator != "," or any(map(_LONE_COMMA.search, texts)))
@@ -86,10 +89,8 @@ def _table(separator: str, records: Sequence[Record]) -> list[Record]:
     return [record for record in records if len(record.cells) == width > 1]
 
 
-def _score(
-    separator: str, rows: Sequence[Record], records: Sequence[Record]
-) -> tuple[bool, float, int] | None:
-    """Whether the first line fits, the share of cells that are numbers, and the lines that agree."""
+def _score(separator: str, rows: Sequence[Record], records: Sequence[Record]) -> tuple[float, int] | None:
+    """The share of cells that are numbers, with a bonus if the first line fits; and the lines that agree."""
     cells = [cell for row in rows[-6:] for cell in row.cells[:_CELLS_JUDGED]]
     clean = sum(
         (shape := shape_of(cell)) == "number" or (shape == "list" and cell.count(" ") > 1) for cell in cells
@@ -102,10 +103,10 @@ def _score(
         if (
             is_prose
             or (not clean and shape_of(rows[-1].text) == "value")
-            or (above and not is_header and 2 * clean <= len(cells))
+            or (above and not is_header and 2 * clean <= len(cells) and (not clean or len(rows[0].cells) < 4))
         ):
             return None
-    return not above or is_header, round(clean / len(cells), 1), len(rows)
+    return round(clean / len(cells) + 0.3 * (not above or is_header), 1), len(rows)
 
 
 def _quotes_singly(text: str) -> bool:

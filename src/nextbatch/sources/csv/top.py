@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from nextbatch.errors import DataError, shown
 from nextbatch.sources.csv.header import Judge, Verdict
@@ -55,6 +55,10 @@ class _Top:
     def start(self) -> Start:
         records = self._records
         lines = [at for at in range(self.first_uncommented, len(records)) if self._is_full(records[at])]
+        if lines and (commented := self._header_in_comment(lines[0])):
+            evidence = self._judge(lines[0]).evidence(records[lines[0]])
+            if "fitting" in evidence and "name" not in evidence:
+                return Start(commented, lines[0])
         lines = lines[lines.index(self._after_titles(lines)) :] if lines else [self.first_uncommented]
         for at, following in zip(lines, [*lines[1:], None], strict=True):
             if self._counts(records[at]) is not None and "name" in self._judge(at).evidence(records[at]):
@@ -69,7 +73,7 @@ class _Top:
                 return self._without_plain_header(at)
             if following == at + 1:
                 self._refuse_second_header(records[at], following)
-            return Start(records[at], at + 1)
+            return Start(self.without_mark(records[at]), at + 1)
         return Start(None, len(records))
 
     def without_mark(self, header: Record) -> Record:
@@ -141,7 +145,7 @@ class _Top:
         if (
             at + 1 < len(self._records)
             and line.cells != header.cells
-            and evidence.count("name") > 1
+            and evidence.count("name") > (self._width > 1 or " " not in header.text)
             and "fitting" not in evidence
         ):
             raise DataError.of(
@@ -150,24 +154,41 @@ class _Top:
                 fix=f"skiprows=[{line.line - 1}] leaves it out, and skiprows={line.line - 1} the lines above",
             )
 
+    def _header_in_comment(self, first: int) -> Record | None:
+        """The comment just above the first row, if it has a name for each column."""
+        if not first or not self._records[first - 1].is_comment:
+            return None
+        header = self.without_mark(self._records[first - 1])
+        ids = [record.cells[0] for record in self._records[first:]]
+        # Between spaces, a lone # names a row id only if there is one.
+        is_sentence = (
+            " " in header.cells[0]
+            if self._width == 1
+            else (
+                self._separator == " "
+                and header.cells[0] == "#"
+                and not (all(map(str.isdecimal, ids)) and _counts_up(ids))
+            )
+        )
+        return (
+            header
+            if self._is_full(header) and not is_sentence and self._guess(first - 1, header) != "row"
+            else None
+        )
+
     def _without_plain_header(self, first: int) -> Start:
         """Above the first full row there may still be a header in a comment, or one of another width."""
         records, promised = self._records, None
-        if 0 < first == self.first_uncommented:
-            header = self.without_mark(records[first - 1])
-            is_sentence = self._width == 1 and " " in header.cells[0]
-            if self._is_full(header) and not is_sentence and self._guess(first - 1, header) != "row":
-                return Start(header, first)
-            if (
-                self._is_full(records[first - 1])
-                and records[first - 1].text[1:2] not in " #/"
-                and not is_sentence
-            ):
-                first -= 1  # a row that only starts like a comment
+        if header := self._header_in_comment(first):
+            return Start(header, first)
+        if 0 < first == self.first_uncommented and self._is_full(above := records[first - 1]):
+            is_row = "fitting" in self._judge(first - 1).evidence(above) or self._guess(first - 1) == "row"
+            first -= is_row and above.text[1:2] not in " #/"  # it only starts like a comment
         rows = [record for record in records[first:] if len(record.cells) == self._width]
         for at in reversed(range(self.first_uncommented, first)):
             record = records[at]
-            if record.is_comment:
+            is_set_apart = record.stop < records[at + 1].start and "word" in record.shapes
+            if record.is_comment or is_set_apart:
                 continue
             has_values = "fitting" in self._judge(first - 1).evidence(record)
             if (count := self._counts(record)) is not None:
@@ -192,6 +213,10 @@ class _Top:
             return None
         gives_width = len(cells) > 1 and cells[1] in (str(self._filled), str(self._filled - 1))
         return int(cells[0]) if gives_width or len(cells) == 1 < self._width else None
+
+
+def _counts_up(ids: Sequence[str]) -> bool:
+    return int(ids[0]) <= 1 and all(int(later) == int(earlier) + 1 for earlier, later in pairwise(ids))
 
 
 def _first_table_width(records: Sequence[Record]) -> int:
