@@ -63,6 +63,6 @@ def test_workers_finish_a_resumed_epoch(tmp_path):
     resumed.load_state_dict(loader.state_dict())
     with pytest.raises(ValueError, match="whole epochs"):
         frameworks.handover.refuse_resumed(resumed)
-    through_workers = resumed.to_torch(num_workers=2)
+    through_workers = resumed.to_torch(num_workers=2, multiprocessing_context="spawn")
     for expected in (running, loader):
         same(np.concatenate([x for x, _ in through_workers]), np.concatenate([x for x, _ in expected]))
