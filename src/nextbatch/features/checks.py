@@ -7,7 +7,7 @@ import numpy as np
 
 from nextbatch.errors import DataError, listed, nearest, shown, warn
 from nextbatch.features.output import Output
-from nextbatch.features.plan import Plan
+from nextbatch.features.plan import Plan, positions_of
 from nextbatch.features.recipe import Recipe
 from nextbatch.schema import Array, Pick, leaves
 from nextbatch.schema.runs import tally
@@ -128,8 +128,8 @@ def check_arrays(source: Source, recipe: Recipe) -> None:
 def check_dtype(rows: Selection, output: Output) -> None:
     """Refuse values that a recipe's dtype cannot hold."""
     source, dtype, scaling = rows.source, output.dtype, output.scaling
-    slots, plain = Plan(output, source).slots, ~output.coded_slots
-    if dtype.kind == "c" or (scaling and (scaling.shift.any() or (scaling.divisor != 1).any())):
+    slots, plain = source.slots(positions_of(output, source)), ~output.coded_slots
+    if dtype.kind == "c" or (scaling and scaling.rescaled.any()):
         return
     ranges = source.ranges_of(slots)
     if dtype.kind == "f":

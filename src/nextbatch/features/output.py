@@ -35,10 +35,8 @@ class Output:
             if column.name in self.one_hot:
                 values = self.categories[column.name]
                 names += [f"{column.name}={'<missing>' if value is None else value}" for value in values]
-            elif column.width > 1:
-                names += [f"{column.name}[{position}]" for position in range(column.width)]
             else:
-                names.append(column.name)
+                names += column.slot_names
         return names
 
     def is_coded(self, column: Column) -> bool:

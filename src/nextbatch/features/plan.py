@@ -31,12 +31,17 @@ class Recode:
         return np.where(self.values[at] == given, self.codes[at], other)
 
 
+def positions_of(output: Output, source: Source) -> list[int]:
+    """Where the source has the output's columns."""
+    by_name = {column.name: position for position, column in enumerate(source.columns)}
+    return [by_name[column.name] for column in output.columns]
+
+
 class Plan:
     def __init__(self, output: Output, source: Source, fills: bool = False) -> None:
         self.output, self._source = output, source
-        by_name = {column.name: position for position, column in enumerate(source.columns)}
-        self.positions = [by_name[column.name] for column in output.columns]
-        self.slots = source.slots(self.positions)
+        positions = positions_of(output, source)
+        self.slots = source.slots(positions)
         self.size = math.prod(output.shape)
         self.recodes: list[Recode] = []
         self._picks: dict[np.dtype[Any], Pick] = {}
@@ -44,7 +49,7 @@ class Plan:
         self._scaling = output.scaling and replace(output.scaling, fill=output.scaling.fill.copy())
         self._renumbers = False
         place = 0
-        for position in self.positions:
+        for position in positions:
             if output.is_coded(column := source.columns[position]):
                 self._bind_codes(column, place, fills)
             place += column.width
@@ -76,7 +81,7 @@ class Plan:
     def _changes_values(self) -> bool:
         if (scaling := self._scaling) is None:
             return False
-        if scaling.shift.any() or (scaling.divisor != 1).any():
+        if scaling.rescaled.any():
             return True
         return bool((~np.isnan(scaling.fill) & (self._source.ranges_of(self.slots).missing > 0)).any())
 

@@ -36,7 +36,11 @@ class Preparation:
 
     @property
     def fills(self) -> bool:
-        return self.missing not in (None, "drop")
+        return is_filling(self.missing)
+
+
+def is_filling(missing: Missing) -> bool:
+    return missing not in (None, "drop")
 
 
 def _is_among(value: object, *words: str) -> bool:

@@ -7,7 +7,7 @@ from functools import cache, cached_property, reduce
 import numpy as np
 
 from nextbatch.features.output import Output
-from nextbatch.features.plan import Plan
+from nextbatch.features.plan import Plan, positions_of
 from nextbatch.features.recipe import Recipe
 from nextbatch.features.statistics import Statistics, after
 from nextbatch.schema import Array, Field, Ranges, Tree, leaves, map_tree, named_leaves, rebuild
@@ -40,7 +40,7 @@ class Prepared:
             return outline
 
         def fitted(output: Output) -> Output:
-            slots = Plan(output, self._source).slots
+            slots = self._source.slots(positions_of(output, self._source))
             return replace(output, scaling=training.scaling(output, slots, outline.scale, outline.missing))
 
         return replace(outline, x=map_tree(fitted, outline.x))
@@ -80,6 +80,7 @@ class Prepared:
             if output.is_coded(column) and column.name not in output.one_hot:
                 codes[place] = column.buckets or len(output.categories[column.name])
             place += width
+        ids = set() if is_label else self._id_like - output.one_hot
         return Field(
             key,
             output.shape,
@@ -90,7 +91,5 @@ class Prepared:
             names=None if self._source.stored else output.names,
             classes=output.categories.get(output.columns[0].name) if is_label and place == 1 else None,
             codes=codes,
-            id_like=[]
-            if is_label
-            else [c.name for c in output.columns if c.name in self._id_like - output.one_hot],
+            id_like=[column.name for column in output.columns if column.name in ids],
         )

@@ -13,7 +13,7 @@ import numpy as np
 from nextbatch.errors import DataError
 from nextbatch.features.decoding import decode
 from nextbatch.features.output import Output
-from nextbatch.features.preparation import Missing, Scale
+from nextbatch.features.preparation import Missing, Scale, is_filling
 from nextbatch.schema import Array, Column, Scaling, Tree, leaves
 
 FORMAT = "nextbatch recipe"
@@ -34,7 +34,7 @@ class Recipe:
 
     @property
     def fills(self) -> bool:
-        return self.missing not in (None, "drop")
+        return is_filling(self.missing)
 
     @property
     def classes(self) -> list[Any] | None:

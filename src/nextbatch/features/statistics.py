@@ -7,7 +7,7 @@ import numpy as np
 
 from nextbatch.errors import DataError, shown
 from nextbatch.features.output import Output
-from nextbatch.features.preparation import Missing, Scale
+from nextbatch.features.preparation import Missing, Scale, is_filling
 from nextbatch.schema import Array, Pick, Ranges, Scaling
 from nextbatch.sources.selection import Selection
 
@@ -56,7 +56,7 @@ class Statistics:
         """Fill first and then scale, as a SimpleImputer followed by a scaler does."""
         fill, shift, divisor = np.full(len(slots), np.nan), np.zeros(len(slots)), np.ones(len(slots))
         coded = output.coded_slots
-        if missing not in (None, "drop"):
+        if is_filling(missing):
             fill[:] = self._measured[1].mean[slots] if missing == "mean" else missing
         if missing == "mean" and output.dtype.kind != "f":
             fill = np.rint(fill)  # only data that is read like this can have gaps
@@ -132,7 +132,7 @@ def after(ranges: Ranges, scaling: Scaling | None) -> Ranges:
     if filled.any():
         ranges = ranges.merged(Ranges.of(np.where(filled, scaling.fill, np.nan)[None]))
         ranges = replace(ranges, missing=np.where(filled, 0, ranges.missing - 1))
-    unscaled, empty = (scaling.shift == 0) & (scaling.divisor == 1), ranges.low > ranges.high
+    unscaled, empty = ~scaling.rescaled, ranges.low > ranges.high
     ends = (np.array([ranges.low, ranges.high]) - scaling.shift) / scaling.divisor
     scaled = Ranges.of(np.where(empty, np.nan, ends))
     return replace(

@@ -28,6 +28,10 @@ class Column:
     texts: Sequence[str] = ()  # distinct and sorted
     buckets: int = 0
 
+    @property
+    def slot_names(self) -> list[str]:
+        return [self.name] if self.width == 1 else [f"{self.name}[{at}]" for at in range(self.width)]
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -45,6 +49,11 @@ class Scaling:
     fill: Array
     shift: Array
     divisor: Array
+
+    @property
+    def rescaled(self) -> Array:
+        """For each slot, whether the values that are present change."""
+        return np.asarray((self.shift != 0) | (self.divisor != 1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nextbatch.dataset.view import View
-from nextbatch.schema import Array, Column, Pick, leaves
+from nextbatch.schema import Array, Pick, leaves
 
 _SAMPLE_CELLS = 4_000_000
 _FEWEST_SAMPLED, _MOST_SAMPLED = 16, 5000
@@ -26,7 +26,7 @@ class Columns:
         self.rows, source = view.rows, view.rows.source
         slots = np.arange(source.first_slots[-1])
         self._owners = [column for column in source.columns for _ in range(column.width)]
-        self.names = [name for column in source.columns for name in _names(column)]
+        self.names = [name for column in source.columns for name in column.slot_names]
         self.unread = [column.name for column in source.columns if column.kind == "unread"]
         self.ranges = view.statistics.ranges(slots)
         kinds = np.array([column.kind for column in self._owners])
@@ -75,7 +75,3 @@ class Columns:
             return Distribution(counts)
         share = (values / 2 - low / 2) / ((high / 2 - low / 2) or 1)  # halved, so that it cannot overflow
         return Distribution(np.histogram(share.clip(0, 1), bins, (0, 1))[0])
-
-
-def _names(column: Column) -> list[str]:
-    return [column.name] if column.width == 1 else [f"{column.name}[{at}]" for at in range(column.width)]
