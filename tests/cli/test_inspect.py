@@ -21,7 +21,7 @@ def random():
 def sampled(monkeypatch):
     """A sample and pieces far smaller than the file, as they are for a huge one."""
     monkeypatch.setattr(columns_module, "_MOST_SAMPLED", 30)
-    monkeypatch.setattr(selection, "_CELLS_A_JOB", 100)
+    monkeypatch.setattr(selection, "CELLS_A_JOB", 100)
 
 
 def found(report):

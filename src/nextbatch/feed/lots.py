@@ -9,11 +9,12 @@ import numpy as np
 
 from nextbatch.feed.samples import Samples
 from nextbatch.feed.schedule import Epoch, Span
-from nextbatch.feed.tables import CELLS_A_JOB, fillers
+from nextbatch.feed.tables import fillers
 from nextbatch.order.shuffle import LANES, Pool
 from nextbatch.schema import Array, Pick
 from nextbatch.schema.runs import expand
 from nextbatch.sources.buffers import Buffers
+from nextbatch.sources.selection import CELLS_A_JOB
 from nextbatch.sources.workers import Workers
 
 _READ_BY = 0.8  # the next pool is asked for in full once this share of the current one is served

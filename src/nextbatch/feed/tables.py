@@ -8,10 +8,9 @@ import numpy as np
 from nextbatch.schema import WIDE_CELLS, Array, Pick
 from nextbatch.sources.base import Source
 from nextbatch.sources.progress import progress
-from nextbatch.sources.selection import Selection, pieces
+from nextbatch.sources.selection import Selection
 from nextbatch.sources.workers import in_order
 
-CELLS_A_JOB = 1 << 19
 _KEPT_AT_ONCE = 64 << 20
 
 
@@ -38,7 +37,8 @@ class Kept:
         Wide rows are read at random as quickly as in order. A large copy of them is made only once they have
         all been served, so that the first batch does not wait and a single pass takes no memory.
         """
-        key, served = _key(rows, picks), self._served.get(_key(rows, picks), 0)
+        key = _key(rows, picks)
+        served = self._served.get(key, 0)
         is_large = rows.source.cells >= WIDE_CELLS and rows.count * row_bytes(picks) > _KEPT_AT_ONCE
         if is_large and served < rows.count:
             self._served[key] = served + asked
@@ -48,7 +48,7 @@ class Kept:
         if tables is None:
             self._make_room(rows.resources.memory - rows.count * row_bytes(picks))
             tables = [np.empty((rows.count, len(pick.slots)), pick.dtype) for pick in picks]
-            parts = map(rows.rows, pieces(rows.count, max(1, CELLS_A_JOB // rows.source.cells)))
+            parts = map(rows.rows, rows.job_pieces())
             size = rows.source.row_bytes
             with progress(f"Reading {rows.source.name}", round(rows.count * size), rows.resources) as advance:
                 for arrays in in_order(fillers(rows.source, picks, parts, tables), rows.resources.threads):

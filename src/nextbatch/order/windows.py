@@ -29,8 +29,9 @@ class WindowShape:
 class Windows:
     def __init__(self, shape: WindowShape, stretch_starts: Array, rows: int) -> None:
         self.shape = shape
-        self.longest_stretch = int(np.diff(stretch_starts, append=rows).max())
-        counts = np.maximum((np.diff(stretch_starts, append=rows) - shape.span) // shape.stride + 1, 0)
+        lengths = np.diff(stretch_starts, append=rows)
+        self.longest_stretch = int(lengths.max())
+        counts = np.maximum((lengths - shape.span) // shape.stride + 1, 0)
         self.first_starts = stretch_starts[counts > 0]
         self._ends = counts.cumsum()
         self._origins = stretch_starts - (self._ends - counts) * shape.stride

@@ -15,6 +15,7 @@ from nextbatch.errors import DataError
 from nextbatch.schema import Array, Column, Pick, Ranges
 from nextbatch.sources.base import Source
 from nextbatch.sources.buffers import allocate
+from nextbatch.sources.selection import pieces
 from nextbatch.sources.spill import take_rows
 
 if TYPE_CHECKING:
@@ -46,9 +47,7 @@ class Block:
 
     def steps(self) -> Iterator[Array]:
         """All rows, in pieces that stay in the CPU's cache."""
-        step = max(1, _CELLS_A_STEP // len(self.slots))
-        for start in range(0, len(self.values), step):
-            yield self.take(np.arange(start, min(start + step, len(self.values))))
+        return map(self.take, pieces(len(self.values), max(1, _CELLS_A_STEP // len(self.slots))))
 
     @cached_property
     def ranges(self) -> Ranges:

@@ -19,6 +19,7 @@ from nextbatch.sources.mapped import MappedBlock
 from nextbatch.sources.matrix import MatrixSource
 from nextbatch.sources.options import ReadOptions, Resources
 from nextbatch.sources.progress import progress
+from nextbatch.sources.selection import pieces
 from nextbatch.sources.spill import take_rows
 
 _USUAL_MEMBERS = [(("x", "X"), ("y", "Y")), (("arr_0",), ("arr_1",))]
@@ -80,9 +81,9 @@ class Mapper:
                 for file in files:
                     array = _map(file)
                     step = 1 + 8 * BLOCK // max(1, array[:1].nbytes)
-                    for start in range(0, len(array), step):
+                    for numbers in pieces(len(array), step):
                         with file.stream():
-                            piece = take_rows(array, np.arange(start, min(start + step, len(array))))
+                            piece = take_rows(array, numbers)
                         advance(out.write(piece.astype(dtype, copy=False).tobytes()))
 
         key = ["joined", [file.identity() for file in files]]

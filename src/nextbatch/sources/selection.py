@@ -16,7 +16,7 @@ from nextbatch.sources.workers import in_order
 
 T = TypeVar("T")
 
-_CELLS_A_JOB = 1 << 19
+CELLS_A_JOB = 1 << 19
 _ROWS_A_PIECE = 1 << 18
 
 
@@ -51,6 +51,10 @@ class Selection:
     def where(self, number: int) -> str:
         return self.source.where(int(self.rows(np.array([number]))[0]))
 
+    def job_pieces(self) -> Iterator[Array]:
+        """All its numbers, as many at a time as one job reads."""
+        return pieces(self.count, max(1, CELLS_A_JOB // self.source.cells))
+
     def sweep(
         self, picks: Sequence[Pick], work: Callable[[Array, list[Array]], T], doing: str = "Reading"
     ) -> Generator[T, None, None]:
@@ -59,10 +63,9 @@ class Selection:
         def job(numbers: Array, read: Callable[[], list[Array]]) -> tuple[int, T]:
             return len(numbers), work(numbers, read())
 
-        cells = self.source.cells
         jobs = (
             partial(job, numbers, self.source.reading(self.rows(numbers), picks))
-            for numbers in pieces(self.count, max(1, _CELLS_A_JOB // cells))
+            for numbers in self.job_pieces()
         )
         row_bytes = self.source.row_bytes
         bar = progress(f"{doing} {self.source.name}", round(self.count * row_bytes), self.resources)

@@ -19,7 +19,6 @@ class Workers:
     _is_finalizing = staticmethod(sys.is_finalizing)  # by then the threads, and our globals, are gone
 
     def __init__(self, threads: int) -> None:
-        self.threads = threads
         self._pool = ThreadPoolExecutor(threads, _NAME)
         self._process = os.getpid()
 
