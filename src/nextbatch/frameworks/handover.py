@@ -85,7 +85,7 @@ def to_keras(loader: Batches) -> Any:
     from nextbatch.frameworks.keras_batches import sequence_of
 
     # Without a model to tell Keras 3 from tf-keras, the result suits whichever are in use.
-    packages = {base.__module__.partition(".")[0] for base in type(loader.model).__mro__}
+    packages = packages_of(loader.model)
     names = ("keras", "tf_keras")
     chosen = [name for name in names if name in packages] or [name for name in names if name in sys.modules]
     return sequence_of(loader, tuple(chosen or [require("keras").__name__]))
@@ -106,6 +106,11 @@ def refuse_resumed(loader: Batches) -> None:
             f"the loader was restored within epoch {loader.epoch}, but Keras and tf.data run whole epochs",
             fix=f"finish it with `for x, y in loader`, or start it again: loader.epoch = {loader.epoch}",
         )
+
+
+def packages_of(model: Any) -> set[str]:
+    """The packages that its classes come from."""
+    return {base.__module__.partition(".")[0] for base in type(model).__mro__}
 
 
 def require(module: str) -> ModuleType:

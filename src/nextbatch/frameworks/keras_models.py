@@ -14,7 +14,7 @@ from nextbatch.contract.reshaping import reshape
 from nextbatch.contract.wants import ASK_FOR_SPEC, Dtype, Input, Output, Shape, Wants, number_dtype
 from nextbatch.frameworks import keras_layers as layers
 from nextbatch.frameworks import keras_losses
-from nextbatch.frameworks.handover import narrows
+from nextbatch.frameworks.handover import narrows, packages_of
 from nextbatch.frameworks.models import read_loss
 from nextbatch.frameworks.probing import Probe, Ran, outputs_of
 from nextbatch.schema import Array, Field, Tree, leaves, map_tree, rebuild
@@ -23,8 +23,7 @@ _DECLARATION = "declare the input as `Input(batch_shape={})`"
 
 
 def describe(model: Any, loss: Any, offer: Offer) -> Wants:
-    packages = {base.__module__.partition(".")[0] for base in type(model).__mro__}
-    keras = sys.modules["tf_keras" if "tf_keras" in packages else "keras"]
+    keras = sys.modules["tf_keras" if "tf_keras" in packages_of(model) else "keras"]
     floats = number_dtype(keras.backend.floatx()) or np.dtype(np.float32)
     graph = getattr(model, "_functional", None) or model
     if getattr(graph, "_nodes_by_depth", None) and graph.inputs:

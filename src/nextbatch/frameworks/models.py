@@ -10,7 +10,7 @@ from nextbatch.contract.losses import Loss, named_loss
 from nextbatch.contract.transforms import random_state_kept
 from nextbatch.contract.wants import ASK_FOR_SPEC, Output, Wants
 from nextbatch.errors import DataError, NextbatchError, ShapeError
-from nextbatch.frameworks.handover import require
+from nextbatch.frameworks.handover import packages_of, require
 
 # In this order, since a Keras model on the torch backend is a torch Module too.
 _READERS = {
@@ -94,7 +94,7 @@ def load_model(path: str | Path) -> Any:
 
 
 def _reader_of(model: Any) -> str:
-    packages = {base.__module__.partition(".")[0] for base in type(model).__mro__}
+    packages = packages_of(model)
     if not callable(model):  # a tensor, say
         packages -= {"torch", "keras", "tf_keras", "flax"}
     for package, reader in _READERS.items():

@@ -5,9 +5,13 @@ import multiprocessing
 import os
 import shutil
 import tempfile
-import weakref
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
+
+from nextbatch.sources.cache.pins import when_dropped
 
 _LOOPS_REMEMBERED = 16
 
@@ -17,12 +21,10 @@ class WorkerEpochs:
 
     def __init__(self) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="nextbatch-"))
-        weakref.finalize(self, _remove, self._folder, os.getpid())
+        when_dropped(self, partial(shutil.rmtree, self._folder, ignore_errors=True))
 
     def claim(self, loop: str, worker: int, first: int) -> int:
         """In a worker: the epoch of the loop that it is starting. `first` is where its loader stands."""
-        from filelock import FileLock
-
         parent = multiprocessing.parent_process()
         path = self._folder / f"{parent.pid if parent else 0}-{first}"
         self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -47,8 +49,3 @@ class WorkerEpochs:
 
 def _read(path: Path) -> list[dict[str, Any]]:
     return list(json.loads(path.read_text())) if path.exists() else []
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # a forked worker inherits the finalizer
-        shutil.rmtree(folder, ignore_errors=True)
