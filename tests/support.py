@@ -25,8 +25,21 @@ def ids(batches):
     return [int(value) for x, _ in batches for value in x[:, 0]]
 
 
+def read(source, y=None, **options):
+    """All of x and y, in order."""
+    return nextbatch.load(source, y, **options)[:]
+
+
 def same(found, expected, dtype=None):
-    np.testing.assert_array_equal(found, np.array(expected, dtype or found.dtype), strict=True)
+    """Equal in shape and in every value. `found` must have any `dtype`, which `expected` is rounded to."""
+    found, expected = np.asarray(found), np.asarray(expected, dtype)
+    assert found.shape == expected.shape
+    assert dtype is None or found.dtype == dtype
+    np.testing.assert_array_equal(found, expected)
+    if found.dtype != expected.dtype:
+        # NumPy compares integers with floats as floats, and so misses what float64 rounds.
+        present = found == found
+        assert found[present].tolist() == expected[present].tolist()
 
 
 def write_numbered(path, rows, columns=3, labels=None):

@@ -3,7 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
-from source_helpers import read, same
+from support import read, same
 
 import nextbatch
 from nextbatch import DataError

@@ -10,7 +10,7 @@ from datetime import date, datetime
 import numpy as np
 import openpyxl
 import pytest
-from source_helpers import read, same
+from support import read, same
 from xopen import xopen
 
 import nextbatch

@@ -8,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
 import pytest
-from source_helpers import read, same
+from support import read, same
 
 import nextbatch
 from nextbatch.sources.files.remote import without_secrets

@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from pyarrow import csv, feather, parquet
-from source_helpers import read, same
+from support import read, same
 
 import nextbatch
 from nextbatch import DataError
