@@ -15,7 +15,7 @@ from support import ROUTES, ids, load_route, run_python, same, whole, write_numb
 
 import nextbatch
 from nextbatch import DataError
-from nextbatch.feed import chunks
+from nextbatch.loader import prefetch
 from nextbatch.sources.csv import dialect, pieces, scan
 
 pytestmark = pytest.mark.filterwarnings("ignore:epoch .* has been served")
@@ -52,7 +52,7 @@ CHANGES = {
 @pytest.mark.parametrize("how", CHANGES)
 @pytest.mark.parametrize("route", ["wide", "blocks"])
 def test_a_change_during_an_epoch_is_an_error(route, how, tmp_path, monkeypatch):
-    monkeypatch.setattr(chunks, "_CHUNK_BYTES", 1)
+    monkeypatch.setattr(prefetch, "_CHUNK_BYTES", 1)
     data = load_route(route, tmp_path)
     expected, before = data[:][0], threading.active_count()
     loader = data.batches(10)
@@ -195,9 +195,9 @@ def test_a_forked_child_goes_on_where_its_parent_stood(route, tmp_path):
         import os, sys
         from pathlib import Path
         from support import ids, load_route
-        from nextbatch.feed import chunks
+        from nextbatch.loader import prefetch
 
-        chunks._CHUNK_BYTES = 20_000
+        prefetch._CHUNK_BYTES = 20_000
         data = load_route(sys.argv[1], Path(sys.argv[2]))
         running = iter(data.batches(10))
         first = ids([next(running)]), ids([data.next_batch(10)])

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from nextbatch.errors import DataError, NextbatchError, NextbatchWarning, ShapeError
+from nextbatch.core.errors import DataError, NextbatchError, NextbatchWarning, ShapeError
 
 if TYPE_CHECKING:
     from nextbatch.checking import check

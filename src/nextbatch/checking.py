@@ -6,10 +6,11 @@ import numpy as np
 
 from nextbatch import frameworks
 from nextbatch.contract import Finding, Offer, Report, examine
+from nextbatch.core.errors import NextbatchError, shown
+from nextbatch.core.schema import Field
+from nextbatch.core.trees import Array, Tree, map_tree, named_leaves
 from nextbatch.dataset import Dataset
-from nextbatch.errors import NextbatchError, shown
 from nextbatch.loading import load
-from nextbatch.schema import Array, Field, Tree, map_tree, named_leaves
 from nextbatch.sources.arrays import as_tree
 
 

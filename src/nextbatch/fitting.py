@@ -5,8 +5,9 @@ from typing import Any
 
 from nextbatch import frameworks
 from nextbatch.contract import Fit, Offer, examine
-from nextbatch.errors import DataError, ShapeError, warn
-from nextbatch.schema import Array, Field, Tree
+from nextbatch.core.errors import DataError, ShapeError, warn
+from nextbatch.core.schema import Field
+from nextbatch.core.trees import Array, Tree
 
 
 def fit(

@@ -8,13 +8,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from nextbatch import frameworks
+from nextbatch.core.errors import DataError, shown
+from nextbatch.core.options import ReadOptions, Reference, whole_number
+from nextbatch.core.resources import resources_of
 from nextbatch.dataset import Dataset, building
-from nextbatch.errors import DataError, shown
 from nextbatch.features.preparation import Missing, Preparation, Scale
 from nextbatch.features.recipe import Recipe
-from nextbatch.loader.options import whole_number
-from nextbatch.sources.options import ReadOptions, Reference
-from nextbatch.sources.resources import resources_of
 
 Columns: TypeAlias = Reference | Iterable[Reference] | None
 Groups: TypeAlias = Columns | Mapping[str, Columns]

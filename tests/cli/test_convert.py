@@ -13,7 +13,7 @@ from support import run_python, same, whole, write_numbered
 
 import nextbatch
 from nextbatch.cli.commands import convert
-from nextbatch.sources import progress
+from nextbatch.core import progress
 
 CALL = ["convert", "data.csv", "out.npy", "--label", "y"]
 
@@ -104,7 +104,7 @@ def test_a_kill_loses_nothing_and_the_next_run_tidies_up(cli, write, x):
     code = """if True:
         import os, signal, sys
         from nextbatch.cli import main
-        from nextbatch.sources import progress
+        from nextbatch.core import progress
         def advance(bar, count):
             if bar._description.startswith("Writing"):
                 os.kill(os.getpid(), signal.SIGKILL)

@@ -6,7 +6,7 @@ from support import run_python, same
 import nextbatch
 from nextbatch.cli.inspection import columns as columns_module
 from nextbatch.cli.inspection.snippet import python_lines
-from nextbatch.errors import printable
+from nextbatch.core.errors import printable
 from nextbatch.sources import selection
 
 ROWS = 300

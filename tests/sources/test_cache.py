@@ -9,14 +9,14 @@ import psutil
 import pytest
 
 from nextbatch import DataError
-from nextbatch.sources.cache import store
-from nextbatch.sources.cache.entries import Cache
-from nextbatch.sources.options import Resources
+from nextbatch.core.resources import Resources
+from nextbatch.storage import cache_folder
+from nextbatch.storage.cache import Cache
 
 PRELUDE = """
 import sys, time
-from nextbatch.sources.cache.entries import Cache
-from nextbatch.sources.options import Resources
+from nextbatch.storage.cache import Cache
+from nextbatch.core.resources import Resources
 cache = Cache(Resources())
 """
 
@@ -73,7 +73,7 @@ def test_any_flipped_byte_means_a_rebuild(cache, cache_dir):
 
 
 def test_data_too_large_to_hash_is_rebuilt_once_it_is_written_to(cache, monkeypatch):
-    monkeypatch.setattr(store, "CHECKED_BYTES", 10)
+    monkeypatch.setattr(cache_folder, "CHECKED_BYTES", 10)
     path = put(cache, "a").path
     with open(path, "ab") as stream:
         stream.write(b"x")
@@ -83,7 +83,7 @@ def test_data_too_large_to_hash_is_rebuilt_once_it_is_written_to(cache, monkeypa
 def test_another_version_is_rebuilt(cache, monkeypatch):
     build = Builder()
     cache.arrays("key", "data.csv", build)
-    monkeypatch.setattr(store, "VERSION", store.VERSION + 1)
+    monkeypatch.setattr(cache_folder, "VERSION", cache_folder.VERSION + 1)
     cache.arrays("key", "data.csv", build)
     assert build.calls == 2
 
@@ -132,7 +132,7 @@ def test_the_least_recently_used_idle_entries_are_evicted(cache, monkeypatch):
     put(cache, "idle", 10_000)
     put(cache, "used again", 10_000)
     record = next(p for p in cache.folder.rglob("*.record") if b"idle" in p.read_bytes())
-    store.os.utime(record, (1, 1))  # clock ticks may be too coarse to order these
+    cache_folder.os.utime(record, (1, 1))  # clock ticks may be too coarse to order these
     put(cache, "new", 10_000)
     assert names(cache) == {held.name, "used again", "new"}
 

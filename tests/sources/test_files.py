@@ -5,9 +5,9 @@ import threading
 import pytest
 
 from nextbatch import DataError
-from nextbatch.sources import progress as bars
-from nextbatch.sources.files.local import LocalFile
-from nextbatch.sources.options import Resources
+from nextbatch.core import progress as bars
+from nextbatch.core.resources import Resources
+from nextbatch.storage.local import LocalFile
 
 
 def rewrite_in_place(path):

@@ -15,7 +15,7 @@ from xopen import xopen
 
 import nextbatch
 from nextbatch import DataError
-from nextbatch.sources.files import copying
+from nextbatch.storage import copying
 
 TEXT = b"a,b\n" + b"".join(b"%d,%d\n" % (row, row * row) for row in range(300))
 ROWS = [[row, row * row] for row in range(300)]

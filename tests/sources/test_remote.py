@@ -11,7 +11,7 @@ import pytest
 from support import read, same
 
 import nextbatch
-from nextbatch.sources.files.remote import without_secrets
+from nextbatch.storage.downloads import without_secrets
 
 LOGIN = "someone:hunter2"
 

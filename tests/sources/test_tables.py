@@ -16,7 +16,7 @@ from support import read, same
 
 import nextbatch
 from nextbatch import DataError
-from nextbatch.sources.tables import opening as tables
+from nextbatch.sources.tables import table_source
 
 NAN = np.nan
 FORMS = [
@@ -39,7 +39,7 @@ def load(request, tmp_path, monkeypatch):
     def load(columns, **options):
         table, path = pa.table(columns), tmp_path / "table"
         if "large" in form:
-            monkeypatch.setattr(tables, "_rows_a_chunk", lambda *_: 2)
+            monkeypatch.setattr(table_source, "_rows_a_chunk", lambda *_: 2)
         if "Parquet" in form:
             parquet.write_table(table, path, row_group_size=3)
         elif form == "Feather":
@@ -245,7 +245,7 @@ def test_unusable_frames(frame, message):
 
 @pytest.mark.parametrize("rows_a_chunk", [None, 1])
 def test_files_are_matched_by_name_without_their_pandas_index(tmp_path, monkeypatch, rows_a_chunk):
-    monkeypatch.setattr(tables, "_rows_a_chunk", lambda *_: rows_a_chunk)
+    monkeypatch.setattr(table_source, "_rows_a_chunk", lambda *_: rows_a_chunk)
     pd.DataFrame({"n": [1, 2], "w": ["z", "m"]}, index=[9, 4]).to_parquet(tmp_path / "0.parquet")
     pd.DataFrame({"n": [], "w": []}).to_parquet(tmp_path / "1.parquet")
     pd.DataFrame({"w": ["a"], "n": [0.5]}).to_parquet(tmp_path / "2.parquet")

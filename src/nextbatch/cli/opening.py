@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from nextbatch.core.errors import DataError
 from nextbatch.dataset import Dataset
-from nextbatch.errors import DataError
 from nextbatch.loading import load
 
 _NAMING_COLUMNS = ("label", "features", "drop", "text", "one_hot", "hash")

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from nextbatch.cli import values
 from nextbatch.cli.options import LOAD_OPTIONS, add_load_options, settings
-from nextbatch.errors import printable
+from nextbatch.core.errors import printable
 
 _KEYWORDS_AS_FLAGS = """\
 Each keyword of nextbatch.load is a flag of the same name. Where a message says

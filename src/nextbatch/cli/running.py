@@ -9,7 +9,7 @@ from importlib import import_module
 
 from nextbatch.cli.parser import build_parser
 from nextbatch.cli.wording import say, with_flags
-from nextbatch.errors import NextbatchError, printable
+from nextbatch.core.errors import NextbatchError, printable
 
 FAILED = 2  # as argparse has it for a wrong call; 1 is left for data that does not fit
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE

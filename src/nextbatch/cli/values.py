@@ -7,7 +7,7 @@ from argparse import ArgumentTypeError
 from collections.abc import Callable
 from typing import Any
 
-from nextbatch.errors import shown
+from nextbatch.core.errors import shown
 
 _FREE_AXES = ("none", "?", "n", "-1")
 

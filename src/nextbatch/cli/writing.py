@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from nextbatch.errors import DataError
+from nextbatch.core.errors import DataError
 
 
 def check_targets(targets: Iterable[Path], sources: Sequence[str], replace: bool) -> None:

@@ -7,8 +7,9 @@ import numpy as np
 from nextbatch.contract.report import Report
 from nextbatch.contract.values import columns_named, locate
 from nextbatch.contract.wants import Dtype
-from nextbatch.errors import DataError
-from nextbatch.schema import Array, Field
+from nextbatch.core.errors import DataError
+from nextbatch.core.schema import Field
+from nextbatch.core.trees import Array
 
 JAX_WIDE_TYPES = "`jax.config.update('jax_enable_x64', True)`"
 

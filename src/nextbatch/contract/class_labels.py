@@ -4,8 +4,9 @@ import numpy as np
 
 from nextbatch.contract.report import Report
 from nextbatch.contract.values import MOST_DISTINCT, distinct, number
-from nextbatch.errors import listed
-from nextbatch.schema import Array, Field
+from nextbatch.core.errors import listed
+from nextbatch.core.schema import Field
+from nextbatch.core.trees import Array
 
 RENUMBER = "`load(..., classes='sorted')`"
 

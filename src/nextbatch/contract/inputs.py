@@ -8,8 +8,8 @@ from nextbatch.contract.report import Report
 from nextbatch.contract.reshaping import reshape
 from nextbatch.contract.values import check_finite, columns_named, locate, number
 from nextbatch.contract.wants import Input
-from nextbatch.errors import listed
-from nextbatch.schema import Field
+from nextbatch.core.errors import listed
+from nextbatch.core.schema import Field
 
 # Well above pixels, years and most counts, which train tolerably as they are.
 LARGE = 1e5

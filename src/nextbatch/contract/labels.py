@@ -12,7 +12,7 @@ from nextbatch.contract.report import Report
 from nextbatch.contract.reshaping import Row, aligned, reshape, squeezed
 from nextbatch.contract.values import check_finite, is_one_hot, locate
 from nextbatch.contract.wants import Dtype, Output, Shape
-from nextbatch.schema import Field
+from nextbatch.core.schema import Field
 
 _INDEX = np.dtype(np.int64)
 

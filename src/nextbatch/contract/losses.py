@@ -4,7 +4,7 @@ import difflib
 from dataclasses import dataclass
 from typing import Literal
 
-from nextbatch.errors import ShapeError
+from nextbatch.core.errors import ShapeError
 
 Takes = Literal[
     "index",  # a class number for each prediction

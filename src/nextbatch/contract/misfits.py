@@ -6,7 +6,7 @@ from nextbatch.contract.plan import Step
 from nextbatch.contract.report import Finding
 from nextbatch.contract.reshaping import MOST_COLOURS, Row, aligned, reshape, squeezed
 from nextbatch.contract.wants import Input, Shape
-from nextbatch.schema import Field
+from nextbatch.core.schema import Field
 
 TYPICAL_WINDOW = 30
 

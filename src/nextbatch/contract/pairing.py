@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 from nextbatch.contract.report import Report
 from nextbatch.contract.wants import Input, Output
-from nextbatch.errors import ShapeError, listed
-from nextbatch.schema import Field, Tree, leaves
+from nextbatch.core.errors import ShapeError, listed
+from nextbatch.core.schema import Field
+from nextbatch.core.trees import Tree, leaves
 
 Port = TypeVar("Port", bound=Input | Output)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nextbatch.contract.report import Report
 from nextbatch.contract.wants import Dtype
-from nextbatch.schema import Array, Tree
+from nextbatch.core.trees import Array, Tree
 
 Change = Callable[[Array], Array]
 

@@ -4,7 +4,7 @@ import html
 from dataclasses import dataclass, field
 from typing import Self
 
-from nextbatch.errors import printable
+from nextbatch.core.errors import printable
 
 _FIX = "\n  Fix: "
 

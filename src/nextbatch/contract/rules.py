@@ -13,7 +13,8 @@ from nextbatch.contract.plan import Adapt, Fit, Step
 from nextbatch.contract.report import Report
 from nextbatch.contract.transforms import Transform, excuse
 from nextbatch.contract.wants import Dtype, Input, Output, Wants
-from nextbatch.schema import Array, Field, Tree, leaves, map_tree
+from nextbatch.core.schema import Field
+from nextbatch.core.trees import Array, Tree, leaves, map_tree
 
 _ASK_DTYPE = "keep the values with `dtype='{}'`"
 _ASK_MODEL = "let the model take {}"

@@ -11,8 +11,8 @@ from nextbatch.contract.casts import dtype_of
 from nextbatch.contract.losses import Loss, named_loss
 from nextbatch.contract.pairing import spread
 from nextbatch.contract.wants import Input, Output, Shape, Wants
-from nextbatch.errors import ShapeError
-from nextbatch.schema import Tree, leaves, map_tree, rebuild
+from nextbatch.core.errors import ShapeError
+from nextbatch.core.trees import Tree, leaves, map_tree, rebuild
 
 
 @dataclass(frozen=True)

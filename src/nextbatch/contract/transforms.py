@@ -9,7 +9,7 @@ import numpy as np
 
 from nextbatch.contract.plan import Fit
 from nextbatch.contract.report import Report
-from nextbatch.schema import Array, Tree, leaves, map_tree, rebuild
+from nextbatch.core.trees import Array, Tree, leaves, map_tree, rebuild
 
 Transform = Callable[[Any, Any], Any]
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nextbatch.contract.report import Report
-from nextbatch.errors import listed, shown
-from nextbatch.schema import Array, Field
+from nextbatch.core.errors import listed, shown
+from nextbatch.core.schema import Field
+from nextbatch.core.trees import Array
 
 MOST_DISTINCT = 100_000
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nextbatch.contract.losses import Loss
 from nextbatch.contract.report import Report
-from nextbatch.schema import Tree
+from nextbatch.core.trees import Tree
 
 Shape: TypeAlias = tuple[int | None, ...]
 Dtype: TypeAlias = np.dtype[Any]

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from nextbatch.core.errors import DataError, listed
+from nextbatch.core.options import ReadOptions
+from nextbatch.core.trees import leaves, map_tree
 from nextbatch.dataset.origin import Origin
 from nextbatch.dataset.view import View
-from nextbatch.errors import DataError, listed
 from nextbatch.features import checks, roles
 from nextbatch.features.output import Output
 from nextbatch.features.preparation import Preparation
 from nextbatch.features.prepared import Prepared
 from nextbatch.features.recipe import Recipe
 from nextbatch.features.statistics import Statistics
-from nextbatch.schema import leaves, map_tree
-from nextbatch.sources.base import Source
-from nextbatch.sources.opening import open_source
-from nextbatch.sources.options import ReadOptions
+from nextbatch.sources.formats import open_source
 from nextbatch.sources.selection import Selection
+from nextbatch.sources.source import Source
 
 _SPELLING = ("decimal", "thousands", "na_values", "dayfirst")
 

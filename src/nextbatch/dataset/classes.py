@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.errors import DataError, listed, shown
-from nextbatch.feed.samples import Groups
-from nextbatch.loader.options import Weights
-from nextbatch.schema import Array, Field, Tree
+from nextbatch.core.errors import DataError, listed, shown
+from nextbatch.core.schema import Field
+from nextbatch.core.trees import Array, Tree
+from nextbatch.loader.batch_options import Weights
+from nextbatch.sources.samples import Groups
 
 MOST_STRATA = 50  # whole numbers with more values than this are probably amounts
 

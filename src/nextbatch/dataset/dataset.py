@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from nextbatch.core.errors import DataError, warn
+from nextbatch.core.options import Reference, whole_number
+from nextbatch.core.schema import Field
+from nextbatch.core.trees import Array, Tree, leaves, map_tree, rebuild
 from nextbatch.dataset import summary
 from nextbatch.dataset.classes import MOST_STRATA, label_classes, required
 from nextbatch.dataset.next_batch import NextBatch
 from nextbatch.dataset.splitting import Parts, deal
 from nextbatch.dataset.view import View
 from nextbatch.dataset.windowing import Windowing
-from nextbatch.errors import DataError, warn
 from nextbatch.features.recipe import Recipe
 from nextbatch.features.statistics import Statistics
+from nextbatch.loader.batch_options import Cutting, Shard, Weights, rank_and_world
 from nextbatch.loader.delivery import Batch, Transform
 from nextbatch.loader.epochs import Loader, served_key
-from nextbatch.loader.options import Cutting, Shard, Weights, rank_and_world, whole_number
 from nextbatch.order.windows import WindowShape
-from nextbatch.schema import Array, Field, Tree, leaves, map_tree, rebuild
-from nextbatch.sources.options import Reference
 from nextbatch.sources.selection import Selection
 
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from nextbatch.contract import Spec
+from nextbatch.core.errors import DataError, shown
+from nextbatch.core.options import whole_number
 from nextbatch.dataset.view import View
-from nextbatch.errors import DataError, shown
+from nextbatch.loader.batch_options import rank_and_world
 from nextbatch.loader.cursor import Cursor
 from nextbatch.loader.delivery import Batch, Delivery
-from nextbatch.loader.options import rank_and_world, whole_number
 from nextbatch.loader.state import check_form
 
 _ORDER = {"shuffle": None, "seed": None, "epoch": 0, "balance": None, "shard": None}

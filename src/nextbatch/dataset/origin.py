@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.errors import DataError, shown
+from nextbatch.core.errors import DataError, shown
+from nextbatch.core.options import ReadOptions, Reference, find
+from nextbatch.core.trees import Array
 from nextbatch.features.dtypes import exact_dtype, is_whole
-from nextbatch.feed.samples import Groups
-from nextbatch.feed.tables import Kept
-from nextbatch.schema import Array
-from nextbatch.sources.base import Source
-from nextbatch.sources.options import ReadOptions, Reference, find
+from nextbatch.sources.row_store import Kept
+from nextbatch.sources.samples import Groups
 from nextbatch.sources.selection import Selection
+from nextbatch.sources.source import Source
 
 
 @dataclass(eq=False)

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nextbatch.feed.samples import Groups
+from nextbatch.core.trees import Array
 from nextbatch.order import split
-from nextbatch.schema import Array
+from nextbatch.sources.samples import Groups
 from nextbatch.sources.selection import Selection, pieces, pieces_of
-from nextbatch.sources.spill import spilled
+from nextbatch.storage.spill import spilled
 
 
 class Parts:

@@ -3,10 +3,10 @@
 import html
 from collections import defaultdict
 
+from nextbatch.core.errors import listed, printable, shown
+from nextbatch.core.options import ROW_ID_NAMES
+from nextbatch.core.trees import leaves, named_leaves
 from nextbatch.dataset.view import View
-from nextbatch.errors import listed, printable, shown
-from nextbatch.schema import leaves, named_leaves
-from nextbatch.sources.options import ROW_ID_NAMES
 
 _KINDS = {
     "text": "text as codes",

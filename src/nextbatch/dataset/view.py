@@ -9,21 +9,23 @@ import numpy as np
 import xxhash
 
 from nextbatch import fitting, frameworks
+from nextbatch.core.errors import DataError, listed
+from nextbatch.core.options import whole_number
+from nextbatch.core.schema import Field
+from nextbatch.core.trees import Array, Tree, leaves, map_tree
 from nextbatch.dataset.classes import draw_weights, label_classes, required
 from nextbatch.dataset.origin import Origin
 from nextbatch.dataset.windowing import Windowing
-from nextbatch.errors import DataError, listed
 from nextbatch.features.output import Output
 from nextbatch.features.prepared import Prepared
 from nextbatch.features.statistics import Statistics
-from nextbatch.feed.chunks import Feed
-from nextbatch.feed.devices import DeviceFeed
-from nextbatch.feed.samples import Groups, Samples
-from nextbatch.feed.schedule import Schedule
+from nextbatch.loader.batch_options import Weights
 from nextbatch.loader.delivery import Delivery, Transform
-from nextbatch.loader.options import Weights, whole_number
+from nextbatch.loader.devices import DeviceFeed
+from nextbatch.loader.prefetch import Feed
+from nextbatch.loader.schedule import Schedule
 from nextbatch.loader.state import Identity, digest
-from nextbatch.schema import Array, Field, Tree, leaves, map_tree
+from nextbatch.sources.samples import Groups, Samples
 from nextbatch.sources.selection import Selection, pieces
 
 

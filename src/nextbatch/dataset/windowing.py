@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from nextbatch.core.counting import by_value
+from nextbatch.core.errors import DataError
+from nextbatch.core.trees import Array
 from nextbatch.dataset.origin import Origin
-from nextbatch.errors import DataError
-from nextbatch.feed.samples import Groups, Samples
 from nextbatch.order.windows import Windows, WindowShape
-from nextbatch.schema import Array
-from nextbatch.schema.runs import by_value
+from nextbatch.sources.samples import Groups, Samples
 from nextbatch.sources.selection import Selection, pieces
-from nextbatch.sources.spill import Spill, take_rows
+from nextbatch.storage.spill import Spill, take_rows
 
 
 @dataclass(frozen=True, eq=False)

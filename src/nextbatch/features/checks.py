@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nextbatch.errors import DataError, listed, nearest, shown, warn
+from nextbatch.core.counting import tally
+from nextbatch.core.errors import DataError, listed, nearest, shown, warn
+from nextbatch.core.schema import Projection
+from nextbatch.core.trees import Array, leaves
 from nextbatch.features.output import Output
 from nextbatch.features.plan import Plan, positions_of
 from nextbatch.features.recipe import Recipe
-from nextbatch.schema import Array, Pick, leaves
-from nextbatch.schema.runs import tally
-from nextbatch.sources.base import Source
 from nextbatch.sources.selection import Selection
+from nextbatch.sources.source import Source
 
 
 def complete_rows(rows: Selection, positions: Sequence[int]) -> Selection:
@@ -21,9 +22,9 @@ def complete_rows(rows: Selection, positions: Sequence[int]) -> Selection:
     missing = rows.source.ranges_of(slots).missing
     if not missing.any():
         return rows
-    pick = Pick(slots[missing > 0], np.dtype(np.float64))
+    projection = Projection(slots[missing > 0], np.dtype(np.float64))
     kept = rows.narrowed(
-        rows.sweep([pick], lambda numbers, arrays: numbers[~np.isnan(arrays[0]).any(axis=1)])
+        rows.sweep([projection], lambda numbers, arrays: numbers[~np.isnan(arrays[0]).any(axis=1)])
     )
     if not kept.count:
         worst = rows.source.column_at(slots[missing.argmax()]).name
@@ -49,7 +50,7 @@ def check_labels(rows: Selection, output: Output, may_be_missing: bool) -> None:
             )
     for recode in plan.recodes:
         slot = plan.slots[recode.place : recode.place + 1]
-        dtype = plan.pick(output.dtype).dtype
+        dtype = plan.projection(output.dtype).dtype
         given = tally(rows.values(slot, dtype))[0]
         if len(unseen := given[recode(given) == recode.unseen]):
             column = source.column_at(slot[0])

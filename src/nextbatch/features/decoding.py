@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.errors import DataError
-from nextbatch.schema import Array
+from nextbatch.core.errors import DataError
+from nextbatch.core.trees import Array
 from nextbatch.sources.arrays import as_array
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.errors import DataError, shown
-from nextbatch.schema import Ranges
+from nextbatch.core.errors import DataError, shown
+from nextbatch.core.ranges import Ranges
 
 
 def table_dtype(ranges: Ranges, name_of: Callable[[int], str], where: str) -> np.dtype[Any]:

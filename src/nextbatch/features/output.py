@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.schema import Array, Column, Scaling
+from nextbatch.core.schema import Column, Scaling
+from nextbatch.core.trees import Array
 
 
 @dataclass(frozen=True, eq=False)

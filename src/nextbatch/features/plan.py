@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from nextbatch.core.schema import Column, Projection
+from nextbatch.core.trees import Array
 from nextbatch.features.dtypes import exact_dtype
 from nextbatch.features.output import Output
-from nextbatch.schema import Array, Column, Pick
-from nextbatch.sources.base import Source
+from nextbatch.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Plan:
         self.slots = source.slots(positions)
         self.size = math.prod(output.shape)
         self.recodes: list[Recode] = []
-        self._picks: dict[np.dtype[Any], Pick] = {}
+        self._projections: dict[np.dtype[Any], Projection] = {}
         self._one_hot: list[tuple[int, int]] = []  # place, number of categories
         self._scaling = output.scaling and replace(output.scaling, fill=output.scaling.fill.copy())
         self._renumbers = False
@@ -59,13 +60,15 @@ class Plan:
         """Whether the source's own read gives the values, leaving only the shape."""
         return not self.recodes and not self._one_hot
 
-    def pick(self, dtype: np.dtype[Any]) -> Pick:
+    def projection(self, dtype: np.dtype[Any]) -> Projection:
         """What to read, for `finish` to give `dtype`. Equal requests are one object, as kept copies need."""
         if not self.is_direct and (dtype != np.float32 or self._renumbers):
             dtype = exact_dtype(self._source.ranges_of(self.slots))
-        if dtype not in self._picks:
-            self._picks[dtype] = Pick(self.slots, dtype, self._scaling if self._changes_values() else None)
-        return self._picks[dtype]
+        if dtype not in self._projections:
+            self._projections[dtype] = Projection(
+                self.slots, dtype, self._scaling if self._changes_values() else None
+            )
+        return self._projections[dtype]
 
     def finish(self, values: Array, dtype: np.dtype[Any]) -> Array:
         """Turn freshly read values, slots on the last axis, into the output. It changes `values`."""

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from nextbatch.errors import DataError, shown
-from nextbatch.sources.options import Reference
+from nextbatch.core.errors import DataError, shown
+from nextbatch.core.options import Reference
 
 Scale: TypeAlias = Literal["standard", "minmax"] | float | None
 Missing: TypeAlias = Literal["mean", "drop"] | float | None

@@ -6,12 +6,14 @@ from functools import cache, cached_property, reduce
 
 import numpy as np
 
+from nextbatch.core.ranges import Ranges
+from nextbatch.core.schema import Field
+from nextbatch.core.trees import Array, Tree, leaves, map_tree, named_leaves, rebuild
 from nextbatch.features.output import Output
 from nextbatch.features.plan import Plan, positions_of
 from nextbatch.features.recipe import Recipe
 from nextbatch.features.statistics import Statistics, after
-from nextbatch.schema import Array, Field, Ranges, Tree, leaves, map_tree, named_leaves, rebuild
-from nextbatch.sources.base import Source
+from nextbatch.sources.source import Source
 
 
 class Prepared:
@@ -64,14 +66,14 @@ class Prepared:
 
         def chunks(dtype: np.dtype = output.dtype) -> Iterator[Array]:
             return statistics().rows.sweep(
-                [plan.pick(dtype)], lambda _, arrays: plan.finish(arrays[0], dtype)
+                [plan.projection(dtype)], lambda _, arrays: plan.finish(arrays[0], dtype)
             )
 
         @cache
         def ranges() -> Ranges:
             # Labels are few enough to read again, which spares a pass over every feature.
             if plan.is_direct and (statistics().rows.is_whole or not is_label):
-                return after(statistics().ranges(plan.slots), plan.pick(output.dtype).scaling)
+                return after(statistics().ranges(plan.slots), plan.projection(output.dtype).scaling)
             exact = chunks(output.dtype if output.dtype.kind != "f" else np.dtype(np.float64))
             return reduce(Ranges.merged, (Ranges.of(chunk.reshape(len(chunk), -1)) for chunk in exact))
 

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.errors import DataError
+from nextbatch.core.errors import DataError
+from nextbatch.core.schema import Column, Scaling
+from nextbatch.core.trees import Array, Tree, leaves
 from nextbatch.features.decoding import decode
 from nextbatch.features.output import Output
 from nextbatch.features.preparation import Missing, Scale, is_filling
-from nextbatch.schema import Array, Column, Scaling, Tree, leaves
 
 FORMAT = "nextbatch recipe"
 VERSION = 1

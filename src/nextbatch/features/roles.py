@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.errors import DataError, listed, shown
+from nextbatch.core.counting import tally
+from nextbatch.core.errors import DataError, listed, shown
+from nextbatch.core.options import ReadOptions, Reference, find
+from nextbatch.core.ranges import FLOAT32_EXACT, Ranges
+from nextbatch.core.schema import Stored
+from nextbatch.core.trees import Tree, leaves, map_tree
 from nextbatch.features.dtypes import exact_dtype, label_dtype, table_dtype
 from nextbatch.features.output import Output
 from nextbatch.features.preparation import Preparation
-from nextbatch.schema import Ranges, Stored, Tree, leaves, map_tree
-from nextbatch.schema.ranges import FLOAT32_EXACT
-from nextbatch.schema.runs import tally
-from nextbatch.sources.base import Source
-from nextbatch.sources.options import ReadOptions, Reference, find
 from nextbatch.sources.selection import Selection
+from nextbatch.sources.source import Source
 
 _FEWEST_IDS = 8  # fewer distinct texts than this say nothing, however short the table
 _MOST_ONE_HOT = 100_000

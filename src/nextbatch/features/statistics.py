@@ -5,10 +5,12 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from nextbatch.errors import DataError, shown
+from nextbatch.core.errors import DataError, shown
+from nextbatch.core.ranges import Ranges
+from nextbatch.core.schema import Projection, Scaling
+from nextbatch.core.trees import Array
 from nextbatch.features.output import Output
 from nextbatch.features.preparation import Missing, Scale, is_filling
-from nextbatch.schema import Array, Pick, Ranges, Scaling
 from nextbatch.sources.selection import Selection
 
 
@@ -107,11 +109,11 @@ class Statistics:
 
         source = self.rows.source
         whole = source.ranges()
-        pick = Pick(np.arange(source.first_slots[-1]), np.dtype(np.float64))
+        projection = Projection(np.arange(source.first_slots[-1]), np.dtype(np.float64))
         with np.errstate(invalid="ignore", over="ignore"):
             ranges, moments = reduce(
                 lambda one, other: (one[0].merged(other[0]), one[1].merged(other[1])),
-                self.rows.sweep([pick], measure, "Measuring"),
+                self.rows.sweep([projection], measure, "Measuring"),
             )
         # Integers past 2**53 look like fractions once they are float64; the source knows better.
         large = ~whole.fractional & ranges.fractional

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nextbatch.errors import DataError, NextbatchError
-from nextbatch.schema import Array
+from nextbatch.core.errors import DataError, NextbatchError
+from nextbatch.core.trees import Array
 
 _FILES = {"torch": "torch_batches", "jax": "jax_batches", "tf": "tf_batches"}
 
@@ -82,13 +82,11 @@ def narrows(to: str) -> bool:
 
 
 def to_keras(loader: Batches) -> Any:
-    from nextbatch.frameworks.keras_batches import sequence_of
-
     # Without a model to tell Keras 3 from tf-keras, the result suits whichever are in use.
     packages = packages_of(loader.model)
     names = ("keras", "tf_keras")
     chosen = [name for name in names if name in packages] or [name for name in names if name in sys.modules]
-    return sequence_of(loader, tuple(chosen or [require("keras").__name__]))
+    return _imported("keras_batches").sequence_of(loader, tuple(chosen or [require("keras").__name__]))
 
 
 def to_tf(loader: Batches) -> Any:

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from nextbatch.contract.casts import JAX_WIDE_TYPES, narrowed
-from nextbatch.errors import DataError
-from nextbatch.schema import Array
+from nextbatch.core.errors import DataError
+from nextbatch.core.trees import Array
 
 
 def narrows() -> bool:

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nextbatch.core.buffers import allocate
+from nextbatch.core.trees import Array
 from nextbatch.frameworks.jax_batches import converter
-from nextbatch.schema import Array
-from nextbatch.sources.buffers import allocate
 
 
 def accelerator(device: Any) -> "JaxDevice | None":

@@ -11,9 +11,9 @@ from jax.experimental import checkify
 
 from nextbatch.contract import Offer
 from nextbatch.contract.wants import Activation, Input, Output, Wants
+from nextbatch.core.trees import Array, Tree, leaves, map_tree
 from nextbatch.frameworks.jax_batches import narrows
 from nextbatch.frameworks.probing import Misfit, Probe, Ran, call, outputs_of
-from nextbatch.schema import Array, Tree, leaves, map_tree
 
 _NEEDS_VALUES = (
     jax.errors.ConcretizationTypeError,

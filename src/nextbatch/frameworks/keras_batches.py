@@ -8,8 +8,8 @@ from collections.abc import Generator
 from functools import cache
 from typing import Any
 
+from nextbatch.core.trees import map_tree
 from nextbatch.frameworks.handover import Batches, refuse_resumed
-from nextbatch.schema import map_tree
 
 
 def sequence_of(loader: Batches, packages: tuple[str, ...], owner: int | None = None) -> Any:

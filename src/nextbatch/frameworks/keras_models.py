@@ -12,12 +12,13 @@ from nextbatch.contract.pairing import spread
 from nextbatch.contract.plan import Step
 from nextbatch.contract.reshaping import reshape
 from nextbatch.contract.wants import ASK_FOR_SPEC, Dtype, Input, Output, Shape, Wants, number_dtype
+from nextbatch.core.schema import Field
+from nextbatch.core.trees import Array, Tree, leaves, map_tree, rebuild
 from nextbatch.frameworks import keras_layers as layers
 from nextbatch.frameworks import keras_losses
 from nextbatch.frameworks.handover import narrows, packages_of
 from nextbatch.frameworks.models import read_loss
 from nextbatch.frameworks.probing import Probe, Ran, outputs_of
-from nextbatch.schema import Array, Field, Tree, leaves, map_tree, rebuild
 
 _DECLARATION = "declare the input as `Input(batch_shape={})`"
 

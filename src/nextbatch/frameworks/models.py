@@ -9,7 +9,7 @@ from nextbatch.contract import Offer, Spec
 from nextbatch.contract.losses import Loss, named_loss
 from nextbatch.contract.transforms import random_state_kept
 from nextbatch.contract.wants import ASK_FOR_SPEC, Output, Wants
-from nextbatch.errors import DataError, NextbatchError, ShapeError
+from nextbatch.core.errors import DataError, NextbatchError, ShapeError
 from nextbatch.frameworks.handover import packages_of, require
 
 # In this order, since a Keras model on the torch backend is a torch Module too.

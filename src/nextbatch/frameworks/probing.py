@@ -16,8 +16,9 @@ from nextbatch.contract.pairing import spread
 from nextbatch.contract.plan import Step
 from nextbatch.contract.reshaping import Row, readings, reshape
 from nextbatch.contract.wants import ASK_FOR_SPEC, Dtype, Input, Output, Wants
+from nextbatch.core.schema import Field
+from nextbatch.core.trees import Array, Tree, leaves, map_tree, rebuild
 from nextbatch.frameworks.models import read_loss
-from nextbatch.schema import Array, Field, Tree, leaves, map_tree, rebuild
 
 _MOST_TRIALS = 120
 _MOST_VALUES = 2**18  # in a trial whose number of rows is a guess

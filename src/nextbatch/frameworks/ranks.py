@@ -3,7 +3,7 @@
 import os
 import sys
 
-from nextbatch.errors import DataError
+from nextbatch.core.errors import DataError
 
 _VARIABLES = [
     ("RANK", "WORLD_SIZE"),  # torchrun, Accelerate, DeepSpeed

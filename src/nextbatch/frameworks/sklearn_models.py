@@ -9,7 +9,7 @@ from sklearn.utils import get_tags
 from nextbatch.contract import Offer
 from nextbatch.contract.losses import Loss
 from nextbatch.contract.wants import Dtype, Input, Output, Wants
-from nextbatch.schema import leaves
+from nextbatch.core.trees import leaves
 
 _TRAINED_BY_GRADIENTS = ("sklearn.neural_network", "sklearn.linear_model._stochastic_gradient")
 

@@ -7,9 +7,9 @@ from nextbatch.contract import Offer
 from nextbatch.contract.losses import Loss
 from nextbatch.contract.pairing import spread
 from nextbatch.contract.wants import ASK_FOR_SPEC, Activation, Input, Output, Shape, Wants, number_dtype
-from nextbatch.errors import ShapeError
+from nextbatch.core.errors import ShapeError
+from nextbatch.core.trees import Tree, leaves, map_tree, rebuild
 from nextbatch.frameworks.models import read_loss
-from nextbatch.schema import Tree, leaves, map_tree, rebuild
 
 # By the name scope that each of tflearn's objectives opens.
 _LOSSES = {

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from nextbatch.core.trees import Array
 from nextbatch.frameworks.handover import Batches, refuse_resumed
-from nextbatch.schema import Array
 
 _BYTES_A_CALL = 1 << 20
 

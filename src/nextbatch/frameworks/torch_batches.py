@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from nextbatch.errors import DataError
+from nextbatch.core.errors import DataError
+from nextbatch.core.trees import Array, map_tree
 from nextbatch.frameworks.handover import Batches
 from nextbatch.frameworks.worker_epochs import WorkerEpochs
-from nextbatch.schema import Array, map_tree
 
 
 def converter(device: Any) -> Callable[[Array], Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nextbatch.schema import Array
+from nextbatch.core.trees import Array
 
 
 def accelerator(device: Any) -> "Cuda | None":

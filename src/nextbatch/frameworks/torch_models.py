@@ -14,8 +14,8 @@ from torch import nn
 from nextbatch.contract import Offer
 from nextbatch.contract.inputs import check_ids
 from nextbatch.contract.wants import Activation, Input, Output, Wants, number_dtype
+from nextbatch.core.trees import Array, Tree, leaves, map_tree
 from nextbatch.frameworks.probing import Misfit, Probe, Ran, call, outputs_of
-from nextbatch.schema import Array, Tree, leaves, map_tree
 
 _EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 _BATCH_NORM = nn.modules.batchnorm._BatchNorm

@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from nextbatch.sources.cache.pins import when_dropped
+from nextbatch.storage.leases import when_dropped
 
 _LOOPS_REMEMBERED = 16
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.feed.schedule import Schedule, Span
 from nextbatch.loader.delivery import Batch, Delivery, Transform
+from nextbatch.loader.schedule import Schedule, Span
 from nextbatch.loader.state import Identity
 
 

@@ -7,10 +7,10 @@ from itertools import accumulate, chain, pairwise, repeat
 from typing import Any, TypeAlias
 
 from nextbatch.contract import Fit
-from nextbatch.errors import DataError
-from nextbatch.feed.chunks import Feed
-from nextbatch.feed.devices import DeviceFeed
-from nextbatch.schema import map_tree, rebuild
+from nextbatch.core.errors import DataError
+from nextbatch.core.trees import map_tree, rebuild
+from nextbatch.loader.devices import DeviceFeed
+from nextbatch.loader.prefetch import Feed
 
 Batch: TypeAlias = tuple[Any, Any]
 Transform: TypeAlias = Callable[[Any, Any], Batch]

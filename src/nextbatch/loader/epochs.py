@@ -8,9 +8,10 @@ from weakref import WeakSet
 
 from nextbatch import frameworks
 from nextbatch.contract import Report
-from nextbatch.feed.schedule import Schedule, Span
+from nextbatch.core.options import whole_number
+from nextbatch.loader.batch_options import Cutting
 from nextbatch.loader.delivery import Batch, Delivery, Transform
-from nextbatch.loader.options import Cutting, whole_number
+from nextbatch.loader.schedule import Schedule, Span
 from nextbatch.loader.state import Identity
 from nextbatch.order.steps import Steps
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import xxhash
 
-from nextbatch.errors import DataError
-from nextbatch.feed.schedule import Schedule
+from nextbatch.core.errors import DataError
+from nextbatch.loader.schedule import Schedule
 
 VERSION = 1
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from nextbatch.core.counting import apportion
+from nextbatch.core.trees import Array
 from nextbatch.order.permutation import below, derive, noise
-from nextbatch.schema import Array
-from nextbatch.schema.runs import apportion
 
 
 class Balance:

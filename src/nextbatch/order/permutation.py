@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from nextbatch.schema import Array
+from nextbatch.core.trees import Array
 
 _SORTED_UP_TO = 1 << 14
 

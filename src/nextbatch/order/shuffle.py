@@ -7,9 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from nextbatch.core.counting import expand
+from nextbatch.core.schema import WIDE_CELLS
+from nextbatch.core.trees import Array
 from nextbatch.order.permutation import Permutation, below, derive, shuffled
-from nextbatch.schema import WIDE_CELLS, Array
-from nextbatch.schema.runs import expand
 
 LANES = 768  # any world size that divides this gives each rank lanes of its own
 CELL_BYTES = 8  # the most that a cell can take, so that the order does not depend on dtypes or spelling

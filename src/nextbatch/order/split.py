@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from nextbatch.errors import DataError
+from nextbatch.core.counting import apportion, by_value
+from nextbatch.core.errors import DataError
+from nextbatch.core.trees import Array
 from nextbatch.order.permutation import Permutation, derive, noise
-from nextbatch.schema import Array
-from nextbatch.schema.runs import apportion, by_value
 
 _MOST_DRAWS, _GOOD_FIT = 32, 0.2
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from nextbatch.errors import DataError
-from nextbatch.schema import Array
-from nextbatch.schema.runs import expand
+from nextbatch.core.counting import expand
+from nextbatch.core.errors import DataError
+from nextbatch.core.trees import Array
 
 
 class Steps:

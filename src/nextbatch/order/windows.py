@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nextbatch.schema import Array
-from nextbatch.schema.runs import expand
+from nextbatch.core.counting import expand
+from nextbatch.core.trees import Array
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from nextbatch.errors import DataError, shown
-from nextbatch.schema import Array, Column, Stored, Tree, leaves, named_leaves, rebuild
-from nextbatch.schema.ranges import FLOAT64_EXACT
-from nextbatch.sources.base import Source
+from nextbatch.core.errors import DataError, shown
+from nextbatch.core.options import ReadOptions
+from nextbatch.core.ranges import FLOAT64_EXACT
+from nextbatch.core.schema import Column, Stored
+from nextbatch.core.trees import Array, Tree, leaves, named_leaves, rebuild
 from nextbatch.sources.matrix import Block, MatrixSource
-from nextbatch.sources.options import ReadOptions
+from nextbatch.sources.source import Source
 
 
 def open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:

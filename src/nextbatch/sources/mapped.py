@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.schema import Array
-from nextbatch.sources.files.local import LocalFile
+from nextbatch.core.trees import Array
 from nextbatch.sources.matrix import Block
+from nextbatch.storage.local import LocalFile
 
 
 @dataclass(frozen=True)

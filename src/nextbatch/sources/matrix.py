@@ -11,15 +11,17 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import xxhash
 
-from nextbatch.errors import DataError
-from nextbatch.schema import Array, Column, Pick, Ranges
-from nextbatch.sources.base import Source
-from nextbatch.sources.buffers import allocate
+from nextbatch.core.buffers import allocate
+from nextbatch.core.errors import DataError
+from nextbatch.core.ranges import Ranges
+from nextbatch.core.schema import Column, Projection
+from nextbatch.core.trees import Array
 from nextbatch.sources.selection import pieces
-from nextbatch.sources.spill import take_rows
+from nextbatch.sources.source import Source
+from nextbatch.storage.spill import take_rows
 
 if TYPE_CHECKING:
-    from nextbatch.sources.files.local import LocalFile
+    from nextbatch.storage.local import LocalFile
 
 _CELLS_A_STEP = 1 << 18
 
@@ -93,7 +95,7 @@ class MatrixSource(Source):
         self.file_starts, self.file_names, self.understood = file_starts, file_names, understood
         self.files = files
         self._ranges, self._fingerprint = ranges, fingerprint
-        self._routes: WeakKeyDictionary[Pick, list[_Route]] = WeakKeyDictionary()
+        self._routes: WeakKeyDictionary[Projection, list[_Route]] = WeakKeyDictionary()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_routes": None}
@@ -102,9 +104,11 @@ class MatrixSource(Source):
         vars(self).update(state, _routes=WeakKeyDictionary())
 
     def reading(
-        self, rows: Array, picks: Sequence[Pick], into: list[Array] | None = None
+        self, rows: Array, projections: Sequence[Projection], into: list[Array] | None = None
     ) -> Callable[[], list[Array]]:
-        return partial(self._read, rows, [(pick, self._route(pick)) for pick in picks], into)
+        return partial(
+            self._read, rows, [(projection, self._route(projection)) for projection in projections], into
+        )
 
     def ranges(self) -> Ranges:
         if self._ranges is None:
@@ -146,53 +150,55 @@ class MatrixSource(Source):
         for file in self.files:
             os.close(file.open())
 
-    def _route(self, pick: Pick) -> list[_Route]:
-        if pick not in self._routes:
+    def _route(self, projection: Projection) -> list[_Route]:
+        if projection not in self._routes:
             routes = []
             for number, block in enumerate(self.blocks):
                 place = np.full(self.first_slots[-1], -1)
                 place[block.slots] = np.arange(len(block.slots))
-                origin = place[pick.slots]
+                origin = place[projection.slots]
                 target = np.flatnonzero(origin >= 0)
                 if len(target):
                     routes.append(_Route(number, _as_slice(origin[target]), _as_slice(target)))
-            self._routes[pick] = routes
-        return self._routes[pick]
+            self._routes[projection] = routes
+        return self._routes[projection]
 
     def _read(
-        self, rows: Array, picks: list[tuple[Pick, list[_Route]]], into: list[Array] | None
+        self, rows: Array, projections: list[tuple[Projection, list[_Route]]], into: list[Array] | None
     ) -> list[Array]:
         self._verify_files()
-        results = into or [allocate((len(rows), len(pick.slots)), pick.dtype) for pick, _ in picks]
+        results = into or [
+            allocate((len(rows), len(projection.slots)), projection.dtype) for projection, _ in projections
+        ]
         indirect = []
-        for (pick, routes), out in zip(picks, results, strict=True):
+        for (projection, routes), out in zip(projections, results, strict=True):
             block = self.blocks[routes[0].block]
             whole = len(routes) == 1 and _covers(routes[0].origin, len(block.slots))
-            if whole and pick.scaling is None and block.values.dtype == pick.dtype:
+            if whole and projection.scaling is None and block.values.dtype == projection.dtype:
                 take_rows(block.values, rows, out.reshape(len(rows), *block.values.shape[1:]))
             else:
-                indirect.append((pick, routes, out))
+                indirect.append((projection, routes, out))
         if indirect:
             self._convert(rows, indirect)
         self._verify_files()
         return results
 
-    def _convert(self, rows: Array, picks: list[tuple[Pick, list[_Route], Array]]) -> None:
-        needed = {route.block for _, routes, _ in picks for route in routes}
+    def _convert(self, rows: Array, projections: list[tuple[Projection, list[_Route], Array]]) -> None:
+        needed = {route.block for _, routes, _ in projections for route in routes}
         step = max(1, _CELLS_A_STEP // 4 // sum(len(self.blocks[block].slots) for block in needed))
         # Rows that `missing="drop"` leaves out may hold NaN in an integer column.
         with np.errstate(invalid="ignore"):
             for start in range(0, len(rows), step):
                 taken = {block: self.blocks[block].take(rows[start : start + step]) for block in needed}
-                for pick, routes, out in picks:
+                for projection, routes, out in projections:
                     out = out[start : start + step]
-                    values = out if pick.scaling is None else np.empty(out.shape)
+                    values = out if projection.scaling is None else np.empty(out.shape)
                     for route in routes:
                         values[:, route.target] = taken[route.block][:, route.origin]
-                    if pick.scaling is not None:
-                        np.copyto(values, pick.scaling.fill, where=np.isnan(values))
-                        values -= pick.scaling.shift
-                        values /= pick.scaling.divisor
+                    if projection.scaling is not None:
+                        np.copyto(values, projection.scaling.fill, where=np.isnan(values))
+                        values -= projection.scaling.shift
+                        values /= projection.scaling.divisor
                         out[:] = values
 
 

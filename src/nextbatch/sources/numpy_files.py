@@ -7,20 +7,21 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from nextbatch.errors import DataError, listed, shown
-from nextbatch.schema import Array
+from nextbatch.core.errors import DataError, listed, shown
+from nextbatch.core.options import ReadOptions
+from nextbatch.core.progress import progress
+from nextbatch.core.resources import Resources
+from nextbatch.core.trees import Array
 from nextbatch.sources.arrays import open_arrays
-from nextbatch.sources.base import Source
-from nextbatch.sources.cache.entries import Cache
-from nextbatch.sources.files.copying import BLOCK, damaged, explained
-from nextbatch.sources.files.local import LocalFile
-from nextbatch.sources.files.unpacking import unzip, zip_members
 from nextbatch.sources.mapped import MappedBlock
 from nextbatch.sources.matrix import MatrixSource
-from nextbatch.sources.options import ReadOptions, Resources
-from nextbatch.sources.progress import progress
 from nextbatch.sources.selection import pieces
-from nextbatch.sources.spill import take_rows
+from nextbatch.sources.source import Source
+from nextbatch.storage.archives import unzip, zip_members
+from nextbatch.storage.cache import Cache
+from nextbatch.storage.copying import BLOCK, damaged, explained
+from nextbatch.storage.local import LocalFile
+from nextbatch.storage.spill import take_rows
 
 _USUAL_MEMBERS = [(("x", "X"), ("y", "Y")), (("arr_0",), ("arr_1",))]
 

@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nextbatch.schema import Array, Pick
-from nextbatch.sources.base import Source
-from nextbatch.sources.options import Resources
-from nextbatch.sources.progress import progress
-from nextbatch.sources.spill import spilled, take_rows
-from nextbatch.sources.workers import in_order
+from nextbatch.core.progress import progress
+from nextbatch.core.resources import Resources
+from nextbatch.core.schema import Projection
+from nextbatch.core.threads import in_order
+from nextbatch.core.trees import Array
+from nextbatch.sources.source import Source
+from nextbatch.storage.spill import spilled, take_rows
 
 T = TypeVar("T")
 
@@ -56,7 +57,10 @@ class Selection:
         return pieces(self.count, max(1, CELLS_A_JOB // self.source.cells))
 
     def sweep(
-        self, picks: Sequence[Pick], work: Callable[[Array, list[Array]], T], doing: str = "Reading"
+        self,
+        projections: Sequence[Projection],
+        work: Callable[[Array, list[Array]], T],
+        doing: str = "Reading",
     ) -> Generator[T, None, None]:
         """`work(numbers, arrays)` for all rows in order, a piece at a time, on threads."""
 
@@ -64,7 +68,7 @@ class Selection:
             return len(numbers), work(numbers, read())
 
         jobs = (
-            partial(job, numbers, self.source.reading(self.rows(numbers), picks))
+            partial(job, numbers, self.source.reading(self.rows(numbers), projections))
             for numbers in self.job_pieces()
         )
         row_bytes = self.source.row_bytes
@@ -76,7 +80,7 @@ class Selection:
 
     def values(self, slots: Array, dtype: Any) -> Generator[Array, None, None]:
         """Some slots of all rows, in pieces."""
-        return self.sweep([Pick(slots, np.dtype(dtype))], lambda _, arrays: arrays[0])
+        return self.sweep([Projection(slots, np.dtype(dtype))], lambda _, arrays: arrays[0])
 
     def first(
         self, slots: Array, test: Callable[[Array], Array], dtype: Any = np.float64

@@ -3,9 +3,9 @@
 from argparse import Namespace
 from datetime import datetime
 
-from nextbatch.errors import amount, printable
-from nextbatch.sources.cache.entries import Cache
-from nextbatch.sources.options import Resources
+from nextbatch.core.errors import amount, printable
+from nextbatch.core.resources import Resources
+from nextbatch.storage.cache import Cache
 
 
 def run(arguments: Namespace) -> int:

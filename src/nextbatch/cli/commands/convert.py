@@ -14,11 +14,11 @@ from numpy.lib import format as npy
 from nextbatch.cli.opening import open_data
 from nextbatch.cli.options import load_keywords
 from nextbatch.cli.writing import check_targets, staged
+from nextbatch.core.errors import DataError, listed, printable, warn
+from nextbatch.core.progress import progress
+from nextbatch.core.trees import Array, leaves, named_leaves
 from nextbatch.dataset import Dataset
-from nextbatch.errors import DataError, listed, printable, warn
-from nextbatch.schema import Array, leaves, named_leaves
-from nextbatch.sources.cache.store import require_space
-from nextbatch.sources.progress import progress
+from nextbatch.storage.cache_folder import require_space
 
 _BATCH_BYTES = 4 << 20
 

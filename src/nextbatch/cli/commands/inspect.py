@@ -9,7 +9,7 @@ from nextbatch.cli.inspection import inspect
 from nextbatch.cli.opening import open_data
 from nextbatch.cli.options import load_keywords
 from nextbatch.cli.writing import check_targets, staged
-from nextbatch.errors import printable
+from nextbatch.core.errors import printable
 
 
 def run(arguments: Namespace) -> int:

@@ -13,8 +13,8 @@ from nextbatch.cli.display import phrases
 from nextbatch.cli.inspection import Inspection
 from nextbatch.cli.inspection.labels import Labels
 from nextbatch.cli.wording import flags_in
-from nextbatch.errors import printable
-from nextbatch.schema import Array
+from nextbatch.core.errors import printable
+from nextbatch.core.trees import Array
 
 _SIGNATURE = b'<meta name="generator" content="nextbatch">'
 _MOST_COLUMNS, _COLUMNS_WHEN_WIDE, _MOST_CLASSES, _MOST_MISSING = 60, 24, 10, 12

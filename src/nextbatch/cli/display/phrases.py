@@ -11,8 +11,8 @@ from nextbatch.cli.inspection import Inspection
 from nextbatch.cli.inspection.columns import Columns
 from nextbatch.cli.inspection.labels import Labels
 from nextbatch.cli.inspection.survey import Delivered
-from nextbatch.errors import listed, shown
-from nextbatch.schema import Array
+from nextbatch.core.errors import listed, shown
+from nextbatch.core.trees import Array
 
 _AT_EACH_END, _OF_EACH_FINDING = 4, 3
 

@@ -10,7 +10,7 @@ from nextbatch.cli.inspection import Inspection
 from nextbatch.cli.inspection.columns import Columns
 from nextbatch.cli.inspection.survey import Delivered
 from nextbatch.cli.wording import flags_in
-from nextbatch.schema.ranges import FLOAT64_EXACT
+from nextbatch.core.ranges import FLOAT64_EXACT
 
 
 def as_json(inspection: Inspection) -> str:

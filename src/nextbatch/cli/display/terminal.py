@@ -10,8 +10,8 @@ from nextbatch.cli.inspection import Inspection
 from nextbatch.cli.inspection.labels import Labels
 from nextbatch.cli.wording import hanging, with_flags, wrapped
 from nextbatch.contract import Finding
-from nextbatch.errors import printable
-from nextbatch.schema import Array
+from nextbatch.core.errors import printable
+from nextbatch.core.trees import Array
 
 _MOST_COLUMNS, _COLUMNS_WHEN_WIDE, _MOST_CLASSES = 40, 20, 12
 _BINS, _BAR, _GAP = 10, 24, 2

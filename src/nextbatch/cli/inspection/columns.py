@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nextbatch.core.schema import Projection
+from nextbatch.core.trees import Array, leaves
 from nextbatch.dataset.view import View
-from nextbatch.schema import Array, Pick, leaves
 
 _SAMPLE_CELLS = 4_000_000
 _FEWEST_SAMPLED, _MOST_SAMPLED = 16, 5000
@@ -40,7 +41,9 @@ class Columns:
         self.varies = (self.ranges.low < self.ranges.high) | self.ranges.rounds64
         size = min(max(_SAMPLE_CELLS // source.cells, _FEWEST_SAMPLED), _MOST_SAMPLED, self.rows.count)
         self.sampled_rows = np.sort(np.random.default_rng(0).choice(self.rows.count, size, replace=False))
-        (self.sample,) = source.read(self.rows.rows(self.sampled_rows), [Pick(slots, np.dtype(np.float64))])
+        (self.sample,) = source.read(
+            self.rows.rows(self.sampled_rows), [Projection(slots, np.dtype(np.float64))]
+        )
 
     def __len__(self) -> int:
         return len(self.names)

@@ -10,9 +10,9 @@ from nextbatch.cli.inspection.labels import Labels
 from nextbatch.cli.inspection.patterns import Patterns
 from nextbatch.cli.inspection.pictures import Pictures
 from nextbatch.contract.values import number
+from nextbatch.core.errors import listed, shown
+from nextbatch.core.trees import Array, leaves
 from nextbatch.dataset.view import View
-from nextbatch.errors import listed, shown
-from nextbatch.schema import Array, leaves
 
 _FAR_APART = 1000  # the widest column's range over the narrowest's
 _LOPSIDED = 10  # the largest class over the smallest

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from nextbatch.core.schema import Field
+from nextbatch.core.trees import Array
 from nextbatch.dataset.classes import label_classes
 from nextbatch.dataset.view import View
-from nextbatch.feed.samples import Groups
-from nextbatch.schema import Array, Field
+from nextbatch.sources.samples import Groups
 
 _FEWEST_STRETCHES, _MOST_STRETCHES = 30, 100
 # Whole numbers are classes if there are few of them, or at least this many rows for each.

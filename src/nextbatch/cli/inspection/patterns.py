@@ -11,8 +11,9 @@ import numpy as np
 
 from nextbatch.cli.inspection.columns import Columns
 from nextbatch.cli.inspection.labels import Labels
-from nextbatch.feed.samples import Groups
-from nextbatch.schema import Array, Pick
+from nextbatch.core.schema import Projection
+from nextbatch.core.trees import Array
+from nextbatch.sources.samples import Groups
 
 _FEWEST_ROWS = 8  # fewer rows show any pattern by chance
 _FEWEST_SHUFFLED_IDS = 20
@@ -135,8 +136,10 @@ def _try_on_all_rows(claims: Sequence[_Claim], columns: Columns, label_slots: Ar
         [slots.searchsorted(claim.slots) for claim in claims],
         slots.searchsorted(label_slots),
     )
-    pick = Pick(slots, np.dtype(np.float64))
-    with closing(columns.rows.sweep([pick], lambda rows, read: (rows, read[0]), "Confirming")) as pieces:
+    projection = Projection(slots, np.dtype(np.float64))
+    with closing(
+        columns.rows.sweep([projection], lambda rows, read: (rows, read[0]), "Confirming")
+    ) as pieces:
         for rows, values in pieces:
             for claim, own in zip(claims, places, strict=True):
                 claim.see(rows, values[:, own], values[:, label_places])

@@ -9,9 +9,9 @@ import numpy as np
 
 from nextbatch.cli.inspection.columns import Columns
 from nextbatch.cli.inspection.labels import Labels
+from nextbatch.core.trees import Array
 from nextbatch.dataset.view import View
 from nextbatch.features.plan import Plan
-from nextbatch.schema import Array
 
 _SHOWN, _JUDGED = 24, 100
 _SHORTEST_SIDE, _LONGEST_SIDE_SHOWN = 8, 128

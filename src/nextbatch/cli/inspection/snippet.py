@@ -45,6 +45,6 @@ def _public(place: Any) -> Any:
         return [_public(one) for one in place]
     if "://" not in place:
         return place
-    from nextbatch.sources.files.remote import without_secrets
+    from nextbatch.storage.downloads import without_secrets
 
     return without_secrets(place)

@@ -12,8 +12,8 @@ from nextbatch.cli.inspection.labels import Labels, measure_labels
 from nextbatch.cli.inspection.patterns import find_patterns
 from nextbatch.cli.inspection.pictures import Pictures, find_pictures
 from nextbatch.cli.inspection.snippet import python_lines
+from nextbatch.core.trees import Array, leaves, named_leaves
 from nextbatch.dataset import Dataset
-from nextbatch.schema import Array, leaves, named_leaves
 
 BATCH_SIZE = 32
 _FIRST_ROWS = 5

@@ -7,18 +7,19 @@ from itertools import accumulate, chain, compress, pairwise
 
 import numpy as np
 
-from nextbatch.errors import DataError, shown, warn
-from nextbatch.schema import Array, Column, Ranges
-from nextbatch.schema.columns import Kind
+from nextbatch.cells import numerals, words
+from nextbatch.core.errors import DataError, shown, warn
+from nextbatch.core.options import ReadOptions
+from nextbatch.core.ranges import Ranges
+from nextbatch.core.schema import Column, Kind
+from nextbatch.core.trees import Array
 from nextbatch.sources.csv import faults
+from nextbatch.sources.csv.csv_source import CsvSource
 from nextbatch.sources.csv.dialect import list_length
-from nextbatch.sources.csv.forms import ScannedFile
 from nextbatch.sources.csv.kernels import shapes
+from nextbatch.sources.csv.parse_settings import ScannedFile
 from nextbatch.sources.csv.parser import widths_of
-from nextbatch.sources.csv.source import CsvSource
-from nextbatch.sources.options import ReadOptions
 from nextbatch.sources.selection import Selection
-from nextbatch.sources.text import numerals, words
 
 
 class Findings:
@@ -27,22 +28,22 @@ class Findings:
     def __init__(
         self,
         files: Sequence[ScannedFile],
-        tally: Mapping[str, Array],
+        statistics: Mapping[str, Array],
         used: Sequence[int],
         kinds: Mapping[int, tuple[Kind, int]],
         options: ReadOptions,
     ) -> None:
-        dialect, self._wanted = files[0].form.dialect, files[0].form.wanted
+        dialect, self._wanted = files[0].settings.dialect, files[0].settings.wanted
         self._files, self._used, self._kinds, self._names = files, used, kinds, dialect.names
         self._options = replace(options, decimal=dialect.decimal, thousands=dialect.thousands or None)
         self._rows = sum(file.rows for file in files)
-        self._tally = tally
+        self._statistics = statistics
         self._slots = np.append(0, widths_of(self._wanted).cumsum())
         self._text_numbers = np.flatnonzero(self._wanted["kind"] == shapes.TEXT).tolist()
 
     def misjudged(self) -> set[int]:
         """Columns scanned as text with no word, or as numbers with too many. Just a few words are refused."""
-        strays = self._tally["counts"][:, shapes.IS_WORD]
+        strays = self._statistics["counts"][:, shapes.IS_WORD]
         late = {
             number
             for number in self._text_numbers
@@ -53,7 +54,7 @@ class Findings:
         owners = self._slots.searchsorted(candidates, side="right") - 1
         for slot, number in zip(candidates.tolist(), owners.tolist(), strict=True):
             if self._wanted["kind"][number] == shapes.NUMBER:
-                numbers = self._rows - self._tally["missing"][slot]
+                numbers = self._rows - self._statistics["missing"][slot]
                 is_text = numbers < words.NUMERIC_SHARE * (numbers + strays[slot]) or self._options.lenient
                 if is_text and number not in self._kinds and not self._wanted["length"][number]:
                     late.add(number)
@@ -70,12 +71,12 @@ class Findings:
         return late
 
     def source(self) -> CsvSource:
-        flags = self._tally["flags"]
+        flags = self._statistics["flags"]
         fractional = flags & shapes.FRACTION != 0
         ranges = Ranges(
-            self._tally["low"].copy(),
-            self._tally["high"].copy(),
-            self._tally["missing"].copy(),
+            self._statistics["low"].copy(),
+            self._statistics["high"].copy(),
+            self._statistics["missing"].copy(),
             fractional,
             (flags & shapes.ROUNDS32 != 0) | (flags & shapes.WHOLE_ROUNDS32 != 0) & ~fractional,
             flags & shapes.ROUNDS64 != 0,
@@ -97,7 +98,7 @@ class Findings:
             measured = Ranges.of(np.append(values, np.nan)[:, None])
             for name, entries in vars(ranges).items():
                 entries[slot] = getattr(measured, name)[0]
-            counts = self._tally["counts"][slot]
+            counts = self._statistics["counts"][slot]
             is_text = columns[self._used[number]].kind == "text"
             ranges.missing[slot] = (
                 counts[shapes.IS_EMPTY]
@@ -139,7 +140,7 @@ class Findings:
     def _settle(self, number: int, texts: list[str], numbered: CsvSource) -> tuple[Column, Array]:
         """The column, and the value of each of its texts."""
         name, slot, (kind, _) = self._name(number), self._slots[number], self._kinds.get(number, (None, 0))
-        options, counts = self._options, self._tally["counts"][slot]
+        options, counts = self._options, self._statistics["counts"][slot]
         share = counts[shapes.IS_NUMBER] / max(counts[shapes.IS_NUMBER] + counts[shapes.IS_WORD], 1)
 
         def first_of(chosen: Array) -> tuple[str, str]:

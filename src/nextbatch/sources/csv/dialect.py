@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import filterfalse, islice
 
-from nextbatch.errors import DataError, shown
+from nextbatch.cells.words import MISSING
+from nextbatch.core.errors import DataError, shown
+from nextbatch.core.options import ReadOptions
 from nextbatch.sources.csv import separators
 from nextbatch.sources.csv.long_separators import STAND_IN
 from nextbatch.sources.csv.records import Head, Record, shape_of
 from nextbatch.sources.csv.top import are_row_names, find_start
-from nextbatch.sources.files.local import LocalFile
-from nextbatch.sources.options import ReadOptions
-from nextbatch.sources.text.words import MISSING
+from nextbatch.storage.local import LocalFile
 
 MOST_COLUMNS = 1_000_000
 

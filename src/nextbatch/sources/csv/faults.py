@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from nextbatch.errors import DataError, amount, shown
-from nextbatch.schema import Array
+from nextbatch.core.errors import DataError, amount, shown
+from nextbatch.core.trees import Array
 from nextbatch.sources.csv.dialect import Dialect, list_items
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.records import LONGEST_ROW, split_cells
-from nextbatch.sources.files.local import LocalFile
+from nextbatch.storage.local import LocalFile
 
 _BLOCK = 1 << 20
 
@@ -67,7 +67,7 @@ def in_line(file: LocalFile, dialect: Dialect, wanted: Array, status: int, offse
 
 
 def word_at(file: LocalFile, packed: int) -> tuple[str, str]:
-    """Where the word that a tally noted is, and the word."""
+    """Where the word that a scan noted is, and the word."""
     offset, length = divmod(packed, 256)
     return line_at(file, offset), b"".join(_blocks(file, offset, offset + length)).decode(errors="replace")
 

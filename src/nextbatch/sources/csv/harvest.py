@@ -7,26 +7,31 @@ from functools import partial
 
 import numpy as np
 
-from nextbatch.schema import WIDE_CELLS, Array, Pick, Ranges
-from nextbatch.sources.buffers import allocate
-from nextbatch.sources.csv.forms import Form
+from nextbatch.core.buffers import allocate
+from nextbatch.core.ranges import Ranges
+from nextbatch.core.schema import WIDE_CELLS, Projection
+from nextbatch.core.threads import in_order
+from nextbatch.core.trees import Array
+from nextbatch.sources.csv.column_map import ColumnMap
 from nextbatch.sources.csv.kernels.gather import translate
 from nextbatch.sources.csv.kernels.shapes import Request
+from nextbatch.sources.csv.parse_settings import ParseSettings
 from nextbatch.sources.csv.parser import NO_REQUEST, read_only
-from nextbatch.sources.csv.routes import Routes
-from nextbatch.sources.workers import in_order
 
 _FLOAT32 = np.dtype(np.float32)
 _SPARE = 1.5  # for rows that are shorter than the first ones; pages that stay untouched cost nothing
 
 
 class Harvest:
-    """A text is held as its entry in the lexicon of the thread that met it, until all texts are known."""
+    """A text is held as its entry in the dictionary of the thread that met it, until all texts are known."""
 
-    def __init__(self, form: Form, roles: Sequence[Array], rows: int, piece_bytes: int) -> None:
-        self._picks = [Pick(slots, _FLOAT32) for slots in roles]
-        self._routes, self._threads = Routes(form, self._picks), form.options.resources.threads
-        self._numbers = read_only(np.arange(piece_bytes // len(form.dialect.names) + 2))
+    def __init__(self, settings: ParseSettings, roles: Sequence[Array], rows: int, piece_bytes: int) -> None:
+        self._projections = [Projection(slots, _FLOAT32) for slots in roles]
+        self._routes, self._threads = (
+            ColumnMap(settings, self._projections),
+            settings.options.resources.threads,
+        )
+        self._numbers = read_only(np.arange(piece_bytes // len(settings.dialect.names) + 2))
         self._capacity = int(rows * _SPARE) + len(self._numbers)
         self._tables: list[Array] = []
         self._waiting: deque[tuple[Array, Array]] = deque()
@@ -36,20 +41,22 @@ class Harvest:
 
     @classmethod
     def worth_trying(
-        cls, form: Form, roles: Sequence[Array], file_bytes: int, piece_bytes: int
+        cls, settings: ParseSettings, roles: Sequence[Array], file_bytes: int, piece_bytes: int
     ) -> "Harvest | None":
-        resources, slots = form.options.resources, len(form.wanted)
-        rows = file_bytes // max(form.dialect.usual_row_bytes, 1)
-        plain = slots == sum(map(len, roles)) < WIDE_CELLS and not form.wanted["length"].any()
+        resources, slots = settings.options.resources, len(settings.wanted)
+        rows = file_bytes // max(settings.dialect.usual_row_bytes, 1)
+        plain = slots == sum(map(len, roles)) < WIDE_CELLS and not settings.wanted["length"].any()
         fits = rows * _SPARE * slots * _FLOAT32.itemsize <= resources.memory
-        return cls(form, roles, rows, piece_bytes) if resources.wants_values and plain and fits else None
+        return cls(settings, roles, rows, piece_bytes) if resources.wants_values and plain and fits else None
 
     @property
     def is_alive(self) -> bool:
         return bool(self._tables)
 
     def start(self) -> None:
-        self._tables = [np.empty((self._capacity, len(pick.slots)), _FLOAT32) for pick in self._picks]
+        self._tables = [
+            np.empty((self._capacity, len(projection.slots)), _FLOAT32) for projection in self._projections
+        ]
         self._owners = []
 
     def give_up(self) -> None:
@@ -58,7 +65,10 @@ class Harvest:
     def request(self) -> tuple[Request, list[Array]]:
         """Where the kernel is to write one piece, whose place among the rows is not yet known."""
         self._copy_waiting()
-        arrays = [allocate((len(self._numbers), len(pick.slots)), _FLOAT32) for pick in self._picks]
+        arrays = [
+            allocate((len(self._numbers), len(projection.slots)), _FLOAT32)
+            for projection in self._projections
+        ]
         return NO_REQUEST._replace(
             rows=self._numbers, targets=self._numbers, runs=self._routes.runs(arrays)
         ), arrays
@@ -78,27 +88,28 @@ class Harvest:
         self._text_slots, self._entries = slots, list(zip(owners, ranks, strict=True))
 
     def hand_over(
-        self, picks: Sequence[Pick], ranges: Ranges, meanings: Mapping[int, Array]
+        self, projections: Sequence[Projection], ranges: Ranges, meanings: Mapping[int, Array]
     ) -> list[Array] | None:
-        """The tables, once, if they answer these picks exactly."""
+        """The tables, once, if they answer these projections exactly."""
         self._copy_waiting()
         tables, rows = self._tables, sum(self._owners[-1][:2]) if self._owners else 0
         self.give_up()
-        if not tables or len(picks) != len(self._picks):
+        if not tables or len(projections) != len(self._projections):
             return None
-        for pick, own in zip(picks, self._picks, strict=True):
+        for projection, own in zip(projections, self._projections, strict=True):
             inexact = ranges.fractional[own.slots] | ranges.rounds32[own.slots]
             if (
-                pick.scaling
-                or not np.array_equal(pick.slots, own.slots)
-                or (pick.dtype != _FLOAT32 and inexact.any())
+                projection.scaling
+                or not np.array_equal(projection.slots, own.slots)
+                or (projection.dtype != _FLOAT32 and inexact.any())
             ):
                 return None
         if self._text_slots:
             self._translate(tables, meanings)
         with np.errstate(invalid="ignore"):  # rows that `missing="drop"` leaves out may hold NaN
             return [
-                table[:rows].astype(pick.dtype, copy=False) for table, pick in zip(tables, picks, strict=True)
+                table[:rows].astype(projection.dtype, copy=False)
+                for table, projection in zip(tables, projections, strict=True)
             ]
 
     def _copy_waiting(self) -> None:
@@ -117,8 +128,8 @@ class Harvest:
         values = [joined[firsts[np.minimum(owners, WIDE_CELLS)] + ranks] for owners, ranks in self._entries]
         jobs = (
             partial(translate, table[first : first + rows], places, values[thread])
-            for table, pick in zip(tables, self._picks, strict=True)
-            if len(places := np.flatnonzero(np.isin(pick.slots, self._text_slots)))
+            for table, projection in zip(tables, self._projections, strict=True)
+            if len(places := np.flatnonzero(np.isin(projection.slots, self._text_slots)))
             for first, rows, thread in self._owners
         )
         list(in_order(jobs, self._threads))

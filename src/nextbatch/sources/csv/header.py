@@ -6,8 +6,8 @@ from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Literal
 
+from nextbatch.core.options import ROW_ID_NAMES
 from nextbatch.sources.csv.records import Record, Shape
-from nextbatch.sources.options import ROW_ID_NAMES
 
 Verdict = Literal["header", "row", "either"]
 # A name cannot be a value of its column, and a fitting cell could. Of other words, some come again below.

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import BinaryIO
 
-from nextbatch.sources.cache.entries import Cache
+from nextbatch.core.options import ReadOptions
 from nextbatch.sources.csv.separators import SPELLINGS
-from nextbatch.sources.files.local import LocalFile
-from nextbatch.sources.options import ReadOptions
+from nextbatch.storage.cache import Cache
+from nextbatch.storage.local import LocalFile
 
 STAND_IN = "\x1e"
 

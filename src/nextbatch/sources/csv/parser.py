@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
-from nextbatch.schema import Array
+from nextbatch.cells import numerals
+from nextbatch.cells.words import MISSING
+from nextbatch.core.options import ReadOptions
+from nextbatch.core.trees import Array
 from nextbatch.sources.csv.dialect import Dialect
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.kernels.numbers import DIGITS_KEPT
-from nextbatch.sources.csv.kernels.shapes import PAD, SLAB, Layout, Request, Tally, Workspace
-from nextbatch.sources.options import ReadOptions
-from nextbatch.sources.text import numerals
-from nextbatch.sources.text.words import MISSING
+from nextbatch.sources.csv.kernels.shapes import PAD, SLAB, ColumnStatistics, Layout, Request, Workspace
 
 _SPARE_CELLS = 4096  # for separators that trail a row
 _PREAD = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
-# A column to parse: its position in a line, its kind, its list's length or 0, and its number in the lexicon.
+# A column to parse: its position in a line, its kind, its list's length or 0, and its dictionary number.
 WANTED = np.dtype([(name, np.int64) for name in ("position", "kind", "length", "buckets", "number")])
 
 
@@ -65,7 +65,7 @@ class Parser:
         self._rows_a_slab = slab // columns + 2
         self._columns = columns
         self._spare: list[Workspace] = []
-        self.settings = np.zeros(1, shapes.SETTINGS)
+        self.record = np.zeros(1, shapes.SETTINGS)
         for name, value in {
             "separator": ord(dialect.separator),
             "quote": ord(dialect.quote),
@@ -78,7 +78,7 @@ class Parser:
             "slab": slab,
             "pread": pread_address(),
         }.items():
-            self.settings[name] = value
+            self.record[name] = value
 
     def workspace(self, text_bytes: int) -> Workspace:
         """One that no other thread is using. `release` keeps it for the next call."""
@@ -106,9 +106,9 @@ def scratch(size: int, dtype: str) -> Array:
     return np.empty(size, dtype)
 
 
-def new_tally(width: int, entries: int) -> Tally:
+def new_statistics(width: int, entries: int) -> ColumnStatistics:
     padded = width + 8
-    return Tally(
+    return ColumnStatistics(
         np.full(padded, np.inf),
         np.full(padded, -np.inf),
         np.zeros(padded, np.int64),
@@ -128,7 +128,7 @@ def read_only(values: Array) -> Array:
 
 _NO_ROWS = read_only(np.empty(0, np.int64))
 NO_REQUEST = Request(_NO_ROWS, _NO_ROWS, _NO_ROWS, _NO_ROWS, np.empty((0, 6), np.int64), np.empty((3, 0)))
-NO_TALLY = new_tally(0, 0)
+NO_STATISTICS = new_statistics(0, 0)
 
 
 def _seek_and_read(descriptor: int, address: int, size: int, offset: int) -> int:

@@ -8,12 +8,12 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from nextbatch.errors import DataError
-from nextbatch.schema import Array
-from nextbatch.sources.csv.forms import ScannedFile
+from nextbatch.core.errors import DataError
+from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.parse import SPAN, parse
-from nextbatch.sources.csv.kernels.shapes import DONE, Lexicon, Request
-from nextbatch.sources.csv.parser import NO_TALLY, Parser
+from nextbatch.sources.csv.kernels.shapes import DONE, Request, StringDictionary
+from nextbatch.sources.csv.parse_settings import ScannedFile
+from nextbatch.sources.csv.parser import NO_STATISTICS, Parser
 from nextbatch.sources.csv.readahead import ask_ahead, is_cached
 
 _BIT = 64 << 10  # bytes
@@ -34,7 +34,7 @@ class Reading:
     def __init__(
         self,
         requests: Sequence[tuple[ScannedFile, Parser, Request]],
-        words: Lexicon,
+        words: StringDictionary,
         written: list[Array],
         results: list[Array],
     ) -> None:
@@ -61,9 +61,9 @@ class Reading:
         return self._results
 
     def _read(self, scanned: ScannedFile, parser: Parser, request: Request, opened: _Opened) -> None:
-        work, record = parser.workspace(max(SPAN, scanned.notes["longest_span"])), parser.settings.copy()
+        work, record = parser.workspace(max(SPAN, scanned.notes["longest_span"])), parser.record.copy()
         record["descriptor"], record["spelling"] = opened.descriptor, scanned.notes["spelling"]
-        status = parse(record, parser.layout, work, self._words, NO_TALLY, request)
+        status = parse(record, parser.layout, work, self._words, NO_STATISTICS, request)
         parser.release(work)
         scanned.file.verify(opened.descriptor)
         if status != DONE:

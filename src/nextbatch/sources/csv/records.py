@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Literal
 
-from nextbatch.errors import DataError, amount
-from nextbatch.sources.files.local import LocalFile
-from nextbatch.sources.text.words import MISSING
+from nextbatch.cells.words import MISSING
+from nextbatch.core.errors import DataError, amount
+from nextbatch.storage.local import LocalFile
 
 LONGEST_ROW = 64 << 20
 BOM = b"\xef\xbb\xbf"

@@ -13,24 +13,24 @@ from typing import Any, TypeAlias
 import numpy as np
 import xxhash
 
-from nextbatch.schema import Array
-from nextbatch.schema.runs import expand
-from nextbatch.sources.csv import faults, lexicon
-from nextbatch.sources.csv.forms import Form
+from nextbatch.cells.words import MOST_TEXTS
+from nextbatch.core.counting import expand
+from nextbatch.core.threads import in_order
+from nextbatch.core.trees import Array
+from nextbatch.sources.csv import dictionaries, faults
 from nextbatch.sources.csv.harvest import Harvest
 from nextbatch.sources.csv.kernels import shapes
-from nextbatch.sources.csv.kernels.shapes import Lexicon
+from nextbatch.sources.csv.kernels.shapes import StringDictionary
+from nextbatch.sources.csv.parse_settings import ParseSettings
 from nextbatch.sources.csv.parser import NO_REQUEST, widths_of
 from nextbatch.sources.csv.pieces import MOST_TEXT_BYTES, Piece, PieceScanner
 from nextbatch.sources.csv.readahead import ask_for_stretch
-from nextbatch.sources.files.local import LocalFile
-from nextbatch.sources.text.words import MOST_TEXTS
-from nextbatch.sources.workers import in_order
+from nextbatch.storage.local import LocalFile
 
 PIECE = 1 << 20  # loader states hold a hash of the pieces' hashes, so this must never change
 _PIECES_AHEAD = 16
 
-# How the tallies of threads, and of files, add up.
+# How the statistics of threads, and of files, add up.
 JOINS: dict[str, Callable[[Array, Array], Array]] = {
     "low": np.minimum,
     "high": np.maximum,
@@ -45,11 +45,13 @@ Pieces: TypeAlias = Generator[Scanned, None, None]
 
 
 class Scanner:
-    def __init__(self, file: LocalFile, form: Form, threads: int, harvest: Harvest | None = None) -> None:
-        self._file, self._form, self._dialect, self._harvest = file, form, form.dialect, harvest
+    def __init__(
+        self, file: LocalFile, settings: ParseSettings, threads: int, harvest: Harvest | None = None
+    ) -> None:
+        self._file, self._settings, self._dialect, self._harvest = file, settings, settings.dialect, harvest
         self._pieces = range(-(-file.size // PIECE))
         self._threads = min(threads, len(self._pieces))
-        self._quote = form.dialect.quote.encode()
+        self._quote = settings.dialect.quote.encode()
         self._scanners: list[PieceScanner] = []
         self._idle: list[int] = []
 
@@ -60,7 +62,7 @@ class Scanner:
         with self._file.stream() as stream:  # which vouches for all that the threads read
             while checked is None:
                 with ExitStack() as stack:
-                    new = partial(PieceScanner, self._file, self._form, PIECE)
+                    new = partial(PieceScanner, self._file, self._settings, PIECE)
                     self._scanners = [stack.enter_context(closing(new())) for _ in range(self._threads)]
                     self._idle = list(range(self._threads))
                     checked = self._checked(
@@ -138,16 +140,20 @@ class Scanner:
                 return None
             if piece.status == shapes.MORE_ROOM:
                 pieces.close()
-                raise self._too_many_texts(self._scanners[thread].lexicon)
+                raise self._too_many_texts(self._scanners[thread].dictionary)
             if piece.status != shapes.DONE:
-                raise faults.in_line(self._file, self._dialect, self._form.wanted, piece.status, piece.stop)
+                raise faults.in_line(
+                    self._file, self._dialect, self._settings.wanted, piece.status, piece.stop
+                )
             if number % _PIECES_AHEAD == 0:
                 # The threads' reads interleave, which hides from the system that they are sequential.
                 ahead = end + _PIECES_AHEAD * PIECE
                 ask_for_stretch(descriptor, ahead, min(ahead + _PIECES_AHEAD * PIECE, self._file.size))
             if (
                 harvest
-                and (self._scanners[thread].tally.flags[self._form.parser.places] & shapes.ROUNDS32).any()
+                and (
+                    self._scanners[thread].statistics.flags[self._settings.parser.places] & shapes.ROUNDS32
+                ).any()
             ):
                 harvest.give_up()  # float32 will not be what is asked for
             if harvest:
@@ -157,9 +163,9 @@ class Scanner:
             advance(end - number * PIECE)
         return checked
 
-    def _too_many_texts(self, words: Lexicon) -> Exception:
-        owners = lexicon.columns_of(words)
-        position = self._form.wanted["position"][np.bincount(owners[owners != shapes.MARKERS]).argmax()]
+    def _too_many_texts(self, words: StringDictionary) -> Exception:
+        owners = dictionaries.columns_of(words)
+        position = self._settings.wanted["position"][np.bincount(owners[owners != shapes.MARKERS]).argmax()]
         return faults.too_many_texts(self._file, self._dialect.names[position], MOST_TEXTS, MOST_TEXT_BYTES)
 
     def _summed(self, pieces: Sequence[Piece]) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -169,10 +175,12 @@ class Scanner:
             "index_rows": np.concatenate([*rows, firsts[-1:]]),
             "index_offsets": np.concatenate([*(piece.entries[:, 1] for piece in pieces), [self._file.size]]),
         }
-        places = expand(self._form.parser.places, widths_of(self._form.wanted))
+        places = expand(self._settings.parser.places, widths_of(self._settings.wanted))
         for name, join in JOINS.items():
-            arrays[name] = reduce(join, (getattr(scanner.tally, name) for scanner in self._scanners))[places]
-        numbers = np.flatnonzero(self._form.wanted["kind"] == shapes.TEXT).tolist()
+            arrays[name] = reduce(join, (getattr(scanner.statistics, name) for scanner in self._scanners))[
+                places
+            ]
+        numbers = np.flatnonzero(self._settings.wanted["kind"] == shapes.TEXT).tolist()
         texts = self._texts(numbers) if numbers else []
         arrays["texts"] = np.frombuffer(b"".join(texts), np.uint8)
         return {
@@ -185,13 +193,13 @@ class Scanner:
         }, arrays
 
     def _texts(self, numbers: Sequence[int]) -> list[bytes]:
-        parts = [scanner.lexicon for scanner in self._scanners]
+        parts = [scanner.dictionary for scanner in self._scanners]
         try:
-            texts, ranks = lexicon.sorted_texts(parts, numbers, self._threads)
-        except lexicon.HasZeroByte:
+            texts, ranks = dictionaries.sorted_texts(parts, numbers, self._threads)
+        except dictionaries.HasZeroByte:
             raise faults.zero_byte(self._file) from None
         if sum(part.size[0] for part in parts) > MOST_TEXTS < sum(text.count(0) for text in texts):
             raise self._too_many_texts(max(parts, key=lambda part: part.size[0]))
         if self._harvest:
-            self._harvest.note_texts(numbers, list(map(lexicon.columns_of, parts)), ranks)
+            self._harvest.note_texts(numbers, list(map(dictionaries.columns_of, parts)), ranks)
         return texts

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from nextbatch.errors import DataError, shown
+from nextbatch.core.errors import DataError, shown
 from nextbatch.sources.csv.records import Head, Record, shape_of
 
 NONE = "\x1f"  # for a file of one column

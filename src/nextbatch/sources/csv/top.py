@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
-from nextbatch.errors import DataError, shown
+from nextbatch.core.errors import DataError, shown
+from nextbatch.core.options import ReadOptions
 from nextbatch.sources.csv.header import Judge, Verdict
 from nextbatch.sources.csv.records import Record
 from nextbatch.sources.csv.separators import usual_width
-from nextbatch.sources.options import ReadOptions
 
 _MOST_TITLE_LINES = 100
 

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from nextbatch.schema import Array
-from nextbatch.sources.extras import extra
-from nextbatch.sources.files.copying import damaged, explained
-from nextbatch.sources.files.local import LocalFile
-from nextbatch.sources.options import Resources
+from nextbatch.core.extras import extra
+from nextbatch.core.resources import Resources
+from nextbatch.core.trees import Array
 from nextbatch.sources.tables.cells import Cells, empty, of_array, of_flat_lists, of_objects
 from nextbatch.sources.tables.parts import Chunk, Part
+from nextbatch.storage.copying import damaged, explained
+from nextbatch.storage.local import LocalFile
 
 _READ_BUFFER = 1 << 16  # for each column; without it a whole row group is read at once
 _MANY_TEXTS = 1000

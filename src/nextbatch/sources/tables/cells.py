@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nextbatch.errors import shown
-from nextbatch.schema import Array
+from nextbatch.core.errors import shown
+from nextbatch.core.trees import Array
 
 Form = Literal["number", "boolean", "date", "text", "empty"]
 

@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from nextbatch.schema import Array
+from nextbatch.core.trees import Array
 from nextbatch.sources.tables.cells import Cells
 
 

@@ -10,7 +10,7 @@ import narwhals as nw
 import numpy as np
 from narwhals.exceptions import DuplicateError
 
-from nextbatch.errors import DataError
+from nextbatch.core.errors import DataError
 from nextbatch.sources.arrays import as_array
 from nextbatch.sources.tables.cells import Cells, empty, of_array, of_objects
 from nextbatch.sources.tables.parts import Chunk, Part

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.schema import Array, Ranges
-from nextbatch.schema.ranges import FLOAT32_EXACT, FLOAT64_EXACT
+from nextbatch.core.ranges import FLOAT32_EXACT, FLOAT64_EXACT, Ranges
+from nextbatch.core.trees import Array
 from nextbatch.sources.tables.cells import Cells
 
 # A tile stays in the CPU's cache. Its odd length keeps its rows from competing for the same cache lines.

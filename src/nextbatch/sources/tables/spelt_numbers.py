@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
-from nextbatch.errors import shown
-from nextbatch.schema import Array
-from nextbatch.sources.options import ReadOptions
-from nextbatch.sources.text import numerals, words
-from nextbatch.sources.text.words import NUMERIC_SHARE, SUSPECT_SHARE, CellError, Doubt
+from nextbatch.cells import numerals, words
+from nextbatch.cells.words import NUMERIC_SHARE, SUSPECT_SHARE, CellError, Doubt
+from nextbatch.core.errors import shown
+from nextbatch.core.options import ReadOptions
+from nextbatch.core.trees import Array
 
 _GAP = re.compile(r"\s*,\s*|\s+")
 _LONGEST_INTEGER = 300  # digits; float() overflows soon after

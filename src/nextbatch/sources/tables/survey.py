@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from nextbatch.schema import Array, Column
-from nextbatch.schema.columns import Kind
-from nextbatch.schema.ranges import FLOAT64_EXACT
-from nextbatch.sources.options import ReadOptions
+from nextbatch.cells import numerals, words
+from nextbatch.cells.words import CellError, Doubt
+from nextbatch.core.options import ReadOptions
+from nextbatch.core.ranges import FLOAT64_EXACT
+from nextbatch.core.schema import Column, Kind
+from nextbatch.core.trees import Array
 from nextbatch.sources.tables.cells import BadCells, Cells, Form, as_text, ragged
 from nextbatch.sources.tables.distinct import DistinctTexts
 from nextbatch.sources.tables.packing import Need
 from nextbatch.sources.tables.spelt_numbers import lists_in, numbers_in
-from nextbatch.sources.text import numerals, words
-from nextbatch.sources.text.words import CellError, Doubt
 
 
 class Survey:

@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.errors import DataError, warn
-from nextbatch.schema import Array, Column, Ranges
-from nextbatch.sources.options import ReadOptions
+from nextbatch.cells.words import CellError
+from nextbatch.core.errors import DataError, warn
+from nextbatch.core.options import ReadOptions
+from nextbatch.core.ranges import Ranges
+from nextbatch.core.schema import Column
+from nextbatch.core.threads import in_order
+from nextbatch.core.trees import Array
 from nextbatch.sources.tables.cells import Cells
 from nextbatch.sources.tables.packing import layout, pack
 from nextbatch.sources.tables.parts import Part
 from nextbatch.sources.tables.survey import Survey
 from nextbatch.sources.tables.table_rows import Rows, TableRows
-from nextbatch.sources.text.words import CellError
-from nextbatch.sources.workers import in_order
 
 _CELLS_A_JOB = 1 << 20
 _CELLS_A_COLUMN = 2048  # in a job; with fewer, the Python steps for each column would outweigh the copying

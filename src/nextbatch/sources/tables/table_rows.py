@@ -9,11 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from nextbatch.errors import DataError, listed, shown
-from nextbatch.sources.options import ReadOptions
+from nextbatch.core.errors import DataError, listed, shown
+from nextbatch.core.options import ReadOptions
+from nextbatch.core.threads import in_order
 from nextbatch.sources.tables.cells import BadCells, Cells
 from nextbatch.sources.tables.parts import Part
-from nextbatch.sources.workers import in_order
 
 T = TypeVar("T")
 

@@ -4,12 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.schema import Array
+from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels import shapes
 from nextbatch.sources.csv.kernels.bits import as_int
 from nextbatch.sources.csv.kernels.compiling import inner
 from nextbatch.sources.csv.kernels.numbers import NOT_A_NUMBER, parse_number
-from nextbatch.sources.csv.kernels.shapes import IS_WORD, MARKERS, Layout, Lexicon, Tally, Workspace
+from nextbatch.sources.csv.kernels.shapes import (
+    IS_WORD,
+    MARKERS,
+    ColumnStatistics,
+    Layout,
+    StringDictionary,
+    Workspace,
+)
 from nextbatch.sources.csv.kernels.texts import ENTRY_SHIFT, WHAT_SHIFT, add, crc32, find, home_of, key_of
 
 
@@ -29,8 +36,8 @@ def settle_odd(
     settings: Any,
     layout: Layout,
     work: Workspace,
-    lexicon: Lexicon,
-    tally: Tally,
+    dictionary: StringDictionary,
+    statistics: ColumnStatistics,
     before: Array,
     after: Array,
     rows: int,
@@ -50,14 +57,22 @@ def settle_odd(
         if marks == NOT_A_NUMBER:
             value, marks = np.nan, 0
             if (
-                _marker(layout.marker_starts, lexicon.table, lexicon.arena, lexicon.starts, text, start, stop)
+                _marker(
+                    layout.marker_starts,
+                    dictionary.table,
+                    dictionary.arena,
+                    dictionary.starts,
+                    text,
+                    start,
+                    stop,
+                )
                 == IS_WORD
             ):
                 clean = False
                 if settings.scanning:
-                    tally.counts[place, IS_WORD] += 1
+                    statistics.counts[place, IS_WORD] += 1
                     word = (settings.origin + start) << 8 | min(stop - start, 255)
-                    tally.first_word[place] = min(tally.first_word[place], word)
+                    statistics.first_word[place] = min(statistics.first_word[place], word)
         work.values[cell], work.marks[cell] = value, marks
         if needs & ~settings.spelling:
             spelling, slow = spelling | needs, slow + 1
@@ -72,15 +87,15 @@ def settle_texts(
     settings: Any,
     layout: Layout,
     work: Workspace,
-    lexicon: Lexicon,
-    tally: Tally,
+    dictionary: StringDictionary,
+    statistics: ColumnStatistics,
     before: Array,
     after: Array,
     rows: int,
 ) -> bool:
     """Give each text its value. False if one is unknown, which only a scan may meet."""
     text, keys, values, firsts = work.text, work.exact, work.values, work.lines
-    table, arena, starts, scanning = lexicon.table, lexicon.arena, lexicon.starts, settings.scanning
+    table, arena, starts, scanning = dictionary.table, dictionary.arena, dictionary.starts, settings.scanning
     for number in range(len(layout.texts)):
         place, column, buckets = layout.texts[number, 0], layout.texts[number, 1], layout.texts[number, 2]
         # A column at a time, so that branches repeat; and in stages, so that cache misses overlap.
@@ -112,9 +127,9 @@ def settle_texts(
                     and parse_number(settings, text, start, stop, work.digits)[2] != NOT_A_NUMBER
                 ):
                     what = shapes.IS_NUMBER
-                add(lexicon, found, text, start, stop, key, column, what)
+                add(dictionary, found, text, start, stop, key, column, what)
             if scanning:
-                tally.counts[
+                statistics.counts[
                     place, table[found + 1] >> WHAT_SHIFT & 7 if start < stop else shapes.IS_EMPTY
                 ] += 1
             keys[cell] = table[found + 1] >> ENTRY_SHIFT  # for an empty cell 0, which is a marker's entry
@@ -122,5 +137,5 @@ def settle_texts(
     for number in range(0 if scanning else len(layout.texts)):
         for row in range(0 if layout.texts[number, 2] else rows):
             cell = firsts[row] + layout.texts[number, 0]
-            values[cell] = lexicon.meanings[keys[cell]]
+            values[cell] = dictionary.meanings[keys[cell]]
     return True

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.schema import Array
+from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.bits import append_set_bits
 from nextbatch.sources.csv.kernels.compiling import inner, instructions
 from nextbatch.sources.csv.kernels.shapes import INTEGER, LONG, LONGEST, POINT

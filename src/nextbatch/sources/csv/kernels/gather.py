@@ -1,6 +1,6 @@
 """Copies from scattered places. Asking for them ahead makes short rows far quicker than `np.take`."""
 
-from nextbatch.schema import Array
+from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.bits import prefetch
 from nextbatch.sources.csv.kernels.compiling import entry, instructions
 from nextbatch.sources.csv.kernels.vectors import Builder, Memory, Vec

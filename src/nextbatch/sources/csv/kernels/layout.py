@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.schema import Array
+from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.bits import as_int, lowest_bit, matches
 from nextbatch.sources.csv.kernels.compiling import inner
 from nextbatch.sources.csv.kernels.lines import is_blank

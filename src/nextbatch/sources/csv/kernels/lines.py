@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.schema import Array
+from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.bits import (
     ALL,
     ONE,

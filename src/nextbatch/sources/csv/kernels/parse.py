@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nextbatch.schema import Array
+from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.bits import as_int, prefetch, read_at
 from nextbatch.sources.csv.kernels.cells import settle_odd, settle_texts
 from nextbatch.sources.csv.kernels.compiling import entry, inner
@@ -17,10 +17,10 @@ from nextbatch.sources.csv.kernels.shapes import (
     PAD,
     WRONG_LIST,
     WRONG_WIDTH,
+    ColumnStatistics,
     Layout,
-    Lexicon,
     Request,
-    Tally,
+    StringDictionary,
     Workspace,
 )
 
@@ -57,7 +57,12 @@ def _next_span(request: Request, start: int) -> tuple[int, int, int]:
 
 @entry
 def parse(
-    record: Array, layout: Layout, work: Workspace, lexicon: Lexicon, tally: Tally, request: Request
+    record: Array,
+    layout: Layout,
+    work: Workspace,
+    dictionary: StringDictionary,
+    statistics: ColumnStatistics,
+    request: Request,
 ) -> int:
     """Scan the text in `work` from `position` to `limit`, or else read the rows of `request`."""
     settings, text, ends, lines = record[0], work.text, work.ends, work.lines
@@ -91,9 +96,9 @@ def parse(
         cells = as_int(lines[count - 1])
         start, stop = settings.position, ends[cells] + 1
         if settings.scanning and len(layout.texts):
-            known = lexicon.size[0]
-            if known + cells > len(lexicon.columns) or lexicon.starts[known] + stop - start + PAD > len(
-                lexicon.arena
+            known = dictionary.size[0]
+            if known + cells > len(dictionary.columns) or dictionary.starts[known] + stop - start + PAD > len(
+                dictionary.arena
             ):
                 return MORE_ROOM
         rows = keep_rows(settings, text, ends, lines, count, layout.header)
@@ -104,9 +109,9 @@ def parse(
                 offset = settings.origin + ends[lines[row]] + 1
                 if (
                     not settings.entries
-                    or offset - tally.entries[settings.entries - 1, 1] >= settings.spacing
+                    or offset - statistics.entries[settings.entries - 1, 1] >= settings.spacing
                 ):
-                    tally.entries[settings.entries, 0], tally.entries[settings.entries, 1] = (
+                    statistics.entries[settings.entries, 0], statistics.entries[settings.entries, 1] = (
                         settings.rows + row,
                         offset,
                     )
@@ -118,16 +123,18 @@ def parse(
             if not lay_out(settings, text, ends, lines, rows, layout.columns, before, after):
                 return WRONG_LIST
         odd = convert(settings, text, before, after, cells, work.values, work.marks, work.odd)
-        known_cells = not odd or settle_odd(settings, layout, work, lexicon, tally, before, after, rows, odd)
+        known_cells = not odd or settle_odd(
+            settings, layout, work, dictionary, statistics, before, after, rows, odd
+        )
         for marker in layout.missing:
             for cell in range(cells):
                 if work.values[cell] == marker:
                     work.values[cell], work.marks[cell] = np.nan, 0
         if len(layout.texts):
-            known_cells &= settle_texts(settings, layout, work, lexicon, tally, before, after, rows)
+            known_cells &= settle_texts(settings, layout, work, dictionary, statistics, before, after, rows)
 
         if settings.scanning:
-            measure(work.values, work.marks, lines, rows, settings.width, tally)
+            measure(work.values, work.marks, lines, rows, settings.width, statistics)
             done, served = settings.rows, settings.rows + rows
         elif not known_cells:
             return NOT_AS_SCANNED

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.schema import Array
-from nextbatch.schema.ranges import FLOAT32_EXACT, FLOAT32_OVERFLOW, FLOAT64_EXACT
+from nextbatch.core.ranges import FLOAT32_EXACT, FLOAT32_OVERFLOW, FLOAT64_EXACT
+from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.compiling import inner, instructions
 from nextbatch.sources.csv.kernels.shapes import (
     FRACTION,
@@ -14,8 +14,8 @@ from nextbatch.sources.csv.kernels.shapes import (
     OVERFLOWS32,
     ROUNDS32,
     WHOLE_ROUNDS32,
+    ColumnStatistics,
     Request,
-    Tally,
 )
 from nextbatch.sources.csv.kernels.vectors import F32, F64, I32, I64, LANES, Builder, Memory, Vec
 
@@ -56,12 +56,23 @@ def _measure(
 
 
 @inner
-def measure(values: Array, marks: Array, firsts: Array, rows: int, width: int, tally: Tally) -> None:
-    """Lanes past a row's end fall in the tally's padding."""
+def measure(
+    values: Array, marks: Array, firsts: Array, rows: int, width: int, statistics: ColumnStatistics
+) -> None:
+    """Lanes past a row's end fall in the padding of the statistics."""
     for row in range(rows):
         first = firsts[row]
         for place in range(0, width, LANES):
-            _measure(values, marks, first + place, tally.low, tally.high, tally.missing, tally.flags, place)
+            _measure(
+                values,
+                marks,
+                first + place,
+                statistics.low,
+                statistics.high,
+                statistics.missing,
+                statistics.flags,
+                place,
+            )
 
 
 def _writer(element: Any) -> Callable[..., Any]:

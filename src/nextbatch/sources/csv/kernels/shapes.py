@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextbatch.schema import Array
+from nextbatch.core.trees import Array
 
 PAD = 128  # bytes that vector loads may touch before and after the text
 SLAB = (
@@ -24,7 +24,7 @@ LONG, POINT, LONGEST = 1, 2, 7
 # The dtypes that kernels write.
 DTYPES = tuple(map(np.dtype, ("float32", "float64", "int32", "int64")))
 
-MARKERS = (1 << 24) - 1  # the column under which a lexicon holds the markers
+MARKERS = (1 << 24) - 1  # the column under which a dictionary holds the markers
 
 SETTINGS = np.dtype(
     [
@@ -60,7 +60,7 @@ class Layout(NamedTuple):
 
     columns: Array  # (n, 2) uint32: a column's position in the line, and its list's length or 0
     kinds: Array  # uint8 for each cell of the layout
-    texts: Array  # (n, 3) int64 for each cell of text: its place, its column in the lexicon, its buckets
+    texts: Array  # (n, 3) int64 for each cell of text: its place, its column in the dictionary, its buckets
     marker_starts: Array  # bool for each byte: a missing marker starts with it
     header: Array  # uint8: a line that is skipped wherever it comes again
     missing: Array  # float64: numbers that stand for a missing cell
@@ -79,7 +79,7 @@ class Workspace(NamedTuple):
     digits: Array  # uint8: a number spelt out for strtod
 
 
-class Lexicon(NamedTuple):
+class StringDictionary(NamedTuple):
     """Distinct texts, in a hash table of (key, entry << 32 | what << 28 | short length << 24 | column)."""
 
     table: Array  # int64
@@ -90,7 +90,7 @@ class Lexicon(NamedTuple):
     meanings: Array  # float64 for each entry, when reading
 
 
-class Tally(NamedTuple):
+class ColumnStatistics(NamedTuple):
     """What a scan has learnt of each cell of the layout."""
 
     low: Array

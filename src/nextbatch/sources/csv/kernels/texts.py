@@ -5,10 +5,10 @@ from functools import reduce
 
 import numpy as np
 
-from nextbatch.schema import Array
+from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.bits import ALL, ONE, ZERO, as_int, prefetch, word_at
 from nextbatch.sources.csv.kernels.compiling import entry, inner, instructions
-from nextbatch.sources.csv.kernels.shapes import Lexicon
+from nextbatch.sources.csv.kernels.shapes import StringDictionary
 from nextbatch.sources.csv.kernels.vectors import BIT, I8, I64, Builder, Memory, Vec
 
 _CRC = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)], np.int64)
@@ -84,18 +84,27 @@ def find(
 
 @inner
 def add(
-    lexicon: Lexicon, place: int, text: Array, start: int, stop: int, key: int, column: int, what: int
+    dictionary: StringDictionary,
+    place: int,
+    text: Array,
+    start: int,
+    stop: int,
+    key: int,
+    column: int,
+    what: int,
 ) -> None:
-    known = lexicon.size[0]
-    lexicon.table[place] = key
-    lexicon.table[place + 1] = known << ENTRY_SHIFT | what << WHAT_SHIFT | min(stop - start, 9) << 24 | column
-    offset = lexicon.starts[known] - start
+    known = dictionary.size[0]
+    dictionary.table[place] = key
+    dictionary.table[place + 1] = (
+        known << ENTRY_SHIFT | what << WHAT_SHIFT | min(stop - start, 9) << 24 | column
+    )
+    offset = dictionary.starts[known] - start
     for at in range(start, stop):
-        lexicon.arena[at + offset] = text[at]
-    lexicon.arena[stop + offset] = 0
-    lexicon.starts[known + 1] = stop + offset + 1
-    lexicon.columns[known] = column | what << WHAT_SHIFT
-    lexicon.size[0] = known + 1
+        dictionary.arena[at + offset] = text[at]
+    dictionary.arena[stop + offset] = 0
+    dictionary.starts[known + 1] = stop + offset + 1
+    dictionary.columns[known] = column | what << WHAT_SHIFT
+    dictionary.size[0] = known + 1
 
 
 @inner
@@ -107,14 +116,14 @@ def crc32(text: Array, start: int, stop: int) -> int:
 
 
 @entry
-def add_all(lexicon: Lexicon, arena: Array, starts: Array, columns: Array) -> None:
-    """Add those of another lexicon's entries that are new."""
-    table, count = lexicon.table, len(columns)
+def add_all(dictionary: StringDictionary, arena: Array, starts: Array, columns: Array) -> None:
+    """Add those of another dictionary's entries that are new."""
+    table, count = dictionary.table, len(columns)
     for known in range(count):
         ahead = min(known + 16, count - 1)
         home_of(table, key_of(arena, starts[ahead], starts[ahead + 1] - 1), columns[ahead] & 0xFFFFFF)
         start, stop, column = starts[known], starts[known + 1] - 1, columns[known] & 0xFFFFFF
         key = key_of(arena, start, stop)
-        place = find(table, lexicon.arena, lexicon.starts, arena, start, stop, key, column)
+        place = find(table, dictionary.arena, dictionary.starts, arena, start, stop, key, column)
         if not table[place + 1]:
-            add(lexicon, place, arena, start, stop, key, column, columns[known] >> WHAT_SHIFT)
+            add(dictionary, place, arena, start, stop, key, column, columns[known] >> WHAT_SHIFT)

@@ -1,0 +1,99 @@
+"""Dates in text, as seconds since 1970. A time without a zone is taken as UTC."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
+
+import numpy as np
+
+from nextbatch.core.trees import Array
+
+ISO = "%Y-%m-%d"
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?)?Z?", re.ASCII)
+_DAY_AND_TIME = re.compile(r"(.{6,32}?)(?:(?:,? +|T)(\d{1,2}:\d\d.{0,24}))?")
+_ISO_TIME = re.compile(r"\d\d:\d\d[\d:.,]*(?:Z|[+-][\d:]+)?")
+
+# The shape of a day, and the formats that it may be in; {} stands for its separator.
+_DAYS = [
+    (re.compile(shape, re.ASCII), formats)
+    for shape, formats in {
+        r"\d{4}([-/.])\d\d?\1\d\d?": ["%Y{}%m{}%d"],
+        r"\d\d?([-/.])\d\d?\1\d{4}": ["%d{}%m{}%Y", "%m{}%d{}%Y"],
+        r"\d\d?(/)\d\d?/\d\d": ["%d/%m/%y", "%m/%d/%y"],
+        r"\d\d([-.])\d\d\1\d\d": ["%d{}%m{}%y", "%m{}%d{}%y"],  # padded only: 1.2.10 is a version
+        r"\d\d?([-/ ]?)[A-Za-z]{3,9}\1\d{4}": ["%d{}%b{}%Y", "%d{}%B{}%Y"],
+        r"\d\d?([-/ ])[A-Za-z]{3}\1\d\d": ["%d{}%b{}%y"],
+        r"[A-Za-z]{3,9}( )\d\d?, \d{4}": ["%b %d, %Y", "%B %d, %Y"],
+        r"[A-Za-z]{3,9}([-/ ])\d\d?\1\d{4}": ["%b{}%d{}%Y", "%B{}%d{}%Y"],
+        r"[A-Za-z]{3},( )\d\d? [A-Za-z]{3} \d{4}": ["%a, %d %b %Y"],
+        r"[A-Za-z]{6,9},( )[A-Za-z]{3,9} \d\d?, \d{4}": ["%A, %B %d, %Y"],
+    }.items()
+]
+_TIMES = [
+    clock + zone
+    for zone in ("", "%z", " %z")
+    for clock in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p", "%I:%M:%S%p")
+]
+
+
+def formats_of(text: str) -> list[str]:
+    """The formats of a day that the text has the shape of. It may still be no date in any of them."""
+    if parts := _DAY_AND_TIME.fullmatch(text.strip()):
+        for shape, formats in _DAYS:
+            if match := shape.fullmatch(parts[1]):
+                return [form.replace("{}", match[1]) for form in formats]
+    return []
+
+
+def is_dayfirst(form: str) -> bool | None:
+    """None where the format leaves no doubt about day and month."""
+    return form.startswith("%d") if "%m" in form and not form.startswith("%Y") else None
+
+
+def seconds(texts: Sequence[str], form: str) -> Array:
+    """Each text's time, with its day read in `form`; NaN where it is not such a date."""
+    if form == ISO and all(map(_PLAIN_ISO.fullmatch, texts)):
+        with suppress(ValueError):
+            stamps = np.array([text.removesuffix("Z") for text in texts], "datetime64[us]")
+            return stamps.astype(np.int64) / 1e6
+    return np.fromiter(map(_parser(form), texts), np.float64, len(texts)) / 1e6
+
+
+def _parser(form: str) -> Callable[[str], float]:
+    """Gives microseconds. Days and times recur far more than their pairs, and strptime is slow."""
+    times = list(_TIMES)
+
+    @cache
+    def day(text: str) -> float:
+        try:
+            return _microseconds(datetime.strptime(text, form))
+        except ValueError:
+            return math.nan
+
+    @cache
+    def time(text: str) -> float:
+        text = re.sub(r" ?(UTC|GMT)$", "", text)
+        if _ISO_TIME.fullmatch(text):
+            with suppress(ValueError):
+                return _microseconds(datetime.fromisoformat(f"1970-01-01T{text}"))
+        for position, clock in enumerate(times):
+            with suppress(ValueError):
+                moment = datetime.strptime(text, clock).replace(year=1970)
+                times.insert(0, times.pop(position))  # the next time is probably in this format too
+                return _microseconds(moment)
+        return math.nan
+
+    def parse(text: str) -> float:
+        parts = _DAY_AND_TIME.fullmatch(text.strip())
+        return day(parts[1]) + (time(parts[2]) if parts[2] else 0) if parts else math.nan
+
+    return parse
+
+
+def _microseconds(moment: datetime) -> int:
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // datetime.resolution

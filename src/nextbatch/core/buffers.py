@@ -1,0 +1,63 @@
+"""Memory for batches. Fresh pages cost about as much as parsing into them, so blocks are used again.
+
+A block comes back only when the last array or tensor that views it is gone, so a batch is never overwritten.
+"""
+
+import contextlib
+import math
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from nextbatch.core.trees import Array
+
+_SMALLEST = 1 << 17  # the allocator itself keeps smaller blocks at hand
+_ALIGNMENT = 64  # a cache line; JAX shares such arrays instead of copying them
+
+
+class Buffers:
+    def __init__(self, most_idle_bytes: int) -> None:
+        self._most_idle_bytes = most_idle_bytes
+        # Blocks come back on any thread, even inside the garbage collector, so there can be no lock.
+        self._idle: deque[Array] = deque()
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        if size < _SMALLEST:
+            return np.empty(shape, dtype)
+        block = self._reused(size)
+        if block is None:
+            block = np.empty(size + size // 16 + _ALIGNMENT, np.uint8)
+            block = block[-block.ctypes.data % _ALIGNMENT :]
+        # Through a memoryview, so that every view keeps `owner` alive rather than the block.
+        owner = np.frombuffer(block.data, dtype, math.prod(shape))
+        weakref.finalize(owner, _give_back, weakref.ref(self), block).atexit = False
+        return owner.reshape(shape)
+
+    def _reused(self, size: int) -> Array | None:
+        """The block that came back last among those that fit, since the CPU may still have it cached."""
+        for _ in range(len(self._idle)):
+            try:
+                block = self._idle.pop()
+            except IndexError:
+                break
+            if size <= len(block) <= 2 * size:
+                return block
+            self._idle.appendleft(block)
+        return None
+
+    def keep(self, block: Array) -> None:
+        self._idle.append(block)
+        with contextlib.suppress(IndexError):
+            while sum(map(len, list(self._idle))) > self._most_idle_bytes:
+                self._idle.popleft()
+
+
+def _give_back(buffers: "weakref.ref[Buffers]", block: Array) -> None:
+    if (alive := buffers()) is not None:
+        alive.keep(block)
+
+
+allocate = Buffers(96 << 20).allocate

@@ -1,0 +1,48 @@
+"""Runs of consecutive numbers, and groups of equal ones."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from nextbatch.core.trees import Array
+
+
+def expand(firsts: Array, sizes: Array) -> Array:
+    """Every number of each run, one run after the other."""
+    numbers = np.repeat(firsts - (sizes.cumsum() - sizes), sizes)
+    numbers += np.arange(len(numbers))
+    return numbers
+
+
+def by_value(codes: Array) -> Iterator[tuple[int, Array]]:
+    """Each code that occurs, with its rising positions."""
+    # NumPy sorts 16-bit integers by radix, in linear time.
+    order = (codes.astype(np.uint16) if codes.max() < 1 << 16 else codes).argsort(kind="stable")
+    for positions in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+        yield int(codes[positions[0]]), positions
+
+
+def tally(pieces: Iterable[Array], limit: float = np.inf) -> tuple[Array, Array]:
+    """The sorted distinct values and their counts. It stops early once there are more than `limit`."""
+    found: list[tuple[Array, Array]] = []
+    for piece in pieces:
+        found.append(np.unique(piece, return_counts=True))
+        if sum(len(values) for values, _ in found[1:]) >= len(found[0][0]):
+            found = [_joined(found)]
+        if len(found[0][0]) > limit:
+            break
+    return _joined(found)
+
+
+def apportion(total: int, weights: Array, ties: Array | None = None) -> Array:
+    """Whole shares of `total` by weight; the largest remainders round up, lowest `ties` first."""
+    exact = weights * (total / weights.sum())
+    shares = np.floor(exact + 1e-9).astype(np.int64)
+    order = np.lexsort((np.arange(len(shares)) if ties is None else ties, np.round(shares - exact, 9)))
+    shares[order[: total - shares.sum()]] += 1
+    return shares  # type: ignore[no-any-return]
+
+
+def _joined(found: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    values, inverse = np.unique(np.concatenate([values for values, _ in found]), return_inverse=True)
+    return values, np.bincount(inverse, np.concatenate([counts for _, counts in found])).astype(np.int64)

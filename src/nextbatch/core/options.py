@@ -1,0 +1,131 @@
+"""The options that decide how a source is read, and which of its columns are."""
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from nextbatch.core.errors import DataError, listed, nearest, shown
+from nextbatch.core.resources import Resources
+from nextbatch.core.schema import Kind
+
+Reference: TypeAlias = str | int  # a column's name or position
+
+ROW_ID_NAMES = ("#", "Unnamed: 0", "")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    label: Sequence[Reference] = ()
+    features: Sequence[Reference] | None = None
+    drop: Sequence[Reference] = ()
+    optional: Sequence[str] = ()  # read like labels, if the source has them
+    text: Sequence[Reference] = ()
+    hash: Mapping[Reference, int] = field(default_factory=dict)
+    kinds: Mapping[str, Kind] = field(default_factory=dict)  # settled already: infer nothing for these
+    lenient: bool = False  # a column that is neither clean numbers, booleans nor dates is text, not an error
+    sep: str | None = None
+    header: int | bool | Literal["infer"] | None = "infer"
+    skiprows: int | Sequence[int] = 0  # how many lines, or which
+    decimal: str | None = None
+    thousands: str | None = None
+    encoding: str | None = None
+    na_values: Sequence[str] = ()  # beside the usual markers
+    dayfirst: bool | None = None
+    resources: Resources = field(default_factory=Resources)
+
+    def roles(self, names: Sequence[str], where: str) -> tuple[list[int], list[int]]:
+        """The positions of the features and of the labels among a source's column names."""
+        labels = find(self.label, names, "label", where)
+        labels += find([name for name in self.optional if name in names], names, "label", where)
+        dropped = set(find(self.drop, names, "drop", where))
+        if self.features is None:
+            row_id = {0} if len(names) > 1 and names[0] in ROW_ID_NAMES else set()
+            left_out = dropped | row_id | set(labels)
+            features = [position for position in range(len(names)) if position not in left_out]
+        else:
+            features = [at for at in find(self.features, names, "features", where) if at not in dropped]
+        if both := [names[position] for position in labels if position in dropped]:
+            raise DataError.of(
+                f"{listed(both)} is in both label= and drop=", where=where, fix="take it out of drop="
+            )
+        if not features:
+            raise DataError.of(
+                f"no column is left as a feature; the columns are {listed(names) or 'none'}",
+                where=where,
+                fix="check label=, features= and drop=",
+            )
+        return features, labels
+
+    def used(self, names: Sequence[str], where: str) -> list[int]:
+        """The positions of the columns to read, in order. All others are unread, and are not checked."""
+        features, labels = self.roles(names, where)
+        return sorted({*features, *labels})
+
+    def forced(self, names: Sequence[str], where: str) -> dict[int, tuple[Kind, int]]:
+        """The kind, and the number of buckets, of each column whose kind is not to be inferred."""
+        forced: dict[int, tuple[Kind, int]] = {
+            at: (self.kinds[name], 0) for at, name in enumerate(names) if name in self.kinds
+        }
+        forced |= dict.fromkeys(find(self.text, names, "text", where), ("text", 0))
+        hashed = zip(find(self.hash, names, "hash", where), self.hash.values(), strict=True)
+        return forced | {at: ("hash", buckets) for at, buckets in hashed}
+
+    def match(self, names: Sequence[str], first: str, others: Sequence[str], other: str) -> list[int]:
+        """Where each used column of the file `first` is among the columns of a further file."""
+        wanted = [names[position] for position in self.used(names, first)]
+        if list(others) == list(names):
+            return self.used(names, first)
+        known = {*names, *ROW_ID_NAMES}
+        extra = [name for name in others if name not in known] if self.features is None else []
+        present = {name: position for position, name in enumerate(others)}
+        absent = [name for name in wanted if name not in present]
+        if absent or extra:
+            shared = [name for name in wanted if name in present]
+            differences = [f"lacks {listed(absent)}"] * bool(absent) + [f"adds {listed(extra)}"] * bool(extra)
+            raise DataError.of(
+                f"its columns differ from those of {first}: it {' and '.join(differences)}",
+                where=other,
+                fix="give the files the same header"
+                + f", or name shared columns: features=[{listed(shared)}]" * bool(shared),
+            )
+        return [present[name] for name in wanted]
+
+
+def find(references: Iterable[Reference], names: Sequence[str], option: str, where: str) -> list[int]:
+    """The position of each column that `option` names."""
+    references = list(references)
+    by_name = {name: position for position, name in enumerate(names)} if references else {}
+    positions = []
+    for reference in references:
+        if isinstance(reference, int) and -len(names) <= reference < len(names):
+            positions.append(reference % len(names))
+        elif isinstance(reference, int):
+            found = f"{option}= names column {reference}, but the positions are 0 to {len(names) - 1}"
+            raise DataError.of(found, where=where, fix=f"{option}=-1 is the last column")
+        elif reference in by_name:
+            positions.append(by_name[reference])
+        elif reference.strip() in by_name:
+            positions.append(by_name[reference.strip()])
+        else:
+            close = nearest(reference, names)
+            known = (
+                f"the nearest names are {listed(close)}" if close else f"the columns are {listed(names, 20)}"
+            )
+            raise DataError.of(
+                f"{option}= names {shown(reference)}, which is not a column; {known}",
+                where=where,
+                fix=f"write {close[0]!r}" if close else "use one of those names, or a position",
+            )
+    return positions
+
+
+def whole_number(value: Any, what: str, least: int | None = None) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Integral)
+        or (least is not None and value < least)
+    ):
+        bound = "" if least is None else f" of at least {least}"
+        raise DataError.of(f"{what} must be a whole number{bound}, not {shown(value)}")
+    return int(value)

@@ -1,0 +1,87 @@
+"""What is known about the values of each column."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from nextbatch.core.trees import Array
+
+FLOAT32_EXACT = 2**24
+FLOAT64_EXACT = 2**53
+FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # from here on, float32 rounds to infinity
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """One entry a column in each array. Missing cells count only in `missing`."""
+
+    low: Array  # float64; +inf where every cell is missing
+    high: Array  # float64; -inf where every cell is missing
+    missing: Array  # int64
+    fractional: Array  # bool: some value is not an integer (infinities and floats past 2**53 are not)
+    rounds32: Array  # bool: float32 would change one of its integers
+    rounds64: Array  # bool: float64 would
+    overflows32: Array  # bool: float32 would turn a finite value into infinity
+
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        """Measure a 2-D array of numbers with at least one row. Temporaries are the size of `values`."""
+        none: Any = np.zeros(values.shape[1], bool)
+        low = np.fmin.reduce(values, axis=0).astype(np.float64)
+        high = np.fmax.reduce(values, axis=0).astype(np.float64)
+        largest = np.fmax(np.abs(low), np.abs(high))
+        missing, fractional, overflows32 = np.zeros(len(low), np.int64), none, none
+        if values.dtype.kind == "f":
+            absent = np.isnan(values)
+            if absent.any():
+                missing = absent.sum(axis=0, dtype=np.int64)
+            fractional = ((np.trunc(values) != values) & ~absent).any(axis=0) | (largest > FLOAT64_EXACT)
+            if values.itemsize > 4 and (largest >= FLOAT32_OVERFLOW).any():
+                overflows32 = (np.isfinite(values) & (np.abs(values) >= FLOAT32_OVERFLOW)).any(axis=0)
+            low, high = np.where(np.isnan(low), np.inf, low), np.where(np.isnan(high), -np.inf, high)
+        rounds32 = _changed_by(np.float32, values, (largest > FLOAT32_EXACT) & ~fractional)
+        rounds64 = _changed_by(np.float64, values, (largest >= FLOAT64_EXACT) & ~fractional)
+        if values.dtype == np.uint64:  # like any integer beyond int64
+            fractional = values.max(axis=0) > np.uint64(2**63 - 1)
+        return cls(low, high, missing, fractional, rounds32, rounds64, overflows32)
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence["Ranges"]) -> Self:
+        """The ranges of the same rows' columns, joined."""
+        return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
+
+    def merged(self, other: "Ranges") -> "Ranges":
+        """The ranges of the same columns over both sets of rows."""
+        return Ranges(
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+            self.missing + other.missing,
+            self.fractional | other.fractional,
+            self.rounds32 | other.rounds32,
+            self.rounds64 | other.rounds64,
+            self.overflows32 | other.overflows32,
+        )
+
+    def __getitem__(self, columns: Array | slice) -> "Ranges":
+        return Ranges(**{name: values[columns] for name, values in vars(self).items()})
+
+    @property
+    def largest(self) -> Array:
+        """The largest magnitude in each column; 0 where every cell is missing."""
+        return np.maximum(np.maximum(-self.low, self.high), 0)
+
+
+def _changed_by(dtype: type, values: Array, suspects: Array) -> Array:
+    changed = np.zeros(len(suspects), bool)
+    if suspects.any():
+        large = values[:, suspects]
+        rounded: Array = large.astype(dtype)
+        with np.errstate(invalid="ignore"):
+            differs = (rounded.astype(large.dtype) != large) & (large == large)
+        if large.dtype.kind != "f":
+            # Some CPUs saturate the cast back, which would hide that the largest integer was rounded up.
+            differs |= rounded >= float(np.iinfo(large.dtype).max + 1)
+        changed[suspects] = differs.any(axis=0)
+    return changed

@@ -1,1 +1,0 @@
-"""From positions in an epoch to chunks of finished arrays, made ahead of the caller."""

@@ -1,1 +1,0 @@
-"""Work that is done once and kept on disk."""

@@ -1,0 +1,1 @@
+"""Bytes: finding files, downloads, archives, encodings and the cache."""

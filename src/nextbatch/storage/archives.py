@@ -1,0 +1,151 @@
+"""Tell a file's format from its content, and take it out of its compression or archive."""
+
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import IO, BinaryIO, Literal
+
+from nextbatch.core.errors import DataError, listed
+from nextbatch.core.progress import progress
+from nextbatch.core.resources import Resources
+from nextbatch.storage.cache import Cache
+from nextbatch.storage.copying import check_unpacked_size, copy, damaged, explained
+from nextbatch.storage.local import LocalFile
+
+Format = Literal["text", "Parquet", "Arrow", ".npy", ".npz", "spreadsheet"]
+
+MAX_LAYERS = 3
+
+_COMPRESSIONS = {
+    "gz": rb"\x1f\x8b",
+    "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
+    "xz": rb"\xfd7zXZ\0",
+    "zst": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+}
+_FORMATS: dict[Format, bytes] = {
+    "Parquet": rb"PAR1\x15",
+    "Arrow": rb"ARROW1\0\0|\xff\xff\xff\xff...\0",
+    ".npy": rb"\x93NUMPY",
+    "spreadsheet": rb"\xd0\xcf\x11\xe0",
+}
+_ZIP, _TAR = rb"PK(\x03\x04|\x05\x06)", rb".{257}ustar[\0 ]"
+_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
+_NOT_DATA = re.compile(
+    r"(^|/)(__MACOSX/|\.[^/.]|(readme|licen[cs]e)[^/]*$)|\.(names|md|pdf)$|/$", re.IGNORECASE
+)
+
+
+def unpack(file: LocalFile, resources: Resources) -> tuple[Format, LocalFile]:
+    """The format of the data, and the file that holds it bare: `file` itself, or a copy in the cache."""
+    for _ in range(MAX_LAYERS + 1):
+        head = file.head(264)
+        if compression := next((c for c, magic in _COMPRESSIONS.items() if _starts(head, magic)), None):
+            file = _decompress(file, compression, resources)
+        elif _starts(head, _ZIP):
+            members = zip_members(file)
+            if _WORKBOOK_PARTS & members.keys():
+                return "spreadsheet", file
+            if members and all(member.endswith(".npy") for member in members):
+                return ".npz", file
+            member = _only_member(file, list(members))
+            file = unzip(file, member, members[member], resources)
+        else:
+            return _bare_format(file, head), file
+    found = f"it is packed more than {MAX_LAYERS} times over"
+    raise DataError.of(found, where=file.name, fix="unpack it yourself and load the result")
+
+
+def zip_members(file: LocalFile) -> dict[str, int]:
+    """The unpacked size of each."""
+    with file.stream() as stream:
+        infos = explained(lambda: zipfile.ZipFile(stream).infolist(), damaged(file.name, "a zip archive"))
+    members = {info.filename: info.file_size for info in infos}
+    check_unpacked_size(file.name, file.size, sum(members.values()))
+    return members
+
+
+@contextmanager
+def zip_member(stream: BinaryIO, member: str) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(stream) as archive, archive.open(member) as unpacked:
+        yield unpacked
+
+
+def unzip(file: LocalFile, member: str, size: int, resources: Resources) -> LocalFile:
+    def unpack_into(out: BinaryIO, stream: BinaryIO, report: Callable[[int], None]) -> None:
+        copy(lambda: zip_member(stream, member), out, damaged(file.name, "a zip archive"), report)
+
+    return _unpacked(file, ["zip", member], unpack_into, size, resources)
+
+
+def _decompress(file: LocalFile, compression: str, resources: Resources) -> LocalFile:
+    def unpack_into(out: BinaryIO, stream: BinaryIO, report: Callable[[int], None]) -> None:
+        from xopen import xopen
+
+        # With threads=0 xopen starts no other program, and still takes its fastest library.
+        explain = damaged(file.name, f"a .{compression} file")
+        copy(lambda: xopen(stream, "rb", threads=0, format=compression), out, explain, report)
+
+    size = file.size
+    if compression == "gz":
+        # The last four bytes are the unpacked size modulo 4 GiB, or anything in a file that is cut short.
+        stated = int.from_bytes(file.samples(2, 4)[-1][-4:], "little")
+        size = max(size, min(stated, 20 * size))
+    return _unpacked(file, [compression], unpack_into, size, resources)
+
+
+def _unpacked(
+    file: LocalFile,
+    how: list[str],
+    unpack_into: Callable[[BinaryIO, BinaryIO, Callable[[int], None]], None],
+    size: int,
+    resources: Resources,
+) -> LocalFile:
+    def write(out: BinaryIO) -> None:
+        read = written = 0
+
+        def report(count: int) -> None:
+            nonlocal read, written
+            written += count
+            check_unpacked_size(file.name, file.size, written)
+            advance(max(0, stream.tell() - read))
+            read = stream.tell()
+
+        with file.stream() as stream, progress(f"Unpacking {file.name}", file.size, resources) as advance:
+            unpack_into(out, stream, report)
+
+    return Cache(resources).file([*how, file.identity()], file.name, write, size)
+
+
+def _starts(head: bytes, magic: bytes) -> bool:
+    return re.match(magic, head, re.DOTALL) is not None
+
+
+def _only_member(file: LocalFile, members: list[str]) -> str:
+    data = [member for member in members if not _NOT_DATA.search(member)]
+    if len(data) == 1:
+        return data[0]
+    if not data:
+        raise DataError.of("the archive holds no data file", where=file.name, fix="check how it was made")
+    raise DataError.of(
+        f"the archive holds {len(data)} files, {listed(data)}, and it is not clear which to read",
+        where=file.name,
+        fix=f"name one, or several with *: load({f'zip://{data[0]}::{file.name}'!r})",
+    )
+
+
+def _bare_format(file: LocalFile, head: bytes) -> Format:
+    if not head:
+        raise DataError.of("the file is empty", where=file.name, fix="check the step that wrote it")
+    for form, magic in _FORMATS.items():
+        if _starts(head, magic):
+            return form
+    if _starts(head, _TAR):
+        fix = f"name the files in it: load({f'tar://**/*.csv::{file.name}'!r})"
+        raise DataError.of("this is a tar archive", where=file.name, fix=fix)
+    suffixes = {suffix.lower() for suffix in PurePosixPath(file.name).suffixes[-2:]}
+    if suffixes & {".json", ".jsonl", ".ndjson"}:
+        fix = "read it into a table first: load(pandas.read_json(...))"
+        raise DataError.of("JSON is not a format that nextbatch reads", where=file.name, fix=fix)
+    return "text"

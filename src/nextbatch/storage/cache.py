@@ -1,0 +1,141 @@
+"""Work that is done once and kept on disk: indexes, unpacked files and converted tables."""
+
+import json
+import math
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import platformdirs
+import xxhash
+
+from nextbatch.core.errors import DataError
+from nextbatch.core.resources import Resources
+from nextbatch.core.trees import Array
+from nextbatch.storage.cache_folder import CacheFolder, Entry
+from nextbatch.storage.leases import Lease, when_dropped
+from nextbatch.storage.local import LocalFile
+
+MAPPED_BYTES = 4 << 20  # a mapping costs a descriptor, so smaller arrays are read into memory
+ALIGNMENT = 64
+
+
+class Cache:
+    """Entries are found by a key, which is anything that JSON can hold. `name` is only for display."""
+
+    def __init__(self, resources: Resources) -> None:
+        chosen = resources.cache_dir or os.environ.get("NEXTBATCH_CACHE_DIR")
+        folder = chosen or platformdirs.user_cache_dir("nextbatch", appauthor=False)
+        self.folder = Path(os.path.abspath(os.path.expanduser(folder)))
+
+    def arrays(
+        self, key: object, name: str, build: Callable[[], tuple[dict[str, Any], Mapping[str, Array]]]
+    ) -> tuple[dict[str, Any], dict[str, Array]]:
+        """What `build` gives, now or earlier. Large arrays are memory-mapped and read-only."""
+        store, digest = _store(self.folder), _digest("arrays", key)
+        with store.locked(digest):
+            if notes := store.get(digest):
+                return notes["meta"], _read_arrays(store, digest, notes["layout"])
+            meta, built = build()
+            meta = json.loads(json.dumps(meta))  # the same lists and keys as a later call gets
+            arrays = {label: np.asarray(array, order="C") for label, array in built.items()}
+            layout: dict[str, Any] = {}
+
+            def write(out: BinaryIO) -> dict[str, Any]:
+                layout.update(_write_arrays(out, arrays))
+                return {"meta": meta, "layout": layout}
+
+            try:
+                store.put(digest, name, write, sum(array.nbytes for array in arrays.values()))
+            except OSError:
+                return meta, arrays
+            large = {label: layout[label] for label, array in arrays.items() if array.nbytes >= MAPPED_BYTES}
+            return meta, arrays | (_read_arrays(store, digest, large) if large else {})
+
+    def file(
+        self, key: object, name: str, write: Callable[[BinaryIO], object], expected_size: int
+    ) -> LocalFile:
+        """A file that `write` fills, now or earlier. It stays for as long as the result lives.
+
+        An OSError from `write` is taken to be the disk's, and `write` is then tried in a temporary folder.
+        """
+
+        def fill(out: BinaryIO) -> dict[str, Any]:
+            write(out)
+            return {}
+
+        def within(store: CacheFolder) -> LocalFile:
+            with store.locked(digest):
+                if store.get(digest) is None:
+                    store.put(digest, name, fill, expected_size)
+                return LocalFile(store.path(digest), name, origin=digest, lease=Lease(store.folder, digest))
+
+        digest = _digest("file", key)
+        try:
+            return within(_store(self.folder))
+        except OSError as error:
+            cause = error.strerror or str(error)
+        try:
+            return within(_temporary_store(os.getpid()))
+        except OSError:
+            raise DataError.of(
+                f"it has to be unpacked into the cache, {self.folder}, which cannot take it: {cause}",
+                where=name,
+                fix='free some space, or name a folder on another disk: cache_dir="..."',
+            ) from None
+
+    def entries(self) -> list[Entry]:
+        """Most recently used first."""
+        return _store(self.folder).entries()
+
+    def clear(self) -> int:
+        """Remove every entry that no live process is using, and give the number of bytes freed."""
+        return _store(self.folder).clear()
+
+
+@cache
+def _store(folder: Path) -> CacheFolder:
+    return CacheFolder(folder / "entries")
+
+
+@cache
+def _temporary_store(process: int) -> CacheFolder:
+    folder = Path(tempfile.mkdtemp(prefix=f"nextbatch-{process}-"))
+    store = CacheFolder(folder)
+    when_dropped(store, lambda: shutil.rmtree(folder))
+    return store
+
+
+def _digest(*key: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(key, sort_keys=True).encode())
+
+
+def _write_arrays(out: BinaryIO, arrays: Mapping[str, Array]) -> dict[str, Any]:
+    layout = {}
+    for label, array in arrays.items():
+        out.write(bytes(-out.tell() % ALIGNMENT))
+        layout[label] = [array.dtype.str, array.shape, out.tell()]
+        out.write(array.reshape(-1).view(np.uint8).data)  # NumPy refuses this view of Python objects
+    return layout
+
+
+def _read_arrays(store: CacheFolder, digest: str, layout: Mapping[str, Any]) -> dict[str, Array]:
+    arrays = {}
+    with open(store.path(digest), "rb") as stream:
+        for label, (dtype, shape, offset) in layout.items():
+            if math.prod(shape) * np.dtype(dtype).itemsize < MAPPED_BYTES:
+                array = np.empty(shape, dtype)
+                stream.seek(offset)
+                stream.readinto(array.reshape(-1).view(np.uint8).data)
+            else:
+                array = np.memmap(store.path(digest), dtype, "r", offset, tuple(shape))
+                # The finalizer holds the lease until the last view of the mapping is gone.
+                weakref.finalize(array.base, id, Lease(store.folder, digest))
+            arrays[label] = array
+    return arrays

@@ -1,0 +1,190 @@
+"""Files on this machine: finding them, and proving that they have not changed since."""
+
+import glob
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, NamedTuple
+
+import xxhash
+
+from nextbatch.core.errors import DataError, listed, nearest
+
+SAMPLES, SAMPLE_BYTES = 5, 4096
+
+_MAGIC = re.compile(r"[*?\[]")
+
+
+class Stamp(NamedTuple):
+    size: int
+    mtime: int
+    ctime: int
+    inode: int
+
+    @classmethod
+    def of(cls, descriptor: int) -> "Stamp":
+        # Always by descriptor: on Windows, stat and fstat may disagree about one file.
+        status = os.fstat(descriptor)
+        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+class LocalFile:
+    """A file as it was when this object was made. It holds no descriptor, and can be pickled.
+
+    A copy in the cache has an `origin`, which stands for its content, and a `lease`, which keeps it there.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        name: str | None = None,
+        *,
+        origin: str | None = None,
+        lease: object = None,
+    ) -> None:
+        self.path = os.path.abspath(path)
+        self.name = os.fspath(path) if name is None else name
+        self._identity, self._lease = origin, lease
+        try:
+            with open(self.path, "rb", buffering=0) as stream:
+                self.stamp = Stamp.of(stream.fileno())
+        except OSError as error:
+            raise self._unreadable(error) from None
+        self.size = self.stamp.size
+        if origin is None:
+            _outwait_tick(self.stamp)
+
+    def __repr__(self) -> str:
+        return f"LocalFile({self.name!r})"
+
+    def identity(self) -> str:
+        """A cache key part, which is another as soon as the content may be."""
+        if self._identity is None:
+            digest = xxhash.xxh3_128(repr(tuple(self.stamp)).encode())
+            for block in self.samples(SAMPLES, SAMPLE_BYTES):
+                digest.update(block)
+            self._identity = digest.hexdigest()
+        return self._identity
+
+    def samples(self, count: int, size: int) -> list[bytes]:
+        """Blocks spread evenly from the start to the end; of a small file, all of it as one."""
+        with self.stream() as stream:
+            if self.size <= count * size:
+                return [stream.read(self.size)]
+            blocks = []
+            for number in range(count):
+                stream.seek((self.size - size) * number // (count - 1))
+                blocks.append(stream.read(size))
+            return blocks
+
+    def head(self, size: int) -> bytes:
+        with self.stream() as stream:
+            return stream.read(size)
+
+    def open(self) -> int:
+        """A read-only binary descriptor, which the caller closes."""
+        try:
+            descriptor = os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        except FileNotFoundError:
+            raise self._changed("deleted or moved") from None
+        except OSError as error:
+            raise self._unreadable(error) from None
+        try:
+            self.verify(descriptor)
+        except BaseException:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+    def verify(self, descriptor: int) -> None:
+        """Refuse a file that has changed. Called after reading, it vouches for what was read."""
+        now = Stamp.of(descriptor)
+        if now == self.stamp:
+            return
+        if now.inode != self.stamp.inode:
+            raise self._changed("replaced")
+        if now.size != self.size:
+            how = "truncated" if now.size < self.size else "appended to"
+            raise self._changed(f"{how}, from {self.size:,} to {now.size:,} bytes")
+        raise self._changed("rewritten" if os.fstat(descriptor).st_nlink else "deleted or replaced")
+
+    @contextmanager
+    def stream(self) -> Iterator[BinaryIO]:
+        """The file for reading, verified before and after. A change explains any error in between."""
+        descriptor = self.open()
+        try:
+            with open(descriptor, "rb", closefd=False) as stream:
+                yield stream
+        except Exception:
+            self.verify(descriptor)
+            raise
+        else:
+            self.verify(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def _changed(self, how: str) -> DataError:
+        return DataError.of(
+            f"the file has changed since it was loaded: it was {how}",
+            where=self.name,
+            fix="call nextbatch.load() again once nothing is writing to it, or load a copy",
+        )
+
+    def _unreadable(self, error: OSError) -> DataError:
+        return DataError.of(f"the file cannot be read: {error.strerror}", where=self.name)
+
+
+def _outwait_tick(stamp: Stamp) -> None:
+    """File times move in ticks. Once the tick of the last write is over, any further write shows."""
+    written, tick = (stamp.mtime, 0.02) if sys.platform == "win32" else (stamp.ctime, 0.011)
+    if written % 10**9 == 0:
+        tick = 2.0  # this file system keeps whole seconds, FAT only even ones
+    age = (time.time_ns() - written) / 1e9
+    if abs(age) < tick:
+        time.sleep(tick - age)
+
+
+def local_files(place: str) -> list[LocalFile]:
+    path = os.path.expanduser(place)
+    if os.path.isfile(path):
+        return [LocalFile(path, place)]
+    if os.path.isdir(path):
+        raise _folder(place, path)
+    if os.path.exists(path):
+        found = "this is a pipe or a device, and rows can be shuffled only from a file"
+        raise DataError.of(found, where=place, fix="save the data to a file first")
+    if "\n" in place:
+        found = "the source is a text of several lines, where a path is expected"
+        raise DataError.of(found, fix="save the text to a file, and pass its path")
+    if not _MAGIC.search(path):
+        raise _missing(place, path)
+    if matches := sorted(filter(os.path.isfile, glob.glob(path, recursive=True))):
+        return [LocalFile(match) for match in matches]
+    raise DataError.of("no file matches this pattern", where=place, fix=_check_path(path))
+
+
+def _folder(place: str, path: str) -> DataError:
+    suffixes = [os.path.splitext(name)[1] for name in _names_in(path)]
+    suffix = max(sorted(set(suffixes) - {""}), key=suffixes.count, default=".csv")
+    pattern = os.path.join(glob.escape(place), f"*{suffix}")
+    return DataError.of("this is a folder, not a file", where=place, fix=f"name its files: load({pattern!r})")
+
+
+def _missing(place: str, path: str) -> DataError:
+    close = nearest(os.path.basename(path), _names_in(os.path.dirname(path) or "."))
+    found = "there is no such file" + (f"; the nearest names are {listed(close)}" if close else "")
+    return DataError.of(found, where=place, fix=_check_path(path))
+
+
+def _check_path(path: str) -> str:
+    return "check the path" + ("" if os.path.isabs(path) else f", which is taken from {os.getcwd()}")
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)[:10_000]
+    except (OSError, ValueError):
+        return []

@@ -1,0 +1,85 @@
+"""Arrays that grow with the rows, and so may have to lie on disk."""
+
+import mmap
+import os
+import tempfile
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from nextbatch.core.errors import DataError
+from nextbatch.core.trees import Array
+
+_IN_MEMORY = 16 << 20
+_TOUCHED_AT_ONCE = 32 << 20
+_PAGES_A_FAULT = 64 << 10  # Linux maps this much round each page that is touched
+
+
+def spilled(pieces: Iterable[Array], dtype: Any) -> Array:
+    """Join 1-D pieces: in memory while they are small, else in a nameless file that is mapped."""
+    spill = Spill(dtype)
+    for piece in pieces:
+        spill.append(piece)
+    return spill.finish()
+
+
+class Spill:
+    def __init__(self, dtype: Any) -> None:
+        self._dtype = np.dtype(dtype)
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+
+    def append(self, piece: Array, at: int | None = None) -> None:
+        """Add a piece after the last one, or from element `at`."""
+        try:
+            if at is not None:
+                if at * self._dtype.itemsize > _IN_MEMORY:
+                    self._file.rollover()
+                self._file.seek(at * self._dtype.itemsize)
+            self._file.write(np.ascontiguousarray(piece, self._dtype).data)
+        except OSError as error:
+            raise DataError.of(
+                f"the row numbers could not be written to {tempfile.gettempdir()}: {error.strerror}",
+                fix="free some space there, or point TMPDIR at another disk",
+            ) from error
+
+    def finish(self) -> Array:
+        with self._file as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(0)
+            if size <= _IN_MEMORY:
+                return np.frombuffer(file.read(), self._dtype)
+            return np.memmap(file, self._dtype, "r")
+
+
+def take_rows(values: Array, rows: Array, out: Array | None = None) -> Array:
+    """`values[rows]` for rows known to exist. The pages of a read-only map do not pile up in the process."""
+    mapped, plain = _read_only_map(values), np.asarray(values)
+    if out is None:
+        out = np.empty((len(rows), *plain.shape[1:]), plain.dtype)
+    if mapped is None or len(mapped) <= _TOUCHED_AT_ONCE or not len(rows):
+        _take(plain, rows, out)
+        return out
+    row_bytes = plain[:1].nbytes
+    jumps = np.abs(np.diff(rows, prepend=rows[0])) * row_bytes
+    touched = np.minimum(jumps, _PAGES_A_FAULT + row_bytes).cumsum()
+    cuts = touched.searchsorted(np.arange(0, touched[-1] + 1, _TOUCHED_AT_ONCE)).tolist()
+    for start, stop in zip(cuts, [*cuts[1:], len(rows)], strict=True):
+        _take(plain, rows[start:stop], out[start:stop])
+        mapped.madvise(mmap.MADV_DONTNEED)
+    return out
+
+
+def _take(values: Array, rows: Array, out: Array) -> None:
+    # `take` is the quicker, but it would first copy all of a strided or unaligned array.
+    if values.flags.c_contiguous and values.flags.aligned:
+        values.take(rows, 0, out, "clip")
+    else:
+        out[:] = values[rows]
+
+
+def _read_only_map(values: Array) -> mmap.mmap | None:
+    # Dropping the pages of a writable map could lose the owner's copy-on-write changes.
+    if isinstance(values, np.memmap) and values.mode == "r" and hasattr(mmap, "MADV_DONTNEED"):
+        return values._mmap  # type: ignore[attr-defined, no-any-return]
+    return None
