@@ -26,7 +26,7 @@ NUMERIC_SHARE, SUSPECT_SHARE = 0.95, 0.8
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 
 
-class CellError(DataError):
+class CellError(Exception):
     """A refusal of the cells that hold `text`. The caller knows where the first of them is."""
 
     def __init__(self, text: str, found: str, fix: str) -> None:

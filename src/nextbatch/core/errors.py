@@ -3,21 +3,88 @@
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 _PACKAGE = str(Path(__file__).parent.parent)
 
 
-class NextbatchError(Exception):
-    """Base of every error that nextbatch raises on purpose."""
+class Fix(str):
+    """What to do about a problem: a text, and the options of `load` that the text offers.
+
+    Each part is text, another Fix, or a dict of options that go together. A dict is written into the text as
+    keywords, so that the two cannot disagree. `...` stands for a value that only the user knows.
+
+    >>> fix = Fix({"drop": ["id"]}, " leaves it out; or ", {"sep": ";", "decimal": ","})
+    >>> print(fix)
+    drop=['id'] leaves it out; or sep=";", decimal=","
+    >>> fix.options
+    ({'drop': ['id']}, {'sep': ';', 'decimal': ','})
+    """
+
+    options: tuple[Mapping[str, Any], ...]
+
+    def __new__(cls, *parts: str | Mapping[str, Any]) -> Self:
+        texts: list[str] = []
+        options: list[Mapping[str, Any]] = []
+        for part in parts:
+            if isinstance(part, str):
+                texts.append(part)
+                options += part.options if isinstance(part, Fix) else ()
+            else:
+                texts.append(", ".join(f"{name}={_literal(value)}" for name, value in part.items()))
+                options.append(part)
+        fix = super().__new__(cls, printable("".join(texts)))
+        fix.options = tuple(options)
+        return fix
 
     @classmethod
-    def of(cls, found: str, *, where: str | None = None, fix: str | None = None) -> Self:
-        """Build the message that all errors share: where, what was found and expected, and the fix."""
-        message = printable(f"{where}: {found}" if where else found)
-        return cls(f"{message}\n  Fix: {printable(fix)}" if fix else message)
+    def joined(cls, separator: str, fixes: Iterable[str]) -> Self:
+        """Like `str.join`, which would lose the options."""
+        parts = [part for fix in fixes for part in (separator, fix)]
+        return cls(*parts[1:])
+
+
+class _Problem(Exception):
+    """The anatomy that errors and warnings share."""
+
+    where: str | None = None
+    fix: Fix | None = None
+    _BEFORE_FIX = "\n  Fix: "
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.cause = message
+
+    @classmethod
+    def of(cls, cause: str, *, where: str | None = None, fix: str | None = None) -> Self:
+        """Build the message from its parts. A `fix` that offers options of `load` must be a Fix."""
+        cause, where = printable(cause), printable(where) if where else None
+        remedy = Fix(fix) if fix else None
+        message = f"{where}: {cause}" if where else cause
+        problem = cls(message + cls._BEFORE_FIX + remedy if remedy else message)
+        problem.where, problem.cause, problem.fix = where, cause, remedy
+        return problem
+
+
+class NextbatchError(_Problem):
+    """The base of every error that nextbatch raises on purpose.
+
+    Attributes:
+        where: The file and line, or the row, that it is about. None if it is about no one place.
+        cause: What was found, and what was expected.
+        fix: What to do about it, or None. `fix.options` lists the options of `load` that it offers.
+
+    Example:
+        >>> try:
+        ...     nextbatch.load("train.csv", label="survived", scale="normal")
+        ... except nextbatch.NextbatchError as error:
+        ...     print(error.cause)
+        ...     print(error.fix.options[0])
+        scale='normal' is not a way to scale
+        {'scale': 'standard'}
+    """
 
 
 class DataError(NextbatchError, ValueError):
@@ -28,16 +95,26 @@ class ShapeError(NextbatchError, ValueError):
     """The data does not fit the model."""
 
 
-class NextbatchWarning(UserWarning):
-    """Training can go on, but probably not as intended."""
+class NextbatchWarning(_Problem, UserWarning):
+    """Training can go on, but probably not as intended. It has a NextbatchError's attributes."""
+
+    _BEFORE_FIX = ". Fix: "
 
 
-def warn(message: str) -> None:
+def warn(cause: str, *, where: str | None = None, fix: str | None = None) -> None:
     """Raise a NextbatchWarning that points at the caller's own line."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(printable(message), NextbatchWarning, stacklevel=level)
+    warnings.warn(NextbatchWarning.of(cause, where=where, fix=fix), stacklevel=level)
+
+
+def _literal(value: object) -> str:
+    if value is ...:
+        return "..."
+    if isinstance(value, str) and repr(value) == f"'{value}'" and '"' not in value:
+        return f'"{value}"'
+    return "[...]" if value == [...] else repr(value)
 
 
 def printable(text: str) -> str:
