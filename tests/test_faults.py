@@ -16,7 +16,7 @@ from support import ROUTES, ids, load_route, run_python, same, whole, write_numb
 import nextbatch
 from nextbatch import DataError
 from nextbatch.loader import prefetch
-from nextbatch.sources.csv import dialect, pieces, scan
+from nextbatch.sources.csv import dialect, scan
 
 pytestmark = pytest.mark.filterwarnings("ignore:epoch .* has been served")
 
@@ -73,7 +73,7 @@ def test_a_change_during_an_epoch_is_an_error(route, how, tmp_path, monkeypatch)
 @pytest.mark.parametrize("how", CHANGES)
 def test_a_change_during_a_scan_is_an_error_and_is_not_cached(how, tmp_path, monkeypatch):
     write_numbered(path := tmp_path / "data.csv", 5000)
-    fill, changes = pieces.PieceScanner._fill, [CHANGES[how]]
+    fill, changes = scan.PieceScanner._fill, [CHANGES[how]]
 
     def change_midway(self, start, stop):
         if start > 20_000 and changes:
@@ -81,7 +81,7 @@ def test_a_change_during_a_scan_is_an_error_and_is_not_cached(how, tmp_path, mon
         return fill(self, start, stop)
 
     monkeypatch.setattr(scan, "PIECE", 4096)
-    monkeypatch.setattr(pieces.PieceScanner, "_fill", change_midway)
+    monkeypatch.setattr(scan.PieceScanner, "_fill", change_midway)
     with pytest.raises(DataError, match="changed"):
         nextbatch.load(path, threads=1)
     if how not in ("deleted", "truncated"):

@@ -8,7 +8,7 @@ from support import same, whole
 
 import nextbatch
 from nextbatch import DataError, NextbatchWarning
-from nextbatch.sources.csv import pieces, reading
+from nextbatch.sources.csv import reading, scan
 
 NAN = np.nan
 NUMBERS = [[1.5, 2, -3], [4, 5.25, 6], [70, 80, 9]]
@@ -273,7 +273,7 @@ def test_many_texts_get_sorted_codes(write):
 
 
 def test_too_many_texts_are_refused_and_hash_reads_them(write, monkeypatch):
-    monkeypatch.setattr(pieces, "MOST_TEXTS", 1000)
+    monkeypatch.setattr(scan, "MOST_TEXTS", 1000)
     path = write("n,user\n" + "".join(f"1,u{number}\n" for number in range(60_000)))
     with pytest.raises(DataError, match=r"hash=\{'user'"):
         nextbatch.load(path)

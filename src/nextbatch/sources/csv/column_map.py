@@ -8,9 +8,8 @@ import numpy as np
 
 from nextbatch.core.schema import Projection
 from nextbatch.core.trees import Array
-from nextbatch.sources.csv.kernels.shapes import DTYPES
-from nextbatch.sources.csv.parse_settings import ParseSettings
-from nextbatch.sources.csv.parser import Parser, widths_of
+from nextbatch.sources.csv.kernels.interface import DTYPES
+from nextbatch.sources.csv.parser import Parser, ParseSettings, widths_of
 
 
 class ColumnMap:

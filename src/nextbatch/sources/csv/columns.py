@@ -16,9 +16,9 @@ from nextbatch.core.trees import Array
 from nextbatch.sources.csv import faults
 from nextbatch.sources.csv.csv_source import CsvSource
 from nextbatch.sources.csv.dialect import list_length
-from nextbatch.sources.csv.kernels import shapes
-from nextbatch.sources.csv.parse_settings import ScannedFile
+from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.parser import widths_of
+from nextbatch.sources.csv.scan import ScannedFile
 from nextbatch.sources.selection import Selection
 
 
@@ -39,11 +39,11 @@ class Findings:
         self._rows = sum(file.rows for file in files)
         self._statistics = statistics
         self._slots = np.append(0, widths_of(self._wanted).cumsum())
-        self._text_numbers = np.flatnonzero(self._wanted["kind"] == shapes.TEXT).tolist()
+        self._text_numbers = np.flatnonzero(self._wanted["kind"] == interface.TEXT).tolist()
 
     def misjudged(self) -> set[int]:
         """Columns scanned as text with no word, or as numbers with too many. Just a few words are refused."""
-        strays = self._statistics["counts"][:, shapes.IS_WORD]
+        strays = self._statistics["counts"][:, interface.IS_WORD]
         late = {
             number
             for number in self._text_numbers
@@ -53,7 +53,7 @@ class Findings:
         faulty = []
         owners = self._slots.searchsorted(candidates, side="right") - 1
         for slot, number in zip(candidates.tolist(), owners.tolist(), strict=True):
-            if self._wanted["kind"][number] == shapes.NUMBER:
+            if self._wanted["kind"][number] == interface.NUMBER:
                 numbers = self._rows - self._statistics["missing"][slot]
                 is_text = numbers < words.NUMERIC_SHARE * (numbers + strays[slot]) or self._options.lenient
                 if is_text and number not in self._kinds and not self._wanted["length"][number]:
@@ -72,15 +72,15 @@ class Findings:
 
     def source(self) -> CsvSource:
         flags = self._statistics["flags"]
-        fractional = flags & shapes.FRACTION != 0
+        fractional = flags & interface.FRACTION != 0
         ranges = Ranges(
             self._statistics["low"].copy(),
             self._statistics["high"].copy(),
             self._statistics["missing"].copy(),
             fractional,
-            (flags & shapes.ROUNDS32 != 0) | (flags & shapes.WHOLE_ROUNDS32 != 0) & ~fractional,
-            flags & shapes.ROUNDS64 != 0,
-            flags & shapes.OVERFLOWS32 != 0,
+            (flags & interface.ROUNDS32 != 0) | (flags & interface.WHOLE_ROUNDS32 != 0) & ~fractional,
+            flags & interface.ROUNDS64 != 0,
+            flags & interface.OVERFLOWS32 != 0,
         )
         read = {
             at: Column(self._names[at], "hash" if buckets else "number", length or 1, (), buckets)
@@ -101,9 +101,9 @@ class Findings:
             counts = self._statistics["counts"][slot]
             is_text = columns[self._used[number]].kind == "text"
             ranges.missing[slot] = (
-                counts[shapes.IS_EMPTY]
-                + counts[shapes.IS_OWN_MARKER]
-                + counts[shapes.IS_MARKER] * (not is_text)
+                counts[interface.IS_EMPTY]
+                + counts[interface.IS_OWN_MARKER]
+                + counts[interface.IS_MARKER] * (not is_text)
             )
         source = CsvSource(self._files, columns, ranges, meanings, self._options)
         dates = (meanings[number] for number in texts if columns[self._used[number]].kind == "date")
@@ -141,7 +141,7 @@ class Findings:
         """The column, and the value of each of its texts."""
         name, slot, (kind, _) = self._name(number), self._slots[number], self._kinds.get(number, (None, 0))
         options, counts = self._options, self._statistics["counts"][slot]
-        share = counts[shapes.IS_NUMBER] / max(counts[shapes.IS_NUMBER] + counts[shapes.IS_WORD], 1)
+        share = counts[interface.IS_NUMBER] / max(counts[interface.IS_NUMBER] + counts[interface.IS_WORD], 1)
 
         def first_of(chosen: Array) -> tuple[str, str]:
             rows = Selection(numbered, options.resources)
@@ -156,7 +156,7 @@ class Findings:
                 )
             )
 
-        judged = kind is None and not options.lenient and counts[shapes.IS_WORD]
+        judged = kind is None and not options.lenient and counts[interface.IS_WORD]
         has_own_name = texts and texts[bisect_left(texts, name) % len(texts)] == name and not name.isdecimal()
         if judged and share >= 0.5 and has_own_name:
             where, _ = first_of(np.array([texts.index(name)]))
@@ -172,7 +172,7 @@ class Findings:
             raise faults.LateCell(error, self._used[number], word)
         if judged and share >= words.NUMERIC_SHARE:
             where, word = first_word()
-            error = words.stray_word(name, word, counts[shapes.IS_WORD], options).at(where)
+            error = words.stray_word(name, word, counts[interface.IS_WORD], options).at(where)
             raise faults.LateCell(error, self._used[number], word)
         try:
             kind, values = ("text", None) if kind == "text" else words.interpret(name, texts, options, kind)
@@ -184,7 +184,7 @@ class Findings:
         if judged and share >= words.SUSPECT_SHARE:
             where, word = first_word()
             warn(f"{where}: {words.Doubt(word, share).message(name)}")
-        if not counts[shapes.IS_OWN_MARKER]:
+        if not counts[interface.IS_OWN_MARKER]:
             return Column(name, texts=texts, kind="text"), np.arange(len(texts), dtype=np.float64)
         kept = np.array([text not in options.na_values for text in texts])
         return Column(name, "text", texts=list(compress(texts, kept))), np.where(

@@ -20,11 +20,10 @@ from nextbatch.sources.csv import dictionaries, faults
 from nextbatch.sources.csv.column_map import ColumnMap, written_dtype
 from nextbatch.sources.csv.harvest import Harvest
 from nextbatch.sources.csv.kernels.gather import gather
-from nextbatch.sources.csv.kernels.shapes import Request, StringDictionary
-from nextbatch.sources.csv.parse_settings import ParseSettings, ScannedFile
-from nextbatch.sources.csv.parser import WANTED, read_only
-from nextbatch.sources.csv.pieces import PieceScanner
+from nextbatch.sources.csv.kernels.interface import Request, StringDictionary
+from nextbatch.sources.csv.parser import WANTED, ParseSettings, read_only
 from nextbatch.sources.csv.reading import Reading
+from nextbatch.sources.csv.scan import PieceScanner, ScannedFile
 from nextbatch.sources.source import Source
 
 _SHORT_ROW = 512  # bytes

@@ -10,9 +10,9 @@ from nextbatch.cells.words import MISSING
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.sources.csv import separators
-from nextbatch.sources.csv.long_separators import STAND_IN
+from nextbatch.sources.csv.header import are_row_names, find_start
 from nextbatch.sources.csv.records import Head, Record, shape_of
-from nextbatch.sources.csv.top import are_row_names, find_start
+from nextbatch.sources.csv.separators import STAND_IN
 from nextbatch.storage.local import LocalFile
 
 MOST_COLUMNS = 1_000_000

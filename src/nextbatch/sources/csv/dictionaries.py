@@ -11,7 +11,7 @@ from nextbatch.core.counting import by_value
 from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.gather import gather
-from nextbatch.sources.csv.kernels.shapes import IS_MARKER, IS_OWN_MARKER, MARKERS, PAD, StringDictionary
+from nextbatch.sources.csv.kernels.interface import IS_MARKER, IS_OWN_MARKER, MARKERS, PAD, StringDictionary
 from nextbatch.sources.csv.kernels.texts import WHAT_SHIFT, add_all
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from nextbatch.core.errors import DataError, amount, shown
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.dialect import Dialect, list_items
-from nextbatch.sources.csv.kernels import shapes
+from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.records import LONGEST_ROW, split_cells
 from nextbatch.storage.local import LocalFile
 
@@ -35,10 +35,10 @@ def in_line(file: LocalFile, dialect: Dialect, wanted: Array, status: int, offse
     where, (text, cells) = line_at(file, offset), _record_at(file, dialect, offset)
     if "\0" in text:
         return zero_byte(file)
-    if status == shapes.STRAY_QUOTE or cells is None:
+    if status == interface.STRAY_QUOTE or cells is None:
         how = (
             "is closed only by another stray quote, lines later"
-            if status == shapes.STRAY_QUOTE
+            if status == interface.STRAY_QUOTE
             else "is never closed"
         )
         found = (
@@ -47,9 +47,9 @@ def in_line(file: LocalFile, dialect: Dialect, wanted: Array, status: int, offse
         return DataError.of(
             found, where=where, fix="close the quote or take it out; a quote inside a quoted cell is doubled"
         )
-    if status == shapes.MORE_TEXT:
+    if status == interface.MORE_TEXT:
         return DataError.of(f"this row is longer than the limit of {amount(LONGEST_ROW)}", where=where)
-    if status == shapes.WRONG_LIST:
+    if status == interface.WRONG_LIST:
         lists = wanted[wanted["length"] > 0]
         count = len(list_items(cells[0], dialect.decimal))
         names = [dialect.names[column["position"]] for column in lists if column["length"] != count]

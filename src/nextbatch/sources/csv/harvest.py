@@ -14,9 +14,8 @@ from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.column_map import ColumnMap
 from nextbatch.sources.csv.kernels.gather import translate
-from nextbatch.sources.csv.kernels.shapes import Request
-from nextbatch.sources.csv.parse_settings import ParseSettings
-from nextbatch.sources.csv.parser import NO_REQUEST, read_only
+from nextbatch.sources.csv.kernels.interface import Request
+from nextbatch.sources.csv.parser import NO_REQUEST, ParseSettings, read_only
 
 _FLOAT32 = np.dtype(np.float32)
 _SPARE = 1.5  # for rows that are shorter than the first ones; pages that stay untouched cost nothing

@@ -20,11 +20,11 @@ from nextbatch.sources.csv.csv_source import CsvSource
 from nextbatch.sources.csv.dialect import Dialect, sniff
 from nextbatch.sources.csv.faults import LateCell
 from nextbatch.sources.csv.harvest import Harvest
-from nextbatch.sources.csv.kernels import shapes
-from nextbatch.sources.csv.long_separators import with_short_separator
-from nextbatch.sources.csv.parse_settings import ParseSettings, ScannedFile
-from nextbatch.sources.csv.parser import WANTED, announcing_compilation
-from nextbatch.sources.csv.scan import JOINS, Scanner
+from nextbatch.sources.csv.kernels import interface
+from nextbatch.sources.csv.kernels.compiling import announcing_compilation
+from nextbatch.sources.csv.parser import WANTED, ParseSettings
+from nextbatch.sources.csv.scan import JOINS, ScannedFile, Scanner
+from nextbatch.sources.csv.separators import with_short_separator
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile
 
@@ -66,14 +66,14 @@ def _open(files: Sequence[LocalFile], dialects: Sequence[Dialect], options: Read
 
     def settings(dialect: Dialect) -> ParseSettings:
         wanted = np.zeros(len(used), WANTED)
-        wanted["position"], wanted["kind"] = positions[dialect], shapes.NUMBER
+        wanted["position"], wanted["kind"] = positions[dialect], interface.NUMBER
         wanted["number"] = range(len(used))
         for number in {*worded, *lengths, *kinds}:
             kind, buckets = kinds.get(number, ("number" if number in lengths else "text", 0))
             if kind == "number":
                 wanted["length"][number] = lengths.get(number, 0)
             else:
-                wanted["kind"][number] = shapes.HASH if buckets else shapes.TEXT
+                wanted["kind"][number] = interface.HASH if buckets else interface.TEXT
                 wanted["buckets"][number] = buckets
         return ParseSettings(dialect, wanted, options, _spacing(files, dialect))
 
@@ -151,7 +151,7 @@ def _scanned(
                     if statistics
                     else own
                 )
-                strays = np.flatnonzero(own["counts"][:, shapes.IS_WORD])
+                strays = np.flatnonzero(own["counts"][:, interface.IS_WORD])
                 first_words = dict(zip(strays.tolist(), own["first_word"][strays].tolist(), strict=True))
                 scanned.append(ScannedFile(file, settings, notes, arrays, first_words))
     _check_rows(scanned)

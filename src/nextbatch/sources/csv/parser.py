@@ -2,23 +2,30 @@
 
 import ctypes
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-from numba.core import event
+import xxhash
 
 from nextbatch.cells import numerals
 from nextbatch.cells.words import MISSING
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.trees import Array
+from nextbatch.sources.csv import dictionaries
 from nextbatch.sources.csv.dialect import Dialect
-from nextbatch.sources.csv.kernels import shapes
+from nextbatch.sources.csv.kernels import interface
+from nextbatch.sources.csv.kernels.interface import (
+    PAD,
+    SLAB,
+    ColumnStatistics,
+    Layout,
+    Request,
+    StringDictionary,
+    Workspace,
+)
 from nextbatch.sources.csv.kernels.numbers import DIGITS_KEPT
-from nextbatch.sources.csv.kernels.shapes import PAD, SLAB, ColumnStatistics, Layout, Request, Workspace
 
 _SPARE_CELLS = 4096  # for separators that trail a row
 _PREAD = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -43,7 +50,7 @@ class Parser:
         self.places = positions if in_place else widths.cumsum() - widths
         if in_place:
             picked = np.stack([np.arange(columns), np.zeros(columns, np.int64)], axis=1)
-            cell_kinds = np.full(columns, shapes.SKIP)
+            cell_kinds = np.full(columns, interface.SKIP)
             cell_kinds[positions] = kinds
         else:
             picked, cell_kinds = np.stack([positions, lengths], axis=1), kinds.repeat(widths)
@@ -56,7 +63,7 @@ class Parser:
         self.layout = Layout(
             picked.astype(np.uint32),
             cell_kinds.astype(np.uint8),
-            np.stack([self.places, numbers, buckets], axis=1)[kinds >= shapes.TEXT],
+            np.stack([self.places, numbers, buckets], axis=1)[kinds >= interface.TEXT],
             np.isin(np.arange(256), [text.encode()[0] for text in (*MISSING, *options.na_values) if text]),
             np.frombuffer(bytearray(dialect.header.encode()), np.uint8),
             np.array(missing, np.float64),
@@ -65,7 +72,7 @@ class Parser:
         self._rows_a_slab = slab // columns + 2
         self._columns = columns
         self._spare: list[Workspace] = []
-        self.record = np.zeros(1, shapes.SETTINGS)
+        self.record = np.zeros(1, interface.SETTINGS)
         for name, value in {
             "separator": ord(dialect.separator),
             "quote": ord(dialect.quote),
@@ -150,23 +157,29 @@ def pread_address() -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
-    said = False
+@dataclass(frozen=True, eq=False)
+class ParseSettings:
+    dialect: Dialect
+    wanted: Array  # the source's used columns, in its order
+    options: ReadOptions
+    spacing: int = 0  # bytes between index entries
 
-    def on_start(self, compilation: Any) -> None:
-        if not _Announcer.said and compilation.data["dispatcher"].py_func.__module__.startswith(__package__):
-            _Announcer.said = True
-            print("nextbatch: compiling the CSV reader for this CPU; this happens once", file=sys.stderr)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ParseSettings, (self.dialect, self.wanted, self.options, self.spacing)
 
-    def on_end(self, compilation: Any) -> None:
-        """Numba asks for this hook."""
+    @cached_property
+    def parser(self) -> Parser:
+        return Parser(self.dialect, self.wanted, self.options)
 
+    @cached_property
+    def markers(self) -> StringDictionary:
+        """It is full, so a scan that meets a text grows a copy and leaves this one as it is."""
+        return dictionaries.of(self.options.na_values)
 
-@contextmanager
-def announcing_compilation(options: ReadOptions) -> Iterator[None]:
-    with (
-        event.install_listener("numba:compile", _Announcer())
-        if options.resources.progress is not False
-        else nullcontext()
-    ):
-        yield
+    @cached_property
+    def key(self) -> str:
+        """Of all that a scan's result depends on, apart from the file."""
+        dialect = self.dialect
+        marks = dialect.separator, dialect.quote, dialect.decimal, dialect.thousands, self.options.na_values
+        lines = len(dialect.names), dialect.header, dialect.data_start, self.spacing
+        return xxhash.xxh3_128_hexdigest(repr((marks, lines)).encode() + self.wanted.tobytes())

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from nextbatch.sources.csv.kernels.shapes import Request
+from nextbatch.sources.csv.kernels.interface import Request
 
 _PROBES = 6
 _MOST_ASKED = 512 << 10  # Linux reads little more than this for one piece of advice

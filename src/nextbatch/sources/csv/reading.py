@@ -10,11 +10,11 @@ import numpy as np
 
 from nextbatch.core.errors import DataError
 from nextbatch.core.trees import Array
+from nextbatch.sources.csv.kernels.interface import DONE, Request, StringDictionary
 from nextbatch.sources.csv.kernels.parse import SPAN, parse
-from nextbatch.sources.csv.kernels.shapes import DONE, Request, StringDictionary
-from nextbatch.sources.csv.parse_settings import ScannedFile
 from nextbatch.sources.csv.parser import NO_STATISTICS, Parser
 from nextbatch.sources.csv.readahead import ask_ahead, is_cached
+from nextbatch.sources.csv.scan import ScannedFile
 
 _BIT = 64 << 10  # bytes
 _one_at_a_time = [threading.Lock()]
@@ -62,7 +62,7 @@ class Reading:
 
     def _read(self, scanned: ScannedFile, parser: Parser, request: Request, opened: _Opened) -> None:
         work, record = parser.workspace(max(SPAN, scanned.notes["longest_span"])), parser.record.copy()
-        record["descriptor"], record["spelling"] = opened.descriptor, scanned.notes["spelling"]
+        record["descriptor"], record["variant"] = opened.descriptor, scanned.variant
         status = parse(record, parser.layout, work, self._words, NO_STATISTICS, request)
         parser.release(work)
         scanned.file.verify(opened.descriptor)

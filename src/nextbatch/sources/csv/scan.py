@@ -4,11 +4,12 @@ Each piece guesses where its first line starts. The guesses hold if each is wher
 """
 
 import re
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from functools import partial, reduce
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import xxhash
@@ -19,16 +20,136 @@ from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv import dictionaries, faults
 from nextbatch.sources.csv.harvest import Harvest
-from nextbatch.sources.csv.kernels import shapes
-from nextbatch.sources.csv.kernels.shapes import StringDictionary
-from nextbatch.sources.csv.parse_settings import ParseSettings
-from nextbatch.sources.csv.parser import NO_REQUEST, widths_of
-from nextbatch.sources.csv.pieces import MOST_TEXT_BYTES, Piece, PieceScanner
+from nextbatch.sources.csv.kernels import interface
+from nextbatch.sources.csv.kernels.interface import PAD, SLAB, Request, StringDictionary
+from nextbatch.sources.csv.kernels.parse import parse
+from nextbatch.sources.csv.parser import (
+    NO_REQUEST,
+    ParseSettings,
+    new_statistics,
+    read_only,
+    widths_of,
+)
 from nextbatch.sources.csv.readahead import ask_for_stretch
+from nextbatch.sources.csv.records import LONGEST_ROW
 from nextbatch.storage.local import LocalFile
+
+MOST_TEXT_BYTES = 1 << 30
+
+
+class Piece(NamedTuple):
+    digest: bytes
+    start: int | None  # of its first line; None if no line starts in it
+    stop: int = 0  # where the next line starts, or where the fault is
+    status: int = interface.DONE
+    rows: int = 0
+    entries: Array = np.empty((0, 2), np.int64)
+
+
+class PieceScanner:
+    """It does not verify the file: each system call would be one more wait for the GIL."""
+
+    def __init__(self, file: LocalFile, settings: ParseSettings, piece_bytes: int) -> None:
+        self._settings, self._size = settings, file.size
+        self.record = settings.parser.record.copy()
+        self.record["scanning"], self.record["spacing"] = 1, settings.spacing
+        self.statistics = new_statistics(
+            settings.parser.width, piece_bytes // max(settings.spacing, len(settings.dialect.names)) + 2
+        )
+        self.dictionary = settings.markers
+        self._work = settings.parser.workspace(0)
+        self._stream = open(file.open(), "rb", buffering=0)  # noqa: SIM115
+
+    def close(self) -> None:
+        self._stream.close()
+        self._settings.parser.release(self._work)
+
+    def scan(
+        self,
+        begin: int,
+        end: int,
+        find_start: Callable[[memoryview, int], int],
+        request: Request = NO_REQUEST,
+    ) -> Piece:
+        """Hash the bytes begin..end-1, and scan the lines that start among them."""
+        end, origin = min(end, self._size), max(begin - 1, 0)
+        tail = self._settings.dialect.row_bytes * 9 // 8 + 1024
+        size = self._fill(origin, end + tail)
+        text = self._work.text[PAD : PAD + end - origin].data
+        digest, start = xxhash.xxh3_64_digest(text[begin - origin :]), find_start(text, origin)
+        if start >= end:
+            return Piece(digest, None)
+        state, position = self.record[0], start
+        state["rows"] = state["entries"] = 0
+        while True:
+            at_end = origin + size == self._size
+            state["origin"], state["position"] = origin - PAD, position - origin + PAD
+            state["limit"], state["stop"] = end - origin + PAD, PAD + size + at_end
+            status = parse(
+                self.record,
+                self._settings.parser.layout,
+                self._work,
+                self.dictionary,
+                self.statistics,
+                request,
+            )
+            position = int(state["position"]) + origin - PAD
+            if status == interface.MORE_ROOM and self._grow(size):
+                continue
+            if status != interface.MORE_TEXT or at_end or tail >= LONGEST_ROW:
+                entries = self.statistics.entries[: state["entries"]].copy()
+                return Piece(digest, start, position, status, int(state["rows"]), entries)
+            origin, tail = position, min(8 * tail, LONGEST_ROW)
+            size = self._fill(origin, end + tail)
+
+    def _fill(self, start: int, stop: int) -> int:
+        size = min(stop, self._size) - start
+        self._work = self._settings.parser.with_room(self._work, size)
+        self._stream.seek(start)
+        unfilled = self._work.text[PAD : PAD + size].data
+        while unfilled and (got := self._stream.readinto(unfilled)):
+            unfilled = unfilled[got:]
+        self._work.text[PAD + size] = ord("\n")
+        return size
+
+    def _grow(self, text_bytes: int) -> bool:
+        entries = int(self.dictionary.size[0])
+        used = int(self.dictionary.starts[entries])
+        if fits := entries <= MOST_TEXTS and used <= MOST_TEXT_BYTES:
+            more = min(3 * entries, MOST_TEXTS - entries) + 3 * SLAB + 2 * len(self._settings.dialect.names)
+            more_bytes = min(3 * used, MOST_TEXT_BYTES - used) + 2 * text_bytes
+            self.dictionary = dictionaries.grown(self.dictionary, more, more_bytes)
+        return fits
+
+
+@dataclass(frozen=True, eq=False)
+class ScannedFile:
+    file: LocalFile
+    settings: ParseSettings
+    notes: Mapping[str, Any]
+    arrays: Mapping[str, Array]  # its index and its texts
+    strays: Mapping[int, int]  # slot to the first word among its numbers, as ColumnStatistics notes it
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ScannedFile, (self.file, self.settings, self.notes, self.arrays, self.strays)
+
+    @property
+    def rows(self) -> int:
+        return int(self.arrays["index_rows"][-1])
+
+    @property
+    def variant(self) -> int:
+        """The variant of the vector conversion that the scan found its numbers to need."""
+        return int(self.notes[_VARIANT_NOTE])
+
+    @cached_property
+    def index(self) -> tuple[Array, Array]:
+        return read_only(self.arrays["index_rows"]), read_only(self.arrays["index_offsets"])
+
 
 PIECE = 1 << 20  # loader states hold a hash of the pieces' hashes, so this must never change
 _PIECES_AHEAD = 16
+_VARIANT_NOTE = "spelling"  # as cached scans name it; another name would void them all
 
 # How the statistics of threads, and of files, add up.
 JOINS: dict[str, Callable[[Array, Array], Array]] = {
@@ -138,10 +259,10 @@ class Scanner:
             if piece.start != (expected if expected < end else None):
                 advance(-number * PIECE)
                 return None
-            if piece.status == shapes.MORE_ROOM:
+            if piece.status == interface.MORE_ROOM:
                 pieces.close()
                 raise self._too_many_texts(self._scanners[thread].dictionary)
-            if piece.status != shapes.DONE:
+            if piece.status != interface.DONE:
                 raise faults.in_line(
                     self._file, self._dialect, self._settings.wanted, piece.status, piece.stop
                 )
@@ -152,7 +273,7 @@ class Scanner:
             if (
                 harvest
                 and (
-                    self._scanners[thread].statistics.flags[self._settings.parser.places] & shapes.ROUNDS32
+                    self._scanners[thread].statistics.flags[self._settings.parser.places] & interface.ROUNDS32
                 ).any()
             ):
                 harvest.give_up()  # float32 will not be what is asked for
@@ -165,7 +286,9 @@ class Scanner:
 
     def _too_many_texts(self, words: StringDictionary) -> Exception:
         owners = dictionaries.columns_of(words)
-        position = self._settings.wanted["position"][np.bincount(owners[owners != shapes.MARKERS]).argmax()]
+        position = self._settings.wanted["position"][
+            np.bincount(owners[owners != interface.MARKERS]).argmax()
+        ]
         return faults.too_many_texts(self._file, self._dialect.names[position], MOST_TEXTS, MOST_TEXT_BYTES)
 
     def _summed(self, pieces: Sequence[Piece]) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -180,13 +303,13 @@ class Scanner:
             arrays[name] = reduce(join, (getattr(scanner.statistics, name) for scanner in self._scanners))[
                 places
             ]
-        numbers = np.flatnonzero(self._settings.wanted["kind"] == shapes.TEXT).tolist()
+        numbers = np.flatnonzero(self._settings.wanted["kind"] == interface.TEXT).tolist()
         texts = self._texts(numbers) if numbers else []
         arrays["texts"] = np.frombuffer(b"".join(texts), np.uint8)
         return {
             "digest": xxhash.xxh3_128_hexdigest(b"".join(piece.digest for piece in pieces)),
-            "spelling": reduce(
-                int.__or__, (int(scanner.record[0]["spelling"]) for scanner in self._scanners)
+            _VARIANT_NOTE: reduce(
+                int.__or__, (int(scanner.record[0]["variant"]) for scanner in self._scanners)
             ),
             "longest_span": int(np.diff(arrays["index_offsets"]).max(initial=0)),
             "text_sizes": list(map(len, texts)),

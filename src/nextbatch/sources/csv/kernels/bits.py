@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from nextbatch.sources.csv.kernels.compiling import instructions
-from nextbatch.sources.csv.kernels.vectors import BIT, F64, I8, I32, I64, LANES, Builder, Memory, Vec
+from nextbatch.sources.csv.kernels.vectors import BIT, F64, I8, I32, I64, VECTOR_WIDTH, Builder, Memory, Vec
 
 ZERO, ONE, ALL = np.uint64(0), np.uint64(1), np.uint64(2**64 - 1)
 
@@ -61,7 +61,9 @@ def append_set_bits(builder: Builder, out: Memory, count: Vec, bits: Vec, base: 
     bases = builder.lane_numbers().to(I32).like(base)
     for shift in range(0, width, 8):
         earlier = (bits & ((1 << shift) - 1)).call("ctpop")
-        out.store(count + earlier, table.load(((bits >> shift) & 0xFF) << 3, LANES).to(I32) + (bases + shift))
+        out.store(
+            count + earlier, table.load(((bits >> shift) & 0xFF) << 3, VECTOR_WIDTH).to(I32) + (bases + shift)
+        )
     return count + bits.call("ctpop")
 
 

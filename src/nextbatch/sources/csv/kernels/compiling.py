@@ -1,15 +1,18 @@
 """How kernels are compiled and cached."""
 
 import contextlib
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import xxhash
 from numba import types
+from numba.core import event
 from numba.extending import intrinsic
 
+from nextbatch.core.options import ReadOptions
 from nextbatch.sources.csv.kernels.vectors import Builder
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,3 +62,25 @@ def instructions(result: str) -> Callable[[Callable[..., Any]], Callable[..., An
         return cast(Callable[..., Any], intrinsic(typed))
 
     return decorate
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    said = False
+
+    def on_start(self, compilation: Any) -> None:
+        if not _Announcer.said and compilation.data["dispatcher"].py_func.__module__.startswith(__package__):
+            _Announcer.said = True
+            print("nextbatch: compiling the CSV reader for this CPU; this happens once", file=sys.stderr)
+
+    def on_end(self, compilation: Any) -> None:
+        """Numba asks for this hook."""
+
+
+@contextlib.contextmanager
+def announcing_compilation(options: ReadOptions) -> Iterator[None]:
+    with (
+        event.install_listener("numba:compile", _Announcer())
+        if options.resources.progress is not False
+        else contextlib.nullcontext()
+    ):
+        yield

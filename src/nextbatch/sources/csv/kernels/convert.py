@@ -1,7 +1,7 @@
 """Eight cells at once, from digits to float64 bit-equal to Python's float(), with no branch.
 
 Each cell is loaded as the words that end at its last byte, so its digits line up by place value.
-A cell that does not fit the spelling in use is reported as odd, for the scalar parser.
+A cell that does not fit the variant in use is reported as odd, for the scalar parser.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ import numpy as np
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.bits import append_set_bits
 from nextbatch.sources.csv.kernels.compiling import inner, instructions
-from nextbatch.sources.csv.kernels.shapes import INTEGER, LONG, LONGEST, POINT
+from nextbatch.sources.csv.kernels.interface import INTEGER, LONG, LONGEST, POINT
 from nextbatch.sources.csv.kernels.vectors import (
     F64,
     I8,
@@ -107,8 +107,8 @@ def _value_of(digits: Vec) -> Vec:
     return (fours & 0xFFFF) * 10_000 + (fours >> 32)
 
 
-def _converter(spelling: int) -> Callable[..., Any]:
-    loaded = 4 if spelling == LONGEST else 2 if spelling & LONG else 1
+def _converter(variant: int) -> Callable[..., Any]:
+    loaded = 4 if variant == LONGEST else 2 if variant & LONG else 1
 
     def emit(
         builder: Builder,
@@ -127,7 +127,7 @@ def _converter(spelling: int) -> Callable[..., Any]:
         words = transposed([text.load(stop - 8 * loaded, 8 * loaded).view(I64) for stop in stops])
         empty = length.equals(0)
         exponent, is_decimal = length.like(0), empty ^ empty
-        if spelling == LONGEST:
+        if variant == LONGEST:
             words, length, exponent, is_decimal = _cut_exponent(words, length)
         unused = [length.like(64 * (len(words) - place)) - (length << 3) for place in range(len(words))]
         first_byte = (
@@ -141,21 +141,21 @@ def _converter(spelling: int) -> Callable[..., Any]:
             for word, by in zip(words, unused, strict=True)
         ]
         figures = length - negative.to(I64)
-        if spelling & POINT:
+        if variant & POINT:
             digits, fraction, has_point = _cut_point(digits, decimal ^ 48)
             figures, is_decimal = figures - has_point.to(I64), is_decimal | has_point
         strays = reduce(or_, ((word + (0x76 * _BYTES)) | word for word in digits)) & (0x80 * _BYTES)
         good = strays.equals(0) & (length <= 8 * len(words)) & figures.differs(0)
         eights = [_value_of(word) for word in digits]
         whole = reduce(lambda upper, lower: upper * 10**8 + lower, eights)
-        if spelling == LONGEST:
+        if variant == LONGEST:
             value = _times_ten_to(builder, whole, exponent - fraction)
             good &= (eights[0] < 1844) & value.equals(value) & (is_decimal | (whole < 2**53))
         else:
             value = _as_float(whole)
-            if spelling & LONG:
+            if variant & LONG:
                 good &= whole < 2**52
-            if spelling & POINT:  # both sides are exact, so the division rounds correctly
+            if variant & POINT:  # both sides are exact, so the division rounds correctly
                 factors = [
                     (fraction & (1 << bit)).differs(0).choose(value.like(10.0 ** (1 << bit)), 1.0)
                     for bit in range(2 + loaded)
@@ -188,15 +188,15 @@ def convert(
     """Fill `values` and `marks`, list the odd cells, and give their number."""
     for cell in range(cells, cells + CELLS):  # spare lanes must load from inside the text
         after[cell] = settings.stop
-    spelling, decimal, count = settings.spelling, settings.decimal, 0
+    variant, decimal, count = settings.variant, settings.decimal, 0
     for cell in range(0, cells, CELLS):
-        if spelling == 0:
+        if variant == 0:
             count = _short(text, before, after, cell, decimal, values, marks, odd, count)
-        elif spelling == LONG:
+        elif variant == LONG:
             count = _long(text, before, after, cell, decimal, values, marks, odd, count)
-        elif spelling == POINT:
+        elif variant == POINT:
             count = _short_point(text, before, after, cell, decimal, values, marks, odd, count)
-        elif spelling == LONG | POINT:
+        elif variant == LONG | POINT:
             count = _long_point(text, before, after, cell, decimal, values, marks, odd, count)
         else:
             count = _longest(text, before, after, cell, decimal, values, marks, odd, count)

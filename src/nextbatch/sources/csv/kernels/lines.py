@@ -17,7 +17,7 @@ from nextbatch.sources.csv.kernels.bits import (
     word_at,
 )
 from nextbatch.sources.csv.kernels.compiling import inner
-from nextbatch.sources.csv.kernels.shapes import DONE, MORE_TEXT, STRAY_QUOTE, WRONG_WIDTH
+from nextbatch.sources.csv.kernels.interface import DONE, MORE_TEXT, STRAY_QUOTE, WRONG_WIDTH
 
 TAB, LF, CR, SPACE, DOS_END = 9, 10, 13, 32, 26
 _BOM, _THREE_BYTES = np.uint64(0xBFBBEF), np.uint64(0xFFFFFF)

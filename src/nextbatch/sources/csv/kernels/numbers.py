@@ -8,8 +8,16 @@ from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.bits import ONE, ZERO, as_int, lowest_bit, strtod, word_at
 from nextbatch.sources.csv.kernels.compiling import inner
 from nextbatch.sources.csv.kernels.convert import MOST_EXPONENT, times_ten_to
+from nextbatch.sources.csv.kernels.interface import (
+    FRACTION,
+    INTEGER,
+    LONG,
+    LONGEST,
+    POINT,
+    ROUNDS32,
+    ROUNDS64,
+)
 from nextbatch.sources.csv.kernels.lines import is_blank
-from nextbatch.sources.csv.kernels.shapes import FRACTION, INTEGER, LONG, LONGEST, POINT, ROUNDS32, ROUNDS64
 
 DIGITS_KEPT = 800  # no float64 lies so close to a tie that later digits matter, other than by not being 0
 NOT_A_NUMBER = -1
@@ -26,8 +34,8 @@ _EXACT32, _EXACT64, _INT64_END = np.uint64(2**24), np.uint64(2**53), np.uint64(2
 def parse_number(
     settings: Any, text: Array, start: int, stop: int, digits: Array
 ) -> tuple[float, int, int, int]:
-    """The value, the same as an int64 if it is one, its marks or NOT_A_NUMBER, and its spelling."""
-    spelling = LONGEST if stop - start > 16 else LONG if stop - start > 8 else 0
+    """The value, the same as an int64 if it is one, its marks or NOT_A_NUMBER, and its variant."""
+    variant = LONGEST if stop - start > 16 else LONG if stop - start > 8 else 0
     while start < stop and is_blank(text[start]):
         start += 1
     while start < stop and is_blank(text[stop - 1]):
@@ -78,7 +86,7 @@ def parse_number(
     is_integer = not point and at == stop
     is_fortran = point and text[at] | 32 == _LOWER_D and (text[at + 1] == _PLUS or text[at + 1] == _MINUS)
     if at < stop - 1 and (text[at] | 32 == _LOWER_E or is_fortran):
-        spelling = LONGEST
+        variant = LONGEST
         negative, size = text[at + 1] == _MINUS, 0
         at += 1 + (at < stop - 2 and (negative or text[at + 1] == _PLUS))
         while at < stop and 0 <= text[at] - _DIGIT_0 <= 9:
@@ -102,7 +110,7 @@ def parse_number(
             size //= 10
         value = strtod(digits, 0)
     if not is_integer:
-        return sign * value, 0, 0, spelling | POINT
+        return sign * value, 0, 0, variant | POINT
     marks = INTEGER
     if tens or whole > _INT64_END or (whole == _INT64_END and sign > 0):
         marks |= FRACTION  # no integer dtype holds it
@@ -115,5 +123,5 @@ def parse_number(
         sign * value,
         as_int(whole if sign > 0 else ZERO - whole),
         marks,
-        spelling if whole < _EXACT64 else 0,
+        variant if whole < _EXACT64 else 0,
     )

@@ -4,13 +4,9 @@ import numpy as np
 
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.bits import as_int, prefetch, read_at
-from nextbatch.sources.csv.kernels.cells import settle_odd, settle_texts
 from nextbatch.sources.csv.kernels.compiling import entry, inner
 from nextbatch.sources.csv.kernels.convert import convert
-from nextbatch.sources.csv.kernels.layout import lay_out
-from nextbatch.sources.csv.kernels.lines import LF, keep_rows, split
-from nextbatch.sources.csv.kernels.results import measure, write
-from nextbatch.sources.csv.kernels.shapes import (
+from nextbatch.sources.csv.kernels.interface import (
     DONE,
     MORE_ROOM,
     NOT_AS_SCANNED,
@@ -23,6 +19,11 @@ from nextbatch.sources.csv.kernels.shapes import (
     StringDictionary,
     Workspace,
 )
+from nextbatch.sources.csv.kernels.layout import lay_out
+from nextbatch.sources.csv.kernels.lines import LF, keep_rows, split
+from nextbatch.sources.csv.kernels.measure import measure
+from nextbatch.sources.csv.kernels.scalar_pass import settle_odd, settle_texts
+from nextbatch.sources.csv.kernels.write import write
 
 SPAN = 1 << 16  # neighbouring rows are read together, up to this many bytes
 

@@ -8,7 +8,7 @@ import numpy as np
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.bits import ALL, ONE, ZERO, as_int, prefetch, word_at
 from nextbatch.sources.csv.kernels.compiling import entry, inner, instructions
-from nextbatch.sources.csv.kernels.shapes import StringDictionary
+from nextbatch.sources.csv.kernels.interface import StringDictionary
 from nextbatch.sources.csv.kernels.vectors import BIT, I8, I64, Builder, Memory, Vec
 
 _CRC = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)], np.int64)

@@ -13,7 +13,7 @@ from nextbatch.core.trees import Array
 
 BIT, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
-LANES = 8
+VECTOR_WIDTH = 8
 
 
 def _is_float(element: Any) -> bool:
@@ -200,7 +200,7 @@ class Builder:
     def at_address(self, address: Vec, element: Any) -> Memory:
         return Memory(self, self.ir.inttoptr(address.value, element.as_pointer()), element)
 
-    def lane_numbers(self, lanes: int = LANES) -> Vec:
+    def lane_numbers(self, lanes: int = VECTOR_WIDTH) -> Vec:
         return Vec(self.ir, ir.Constant(ir.VectorType(I64, lanes), list(range(lanes))))
 
     def call_c(self, function: str | Vec, result: Any, arguments: Sequence[Vec]) -> Vec:

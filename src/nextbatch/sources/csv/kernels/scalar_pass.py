@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from nextbatch.core.trees import Array
-from nextbatch.sources.csv.kernels import shapes
+from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.kernels.bits import as_int
 from nextbatch.sources.csv.kernels.compiling import inner
-from nextbatch.sources.csv.kernels.numbers import NOT_A_NUMBER, parse_number
-from nextbatch.sources.csv.kernels.shapes import (
+from nextbatch.sources.csv.kernels.interface import (
     IS_WORD,
     MARKERS,
     ColumnStatistics,
@@ -17,6 +16,7 @@ from nextbatch.sources.csv.kernels.shapes import (
     StringDictionary,
     Workspace,
 )
+from nextbatch.sources.csv.kernels.numbers import NOT_A_NUMBER, parse_number
 from nextbatch.sources.csv.kernels.texts import ENTRY_SHIFT, WHAT_SHIFT, add, crc32, find, home_of, key_of
 
 
@@ -44,13 +44,13 @@ def settle_odd(
     odd: int,
 ) -> bool:
     """Parse the odd cells of numeric columns. False if one is a word, which only a scan may meet."""
-    text, width, row, spelling, slow, clean = work.text, settings.width, 0, 0, 0, True
+    text, width, row, variant, slow, clean = work.text, settings.width, 0, 0, 0, True
     for number in range(odd if rows else 0):
         cell = as_int(work.odd[number])
         while row + 1 < rows and work.lines[row + 1] <= cell:
             row += 1
         place = cell - work.lines[row]
-        if not 0 <= place < width or layout.kinds[place] != shapes.NUMBER:
+        if not 0 <= place < width or layout.kinds[place] != interface.NUMBER:
             continue
         start, stop = before[cell] + 1, as_int(after[cell])
         value, work.exact[cell], marks, needs = parse_number(settings, text, start, stop, work.digits)
@@ -74,11 +74,11 @@ def settle_odd(
                     word = (settings.origin + start) << 8 | min(stop - start, 255)
                     statistics.first_word[place] = min(statistics.first_word[place], word)
         work.values[cell], work.marks[cell] = value, marks
-        if needs & ~settings.spelling:
-            spelling, slow = spelling | needs, slow + 1
-    # A wider spelling slows every cell a little, so it has to spare enough of them this path.
+        if needs & ~settings.variant:
+            variant, slow = variant | needs, slow + 1
+    # A wider variant slows every cell a little, so it has to spare enough of them this path.
     if slow * 32 > rows * width:
-        settings.spelling |= spelling
+        settings.variant |= variant
     return clean
 
 
@@ -102,14 +102,14 @@ def settle_texts(
         for row in range(rows):
             cell = firsts[row] + place
             start, stop = before[cell] + 1, as_int(after[cell])
-            values[cell], work.marks[cell] = np.nan, shapes.INTEGER
+            values[cell], work.marks[cell] = np.nan, interface.INTEGER
             if not buckets:
                 keys[cell] = key_of(text, start, stop)
                 home_of(table, keys[cell], column)
             elif (
                 start < stop
                 and _marker(layout.marker_starts, table, arena, starts, text, start, stop)
-                != shapes.IS_OWN_MARKER
+                != interface.IS_OWN_MARKER
             ):
                 values[cell] = crc32(text, start, stop) % buckets
     for number in range(len(layout.texts)):
@@ -126,11 +126,11 @@ def settle_texts(
                     what == IS_WORD
                     and parse_number(settings, text, start, stop, work.digits)[2] != NOT_A_NUMBER
                 ):
-                    what = shapes.IS_NUMBER
+                    what = interface.IS_NUMBER
                 add(dictionary, found, text, start, stop, key, column, what)
             if scanning:
                 statistics.counts[
-                    place, table[found + 1] >> WHAT_SHIFT & 7 if start < stop else shapes.IS_EMPTY
+                    place, table[found + 1] >> WHAT_SHIFT & 7 if start < stop else interface.IS_EMPTY
                 ] += 1
             keys[cell] = table[found + 1] >> ENTRY_SHIFT  # for an empty cell 0, which is a marker's entry
             values[cell] = keys[cell]

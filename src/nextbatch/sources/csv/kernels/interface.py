@@ -39,7 +39,7 @@ SETTINGS = np.dtype(
             "width",  # cells that a row is laid out in
             "in_place",  # the layout is the file's own, so clean text needs no second look
             "slab",
-            "spelling",
+            "variant",
             "scanning",
             "spacing",  # bytes between index entries
             "origin",  # the file offset of text[0]
