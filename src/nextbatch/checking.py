@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nextbatch import frameworks
-from nextbatch.contract import Finding, Offer, Report, examine
+from nextbatch.contract import DataSignature, Finding, Report, examine
 from nextbatch.core.errors import NextbatchError, shown
 from nextbatch.core.schema import Field
 from nextbatch.core.trees import Array, Tree, map_tree, named_leaves
@@ -22,21 +22,21 @@ def check(data: Any, y: Any = None, *, model: Any, loss: Any = None) -> Report:
     """
     report = Report()
     try:
-        offer = _offer(data, y, report)
-        report.extend(examine(offer, frameworks.describe(model, loss, offer)).report)
+        data_signature = _data_signature(data, y, report)
+        report.extend(examine(data_signature, frameworks.describe(model, loss, data_signature)).report)
     except NextbatchError as error:
         report.problems.append(Finding(error))
     return report
 
 
-def _offer(data: Any, y: Any, report: Report) -> Offer:
+def _data_signature(data: Any, y: Any, report: Report) -> DataSignature:
     if isinstance(data, Dataset):
         if y is not None:
             report.refuse("a Dataset brings its own labels, but y was given too", "`check(data, model=...)`")
         x_fields, y_fields = data.fields()
-        return Offer(x_fields, y_fields, len(data), data.sample)
+        return DataSignature(x_fields, y_fields, len(data), data.sample)
     try:
-        return _offer(load(data, y), None, report)
+        return _data_signature(load(data, y), None, report)
     except (NextbatchError, OSError) as error:
         refusal = Finding(error)
     # x and y are loaded apart, so that a fault in one or between them hides nothing else.
@@ -46,7 +46,7 @@ def _offer(data: Any, y: Any, report: Report) -> Offer:
     y_fields = _y_alone(y.T if _on_its_side(y, rows) else y, report)
     if report.ok:
         report.problems.append(refusal)
-    return Offer(x_fields, y_fields, rows, lambda: sample)
+    return DataSignature(x_fields, y_fields, rows, lambda: sample)
 
 
 def _count_rows(x: Any, y: Any, report: Report) -> int:

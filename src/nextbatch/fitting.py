@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nextbatch import frameworks
-from nextbatch.contract import Fit, Offer, examine
+from nextbatch.contract import DataSignature, Fit, examine
 from nextbatch.core.errors import DataError, ShapeError, warn
 from nextbatch.core.schema import Field
 from nextbatch.core.trees import Array, Tree
@@ -25,12 +25,14 @@ def fit(
     sample: Callable[[], list[Array]],
 ) -> Fit:
     """The plan for these batches, or one error that lists every reason why there is none."""
-    offer = Offer(x, y, rows, sample, batch_size, short_batch)
-    wants = None if model is None and loss is None else frameworks.describe(model, loss, offer)
-    fitted = examine(offer, wants, dtype=dtype, narrow=frameworks.narrows(to), transform=transform)
+    data_signature = DataSignature(x, y, rows, sample, batch_size, short_batch)
+    signature = None if model is None and loss is None else frameworks.describe(model, loss, data_signature)
+    fitted = examine(
+        data_signature, signature, dtype=dtype, narrow=frameworks.narrows(to), transform=transform
+    )
     report = fitted.report
     if not report.ok:
-        raise ShapeError(str(report)) if wants else DataError("\n".join(report.problems))
+        raise ShapeError(str(report)) if signature else DataError("\n".join(report.problems))
     if report.warnings:
         fixes = dict.fromkeys(note.fix for note in report.warnings)
         warn(f"{'. '.join(note.cause for note in report.warnings)}. Fix: {'; '.join(fixes)}")

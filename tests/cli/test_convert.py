@@ -12,7 +12,7 @@ from filelock import FileLock
 from support import run_python, same, whole, write_numbered
 
 import nextbatch
-from nextbatch.cli.commands import convert
+from nextbatch.cli.commands import convert_command
 from nextbatch.core import progress
 
 CALL = ["convert", "data.csv", "out.npy", "--label", "y"]
@@ -20,7 +20,7 @@ CALL = ["convert", "data.csv", "out.npy", "--label", "y"]
 
 @pytest.fixture(autouse=True)
 def x(tmp_path, monkeypatch):
-    monkeypatch.setattr(convert, "_BATCH_BYTES", 1000)
+    monkeypatch.setattr(convert_command, "_BATCH_BYTES", 1000)
     return write_numbered(tmp_path / "data.csv", 1000, labels=np.arange(1000) % 7)
 
 
@@ -68,7 +68,7 @@ def test_nothing_is_replaced_unasked(cli, write, name):
 
 
 def test_a_file_that_appears_meanwhile_is_kept(cli, write, monkeypatch):
-    monkeypatch.setattr(convert, "require_space", lambda *_: write("mine", "out.npy"))
+    monkeypatch.setattr(convert_command, "require_space", lambda *_: write("mine", "out.npy"))
     assert cli(*CALL).status == 2
     assert Path("out.npy").read_text() == "mine"
 

@@ -4,7 +4,7 @@ from rich.cells import cell_len
 from support import run_python, same
 
 import nextbatch
-from nextbatch.cli.inspection import columns as columns_module
+from nextbatch.cli.inspection import column_profile
 from nextbatch.cli.inspection.snippet import python_lines
 from nextbatch.core.errors import printable
 from nextbatch.sources import selection
@@ -20,7 +20,7 @@ def random():
 @pytest.fixture
 def sampled(monkeypatch):
     """A sample and pieces far smaller than the file, as they are for a huge one."""
-    monkeypatch.setattr(columns_module, "_MOST_SAMPLED", 30)
+    monkeypatch.setattr(column_profile, "_MOST_SAMPLED", 30)
     monkeypatch.setattr(selection, "CELLS_A_JOB", 100)
 
 

@@ -7,9 +7,9 @@ import pytest
 from support import run_python
 
 import nextbatch
-from nextbatch.cli.options import LOAD_OPTIONS, load_keywords
-from nextbatch.cli.parser import build_parser
-from nextbatch.cli.wording import flags_in
+from nextbatch.cli.command_parser import build_parser
+from nextbatch.cli.load_flags import LOAD_OPTIONS, load_keywords
+from nextbatch.cli.messages import flags_in
 
 COMMANDS = {"inspect": [], "check": ["--input", "3"], "convert": ["out.npy"]}
 

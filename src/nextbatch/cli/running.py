@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from nextbatch.cli.parser import build_parser
-from nextbatch.cli.wording import say, with_flags
+from nextbatch.cli.command_parser import build_parser
+from nextbatch.cli.messages import say, with_flags
 from nextbatch.core.errors import NextbatchError, printable
 
 FAILED = 2  # as argparse has it for a wrong call; 1 is left for data that does not fit
@@ -26,7 +26,7 @@ def main(words: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            status: int = import_module(f"nextbatch.cli.commands.{arguments.command}").run(arguments)
+            status: int = import_module(f"nextbatch.cli.commands.{arguments.command}_command").run(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from nextbatch.contract.report import Report
-from nextbatch.contract.wants import Input, Output
+from nextbatch.contract.signatures import ModelInput, ModelOutput
 from nextbatch.core.errors import ShapeError, listed
 from nextbatch.core.schema import Field
 from nextbatch.core.trees import Tree, leaves
 
-Port = TypeVar("Port", bound=Input | Output)
+Port = TypeVar("Port", bound=ModelInput | ModelOutput)
 
 
 def spread(option: Any, tree: Tree[Any], name: str) -> list[Any]:
@@ -52,9 +52,9 @@ def pair(
         return tuple(data[name] for name in names), paired
     elif isinstance(data, tuple) and isinstance(ports, tuple) and len(data) == len(ports):
         return data, paired
-    if isinstance(ports, Output) and ports.shape is None:
+    if isinstance(ports, ModelOutput) and ports.shape is None:
         return data, [ports] * len(fields)
-    if isinstance(ports, Output) and ports.loss.takes == "anything":
+    if isinstance(ports, ModelOutput) and ports.loss.takes == "anything":
         return data, unpaired
     _refuse(data, names, side, report)
     return data, unpaired

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.contract.casts import dtype_of
 from nextbatch.contract.losses import Loss, named_loss
 from nextbatch.contract.pairing import spread
-from nextbatch.contract.wants import Input, Output, Shape, Wants
+from nextbatch.contract.signatures import ModelInput, ModelOutput, ModelSignature, Shape
+from nextbatch.contract.value_rules import dtype_of
 from nextbatch.core.errors import ShapeError
 from nextbatch.core.trees import Tree, leaves, map_tree, rebuild
 
@@ -33,24 +33,24 @@ class Spec:
 
     def __post_init__(self) -> None:
         # A mistake in the Spec is raised on the line that makes it.
-        self.wants(None, lambda loss: named_loss(loss) if isinstance(loss, str) else Loss())
+        self.signature(None, lambda loss: named_loss(loss) if isinstance(loss, str) else Loss())
 
     def __hash__(self) -> int:
         return hash(str(self.loss))
 
-    def wants(self, loss: Any, read_loss: Callable[[Any], Loss]) -> Wants:
+    def signature(self, loss: Any, read_loss: Callable[[Any], Loss]) -> ModelSignature:
         inputs, outputs = _shapes(self.input, "input"), _shapes(self.output, "output")
         dtypes = [None if each is None else dtype_of(each) for each in spread(self.dtype, inputs, "dtype")]
         floats = np.dtype(np.float64 if any(str(each) == "float64" for each in dtypes) else np.float32)
         losses = spread(self.loss if loss is None else loss, outputs or _Declared(None), "loss")
 
-        def output(declared: _Declared, loss: Any) -> Output:
+        def output(declared: _Declared, loss: Any) -> ModelOutput:
             if loss is None and declared.shape is not None:
-                return Output(declared.shape, Loss(takes="placeholder"), floats=floats)
-            return Output(declared.shape, read_loss(loss), floats=floats)
+                return ModelOutput(declared.shape, Loss(takes="placeholder"), floats=floats)
+            return ModelOutput(declared.shape, read_loss(loss), floats=floats)
 
-        return Wants(
-            rebuild(inputs, map(lambda each, dtype: Input(each.shape, dtype), leaves(inputs), dtypes)),
+        return ModelSignature(
+            rebuild(inputs, map(lambda each, dtype: ModelInput(each.shape, dtype), leaves(inputs), dtypes)),
             rebuild(outputs, map(output, leaves(outputs), losses)),
         )
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from nextbatch.contract.casts import JAX_WIDE_TYPES, narrowed
+from nextbatch.contract.value_rules import JAX_WIDE_TYPES, narrowed
 from nextbatch.core.errors import DataError
 from nextbatch.core.trees import Array
 

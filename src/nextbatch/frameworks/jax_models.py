@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jax.experimental import checkify
 
-from nextbatch.contract import Offer
-from nextbatch.contract.wants import Activation, Input, Output, Wants
+from nextbatch.contract import DataSignature
+from nextbatch.contract.signatures import Activation, ModelInput, ModelOutput, ModelSignature
 from nextbatch.core.trees import Array, Tree, leaves, map_tree
 from nextbatch.frameworks.jax_batches import narrows
 from nextbatch.frameworks.probing import Misfit, Probe, Ran, call, outputs_of
@@ -23,13 +23,17 @@ _NEEDS_VALUES = (
 )
 
 
-def describe(model: Any, loss: Any, offer: Offer) -> Wants:
-    probe = _JaxProbe(_pure(model), offer, loss)
-    wants = probe.wants()
-    outputs = wants.outputs
-    if isinstance(outputs, Output) and outputs.shape and outputs.loss.takes in ("index", "one_hot", "binary"):
+def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSignature:
+    probe = _JaxProbe(_pure(model), data_signature, loss)
+    signature = probe.signature()
+    outputs = signature.outputs
+    if (
+        isinstance(outputs, ModelOutput)
+        and outputs.shape
+        and outputs.loss.takes in ("index", "one_hot", "binary")
+    ):
         outputs = replace(outputs, activation=probe.ending())
-    return replace(wants, outputs=outputs, narrow=narrows())
+    return replace(signature, outputs=outputs, narrow=narrows())
 
 
 def _pure(model: Any) -> Callable[[Any], Any]:
@@ -49,8 +53,8 @@ def _pure(model: Any) -> Callable[[Any], Any]:
 
 
 class _JaxProbe(Probe):
-    def __init__(self, function: Callable[[Any], Any], offer: Offer, loss: Any) -> None:
-        super().__init__(offer, loss)
+    def __init__(self, function: Callable[[Any], Any], data_signature: DataSignature, loss: Any) -> None:
+        super().__init__(data_signature, loss)
         self.function, self._looks_up = function, False
         if not narrows():
             self.integers = np.dtype(np.int64)
@@ -77,7 +81,7 @@ class _JaxProbe(Probe):
         self._looks_up = any(step.primitive.name == "gather" for step in steps)
         return Ran(outputs_of(result, _output), bool(convolutions or loops))
 
-    def inspect(self, inputs: list[Input]) -> list[Input]:
+    def inspect(self, inputs: list[ModelInput]) -> list[ModelInput]:
         if not self._looks_up:
             return inputs
         # JAX answers an index out of range with NaN or the nearest row, and no error.
@@ -131,8 +135,8 @@ class _JaxProbe(Probe):
         return self.function(map_tree(jax.numpy.asarray, x))
 
 
-def _output(array: Any) -> Output:
-    return Output(tuple(array.shape))
+def _output(array: Any) -> ModelOutput:
+    return ModelOutput(tuple(array.shape))
 
 
 def _equations(jaxpr: Any) -> Iterator[Any]:

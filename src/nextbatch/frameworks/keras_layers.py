@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from nextbatch.contract.wants import Activation, Input
+from nextbatch.contract.signatures import Activation, ModelInput
 
 _KEEP_VALUES = {"Flatten", "Reshape", "Dropout", "Identity", "Cast", "Squeeze", "ExpandDims"}
 _SCALE = {
@@ -37,10 +37,10 @@ def axes_of(layer: Any) -> Literal["recurrent", "convolution"] | None:
     return "convolution" if kinds(layer) & {"BaseConv", "Conv", "BaseSeparableConv"} else None
 
 
-def input_read_by(readers: list[Any]) -> Input:
+def input_read_by(readers: list[Any]) -> ModelInput:
     """An input as far as the layers that first read it tell."""
     sizes = [layer.input_dim for layer in readers if "Embedding" in kinds(layer)]
-    return Input(
+    return ModelInput(
         layer=next(filter(None, map(axes_of, readers)), None),
         vocabulary=min(sizes, default=None),
         takes_nan=any(kinds(layer) & {"Isnan", "NanToNum"} for layer in readers),

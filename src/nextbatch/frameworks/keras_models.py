@@ -6,12 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.contract import Offer
+from nextbatch.contract import DataSignature
+from nextbatch.contract.adaptation import Step
 from nextbatch.contract.losses import Loss
 from nextbatch.contract.pairing import spread
-from nextbatch.contract.plan import Step
-from nextbatch.contract.reshaping import reshape
-from nextbatch.contract.wants import ASK_FOR_SPEC, Dtype, Input, Output, Shape, Wants, number_dtype
+from nextbatch.contract.shape_rules import reshape
+from nextbatch.contract.signatures import (
+    ASK_FOR_SPEC,
+    Dtype,
+    ModelInput,
+    ModelOutput,
+    ModelSignature,
+    Shape,
+    number_dtype,
+)
 from nextbatch.core.schema import Field
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, rebuild
 from nextbatch.frameworks import keras_layers as layers
@@ -23,32 +31,32 @@ from nextbatch.frameworks.probing import Probe, Ran, outputs_of
 _DECLARATION = "declare the input as `Input(batch_shape={})`"
 
 
-def describe(model: Any, loss: Any, offer: Offer) -> Wants:
+def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSignature:
     keras = sys.modules["tf_keras" if "tf_keras" in packages_of(model) else "keras"]
     floats = number_dtype(keras.backend.floatx()) or np.dtype(np.float32)
     graph = getattr(model, "_functional", None) or model
     if getattr(graph, "_nodes_by_depth", None) and graph.inputs:
-        wants = _of_graph(model, graph)
-    elif "Sequential" in layers.kinds(model) and model.layers and isinstance(offer.x, Field):
-        wants = _of_unbuilt_sequential(model, offer.x, floats)
+        signature = _of_graph(model, graph)
+    elif "Sequential" in layers.kinds(model) and model.layers and isinstance(data_signature.x, Field):
+        signature = _of_unbuilt_sequential(model, data_signature.x, floats)
     elif all(layer.built for layer in model._flatten_layers()):
-        wants = _KerasProbe(keras, model, offer, floats).wants()
+        signature = _KerasProbe(keras, model, data_signature, floats).signature()
     else:
-        wants = Wants(outputs=map_tree(lambda _: Output(), offer.y))
-        wants.remarks.note(
+        signature = ModelSignature(outputs=map_tree(lambda _: ModelOutput(), data_signature.y))
+        signature.remarks.note(
             "the model is not built, so its shapes are unknown; looking would create its weights",
             f"call it once on a batch, or {ASK_FOR_SPEC}",
         )
-    losses = _losses(getattr(model, "loss", None) if loss is None else loss, wants.outputs)
+    losses = _losses(getattr(model, "loss", None) if loss is None else loss, signature.outputs)
     outputs = (
         replace(out, loss=each, floats=floats)
-        for out, each in zip(leaves(wants.outputs), losses, strict=True)
+        for out, each in zip(leaves(signature.outputs), losses, strict=True)
     )
     on_jax = keras.backend.backend() == "jax"
-    return replace(wants, outputs=rebuild(wants.outputs, outputs), narrow=on_jax and narrows("jax"))
+    return replace(signature, outputs=rebuild(signature.outputs, outputs), narrow=on_jax and narrows("jax"))
 
 
-def _losses(given: Any, outputs: Tree[Output]) -> list[Loss]:
+def _losses(given: Any, outputs: Tree[ModelOutput]) -> list[Loss]:
     if outputs is None:
         return []
     if isinstance(given, dict) and not (isinstance(outputs, dict) and set(given) <= set(outputs)):
@@ -60,13 +68,13 @@ def _losses(given: Any, outputs: Tree[Output]) -> list[Loss]:
     return [keras_losses.read(each) if isinstance(each, str) else read_loss(each) for each in chosen]
 
 
-def _of_graph(model: Any, graph: Any) -> Wants:
+def _of_graph(model: Any, graph: Any) -> ModelSignature:
     # A Sequential that was built by its first batch records that batch's size, and does not mean it.
     stateful = any(getattr(layer, "stateful", False) for layer in model._flatten_layers())
     inferred = getattr(model, "_inferred_input_shape", None) is not None or getattr(model, "_called", False)
     binds = stateful or "Sequential" not in layers.kinds(model) or not inferred
 
-    def port(tensor: Any) -> Input:
+    def port(tensor: Any) -> ModelInput:
         shape = _shape(tensor)
         return replace(
             layers.input_read_by(layers.readers_of(tensor, graph)),
@@ -76,12 +84,12 @@ def _of_graph(model: Any, graph: Any) -> Wants:
             declaration=_DECLARATION,
         )
 
-    def output(tensor: Any) -> Output:
-        return Output(
+    def output(tensor: Any) -> ModelOutput:
+        return ModelOutput(
             _shape(tensor), activation=layers.ending_of_tensor(tensor), name=tensor._keras_history[0].name
         )
 
-    return Wants(
+    return ModelSignature(
         map_tree(port, _tree(graph.input, graph.inputs)), map_tree(output, _tree(graph.output, graph.outputs))
     )
 
@@ -96,7 +104,7 @@ def _shape(tensor: Any) -> Shape | None:
     return None if getattr(tensor.shape, "rank", 0) is None else tuple(tensor.shape)
 
 
-def _of_unbuilt_sequential(model: Any, x: Field, floats: Dtype) -> Wants:
+def _of_unbuilt_sequential(model: Any, x: Field, floats: Dtype) -> ModelSignature:
     """It takes any sizes, but its first layer may fix the number of axes."""
     first = layers.first_of(model)
     port = layers.input_read_by([first])
@@ -110,13 +118,13 @@ def _of_unbuilt_sequential(model: Any, x: Field, floats: Dtype) -> Wants:
     dtype = np.dtype(np.int32) if port.vocabulary else floats
     port = replace(port, shape=(None, *(row or (1,))), dtype=dtype, declaration=_DECLARATION)
     shape = _through(model, (None, *found[0].shape)) if found else None
-    wants = Wants(port, Output(shape, activation=layers.ending_of(model)))
+    signature = ModelSignature(port, ModelOutput(shape, activation=layers.ending_of(model)))
     if found and shape is None:
-        wants.remarks.note(
+        signature.remarks.note(
             "the model is not built, and its output shape is unknown",
             f"start it with `Input({x.shape})`, or {ASK_FOR_SPEC}",
         )
-    return wants
+    return signature
 
 
 def _through(layer: Any, shape: Any) -> Shape | None:
@@ -137,8 +145,8 @@ def _through(layer: Any, shape: Any) -> Shape | None:
 class _KerasProbe(Probe):
     """A built subclass declares nothing, but can be traced without changing it."""
 
-    def __init__(self, keras: Any, model: Any, offer: Offer, floats: Dtype) -> None:
-        super().__init__(offer, None)
+    def __init__(self, keras: Any, model: Any, data_signature: DataSignature, floats: Dtype) -> None:
+        super().__init__(data_signature, None)
         self.keras, self.model, self.floats = keras, model, floats
         parts = list(model._flatten_layers())
         self.has_embedding = any("Embedding" in layers.kinds(layer) for layer in parts)
@@ -151,10 +159,10 @@ class _KerasProbe(Probe):
             result = self.model.compute_output_spec(symbolic)
         else:
             result = self.model(map_tree(sys.modules["tensorflow"].constant, x), training=False)
-        return Ran(outputs_of(result, lambda tensor: Output(tuple(tensor.shape))), self._spatial)
+        return Ran(outputs_of(result, lambda tensor: ModelOutput(tuple(tensor.shape))), self._spatial)
 
-    def declared(self, position: int) -> Input | None:
+    def declared(self, position: int) -> ModelInput | None:
         built_for = (self.model.get_build_config() or {}).get("input_shape")
         if len(self.fields) > 1 or not built_for or not isinstance(built_for[-1], int):
             return None
-        return Input((None, *built_for[1:]), layer="recurrent" if self._recurrent else None)
+        return ModelInput((None, *built_for[1:]), layer="recurrent" if self._recurrent else None)

@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nextbatch.contract import Offer, Spec
+from nextbatch.contract import DataSignature, Spec
 from nextbatch.contract.losses import Loss, named_loss
-from nextbatch.contract.transforms import random_state_kept
-from nextbatch.contract.wants import ASK_FOR_SPEC, Output, Wants
+from nextbatch.contract.signatures import ASK_FOR_SPEC, ModelOutput, ModelSignature
+from nextbatch.contract.transform_rules import random_state_kept
 from nextbatch.core.errors import DataError, NextbatchError, ShapeError
 from nextbatch.frameworks.handover import packages_of, require
 
@@ -32,28 +32,28 @@ _OPTAX = {
 }
 
 
-def describe(model: Any, loss: Any, offer: Offer) -> Wants:
+def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSignature:
     """What the model wants. Neither it nor any random state is changed."""
     if isinstance(model, Spec):
-        return model.wants(loss, read_loss)
+        return model.signature(loss, read_loss)
     if model is None:
-        return Wants(outputs=Output(loss=read_loss(loss)))
+        return ModelSignature(outputs=ModelOutput(loss=read_loss(loss)))
     reader = require(f"nextbatch.frameworks.{_reader_of(model)}")
     try:
         with random_state_kept():
-            wants: Wants = reader.describe(model, loss, offer)
+            signature: ModelSignature = reader.describe(model, loss, data_signature)
     except NextbatchError:
         raise
     except (
         Exception
     ) as error:  # reading runs the user's code, and a model that cannot be read may still train
-        wants = Wants()
-        wants.remarks.note(
+        signature = ModelSignature()
+        signature.remarks.note(
             f"nothing is fitted to the model, since reading it raised {type(error).__name__}: {error!s:.200}",
             ASK_FOR_SPEC,
             warn=True,
         )
-    return wants
+    return signature
 
 
 def read_loss(loss: Any) -> Loss:

@@ -10,12 +10,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nextbatch.contract import Offer, Report
+from nextbatch.contract import DataSignature, Report
+from nextbatch.contract.adaptation import Step
 from nextbatch.contract.losses import Loss
 from nextbatch.contract.pairing import spread
-from nextbatch.contract.plan import Step
-from nextbatch.contract.reshaping import Row, readings, reshape
-from nextbatch.contract.wants import ASK_FOR_SPEC, Dtype, Input, Output, Wants
+from nextbatch.contract.shape_rules import Row, candidate_shapes, reshape
+from nextbatch.contract.signatures import ASK_FOR_SPEC, Dtype, ModelInput, ModelOutput, ModelSignature
 from nextbatch.core.schema import Field
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, rebuild
 from nextbatch.frameworks.models import read_loss
@@ -31,12 +31,12 @@ class Misfit(Exception):
 
 @dataclass(frozen=True)
 class Ran:
-    outputs: Tree[Output]  # their shapes start with the number of rows that came out
+    outputs: Tree[ModelOutput]  # their shapes start with the number of rows that came out
     spatial: bool = False  # a convolution or a recurrent layer took part
 
 
 @dataclass(frozen=True)
-class Reading:
+class Candidate:
     shape: Row
     dtype: Dtype
     needs_spatial: bool
@@ -56,40 +56,42 @@ class Probe:
     integers: Dtype = np.dtype(np.int32)
     has_embedding = False
 
-    def __init__(self, offer: Offer, loss: Any) -> None:
-        self.offer, self.loss, self.fields = offer, loss, leaves(offer.x)
+    def __init__(self, data_signature: DataSignature, loss: Any) -> None:
+        self.data_signature, self.loss, self.fields = data_signature, loss, leaves(data_signature.x)
         self.shapes, self.values, self.remarks = Report(), Report(), Report()
-        self.chosen: list[Reading] = []
+        self.chosen: list[Candidate] = []
         # A count that is no axis's length tells the batch axis from the others.
         sizes = {size for field in self.fields for size in field.shape}
         self.rows = next(count for count in itertools.count(2) if count not in sizes)
-        self.sample = [np.nan_to_num(rows, posinf=0, neginf=0) for rows in offer.sample()[: len(self.fields)]]
+        self.sample = [
+            np.nan_to_num(rows, posinf=0, neginf=0) for rows in data_signature.sample()[: len(self.fields)]
+        ]
 
     def run(self, x: Tree[Array]) -> Ran:
         raise NotImplementedError
 
-    def declared(self, position: int) -> Input | None:
+    def declared(self, position: int) -> ModelInput | None:
         """The input as the first layer that received it, unchanged, declares it."""
         return None
 
-    def inspect(self, inputs: list[Input]) -> list[Input]:
+    def inspect(self, inputs: list[ModelInput]) -> list[ModelInput]:
         """Look closer, now that `chosen` is known to run."""
         return inputs
 
-    def wants(self) -> Wants:
+    def signature(self) -> ModelSignature:
         inputs, outputs = self._search() if self.fields else ([], None)
-        return Wants(
-            rebuild(self.offer.x, iter(inputs)),
+        return ModelSignature(
+            rebuild(self.data_signature.x, iter(inputs)),
             self._with_losses(outputs),
             shapes=self.shapes,
             values=self.values,
             remarks=self.remarks,
         )
 
-    def feed(self, arrays: list[Array], chosen: list[Reading] | None = None) -> Tree[Array]:
+    def feed(self, arrays: list[Array], chosen: list[Candidate] | None = None) -> Tree[Array]:
         """x from the rows of each leaf, repeated to the trial's number of rows."""
         repeated = (rows[np.arange(self.rows) % len(rows)] for rows in arrays)
-        return rebuild(self.offer.x, map(Reading.of, chosen or self.chosen, repeated))
+        return rebuild(self.data_signature.x, map(Candidate.of, chosen or self.chosen, repeated))
 
     def extremes(self) -> list[Array]:
         """For each leaf, a row of every column's lowest value and a row of its highest."""
@@ -101,7 +103,7 @@ class Probe:
 
         return [of(field) for field in self.fields]
 
-    def _search(self) -> tuple[list[Input], Tree[Output]]:
+    def _search(self) -> tuple[list[ModelInput], Tree[ModelOutput]]:
         ran, error = self._first_that_runs()
         fixed = None
         for count in self._written_sizes(error) if ran is None else []:
@@ -113,7 +115,7 @@ class Probe:
             return self._explain(error), None
         layer: Literal["convolution"] | None = "convolution" if ran.spatial else None
         inputs = [
-            Input((fixed, *each.shape), each.dtype, layer=layer, takes_large=self._holds_ids(each.dtype))
+            ModelInput((fixed, *each.shape), each.dtype, layer=layer, takes_large=self._holds_ids(each.dtype))
             for each in self.chosen
         ]
         return self.inspect(inputs), map_tree(self._per_row, ran.outputs)
@@ -122,8 +124,8 @@ class Probe:
         """Numbers in the error that may be a batch size written into the model, as by `x.view(32, -1)`."""
         values = sum(math.prod(field.shape) for field in self.fields)
         named = dict.fromkeys(map(int, re.findall(r"(?<!\d)\d{1,5}(?!\d)", str(error))))
-        if self.offer.batch_size in named:
-            return [self.offer.batch_size]
+        if self.data_signature.batch_size in named:
+            return [self.data_signature.batch_size]
         return [count for count in named if count != self.rows and 1 < count <= _MOST_VALUES // values][:3]
 
     def _holds_ids(self, dtype: Dtype) -> bool:
@@ -153,7 +155,7 @@ class Probe:
             return fallback[1], None
         return None, first_error
 
-    def _trials(self) -> Iterator[list[Reading]]:
+    def _trials(self) -> Iterator[list[Candidate]]:
         """Every leaf as it is, then with one leaf read otherwise, then with two."""
         options = [self._options(field) for field in self.fields]
         for changed in range(3):
@@ -161,19 +163,19 @@ class Probe:
                 choices = [each[1:] if at in positions else each[:1] for at, each in enumerate(options)]
                 yield from map(list, itertools.product(*choices))
 
-    def _options(self, field: Field) -> list[Reading]:
+    def _options(self, field: Field) -> list[Candidate]:
         holds_ids = field.dtype.kind in "iu" or len(field.codes) == math.prod(field.shape)
         dtypes = [self.floats, self.integers][:: -1 if self.has_embedding and holds_ids else 1]
         if field.dtype.kind == "b":
             dtypes.append(field.dtype)
-        shapes = readings(field.shape, self.channels_first)
-        return [Reading(shape, dtype, spatial) for shape, spatial in shapes for dtype in dtypes]
+        shapes = candidate_shapes(field.shape, self.channels_first)
+        return [Candidate(shape, dtype, spatial) for shape, spatial in shapes for dtype in dtypes]
 
-    def _is_one_step(self, position: int, reading: Reading) -> bool:
+    def _is_one_step(self, position: int, candidate: Candidate) -> bool:
         """A recurrent layer takes a table's row as a sequence of one step, and learns nothing from it."""
         declared = self.declared(position)
-        is_new = reading.shape != self.fields[position].shape
-        return bool(declared and declared.layer == "recurrent" and is_new and reading.shape[:1] == (1,))
+        is_new = candidate.shape != self.fields[position].shape
+        return bool(declared and declared.layer == "recurrent" and is_new and candidate.shape[:1] == (1,))
 
     def _check_rows(self, ran: Ran) -> None:
         outputs = leaves(ran.outputs)
@@ -181,15 +183,18 @@ class Probe:
             return
         # A language model may give one prediction for each label.
         came = outputs[0].shape[0]
-        if all(came != self.rows * math.prod(field.shape) for field in leaves(self.offer.y) or self.fields):
+        if all(
+            came != self.rows * math.prod(field.shape)
+            for field in leaves(self.data_signature.y) or self.fields
+        ):
             raise Misfit(f"{self.rows} rows went in and {came} came out, so a reshape inside it mixes rows")
 
-    def _per_row(self, output: Output) -> Output:
+    def _per_row(self, output: ModelOutput) -> ModelOutput:
         is_per_row = output.shape and output.shape[0] == self.rows
         shape = (None, *output.shape[1:]) if output.shape and is_per_row else None
         return replace(output, shape=shape, floats=self.floats)
 
-    def _explain(self, error: Exception | None) -> list[Input]:
+    def _explain(self, error: Exception | None) -> list[ModelInput]:
         declared = [self.declared(position) for position in range(len(self.fields))]
         proven = [
             port
@@ -215,12 +220,12 @@ class Probe:
                 )
         guesses = [self._options(field)[0].dtype for field in self.fields]
         return [
-            replace(port or Input(), dtype=dtype, takes_large=self._holds_ids(dtype))
+            replace(port or ModelInput(), dtype=dtype, takes_large=self._holds_ids(dtype))
             for port, dtype in zip(proven, guesses, strict=True)
         ]
 
-    def _with_losses(self, outputs: Tree[Output]) -> Tree[Output]:
-        labels = self.offer.y
+    def _with_losses(self, outputs: Tree[ModelOutput]) -> Tree[ModelOutput]:
+        labels = self.data_signature.y
         same_form = type(outputs) is type(labels) and (
             set(labels) <= set(outputs)
             if isinstance(labels, dict)
@@ -229,7 +234,7 @@ class Probe:
         if not same_form and (len(leaves(outputs)), len(leaves(labels))) != (1, 1):
             if labels is not None and outputs is not None:
                 self.remarks.note("which of the model's outputs the labels are for is unknown", ASK_FOR_SPEC)
-            outputs = map_tree(lambda _: Output(floats=self.floats), labels)
+            outputs = map_tree(lambda _: ModelOutput(floats=self.floats), labels)
         if outputs is None:
             return None
         losses: list[Loss] = [read_loss(each) for each in spread(self.loss, outputs, "loss")]
@@ -255,11 +260,11 @@ def call(model: Callable[..., Any], signature_of: Callable[..., Any], x: Any) ->
     return model(x)
 
 
-def outputs_of(result: Any, describe: Callable[[Any], Output]) -> Tree[Output]:
+def outputs_of(result: Any, describe: Callable[[Any], ModelOutput]) -> Tree[ModelOutput]:
     """What a model returned, one level deep."""
 
-    def one(part: Any) -> Output:
-        return describe(part) if hasattr(part, "shape") else Output()
+    def one(part: Any) -> ModelOutput:
+        return describe(part) if hasattr(part, "shape") else ModelOutput()
 
     if isinstance(result, Mapping):
         return {key: one(part) for key, part in result.items()}

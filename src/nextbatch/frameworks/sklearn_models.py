@@ -6,51 +6,51 @@ from typing import Any
 import numpy as np
 from sklearn.utils import get_tags
 
-from nextbatch.contract import Offer
+from nextbatch.contract import DataSignature
 from nextbatch.contract.losses import Loss
-from nextbatch.contract.wants import Dtype, Input, Output, Wants
+from nextbatch.contract.signatures import Dtype, ModelInput, ModelOutput, ModelSignature
 from nextbatch.core.trees import leaves
 
 _TRAINED_BY_GRADIENTS = ("sklearn.neural_network", "sklearn.linear_model._stochastic_gradient")
 
 
-def describe(model: Any, loss: Any, offer: Offer) -> Wants:
+def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSignature:
     tags = get_tags(model)
     width = getattr(model, "n_features_in_", None)
-    if width is None and (fields := leaves(offer.x)):
+    if width is None and (fields := leaves(data_signature.x)):
         width = math.prod(fields[0].shape)
-    port = Input(
+    port = ModelInput(
         (None, width),
         _weights_dtype(model),
         takes_nan=_takes_nan(model),
         takes_large=not type(model).__module__.startswith(_TRAINED_BY_GRADIENTS),
         declaration="fit a fresh estimator: `model = sklearn.base.clone(model)`",
     )
-    wants = Wants(port, _output(model, tags, offer))
+    signature = ModelSignature(port, _output(model, tags, data_signature))
     if (
         tags.estimator_type == "classifier"
         and hasattr(model, "partial_fit")
         and not hasattr(model, "classes_")
     ):
-        wants.remarks.note(
+        signature.remarks.note(
             "the first partial_fit must be told every class, since one batch may lack some",
             "`model.partial_fit(x, y, classes=...)`",
         )
-    return wants
+    return signature
 
 
-def _output(model: Any, tags: Any, offer: Offer) -> Output | None:
-    labels = leaves(offer.y)
+def _output(model: Any, tags: Any, data_signature: DataSignature) -> ModelOutput | None:
+    labels = leaves(data_signature.y)
     if not labels or tags.estimator_type not in ("classifier", "regressor"):
         return None
     name, width = type(model).__name__, math.prod(labels[0].shape)
     several = tags.target_tags.multi_output or (tags.classifier_tags and tags.classifier_tags.multi_label)
     shape = (None, width) if several and width > 1 else (None,)
     if tags.estimator_type == "regressor":
-        return Output(shape, Loss(name, "numbers"), floats=None)
+        return ModelOutput(shape, Loss(name, "numbers"), floats=None)
     known = getattr(model, "classes_", None)
     classes = tuple(known.tolist()) if isinstance(known, np.ndarray) and len(shape) == 1 else None
-    return Output(shape, Loss(name, "classes"), floats=None, classes=classes)
+    return ModelOutput(shape, Loss(name, "classes"), floats=None, classes=classes)
 
 
 def _weights_dtype(model: Any) -> Dtype | None:

@@ -3,10 +3,18 @@
 from dataclasses import replace
 from typing import Any
 
-from nextbatch.contract import Offer
+from nextbatch.contract import DataSignature
 from nextbatch.contract.losses import Loss
 from nextbatch.contract.pairing import spread
-from nextbatch.contract.wants import ASK_FOR_SPEC, Activation, Input, Output, Shape, Wants, number_dtype
+from nextbatch.contract.signatures import (
+    ASK_FOR_SPEC,
+    Activation,
+    ModelInput,
+    ModelOutput,
+    ModelSignature,
+    Shape,
+    number_dtype,
+)
 from nextbatch.core.errors import ShapeError
 from nextbatch.core.trees import Tree, leaves, map_tree, rebuild
 from nextbatch.frameworks.models import read_loss
@@ -34,18 +42,20 @@ _ACTIVATIONS: dict[str, Activation] = {
 }
 
 
-def describe(model: Any, loss: Any, offer: Offer) -> Wants:
+def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSignature:
     if hasattr(model, "train_ops"):
         return _of_tflearn(model, loss)
     x, y = model, None
     # A pair is (x, y), unless the data is two arrays without labels.
-    two_inputs = offer.y is None and len(leaves(offer.x)) == 2
+    two_inputs = data_signature.y is None and len(leaves(data_signature.x)) == 2
     if isinstance(model, tuple | list) and len(model) == 2 and not (two_inputs and hasattr(model[0], "op")):
         x, y = model
     targets = _tree(y)
     losses = spread(loss, targets, "loss") if y is not None else []
     outputs = rebuild(targets, map(_target, leaves(targets), losses))
-    return Wants(map_tree(_input, _tree(x)), Output(loss=read_loss(loss)) if y is None and loss else outputs)
+    return ModelSignature(
+        map_tree(_input, _tree(x)), ModelOutput(loss=read_loss(loss)) if y is None and loss else outputs
+    )
 
 
 def _tree(given: Any) -> Tree[Any]:
@@ -58,11 +68,11 @@ def _shape(tensor: Any) -> Shape | None:
     return None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
 
 
-def _input(placeholder: Any) -> Input:
+def _input(placeholder: Any) -> ModelInput:
     if not hasattr(placeholder, "graph") or placeholder.shape.rank == 0:
         raise ShapeError.of("model= holds a tensor that is not a placeholder for a batch", fix=ASK_FOR_SPEC)
     sizes = [_rows_looked_up(op) for op in placeholder.consumers() if op.inputs[0] is not placeholder]
-    return Input(
+    return ModelInput(
         _shape(placeholder),
         number_dtype(placeholder.dtype),
         placeholder.op.name.removesuffix("/X"),
@@ -78,16 +88,16 @@ def _rows_looked_up(op: Any) -> int | None:
     return table.shape.as_list()[0] if op.type == "GatherV2" and table.shape.rank == 2 else None
 
 
-def _target(placeholder: Any, loss: Any) -> Output:
+def _target(placeholder: Any, loss: Any) -> ModelOutput:
     shape, dtype = _shape(placeholder), number_dtype(placeholder.dtype)
     known = read_loss(loss)
     # The placeholder has the labels' shape, which for class numbers is not the output's.
     if known.takes in ("anything", "index"):
         known = Loss(takes="placeholder")
-    return Output(shape, known, name=placeholder.op.name.removesuffix("/Y"), fed_as=dtype)
+    return ModelOutput(shape, known, name=placeholder.op.name.removesuffix("/Y"), fed_as=dtype)
 
 
-def _of_tflearn(model: Any, loss: Any) -> Wants:
+def _of_tflearn(model: Any, loss: Any) -> ModelSignature:
     # The model's lists hold every network of the graph, so only what this one's tensors depend on counts.
     net = model.net
     cost = next((op.loss for op in reversed(model.train_ops) if net.op in _ancestors(op.loss)), net)
@@ -95,7 +105,7 @@ def _of_tflearn(model: Any, loss: Any) -> Wants:
     inputs = map_tree(_input, _tree([each for each in model.inputs if each.op in feeding]))
     targets = [each for each in model.targets if each.op in feeding]
     outputs = map_tree(lambda each: _target(each, loss), _tree(targets) if targets else None)
-    if isinstance(outputs, Output):
+    if isinstance(outputs, ModelOutput):
         scopes = [part.partition("_")[0] for part in cost.name.split("/")]
         known = next((_LOSSES[scope] for scope in scopes if scope in _LOSSES), outputs.loss)
         if outputs.shape == (None,) and net.shape.rank == 2 and known.takes == "one_hot":  # to_one_hot=True
@@ -103,7 +113,7 @@ def _of_tflearn(model: Any, loss: Any) -> Wants:
         outputs = replace(outputs, loss=known, activation=_ACTIVATIONS.get(net.op.type))
     if any(net.graph.get_collection("data_preprocessing")):
         inputs = map_tree(lambda port: replace(port, takes_large=True), inputs)
-    return Wants(inputs, outputs)
+    return ModelSignature(inputs, outputs)
 
 
 def _ancestors(tensor: Any) -> set[Any]:

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from nextbatch.contract import Offer
-from nextbatch.contract.inputs import check_ids
-from nextbatch.contract.wants import Activation, Input, Output, Wants, number_dtype
+from nextbatch.contract import DataSignature
+from nextbatch.contract.signatures import Activation, ModelInput, ModelOutput, ModelSignature, number_dtype
+from nextbatch.contract.value_rules import check_ids
 from nextbatch.core.trees import Array, Tree, leaves, map_tree
 from nextbatch.frameworks.probing import Misfit, Probe, Ran, call, outputs_of
 
@@ -29,15 +29,15 @@ _ACTIVATIONS: dict[str, Activation] = {
 _ONLY_MOVE_VALUES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Permute", "Transpose", "Clone")
 
 
-def describe(model: Any, loss: Any, offer: Offer) -> Wants:
+def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSignature:
     while inner := _wrapped(model):
         model = inner
     devices = {tensor.device.index for tensor in model.parameters() if tensor.device.type == "cuda"}
     with torch.random.fork_rng(devices=devices), torch.inference_mode(False), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        probe = _TorchProbe(model, offer, loss)
-        wants = probe.wants()
-    return replace(wants, min_rows=probe.min_rows, training=model.training)
+        probe = _TorchProbe(model, data_signature, loss)
+        signature = probe.signature()
+    return replace(signature, min_rows=probe.min_rows, training=model.training)
 
 
 def _wrapped(model: Any) -> Any:
@@ -61,10 +61,10 @@ class _TorchProbe(Probe):
     channels_first = True
     integers = np.dtype(np.int64)
 
-    def __init__(self, model: Any, offer: Offer, loss: Any) -> None:
-        super().__init__(offer, loss)
+    def __init__(self, model: Any, data_signature: DataSignature, loss: Any) -> None:
+        super().__init__(data_signature, loss)
         self.original, self.min_rows = model, 1
-        self._declared: dict[int, Input] = {}
+        self._declared: dict[int, ModelInput] = {}
         self._watch_copy()
         tensors = itertools.chain(self.model.parameters(), self.model.buffers())
         self.weight = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
@@ -84,13 +84,14 @@ class _TorchProbe(Probe):
         with torch.enable_grad():
             result = call(self.model, self.model.forward, tensors)
         return Ran(
-            outputs_of(result, lambda out: Output(tuple(out.shape), activation=_ending(out))), self._spatial
+            outputs_of(result, lambda out: ModelOutput(tuple(out.shape), activation=_ending(out))),
+            self._spatial,
         )
 
-    def declared(self, position: int) -> Input | None:
+    def declared(self, position: int) -> ModelInput | None:
         return self._declared.get(position)
 
-    def inspect(self, inputs: list[Input]) -> list[Input]:
+    def inspect(self, inputs: list[ModelInput]) -> list[ModelInput]:
         self.run(self.feed(self.sample))
         self.min_rows = 2 if self._normalises_rows else 1
         inputs = [replace(port, takes_large=port.takes_large or self._scales) for port in inputs]
@@ -171,20 +172,20 @@ class _TorchProbe(Probe):
                 continue
             if isinstance(layer, nn.Linear) and x.shape == (self.rows, math.prod(field.shape)):
                 if layer.in_features:
-                    port = Input((None, layer.in_features), declaration=_rebuilt(layer, x.shape[1]))
+                    port = ModelInput((None, layer.in_features), declaration=_rebuilt(layer, x.shape[1]))
                     self._declared[position] = port
             elif x.shape != given.shape or not x.is_contiguous():
                 continue
             elif isinstance(layer, nn.RNNBase):
                 code = _rebuilt(layer, x.shape[-1])
-                self._declared[position] = Input(
+                self._declared[position] = ModelInput(
                     (None, None, layer.input_size), layer="recurrent", declaration=code
                 )
             elif isinstance(layer, _CONVOLUTION) and layer.in_channels:
                 shape = (None, layer.in_channels, *[None] * len(layer.kernel_size))
                 channels = min(field.shape) if len(field.shape) > len(layer.kernel_size) else 1
                 code = _rebuilt(layer, channels)
-                self._declared[position] = Input(shape, layer="convolution", declaration=code)
+                self._declared[position] = ModelInput(shape, layer="convolution", declaration=code)
 
 
 def _rebuilt(layer: Any, size: int) -> str:

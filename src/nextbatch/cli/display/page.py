@@ -11,8 +11,8 @@ import numpy as np
 
 from nextbatch.cli.display import phrases
 from nextbatch.cli.inspection import Inspection
-from nextbatch.cli.inspection.labels import Labels
-from nextbatch.cli.wording import flags_in
+from nextbatch.cli.inspection.label_profile import Labels
+from nextbatch.cli.messages import flags_in
 from nextbatch.core.errors import printable
 from nextbatch.core.trees import Array
 

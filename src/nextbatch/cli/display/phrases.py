@@ -8,9 +8,9 @@ from itertools import chain, islice
 import numpy as np
 
 from nextbatch.cli.inspection import Inspection
-from nextbatch.cli.inspection.columns import Columns
-from nextbatch.cli.inspection.labels import Labels
-from nextbatch.cli.inspection.survey import Delivered
+from nextbatch.cli.inspection.column_profile import Columns
+from nextbatch.cli.inspection.inspecting import Delivered
+from nextbatch.cli.inspection.label_profile import Labels
 from nextbatch.core.errors import listed, shown
 from nextbatch.core.trees import Array
 

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from nextbatch.cli.display import phrases
 from nextbatch.cli.inspection import Inspection
-from nextbatch.cli.inspection.labels import Labels
-from nextbatch.cli.wording import hanging, with_flags, wrapped
+from nextbatch.cli.inspection.label_profile import Labels
+from nextbatch.cli.messages import hanging, with_flags, wrapped
 from nextbatch.contract import Finding
 from nextbatch.core.errors import printable
 from nextbatch.core.trees import Array

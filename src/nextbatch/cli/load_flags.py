@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from nextbatch.cli import values
+from nextbatch.cli import flag_values
 
 
 @dataclass(frozen=True)
@@ -23,34 +23,42 @@ class Option:
 
 _SECTIONS = {
     "columns": [
-        Option("label", "COLS", values.groups, "the column or columns to predict"),
-        Option("features", "COLS", values.groups, "use only these columns, in this order"),
-        Option("drop", "COLS", values.items, "leave these columns out"),
-        Option("text", "COLS", values.items, "read these as text, even if they look like numbers"),
-        Option("classes", "LIST", values.classes, "number the labels from 0: 'sorted', or in this order"),
-        Option("shape", "SIZES", values.row_shape, "the shape of one row of x, such as 28,28,1"),
+        Option("label", "COLS", flag_values.groups, "the column or columns to predict"),
+        Option("features", "COLS", flag_values.groups, "use only these columns, in this order"),
+        Option("drop", "COLS", flag_values.items, "leave these columns out"),
+        Option("text", "COLS", flag_values.items, "read these as text, even if they look like numbers"),
+        Option(
+            "classes", "LIST", flag_values.classes, "number the labels from 0: 'sorted', or in this order"
+        ),
+        Option("shape", "SIZES", flag_values.row_shape, "the shape of one row of x, such as 28,28,1"),
         Option("y", "FILE", str, "a .npy file of labels, beside a .npy file of features"),
     ],
     "dialect (inferred unless given)": [
-        Option("sep", "CHAR", values.separator, "what separates cells; 'tab' and 'space' are understood"),
-        Option("header", "LINE", values.header, "the line with the names, from 0, or 'none'"),
-        Option("skiprows", "N", values.lines, "skip this many lines, or these: 0,2"),
+        Option(
+            "sep", "CHAR", flag_values.separator, "what separates cells; 'tab' and 'space' are understood"
+        ),
+        Option("header", "LINE", flag_values.header, "the line with the names, from 0, or 'none'"),
+        Option("skiprows", "N", flag_values.lines, "skip this many lines, or these: 0,2"),
         Option("decimal", "CHAR", str, "the decimal mark"),
         Option("thousands", "CHAR", str, "the mark that groups digits"),
         Option("encoding", "NAME", str, "such as utf-8 or cp1252"),
-        Option("na_values", "LIST", values.items, "more spellings of a missing cell"),
+        Option("na_values", "LIST", flag_values.items, "more spellings of a missing cell"),
         Option("dayfirst", None, bool, "whether 01/02/2024 is in February"),
     ],
     "preparation": [
-        Option("scale", "HOW", values.number_or_word, "'standard', 'minmax', or a divisor such as 255"),
-        Option("missing", "HOW", values.number_or_word, "'mean', 'drop' (the row), or a number to fill in"),
-        Option("one_hot", "COLS", values.items, "one-hot these columns; alone, all text columns", alone=True),
-        Option("hash", "COL=N", values.buckets, "hash a column's text into N buckets"),
+        Option("scale", "HOW", flag_values.number_or_word, "'standard', 'minmax', or a divisor such as 255"),
+        Option(
+            "missing", "HOW", flag_values.number_or_word, "'mean', 'drop' (the row), or a number to fill in"
+        ),
+        Option(
+            "one_hot", "COLS", flag_values.items, "one-hot these columns; alone, all text columns", alone=True
+        ),
+        Option("hash", "COL=N", flag_values.buckets, "hash a column's text into N buckets"),
         Option("like", "FILE", str, "prepare the data as this saved recipe says"),
     ],
     "resources": [
         Option("memory", "SIZE", str, "how much data to hold at once (default: 1GB)"),
-        Option("threads", "N", values.number_or_word, "how many threads read (default: one a core)"),
+        Option("threads", "N", flag_values.number_or_word, "how many threads read (default: one a core)"),
         Option(
             "cache_dir", "DIR", str, "the cache folder (default: NEXTBATCH_CACHE_DIR, or the user's cache)"
         ),

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from nextbatch.cli.inspection import Inspection
-from nextbatch.cli.inspection.columns import Columns
-from nextbatch.cli.inspection.survey import Delivered
-from nextbatch.cli.wording import flags_in
+from nextbatch.cli.inspection.column_profile import Columns
+from nextbatch.cli.inspection.inspecting import Delivered
+from nextbatch.cli.messages import flags_in
 from nextbatch.core.ranges import FLOAT64_EXACT
 
 

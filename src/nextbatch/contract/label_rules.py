@@ -1,23 +1,32 @@
-"""The rules for y: the form that each kind of loss takes its labels in."""
+"""The rules for y: the form in which each loss takes its labels, and the last layer that suits it."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from nextbatch.contract.casts import check_cast, narrowed
-from nextbatch.contract.class_labels import check_between, check_classes, check_known
-from nextbatch.contract.plan import Step
+from nextbatch.contract.adaptation import Step
 from nextbatch.contract.report import Report
-from nextbatch.contract.reshaping import Row, aligned, reshape, squeezed
-from nextbatch.contract.values import check_finite, is_one_hot, locate
-from nextbatch.contract.wants import Dtype, Output, Shape
+from nextbatch.contract.shape_rules import Row, aligned, reshape, squeezed
+from nextbatch.contract.signatures import Dtype, ModelOutput, Shape
+from nextbatch.contract.value_rules import (
+    MOST_DISTINCT,
+    check_cast,
+    check_finite,
+    distinct,
+    is_one_hot,
+    locate,
+    narrowed,
+    number,
+)
+from nextbatch.core.errors import listed
 from nextbatch.core.schema import Field
+from nextbatch.core.trees import Array
 
 _INDEX = np.dtype(np.int64)
 
 
-def fit_labels(field: Field, port: Output, report: Report, *, narrow: bool, remedy: str) -> Step:
+def fit_labels(field: Field, port: ModelOutput, report: Report, *, narrow: bool, remedy: str) -> Step:
     """The step that gives the labels the form that the loss takes; after a refusal, one that does nothing."""
     takes = port.loss.takes
     keep = f"`keep = ~np.isnan({field.key}).reshape(len({field.key}), -1).any(axis=1)`"
@@ -34,7 +43,7 @@ def fit_labels(field: Field, port: Output, report: Report, *, narrow: bool, reme
 @dataclass
 class _Labels:
     field: Field
-    port: Output
+    port: ModelOutput
     report: Report
     narrow: bool
     remedy: str
@@ -228,3 +237,146 @@ class _Labels:
             fix = f"make the output `{(None, *self.row)}`, or choose the targets: `load(..., label=[...])`"
         self.report.refuse(cause, fix)
         return None
+
+
+RENUMBER = "`load(..., classes='sorted')`"
+
+
+def described(field: Field, labels: Array) -> str:
+    """The labels' range and count."""
+    if field.classes is not None:
+        return f"{field.key} has {len(field.classes)} classes ({listed(list(field.classes))})"
+    if len(labels) == 1:
+        return f"{field.key} has only the label {number(float(labels[0]))}"
+    count = f"over {MOST_DISTINCT}" if len(labels) > MOST_DISTINCT else len(labels)
+    span = f"from {number(float(labels[0]))} to {number(float(labels[-1]))}"
+    return f"{field.key} has {count} distinct labels, {span}"
+
+
+def finite_labels(field: Field, ignored: int | None = None) -> Array:
+    labels = distinct(field).astype(np.float64)
+    kept: Array = labels[np.isfinite(labels) & (labels != ignored)]
+    return kept
+
+
+def check_classes(field: Field, units: int | None, report: Report, ignored: int | None = None) -> bool:
+    """Whether every label is one of the model's classes, 0 to `units` - 1."""
+    labels = finite_labels(field, ignored)
+    if not len(labels):
+        return True
+    count, has = len(labels), described(field, labels)
+    takes = (
+        f"the model's {units} outputs stand for the classes 0 to {units - 1}"
+        if units
+        else "classes count from 0"
+    )
+    if (labels % 1).any():
+        report.refuse(
+            f"{has}, some of them fractional, but {takes}",
+            "if they are quantities, give the model 1 output unit and `loss='mse'`; "
+            f"if they are classes, number them with {RENUMBER}",
+        )
+    elif units and (count > units or (field.classes is not None and labels[-1] >= units)):
+        needed = len(field.classes or labels)
+        numbered = f" and number them with {RENUMBER}"
+        if labels[0] == 0 and labels[-1] == count - 1:
+            numbered = " (they are numbered well, so classes= would not help)"
+        report.refuse(
+            f"{has}, but {takes}",
+            f"give the model {needed} output units{numbered}; "
+            "if the labels are quantities, one unit and `loss='mse'`",
+        )
+    elif labels[0] < 0 or (units and labels[-1] >= units):
+        report.refuse(f"{has}, but {takes}", f"number them from 0 with {RENUMBER}")
+    else:
+        if units and count < units:
+            _note_unused(field, labels, units, report)
+        return True
+    return False
+
+
+def check_between(field: Field, low: int, loss: str, report: Report) -> bool:
+    """Whether the labels lie in `low`..1, as a loss for two classes needs."""
+    ranges = field.ranges()
+    if ranges.low.min() >= low and ranges.high.max() <= 1:
+        return True
+    labels = finite_labels(field)
+    if not len(labels) or (labels[0] >= low and labels[-1] <= 1):
+        return True  # only infinities are outside, and they are reported as such
+    if len(ranges.low) > 1:
+        span = f"({field.key} - {number(labels[0])})" if labels[0] < 0 else field.key
+        fix = f"bring them into 0..1: `{field.key} = {span} / {number(labels[-1] - min(labels[0], 0))}`"
+    elif len(labels) <= 2:
+        fix = f"number them 0 and 1 with {RENUMBER}"
+    else:
+        fix = (
+            f"for classes, give the model {len(labels)} output units, "
+            f"`loss='sparse_categorical_crossentropy'` and {RENUMBER}; for quantities, `loss='mse'`"
+        )
+    report.refuse(f"{described(field, labels)}, but {loss} takes labels from {low} to 1", fix)
+    return False
+
+
+def check_known(field: Field, known: tuple[object, ...] | None, report: Report) -> None:
+    """A scikit-learn classifier takes any whole numbers, and once fitted only those it has seen."""
+    labels = finite_labels(field)
+    if (labels % 1).any():
+        report.refuse(
+            f"{described(field, labels)}, some of them fractional, but the estimator is a classifier",
+            f"use a regressor, or number the classes with {RENUMBER}",
+        )
+    elif known is not None and (new := [int(label) for label in labels if label not in known]):
+        fix = "fit a fresh one: `model = sklearn.base.clone(model)`"
+        if field.classes is not None and set(field.classes) <= set(known):
+            fix = "deliver the names: `batches(..., transform=lambda x, y: (x, np.array(data.classes)[y]))`"
+        report.refuse(
+            f"{field.key} has the labels {listed(new)}, but the estimator was fitted on {listed(known)}", fix
+        )
+
+
+def _note_unused(field: Field, labels: Array, units: int, report: Report) -> None:
+    unused = np.setdiff1d(np.arange(units), labels)
+    needed = max(len(field.classes or ()), int(labels[-1]) + 1, 2)
+    report.note(
+        f"the model has {units} output units, but {described(field, labels)}; "
+        f"no label uses unit{'s' * (len(unused) > 1)} {listed(unused.tolist())}",
+        f"if the data has no other classes, {needed} units are enough" if needed < units else None,
+    )
+
+
+_GIVES = {
+    "linear": "logits (it ends in a linear layer)",
+    "softmax": "probabilities (it ends in softmax)",
+    "sigmoid": "probabilities (it ends in sigmoid)",
+    "log_softmax": "log-probabilities (it ends in log_softmax)",
+}
+# Log-probabilities are valid logits.
+_SUITS = {
+    "logits": ("linear", "log_softmax"),
+    "probabilities": ("softmax", "sigmoid"),
+    "log-probabilities": ("log_softmax",),
+}
+
+
+def check_last_layer(port: ModelOutput, report: Report) -> None:
+    loss = port.loss
+    units = None if port.shape is None else (port.shape[1:] or (1,))[loss.class_axis]
+    binary = "end the model in one sigmoid unit with `loss='binary_crossentropy'`, or give it a unit a class"
+    if units == 1 and port.activation in ("softmax", "log_softmax"):
+        report.refuse("the model ends in softmax on 1 unit, which always gives 1, so it cannot learn", binary)
+    elif units == 1 and port.shape and len(port.shape) > 1 and loss.takes in ("index", "one_hot"):
+        report.refuse(
+            f"the model has 1 output unit, but {loss.name} compares a unit for each class, as softmax does; "
+            "with one, the loss is constant",
+            binary,
+        )
+    elif loss.reads and port.activation and port.activation not in _SUITS[loss.reads]:
+        ending = f"end the model in {'sigmoid' if loss.takes == 'binary' else _SUITS[loss.reads][0]}"
+        if loss.reads == "logits":
+            ending = f"remove the {port.activation} from the model"
+        swaps = loss.instead and (loss.reads == "logits" or port.activation == "linear")
+        report.refuse(
+            f"the model gives {_GIVES[port.activation]}, but {loss.name} takes {loss.reads}; "
+            "it would train badly, without an error",
+            f"`{loss.instead}`, or {ending}" if swaps else ending,
+        )

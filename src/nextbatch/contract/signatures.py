@@ -1,5 +1,6 @@
-"""A model as the rules see it. A Spec gives one, and so does each framework's reader."""
+"""A model and the data as the rules see them. A Spec gives the model's, as does each framework's reader."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from nextbatch.contract.losses import Loss
 from nextbatch.contract.report import Report
-from nextbatch.core.trees import Tree
+from nextbatch.core.schema import Field
+from nextbatch.core.trees import Array, Tree
 
 Shape: TypeAlias = tuple[int | None, ...]
 Dtype: TypeAlias = np.dtype[Any]
@@ -17,7 +19,7 @@ ASK_FOR_SPEC = "describe the model by its shapes: `model=nextbatch.Spec(input, o
 
 
 @dataclass(frozen=True)
-class Input:
+class ModelInput:
     shape: Shape | None = None  # batch axis first; None if unknown
     dtype: Dtype | None = None  # None takes the data's own
     name: str = ""
@@ -29,7 +31,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Output:
+class ModelOutput:
     shape: Shape | None = None  # batch axis first; None if unknown
     loss: Loss = field(default_factory=Loss)
     activation: Activation | None = None
@@ -40,9 +42,9 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Wants:
-    inputs: Tree[Input] = None  # None if nothing is known
-    outputs: Tree[Output] = None
+class ModelSignature:
+    inputs: Tree[ModelInput] = None  # None if nothing is known
+    outputs: Tree[ModelOutput] = None
     min_rows: int = 1
     training: bool = False  # known to be in training mode, where `min_rows` binds
     narrow: bool = False  # it runs on JAX without 64-bit types
@@ -50,6 +52,18 @@ class Wants:
     shapes: Report = field(default_factory=Report)
     values: Report = field(default_factory=Report)
     remarks: Report = field(default_factory=Report)
+
+
+@dataclass(frozen=True)
+class DataSignature:
+    """The data, and the batches that were asked of it."""
+
+    x: Tree[Field]
+    y: Tree[Field]
+    rows: int
+    sample: Callable[[], list[Array]]  # the first rows of each leaf
+    batch_size: int | None = None  # None in `check`
+    short_batch: bool = False
 
 
 def number_dtype(name: object) -> Dtype | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.contract.plan import Fit
+from nextbatch.contract.adaptation import Fit
 from nextbatch.contract.report import Report
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, rebuild
 
@@ -24,7 +24,7 @@ def random_state_kept() -> Iterator[None]:
         np.random.set_state(numpy)
 
 
-def excuse(
+def defer_to_transform(
     transform: Transform, fit: Fit, sample: list[Array], *, shapes: Report, values: Report, labels: Report
 ) -> None:
     """Turn problems into notes, except those about what the transform provably leaves alone."""

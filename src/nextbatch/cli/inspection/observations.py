@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nextbatch.cli.inspection.columns import Columns
-from nextbatch.cli.inspection.labels import Labels
-from nextbatch.cli.inspection.patterns import Patterns
-from nextbatch.cli.inspection.pictures import Pictures
-from nextbatch.contract.values import number
+from nextbatch.cli.inspection.column_profile import Columns
+from nextbatch.cli.inspection.ids_and_leaks import Patterns
+from nextbatch.cli.inspection.label_profile import Labels
+from nextbatch.cli.inspection.picture_detection import Pictures
+from nextbatch.contract.value_rules import number
 from nextbatch.core.errors import listed, shown
 from nextbatch.core.trees import Array, leaves
 from nextbatch.dataset.view import View

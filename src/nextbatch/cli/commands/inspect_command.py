@@ -4,11 +4,11 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from nextbatch.cli.display import page, plain, terminal
+from nextbatch.cli.display import json_output, page, terminal
 from nextbatch.cli.inspection import inspect
-from nextbatch.cli.opening import open_data
-from nextbatch.cli.options import load_keywords
-from nextbatch.cli.writing import check_targets, staged
+from nextbatch.cli.load_flags import load_keywords
+from nextbatch.cli.open_data import open_data
+from nextbatch.cli.output_files import check_targets, staged
 from nextbatch.core.errors import printable
 
 
@@ -23,7 +23,7 @@ def run(arguments: Namespace) -> int:
             part.write_text(page.render(inspection), encoding="utf-8")
         print(printable(f"Wrote {pages[0]}"), file=sys.stderr)
     if arguments.json:
-        print(plain.as_json(inspection))
+        print(json_output.as_json(inspection))
     else:
         terminal.show(inspection, every_column=arguments.all)
     return 0

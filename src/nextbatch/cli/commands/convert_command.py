@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
-from nextbatch.cli.opening import open_data
-from nextbatch.cli.options import load_keywords
-from nextbatch.cli.writing import check_targets, staged
+from nextbatch.cli.load_flags import load_keywords
+from nextbatch.cli.open_data import open_data
+from nextbatch.cli.output_files import check_targets, staged
 from nextbatch.core.errors import DataError, listed, printable, warn
 from nextbatch.core.progress import progress
 from nextbatch.core.trees import Array, leaves, named_leaves

@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from nextbatch.cli.inspection.columns import Columns
-from nextbatch.cli.inspection.labels import Labels
+from nextbatch.cli.inspection.column_profile import Columns
+from nextbatch.cli.inspection.label_profile import Labels
 from nextbatch.core.schema import Projection
 from nextbatch.core.trees import Array
 from nextbatch.sources.samples import Groups

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from nextbatch.contract.report import Report
-from nextbatch.contract.wants import Dtype
+from nextbatch.contract.signatures import Dtype
 from nextbatch.core.trees import Array, Tree
 
 Change = Callable[[Array], Array]

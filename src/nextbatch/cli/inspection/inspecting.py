@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.cli.inspection.columns import Columns
-from nextbatch.cli.inspection.findings import Observation, observe
-from nextbatch.cli.inspection.labels import Labels, measure_labels
-from nextbatch.cli.inspection.patterns import find_patterns
-from nextbatch.cli.inspection.pictures import Pictures, find_pictures
+from nextbatch.cli.inspection.column_profile import Columns
+from nextbatch.cli.inspection.ids_and_leaks import find_patterns
+from nextbatch.cli.inspection.label_profile import Labels, measure_labels
+from nextbatch.cli.inspection.observations import Observation, observe
+from nextbatch.cli.inspection.picture_detection import Pictures, find_pictures
 from nextbatch.cli.inspection.snippet import python_lines
 from nextbatch.core.trees import Array, leaves, named_leaves
 from nextbatch.dataset import Dataset

@@ -7,8 +7,8 @@ from argparse import ArgumentTypeError
 from contextlib import suppress
 from typing import Any, TextIO
 
-from nextbatch.cli import values
-from nextbatch.cli.options import LOAD_OPTIONS, Option
+from nextbatch.cli import flag_values
+from nextbatch.cli.load_flags import LOAD_OPTIONS, Option
 
 _KEYWORD = re.compile(rf"(?<![\w.-])({'|'.join(LOAD_OPTIONS)})=(?=[^\s,;])")
 _VALUE_END = re.compile(r"""[\]})'"]|\w(?!\w|\.\d)""")
@@ -58,7 +58,7 @@ def _flag_for(option: Option, text: str) -> tuple[str, int]:
     """The flag for the literal that `text` starts with, and that literal's length."""
     for end in _VALUE_END.finditer(text):
         with suppress(ValueError):
-            value = values.literal(text[: end.end()])
+            value = flag_values.literal(text[: end.end()])
             if "Ellipsis" in repr(value):
                 break
             return _spelt(option, value), end.end()

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.cli.inspection.columns import Columns
-from nextbatch.cli.inspection.labels import Labels
+from nextbatch.cli.inspection.column_profile import Columns
+from nextbatch.cli.inspection.label_profile import Labels
 from nextbatch.core.trees import Array
 from nextbatch.dataset.view import View
 from nextbatch.features.plan import Plan

@@ -8,9 +8,9 @@ from typing import Any
 
 from nextbatch import frameworks
 from nextbatch.checking import check
-from nextbatch.cli.opening import open_data
-from nextbatch.cli.options import load_keywords
-from nextbatch.cli.wording import flags_in, say, with_flags
+from nextbatch.cli.load_flags import load_keywords
+from nextbatch.cli.messages import flags_in, say, with_flags
+from nextbatch.cli.open_data import open_data
 from nextbatch.contract import Finding, Report, Spec
 from nextbatch.contract.losses import named_loss
 from nextbatch.core.errors import DataError
