@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nextbatch import frameworks
-from nextbatch.contract import DataSignature, Finding, Report, examine
+from nextbatch.contract import DataSignature, Finding, Report, ReportBuilder, examine
 from nextbatch.core.errors import NextbatchError, shown
 from nextbatch.core.schema import Field
 from nextbatch.core.trees import Array, Tree, map_tree, named_leaves
@@ -20,16 +20,16 @@ def check(data: Any, y: Any = None, *, model: Any, loss: Any = None) -> Report:
     `data` is a Dataset or anything that `load` takes, such as a batch that was cut by hand. `model` and
     `loss` are as for `Dataset.batches`. Nothing is raised, and nothing is changed.
     """
-    report = Report()
+    report = ReportBuilder()
     try:
         data_signature = _data_signature(data, y, report)
         report.extend(examine(data_signature, frameworks.describe(model, loss, data_signature)).report)
     except NextbatchError as error:
-        report.problems.append(Finding(error))
-    return report
+        report.problems.append(Finding.from_error(error))
+    return report.build()
 
 
-def _data_signature(data: Any, y: Any, report: Report) -> DataSignature:
+def _data_signature(data: Any, y: Any, report: ReportBuilder) -> DataSignature:
     if isinstance(data, Dataset):
         if y is not None:
             report.refuse("a Dataset brings its own labels, but y was given too", "`check(data, model=...)`")
@@ -38,7 +38,7 @@ def _data_signature(data: Any, y: Any, report: Report) -> DataSignature:
     try:
         return _data_signature(load(data, y), None, report)
     except (NextbatchError, OSError) as error:
-        refusal = Finding(error)
+        refusal = Finding.from_error(error)
     # x and y are loaded apart, so that a fault in one or between them hides nothing else.
     data, y = as_tree(data), as_tree(y)
     rows = _count_rows(data, y, report)
@@ -49,7 +49,7 @@ def _data_signature(data: Any, y: Any, report: Report) -> DataSignature:
     return DataSignature(x_fields, y_fields, rows, lambda: sample)
 
 
-def _count_rows(x: Any, y: Any, report: Report) -> int:
+def _count_rows(x: Any, y: Any, report: ReportBuilder) -> int:
     """The rows of x, after reporting what is wrong with the counts."""
     counts = {name: _length(part) for name, part in named_leaves(x, "x")}
     rows = next(iter(counts.values()), None)
@@ -92,7 +92,7 @@ def _length(part: Any) -> int | None:
         return None
 
 
-def _x_alone(x: Any, report: Report) -> tuple[Tree[Field], list[Array]]:
+def _x_alone(x: Any, report: ReportBuilder) -> tuple[Tree[Field], list[Array]]:
     parts = [part for _, part in named_leaves(x, "x")]
     if parts and all(_length(part) == 0 for part in parts):
         if any(np.ndim(part) < 2 for part in parts):
@@ -101,12 +101,12 @@ def _x_alone(x: Any, report: Report) -> tuple[Tree[Field], list[Array]]:
     try:
         data = load(x)
     except (NextbatchError, OSError) as error:
-        report.problems.append(Finding(error))
+        report.problems.append(Finding.from_error(error))
         return None, []
     return data.fields()[0], data.sample()
 
 
-def _y_alone(y: Any, report: Report) -> Tree[Field]:
+def _y_alone(y: Any, report: ReportBuilder) -> Tree[Field]:
     y = map_tree(lambda part: [part] if _length(part) is None else part, y)
     counts = {_length(part) for _, part in named_leaves(y, "y")}
     if len(counts) != 1 or not (count := counts.pop()):
@@ -114,5 +114,5 @@ def _y_alone(y: Any, report: Report) -> Tree[Field]:
     try:
         return load(np.zeros((count, 1), np.uint8), y).fields()[1]
     except NextbatchError as error:
-        report.problems.append(Finding(error))
+        report.problems.append(Finding.from_error(error))
         return None

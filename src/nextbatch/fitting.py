@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nextbatch import frameworks
-from nextbatch.contract import DataSignature, Fit, examine
-from nextbatch.core.errors import DataError, ShapeError, warn
+from nextbatch.contract import DataSignature, Fit, examine, raise_problems, raise_warnings
 from nextbatch.core.schema import Field
 from nextbatch.core.trees import Array, Tree
 
@@ -30,10 +29,6 @@ def fit(
     fitted = examine(
         data_signature, signature, dtype=dtype, narrow=frameworks.narrows(to), transform=transform
     )
-    report = fitted.report
-    if not report.ok:
-        raise ShapeError(str(report)) if signature else DataError("\n".join(report.problems))
-    if report.warnings:
-        fixes = dict.fromkeys(note.fix for note in report.warnings)
-        warn(f"{'. '.join(note.cause for note in report.warnings)}. Fix: {'; '.join(fixes)}")
+    raise_problems(fitted.report, has_model=signature is not None)
+    raise_warnings(fitted.report)
     return fitted

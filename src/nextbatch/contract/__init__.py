@@ -2,8 +2,19 @@
 
 from nextbatch.contract.adaptation import Fit
 from nextbatch.contract.examining import examine
-from nextbatch.contract.report import Finding, Report
+from nextbatch.contract.report import Finding, Report, ReportBuilder, raise_problems, raise_warnings
 from nextbatch.contract.signatures import DataSignature, ModelSignature
 from nextbatch.contract.spec import Spec
 
-__all__ = ["DataSignature", "Finding", "Fit", "ModelSignature", "Report", "Spec", "examine"]
+__all__ = [
+    "DataSignature",
+    "Finding",
+    "Fit",
+    "ModelSignature",
+    "Report",
+    "ReportBuilder",
+    "Spec",
+    "examine",
+    "raise_problems",
+    "raise_warnings",
+]

@@ -1,11 +1,12 @@
 """One pass of all the rules, from the signatures of the data and the model to a Fit."""
 
+from dataclasses import replace
 from typing import Any
 
 from nextbatch.contract.adaptation import Adapt, Fit, Step
 from nextbatch.contract.label_rules import check_last_layer, fit_labels
 from nextbatch.contract.pairing import pair, spread
-from nextbatch.contract.report import Report
+from nextbatch.contract.report import Report, ReportBuilder
 from nextbatch.contract.shape_rules import check_batch_size, fit_shape
 from nextbatch.contract.signatures import DataSignature, Dtype, ModelInput, ModelOutput, ModelSignature
 from nextbatch.contract.transform_rules import Transform, defer_to_transform
@@ -37,7 +38,7 @@ def examine(
     model = signature or ModelSignature()
     narrow = narrow or model.narrow
     # Problems are kept apart by what they concern, since a transform may mend one kind and not another.
-    report, shapes, values, labels = Report(), Report(), Report(), Report()
+    report, shapes, values, labels = ReportBuilder(), ReportBuilder(), ReportBuilder(), ReportBuilder()
     shapes.extend(model.shapes)
     values.extend(model.values)
     asked = dict(
@@ -99,12 +100,15 @@ def examine(
         defer_to_transform(
             transform, fit, data_signature.sample(), shapes=shapes, values=values, labels=labels
         )
+    whole = ReportBuilder()
     for part in (shapes, values, labels, report, model.remarks):
-        fit.report.extend(part)
-    return fit
+        whole.extend(part)
+    return replace(fit, report=whole.build())
 
 
-def _cast(field: Field, step: Step, wanted: Dtype | None, narrow: bool, remedy: str, report: Report) -> Step:
+def _cast(
+    field: Field, step: Step, wanted: Dtype | None, narrow: bool, remedy: str, report: ReportBuilder
+) -> Step:
     dtype = field.dtype if wanted is None else wanted
     if narrow and (narrowed(dtype) != dtype or (remedy is _ASK_MODEL and narrowed(field.dtype) == dtype)):
         dtype, remedy = narrowed(dtype), _ASK_JAX
@@ -114,7 +118,7 @@ def _cast(field: Field, step: Step, wanted: Dtype | None, narrow: bool, remedy: 
     return step.read_as(dtype)
 
 
-def _note_unknown_loss(field: Field, model_output: ModelOutput, report: Report) -> None:
+def _note_unknown_loss(field: Field, model_output: ModelOutput, report: ReportBuilder) -> None:
     if model_output.loss.takes == "anything":
         why = (
             f"nothing is known of the loss {model_output.loss.name}"
@@ -127,7 +131,7 @@ def _note_unknown_loss(field: Field, model_output: ModelOutput, report: Report) 
         )
 
 
-def _min_rows(data_signature: DataSignature, model: ModelSignature, report: Report) -> int:
+def _min_rows(data_signature: DataSignature, model: ModelSignature, report: ReportBuilder) -> int:
     if model.min_rows == 1 or data_signature.batch_size is None:
         return 1
     if min(data_signature.batch_size, data_signature.rows) < model.min_rows:

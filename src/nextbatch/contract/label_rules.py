@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nextbatch.contract.adaptation import Step
-from nextbatch.contract.report import Report
+from nextbatch.contract.report import ReportBuilder, load_with
 from nextbatch.contract.shape_rules import Row, aligned, reshape, squeezed
 from nextbatch.contract.signatures import Dtype, ModelOutput, Shape
 from nextbatch.contract.value_rules import (
@@ -19,19 +19,19 @@ from nextbatch.contract.value_rules import (
     narrowed,
     number,
 )
-from nextbatch.core.errors import listed
+from nextbatch.core.errors import Fix, listed
 from nextbatch.core.schema import Field
 from nextbatch.core.trees import Array
 
 _INDEX = np.dtype(np.int64)
 
 
-def fit_labels(field: Field, port: ModelOutput, report: Report, *, narrow: bool, remedy: str) -> Step:
+def fit_labels(field: Field, port: ModelOutput, report: ReportBuilder, *, narrow: bool, remedy: str) -> Step:
     """The step that gives the labels the form that the loss takes; after a refusal, one that does nothing."""
     takes = port.loss.takes
     keep = f"`keep = ~np.isnan({field.key}).reshape(len({field.key}), -1).any(axis=1)`"
     fix = f"leave those rows out: {keep}, `x, y = x[keep], y[keep]`"
-    gaps = Report()
+    gaps = ReportBuilder()
     check_finite(field, gaps, takes_nan=False, nan_fix=fix)
     # A custom loss may mask them.
     (report.notes if takes == "anything" else report.problems).extend(gaps.problems)
@@ -44,7 +44,7 @@ def fit_labels(field: Field, port: ModelOutput, report: Report, *, narrow: bool,
 class _Labels:
     field: Field
     port: ModelOutput
-    report: Report
+    report: ReportBuilder
     narrow: bool
     remedy: str
     sound: bool
@@ -223,9 +223,10 @@ class _Labels:
             cause = (
                 f"{key} has 1 target a row, but {gives}, and all {units} outputs would learn that one value"
             )
-            fix = (
-                f"give the model 1 output unit, or name {units} targets, `load(..., label=[...])`; "
-                "if the labels are classes, `loss='sparse_categorical_crossentropy'`"
+            fix = Fix(
+                f"give the model 1 output unit, or name {units} targets, ",
+                load_with(label=[...]),
+                "; if the labels are classes, `loss='sparse_categorical_crossentropy'`",
             )
         elif len(core) == 1 and is_one_hot(self.field, core, 0):
             cause = f"{key} is one-hot for {have} classes, but {gives}, for {units}"
@@ -234,12 +235,14 @@ class _Labels:
                 fix += f", or pass class numbers: `{key} = {key}.reshape(len({key}), -1).argmax(axis=1)`"
         else:
             cause = f"{key} has rows of shape {self.row}, {have} target values, but {gives}"
-            fix = f"make the output `{(None, *self.row)}`, or choose the targets: `load(..., label=[...])`"
+            fix = Fix(
+                f"make the output `{(None, *self.row)}`, or choose the targets: ", load_with(label=[...])
+            )
         self.report.refuse(cause, fix)
         return None
 
 
-RENUMBER = "`load(..., classes='sorted')`"
+RENUMBER = load_with(classes="sorted")
 
 
 def described(field: Field, labels: Array) -> str:
@@ -259,7 +262,7 @@ def finite_labels(field: Field, ignored: int | None = None) -> Array:
     return kept
 
 
-def check_classes(field: Field, units: int | None, report: Report, ignored: int | None = None) -> bool:
+def check_classes(field: Field, units: int | None, report: ReportBuilder, ignored: int | None = None) -> bool:
     """Whether every label is one of the model's classes, 0 to `units` - 1."""
     labels = finite_labels(field, ignored)
     if not len(labels):
@@ -273,21 +276,27 @@ def check_classes(field: Field, units: int | None, report: Report, ignored: int 
     if (labels % 1).any():
         report.refuse(
             f"{has}, some of them fractional, but {takes}",
-            "if they are quantities, give the model 1 output unit and `loss='mse'`; "
-            f"if they are classes, number them with {RENUMBER}",
+            Fix(
+                "if they are quantities, give the model 1 output unit and `loss='mse'`; "
+                "if they are classes, number them with ",
+                RENUMBER,
+            ),
         )
     elif units and (count > units or (field.classes is not None and labels[-1] >= units)):
         needed = len(field.classes or labels)
-        numbered = f" and number them with {RENUMBER}"
+        numbered = Fix(" and number them with ", RENUMBER)
         if labels[0] == 0 and labels[-1] == count - 1:
-            numbered = " (they are numbered well, so classes= would not help)"
+            numbered = Fix(" (they are numbered well, so classes= would not help)")
         report.refuse(
             f"{has}, but {takes}",
-            f"give the model {needed} output units{numbered}; "
-            "if the labels are quantities, one unit and `loss='mse'`",
+            Fix(
+                f"give the model {needed} output units",
+                numbered,
+                "; if the labels are quantities, one unit and `loss='mse'`",
+            ),
         )
     elif labels[0] < 0 or (units and labels[-1] >= units):
-        report.refuse(f"{has}, but {takes}", f"number them from 0 with {RENUMBER}")
+        report.refuse(f"{has}, but {takes}", Fix("number them from 0 with ", RENUMBER))
     else:
         if units and count < units:
             _note_unused(field, labels, units, report)
@@ -295,7 +304,7 @@ def check_classes(field: Field, units: int | None, report: Report, ignored: int 
     return False
 
 
-def check_between(field: Field, low: int, loss: str, report: Report) -> bool:
+def check_between(field: Field, low: int, loss: str, report: ReportBuilder) -> bool:
     """Whether the labels lie in `low`..1, as a loss for two classes needs."""
     ranges = field.ranges()
     if ranges.low.min() >= low and ranges.high.max() <= 1:
@@ -307,23 +316,25 @@ def check_between(field: Field, low: int, loss: str, report: Report) -> bool:
         span = f"({field.key} - {number(labels[0])})" if labels[0] < 0 else field.key
         fix = f"bring them into 0..1: `{field.key} = {span} / {number(labels[-1] - min(labels[0], 0))}`"
     elif len(labels) <= 2:
-        fix = f"number them 0 and 1 with {RENUMBER}"
+        fix = Fix("number them 0 and 1 with ", RENUMBER)
     else:
-        fix = (
+        fix = Fix(
             f"for classes, give the model {len(labels)} output units, "
-            f"`loss='sparse_categorical_crossentropy'` and {RENUMBER}; for quantities, `loss='mse'`"
+            "`loss='sparse_categorical_crossentropy'` and ",
+            RENUMBER,
+            "; for quantities, `loss='mse'`",
         )
     report.refuse(f"{described(field, labels)}, but {loss} takes labels from {low} to 1", fix)
     return False
 
 
-def check_known(field: Field, known: tuple[object, ...] | None, report: Report) -> None:
+def check_known(field: Field, known: tuple[object, ...] | None, report: ReportBuilder) -> None:
     """A scikit-learn classifier takes any whole numbers, and once fitted only those it has seen."""
     labels = finite_labels(field)
     if (labels % 1).any():
         report.refuse(
             f"{described(field, labels)}, some of them fractional, but the estimator is a classifier",
-            f"use a regressor, or number the classes with {RENUMBER}",
+            Fix("use a regressor, or number the classes with ", RENUMBER),
         )
     elif known is not None and (new := [int(label) for label in labels if label not in known]):
         fix = "fit a fresh one: `model = sklearn.base.clone(model)`"
@@ -334,7 +345,7 @@ def check_known(field: Field, known: tuple[object, ...] | None, report: Report) 
         )
 
 
-def _note_unused(field: Field, labels: Array, units: int, report: Report) -> None:
+def _note_unused(field: Field, labels: Array, units: int, report: ReportBuilder) -> None:
     unused = np.setdiff1d(np.arange(units), labels)
     needed = max(len(field.classes or ()), int(labels[-1]) + 1, 2)
     report.note(
@@ -358,7 +369,7 @@ _SUITS = {
 }
 
 
-def check_last_layer(port: ModelOutput, report: Report) -> None:
+def check_last_layer(port: ModelOutput, report: ReportBuilder) -> None:
     loss = port.loss
     units = None if port.shape is None else (port.shape[1:] or (1,))[loss.class_axis]
     binary = "end the model in one sigmoid unit with `loss='binary_crossentropy'`, or give it a unit a class"

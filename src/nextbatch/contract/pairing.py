@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from nextbatch.contract.report import Report
+from nextbatch.contract.report import ReportBuilder, load_with
 from nextbatch.contract.signatures import ModelInput, ModelOutput
-from nextbatch.core.errors import ShapeError, listed
+from nextbatch.core.errors import Fix, ShapeError, listed
 from nextbatch.core.schema import Field
 from nextbatch.core.trees import Tree, leaves
 
@@ -29,7 +29,7 @@ def spread(option: Any, tree: Tree[Any], name: str) -> list[Any]:
 
 
 def pair(
-    data: Tree[Field], ports: Tree[Port], side: str, report: Report
+    data: Tree[Field], ports: Tree[Port], side: str, report: ReportBuilder
 ) -> tuple[Tree[Field], list[Port | None]]:
     """The data arranged as the model takes it, and the port of each of its leaves, where one is known."""
     fields = leaves(data)
@@ -60,7 +60,7 @@ def pair(
     return data, unpaired
 
 
-def _refuse(data: Tree[Field], names: list[str], side: str, report: Report) -> None:
+def _refuse(data: Tree[Field], names: list[str], side: str, report: ReportBuilder) -> None:
     ports = f"{len(names)} {'input' if side == 'x' else 'output'}{'s' * (len(names) > 1)}"
     named = all(names) and len(names) > 1
     has = f"{len(data)} arrays in a tuple" if isinstance(data, tuple) else "one array"
@@ -70,7 +70,7 @@ def _refuse(data: Tree[Field], names: list[str], side: str, report: Report) -> N
         form = "{" + ", ".join(f"{name!r}: ..." for name in names) + "}"
         fix = f"name each array: `{side} = {form}`"
         if side == "x":
-            fix += f", or from a table `load(..., features={form.replace('...', '[...]')})`"
+            fix = Fix(fix, ", or from a table ", load_with(features={name: [...] for name in names}))
         ports += f" ({listed(names)})"
     elif len(names) == 1:
         fix = f"join them into one array: `{side} = np.column_stack([...])`"

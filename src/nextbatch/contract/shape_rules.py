@@ -3,8 +3,9 @@
 import math
 
 from nextbatch.contract.adaptation import Step
-from nextbatch.contract.report import Finding, Report
+from nextbatch.contract.report import Finding, ReportBuilder, load_with
 from nextbatch.contract.signatures import ModelInput, Shape
+from nextbatch.core.errors import Fix
 from nextbatch.core.schema import Field
 
 Row = tuple[int, ...]
@@ -94,7 +95,9 @@ def candidate_shapes(row: Row, channels_first: bool) -> list[tuple[Row, bool]]:
 TYPICAL_WINDOW = 30
 
 
-def fit_shape(field: Field, port: ModelInput, rows: int, batch_size: int | None, report: Report) -> Step:
+def fit_shape(
+    field: Field, port: ModelInput, rows: int, batch_size: int | None, report: ReportBuilder
+) -> Step:
     step = Step(field.dtype, field.shape)
     if port.shape is None:
         return step
@@ -107,7 +110,9 @@ def fit_shape(field: Field, port: ModelInput, rows: int, batch_size: int | None,
     return found[0]
 
 
-def check_batch_size(port: ModelInput, rows: int, size: int | None, is_short: bool, report: Report) -> None:
+def check_batch_size(
+    port: ModelInput, rows: int, size: int | None, is_short: bool, report: ReportBuilder
+) -> None:
     """`size` is None when no batches have been asked for yet, so that nothing is proven."""
     if not port.shape or (fixed := port.shape[0]) is None:
         return
@@ -167,7 +172,7 @@ def explain(field: Field, port: ModelInput, shape: Shape, rows: int, batch_size:
             )
     cause, fix = _other_sizes(field, want)
     return Finding.of(
-        f"{found}: {cause}", f"{fix}, or {declare(row or (1,))}" if fix else declare(row or (1,))
+        f"{found}: {cause}", Fix(fix, ", or ", declare(row or (1,))) if fix else declare(row or (1,))
     )
 
 
@@ -180,18 +185,21 @@ def _other_sizes(field: Field, want: Shape) -> tuple[str, str]:
             left = list(range(len(row)))
             axes = [left.pop([row[axis] for axis in left].index(size)) + 1 for size in known]
             return "the axes are in another order", f"`{key} = {key}.transpose{(0, *axes)}`"
-        fix = f"say how a row is laid out: `load(..., shape={known})`"
+        fix: str = Fix("say how a row is laid out: ", load_with(shape=known))
         if len(known) == 3 and 1 < min(known[0], known[-1]) <= MOST_COLOURS:
             planar = known[0] < known[-1]
             other = (*known[1:], known[0]) if planar else (known[-1], *known[:-1])
             order = "pixel by pixel" if planar else "plane by plane"
-            fix += f", or `load(..., shape={other})` if it goes {order}"
+            fix = Fix(fix, ", or ", load_with(shape=other), f" if it goes {order}")
         return f"both hold {have} values, but the reshape has more than one reading", fix
     if is_flat and len(want) == 2 and want[0] is None and want[1] and have % want[1] == 0:
         return (
             f"the model reads sequences of {want[1]} features, and a row has {have} values",
-            f"say how a row is laid out: `load(..., shape={(have // want[1], want[1])})`; "
-            f"for a table of steps, `data.windows({TYPICAL_WINDOW})` and a model for {have} features",
+            Fix(
+                "say how a row is laid out: ",
+                load_with(shape=(have // want[1], want[1])),
+                f"; for a table of steps, `data.windows({TYPICAL_WINDOW})` and a model for {have} features",
+            ),
         )
     if channels := _channels(row, want):
         mine, its, axis = channels
@@ -205,7 +213,11 @@ def _other_sizes(field: Field, want: Shape) -> tuple[str, str]:
     if is_flat and len(want) == 3 and len(known) < 3:
         return (
             "the model takes pictures, and a flat row does not say how it is laid out",
-            "`load(..., shape=(height, width, channels))`, or `shape=(channels, height, width)` for planes",
+            Fix.described(
+                "`load(..., shape=(height, width, channels))`, "
+                "or `shape=(channels, height, width)` for planes",
+                {"shape": ...},
+            ),
         )
     if len(known) < len(want):
         fix = (
@@ -225,7 +237,7 @@ def _other_sizes(field: Field, want: Shape) -> tuple[str, str]:
         if field.names:
             first, last = field.names[0], field.names[-1]
             is_one_hot = "=" in first + last  # named "column=value", which no option takes
-            fix = "" if is_one_hot else f"`load(..., drop=[{first!r}])` or `load(..., label={last!r})`"
+            fix = "" if is_one_hot else Fix(load_with(drop=[first]), " or ", load_with(label=last))
     elif is_flat and len(known) == 2:
         cause += (
             f"; if the rows are steps in time, it needs `data.windows({known[0]})` and {known[1]} features"

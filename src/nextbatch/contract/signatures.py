@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from nextbatch.contract.losses import Loss
-from nextbatch.contract.report import Report
+from nextbatch.contract.report import ReportBuilder
 from nextbatch.core.schema import Field
 from nextbatch.core.trees import Array, Tree
 
@@ -49,9 +49,9 @@ class ModelSignature:
     training: bool = False  # known to be in training mode, where `min_rows` binds
     narrow: bool = False  # it runs on JAX without 64-bit types
     # What looking at the model found: about x's shapes, about x's values, and about the model itself.
-    shapes: Report = field(default_factory=Report)
-    values: Report = field(default_factory=Report)
-    remarks: Report = field(default_factory=Report)
+    shapes: ReportBuilder = field(default_factory=ReportBuilder)
+    values: ReportBuilder = field(default_factory=ReportBuilder)
+    remarks: ReportBuilder = field(default_factory=ReportBuilder)
 
 
 @dataclass(frozen=True)

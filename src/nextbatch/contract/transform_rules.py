@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nextbatch.contract.adaptation import Fit
-from nextbatch.contract.report import Report
+from nextbatch.contract.report import ReportBuilder
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, rebuild
 
 Transform = Callable[[Any, Any], Any]
@@ -25,7 +25,13 @@ def random_state_kept() -> Iterator[None]:
 
 
 def defer_to_transform(
-    transform: Transform, fit: Fit, sample: list[Array], *, shapes: Report, values: Report, labels: Report
+    transform: Transform,
+    fit: Fit,
+    sample: list[Array],
+    *,
+    shapes: ReportBuilder,
+    values: ReportBuilder,
+    labels: ReportBuilder,
 ) -> None:
     """Turn problems into notes, except those about what the transform provably leaves alone."""
     with np.errstate(all="ignore"):

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.contract.report import Report
+from nextbatch.contract.report import ReportBuilder, load_with
 from nextbatch.contract.signatures import Dtype, ModelInput
-from nextbatch.core.errors import DataError, listed, shown
+from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.schema import Field
 from nextbatch.core.trees import Array
 
@@ -73,7 +73,7 @@ def is_one_hot(field: Field, shape: tuple[int, ...], axis: int) -> bool:
     return all((chunk.reshape(-1, *shape).sum(axis=axis + 1) == 1).all() for chunk in field.chunks())
 
 
-def check_finite(field: Field, report: Report, *, takes_nan: bool, nan_fix: str) -> None:
+def check_finite(field: Field, report: ReportBuilder, *, takes_nan: bool, nan_fix: str) -> None:
     if field.dtype.kind != "f":
         return
     ranges = field.ranges()
@@ -87,10 +87,10 @@ def check_finite(field: Field, report: Report, *, takes_nan: bool, nan_fix: str)
     if spot := locate(field, np.isinf(ranges.largest), np.isinf):
         mend = f"`{field.key} = np.where(np.isinf({field.key}), np.nan, {field.key})`"
         if field.names:
-            mend = "`load(..., na_values=['inf', '-inf'])`"
+            mend = load_with(na_values=["inf", "-inf"])
         report.refuse(
             f"{field.key} has an infinite value: {spot}",
-            f"count infinities as missing, {mend}; then {nan_fix}",
+            Fix("count infinities as missing, ", mend, "; then ", nan_fix),
         )
 
 
@@ -98,8 +98,10 @@ def check_finite(field: Field, report: Report, *, takes_nan: bool, nan_fix: str)
 LARGE = 1e5
 
 
-def check_values(field: Field, port: ModelInput, report: Report) -> None:
-    fix = "fill them, `load(..., missing='mean')`, or leave those rows out, `load(..., missing='drop')`"
+def check_values(field: Field, port: ModelInput, report: ReportBuilder) -> None:
+    fix = Fix(
+        "fill them, ", load_with(missing="mean"), ", or leave those rows out, ", load_with(missing="drop")
+    )
     check_finite(field, report, takes_nan=port.takes_nan, nan_fix=fix)
     if port.vocabulary is not None:
         ranges = field.ranges()
@@ -107,13 +109,15 @@ def check_values(field: Field, port: ModelInput, report: Report) -> None:
         if spot := locate(field, ranges.fractional, lambda ids: ids % 1 > 0):
             report.refuse(
                 f"an embedding reads {field.key}, but {spot} is not a whole number",
-                "give the ids an input of their own: `load(..., features={'dense': [...], 'ids': [...]})`",
+                Fix(
+                    "give the ids an input of their own: ", load_with(features={"dense": [...], "ids": [...]})
+                ),
             )
     elif not port.takes_large and (port.dtype is None or port.dtype.kind == "f"):
         _note_large(field, report)
 
 
-def check_ids(field: Field, vocabulary: int, low: float, high: float, report: Report) -> None:
+def check_ids(field: Field, vocabulary: int, low: float, high: float, report: ReportBuilder) -> None:
     """`low` and `high` are the extreme ids that reach an embedding with `vocabulary` rows."""
     if low >= 0 and high < vocabulary:
         return
@@ -121,7 +125,7 @@ def check_ids(field: Field, vocabulary: int, low: float, high: float, report: Re
     spot = locate(field, (ranges.low == worst) | (ranges.high == worst), lambda ids: ids == worst)
     fix = f"give the embedding {number(high + 1)} rows: `Embedding({number(high + 1)}, ...)`"
     if field.names and ranges.fractional.all():
-        fix = f"keep ids from being scaled by reading them as codes: `load(..., text={list(field.names)!r})`"
+        fix = Fix("keep ids from being scaled by reading them as codes: ", load_with(text=list(field.names)))
     elif low < 0:
         fix = f"number the ids from 0: `{field.key} = {field.key} + {number(-low)}`"
     report.refuse(
@@ -131,16 +135,16 @@ def check_ids(field: Field, vocabulary: int, low: float, high: float, report: Re
     )
 
 
-def check_id_like(field: Field, report: Report) -> None:
+def check_id_like(field: Field, report: ReportBuilder) -> None:
     if names := list(field.id_like):
         report.refuse(
             f"the text in {listed(names)} differs in most rows, like names or ids; "
             "as codes it would only let the model learn rows by heart",
-            f"`load(..., drop={names!r})`, or to keep the codes `load(..., text={names!r})`",
+            Fix(load_with(drop=names), ", or to keep the codes ", load_with(text=names)),
         )
 
 
-def _note_large(field: Field, report: Report) -> None:
+def _note_large(field: Field, report: ReportBuilder) -> None:
     if field.dtype.kind != "f" and field.dtype.itemsize <= 2:
         return
     largest = field.ranges().largest
@@ -148,11 +152,10 @@ def _note_large(field: Field, report: Report) -> None:
     large[list(field.codes)] = False
     if large.any():
         columns = columns_named(field, np.flatnonzero(large))
-        report.note(
+        report.warn(
             f"{field.key} reaches {number(largest[large].max())} in {columns}; "
             "features this large make the loss infinite or stall training",
-            "`load(..., scale='standard')`",
-            warn=True,
+            load_with(scale="standard"),
         )
 
 
@@ -176,7 +179,7 @@ def narrowed(dtype: Dtype) -> Dtype:
     return np.dtype(f"{dtype.kind}4") if dtype.itemsize == 8 and dtype.kind in "iuf" else dtype
 
 
-def check_cast(field: Field, dtype: Dtype, report: Report, remedy: str) -> bool:
+def check_cast(field: Field, dtype: Dtype, report: ReportBuilder, remedy: str) -> bool:
     """Whether the field may be delivered as `dtype`. `remedy` says how to ask for a wider type."""
     if _always_exact(field.dtype, dtype):
         return True
@@ -191,7 +194,7 @@ def _always_exact(source: Dtype, target: Dtype) -> bool:
     return bool(np.can_cast(source, target)) and not rounds
 
 
-def _check_to_integer(field: Field, dtype: Dtype, report: Report, remedy: str) -> None:
+def _check_to_integer(field: Field, dtype: Dtype, report: ReportBuilder, remedy: str) -> None:
     ranges = field.ranges()
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
@@ -205,7 +208,7 @@ def _check_to_integer(field: Field, dtype: Dtype, report: Report, remedy: str) -
     if spot := locate(field, ranges.missing > 0, np.isnan):
         report.refuse(
             f"{field.key} has a missing value, {spot}, which {dtype} cannot hold",
-            f"fill it, `load(..., missing=0)`, or {remedy.format('float32')}",
+            Fix("fill it, ", load_with(missing=0), ", or ", remedy.format("float32")),
         )
     if spot := locate(field, ranges.fractional, lambda values: np.abs(values - np.trunc(values)) > 0):
         report.refuse(f"{dtype} would cut the fraction off {spot} in {field.key}", remedy.format(field.dtype))
@@ -216,7 +219,7 @@ def _check_to_integer(field: Field, dtype: Dtype, report: Report, remedy: str) -
         )
 
 
-def _check_to_float(field: Field, dtype: Dtype, report: Report, remedy: str) -> None:
+def _check_to_float(field: Field, dtype: Dtype, report: ReportBuilder, remedy: str) -> None:
     ranges, limits = field.ranges(), np.finfo(dtype)
     exact = 2 ** (int(limits.nmant) + 1)
     merged = [column for column, count in field.codes.items() if count - 1 > exact]
@@ -224,7 +227,7 @@ def _check_to_float(field: Field, dtype: Dtype, report: Report, remedy: str) -> 
     if spot := locate(field, too_large, lambda values: np.isinf(values.astype(dtype)) & np.isfinite(values)):
         report.refuse(
             f"{dtype} ends at {float(limits.max):.5g}, so {spot} in {field.key} would overflow to infinity",
-            f"{remedy.format(field.dtype)}, or scale it: `load(..., scale='standard')`",
+            Fix(remedy.format(field.dtype), ", or scale it: ", load_with(scale="standard")),
         )
     elif merged:
         report.refuse(
@@ -237,11 +240,12 @@ def _check_to_float(field: Field, dtype: Dtype, report: Report, remedy: str) -> 
         if rounds is None:
             rounds = (ranges.largest > exact) & ~ranges.fractional
         if spot := locate(field, rounds, lambda values: _changed(values, dtype)):
-            scale = "scale it before the cast, `load(..., scale='standard')`, or " * field.key.startswith("x")
-            report.note(
+            fix = remedy.format(field.dtype if dtype == np.float64 else "float64")
+            if field.key.startswith("x"):  # labels cannot be scaled
+                fix = Fix("scale it before the cast, ", load_with(scale="standard"), ", or ", fix)
+            report.warn(
                 f"{dtype} rounds the integers above {exact} in {field.key}, such as {spot}",
-                scale + remedy.format(field.dtype if dtype == np.float64 else "float64"),
-                warn=True,
+                fix,
             )
 
 

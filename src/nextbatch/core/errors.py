@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 _PACKAGE = str(Path(__file__).parent.parent)
 
@@ -15,6 +15,7 @@ class Fix(str):
 
     Each part is text, another Fix, or a dict of options that go together. A dict is written into the text as
     keywords, so that the two cannot disagree. `...` stands for a value that only the user knows.
+    `quote` is the mark round a value that is a text.
 
     >>> fix = Fix({"drop": ["id"]}, " leaves it out; or ", {"sep": ";", "decimal": ","})
     >>> print(fix)
@@ -25,18 +26,27 @@ class Fix(str):
 
     options: tuple[Mapping[str, Any], ...]
 
-    def __new__(cls, *parts: str | Mapping[str, Any]) -> Self:
+    def __new__(cls, *parts: str | Mapping[str, Any], quote: Literal['"', "'"] = '"') -> Self:
         texts: list[str] = []
         options: list[Mapping[str, Any]] = []
         for part in parts:
-            if isinstance(part, str):
+            if isinstance(part, Fix):
                 texts.append(part)
-                options += part.options if isinstance(part, Fix) else ()
+                options.extend(part.options)
+            elif isinstance(part, str):
+                texts.append(part)
             else:
-                texts.append(", ".join(f"{name}={_literal(value)}" for name, value in part.items()))
+                texts.append(", ".join(f"{name}={_literal(value, quote)}" for name, value in part.items()))
                 options.append(part)
         fix = super().__new__(cls, printable("".join(texts)))
         fix.options = tuple(options)
+        return fix
+
+    @classmethod
+    def described(cls, text: str, options: Mapping[str, Any]) -> Self:
+        """For a text that puts a value in words, such as `shape=(height, width)` for `{"shape": ...}`."""
+        fix = cls(text)
+        fix.options = (options,)
         return fix
 
     @classmethod
@@ -91,6 +101,13 @@ class DataError(NextbatchError, ValueError):
     """The data is bad, or the options ask for something that it cannot give."""
 
 
+class ColumnPositionError(DataError):
+    """An option names a position beyond the last column. At a shell, 2019 may have been meant as a name."""
+
+    option: str
+    position: int
+
+
 class ShapeError(NextbatchError, ValueError):
     """The data does not fit the model."""
 
@@ -109,12 +126,17 @@ def warn(cause: str, *, where: str | None = None, fix: str | None = None) -> Non
     warnings.warn(NextbatchWarning.of(cause, where=where, fix=fix), stacklevel=level)
 
 
-def _literal(value: object) -> str:
+def _literal(value: object, quote: str = "'") -> str:
+    """A value as it is typed in Python. `quote` is for a text on its own, where `repr` leaves a choice."""
     if value is ...:
         return "..."
-    if isinstance(value, str) and repr(value) == f"'{value}'" and '"' not in value:
-        return f'"{value}"'
-    return "[...]" if value == [...] else repr(value)
+    if isinstance(value, list):
+        return "[" + ", ".join(_literal(item) for item in value) + "]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_literal(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, str) and repr(value) == f"'{value}'" and quote not in value:
+        return f"{quote}{value}{quote}"
+    return repr(value)
 
 
 def printable(text: str) -> str:
@@ -135,6 +157,11 @@ def listed(values: Sequence[object], limit: int = 8) -> str:
     """The first few values, and how many more there are."""
     more = f" and {len(values) - limit:,} more" if len(values) > limit else ""
     return ", ".join(shown(value) for value in values[:limit]) + more
+
+
+def plural(noun: str, count: int) -> str:
+    """The noun as it follows the count: 1 row, 2 rows."""
+    return noun if count == 1 else f"{noun}s"
 
 
 def nearest(word: str, known: Iterable[str]) -> list[str]:

@@ -48,10 +48,9 @@ def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSigna
         Exception
     ) as error:  # reading runs the user's code, and a model that cannot be read may still train
         signature = ModelSignature()
-        signature.remarks.note(
+        signature.remarks.warn(
             f"nothing is fitted to the model, since reading it raised {type(error).__name__}: {error!s:.200}",
             ASK_FOR_SPEC,
-            warn=True,
         )
     return signature
 

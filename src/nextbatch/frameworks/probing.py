@@ -10,12 +10,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nextbatch.contract import DataSignature, Report
+from nextbatch.contract import DataSignature, ReportBuilder
 from nextbatch.contract.adaptation import Step
 from nextbatch.contract.losses import Loss
 from nextbatch.contract.pairing import spread
+from nextbatch.contract.report import load_with
 from nextbatch.contract.shape_rules import Row, candidate_shapes, reshape
 from nextbatch.contract.signatures import ASK_FOR_SPEC, Dtype, ModelInput, ModelOutput, ModelSignature
+from nextbatch.core.errors import Fix
 from nextbatch.core.schema import Field
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, rebuild
 from nextbatch.frameworks.models import read_loss
@@ -58,7 +60,7 @@ class Probe:
 
     def __init__(self, data_signature: DataSignature, loss: Any) -> None:
         self.data_signature, self.loss, self.fields = data_signature, loss, leaves(data_signature.x)
-        self.shapes, self.values, self.remarks = Report(), Report(), Report()
+        self.shapes, self.values, self.remarks = ReportBuilder(), ReportBuilder(), ReportBuilder()
         self.chosen: list[Candidate] = []
         # A count that is no axis's length tells the batch axis from the others.
         sizes = {size for field in self.fields for size in field.shape}
@@ -209,8 +211,11 @@ class Probe:
             if isinstance(error, Misfit) or (_ABOUT_SHAPES.search(said) and not is_wrong_call):
                 self.shapes.refuse(
                     f"the model fails on {has}, and on each other reading of it: {said}",
-                    f"size the model for that shape, or say how a row is laid out, `load(..., shape=...)`; "
-                    f"if it is called in some other way, {ASK_FOR_SPEC}",
+                    Fix(
+                        "size the model for that shape, or say how a row is laid out, ",
+                        load_with(shape=...),
+                        f"; if it is called in some other way, {ASK_FOR_SPEC}",
+                    ),
                 )
             else:
                 self.remarks.note(

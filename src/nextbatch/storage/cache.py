@@ -15,7 +15,7 @@ import numpy as np
 import platformdirs
 import xxhash
 
-from nextbatch.core.errors import DataError
+from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.resources import Resources
 from nextbatch.core.trees import Array
 from nextbatch.storage.cache_folder import CacheFolder, Entry
@@ -87,7 +87,7 @@ class Cache:
             raise DataError.of(
                 f"it has to be unpacked into the cache, {self.folder}, which cannot take it: {cause}",
                 where=name,
-                fix='free some space, or name a folder on another disk: cache_dir="..."',
+                fix=Fix("free some space, or name a folder on another disk: ", {"cache_dir": "..."}),
             ) from None
 
     def entries(self) -> list[Entry]:

@@ -4,7 +4,7 @@ import codecs
 import re
 from typing import BinaryIO
 
-from nextbatch.core.errors import DataError, shown
+from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.progress import progress
 from nextbatch.storage.cache import Cache
@@ -95,7 +95,11 @@ def _convert(file: LocalFile, encoding: str, out: BinaryIO, options: ReadOptions
                 raise DataError.of(
                     f"the text is not valid {encoding}",
                     where=f"{file.name}, line {line}",
-                    fix='give its encoding, such as encoding="cp1252", "latin-1", "utf-8" or "utf-16-le"',
+                    fix=Fix(
+                        "give its encoding, such as ",
+                        {"encoding": "cp1252"},
+                        ', "latin-1", "utf-8" or "utf-16-le"',
+                    ),
                 ) from None
             out.write(text.encode())
             line += text.count("\n")
