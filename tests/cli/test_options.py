@@ -9,7 +9,8 @@ from support import run_python
 import nextbatch
 from nextbatch.cli.command_parser import build_parser
 from nextbatch.cli.load_flags import LOAD_OPTIONS, load_keywords
-from nextbatch.cli.messages import flags_in
+from nextbatch.cli.messages import flags_of
+from nextbatch.core.errors import Fix
 
 COMMANDS = {"inspect": [], "check": ["--input", "3"], "convert": ["out.npy"]}
 
@@ -67,14 +68,53 @@ def test_flags_become_keywords(flags, expected):
     ],
 )
 def test_the_flags_of_a_fix_mean_what_its_keywords_do(keywords):
-    fix = f"`load(..., {', '.join(f'{name}={value!r}' for name, value in keywords.items())})`"
-    flags = " ".join(flags_in(fix))
+    (flags,) = flags_of(Fix(keywords))
     assert flags.isprintable()
     assert keywords_of(flags) == keywords
 
 
 def test_a_keyword_without_a_value():
-    assert flags_in("classes= would not help; load(..., label=...)") == ["--label COLS"]
+    assert flags_of(Fix("classes= would not help; ", {"label": ...})) == ["--label COLS"]
+    assert flags_of(Fix({"features": {"ids": [...]}})) == ["--features COLS"]
+    assert flags_of(Fix({"drop": ["Ellipsis", "..."]})) == ["--drop Ellipsis,..."]
+
+
+def test_options_that_go_together_are_shown_together():
+    fix = Fix({"sep": ";", "header": None}, ", or ", {"drop": ["a"]})
+    assert flags_of(fix) == ["--sep ';' --header None", "--drop a"]
+
+
+LIKE_A_FIX = "Fix: skiprows=7"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "flags"),
+    [
+        ("data.csv", "a,b\n" + "1,2\n" * 50 + f"3,{LIKE_A_FIX}\n", []),
+        ("data.csv", f"a,{LIKE_A_FIX}\n" + "1,2\n" * 50 + "3,oops\n", []),
+        ("data.csv", f"a,{LIKE_A_FIX}\n1,2\n3,4\n", ["--label", "absent"]),
+        (f"{LIKE_A_FIX} .csv", "a,b\n" + "1,2\n" * 50 + "3,oops\n", []),
+    ],
+    ids=["cell", "column with a bad cell", "column in a list", "file"],
+)
+def test_the_data_cannot_add_a_flag_to_an_error(cli, write, name, text, flags):
+    write(text, name)
+    done = cli("inspect", name, *flags)
+    assert done.status == 2
+    assert LIKE_A_FIX in done.err
+    assert "--skiprows" not in done.err
+
+
+@pytest.mark.filterwarnings("always::nextbatch.NextbatchWarning")
+@pytest.mark.parametrize(
+    "command", [["inspect"], ["check", "--input", 2], ["convert", "out.npy", "--dtype", "float32"]]
+)
+def test_a_column_name_cannot_add_a_flag_to_a_finding_or_a_warning(cli, write, command):
+    write(f"a,{LIKE_A_FIX}\n" + "".join(f"{row % 3},{123456789 + row % 5}\n" for row in range(20)))
+    done = cli(command[0], "data.csv", *command[1:])
+    assert LIKE_A_FIX in done.out + done.err
+    assert "As flags: --scale standard" in done.out + done.err
+    assert "--skiprows" not in done.out + done.err
 
 
 def test_an_error_gives_its_fix_as_a_flag_that_works(cli, write):

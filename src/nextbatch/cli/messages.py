@@ -1,33 +1,37 @@
-"""The library's messages for someone at a shell: wrapped, and with each keyword of a fix spelt as a flag."""
+"""The library's messages for someone at a shell: wrapped, and with the options of each fix spelt as flags."""
 
 import re
 import shlex
 import shutil
 from argparse import ArgumentTypeError
-from contextlib import suppress
 from typing import Any, TextIO
 
-from nextbatch.cli import flag_values
 from nextbatch.cli.load_flags import LOAD_OPTIONS, Option
+from nextbatch.core.errors import Fix
 
-_KEYWORD = re.compile(rf"(?<![\w.-])({'|'.join(LOAD_OPTIONS)})=(?=[^\s,;])")
-_VALUE_END = re.compile(r"""[\]})'"]|\w(?!\w|\.\d)""")
-_LONGEST_VALUE = 2000
 _AS_FLAGS = "  As flags: "
+_LONGEST_VALUE = 2000  # characters; nobody would copy a longer one from a terminal
 
 
 def say(message: str, stream: TextIO) -> None:
     """Print lines that are already printable. Only a terminal gets them wrapped, so that grep finds them."""
-    print(wrapped(message, shutil.get_terminal_size().columns) if stream.isatty() else message, file=stream)
+    if stream.isatty():
+        message = wrapped(message, shutil.get_terminal_size().columns)
+    print(message, file=stream)
 
 
 def wrapped(message: str, width: int) -> str:
-    def wrap(line: str) -> str:
+    lines = []
+    for line in message.split("\n"):
         if line.startswith(_AS_FLAGS):
-            return line  # it is there to be copied
-        return hanging(line, width, 2 if line.startswith("- ") else 4 if line.startswith(" ") else 0)
-
-    return "\n".join(map(wrap, message.split("\n")))
+            lines.append(line)  # it is there to be copied
+        elif line.startswith("- "):
+            lines.append(hanging(line, width, indent=2))
+        elif line.startswith(" "):
+            lines.append(hanging(line, width, indent=4))
+        else:
+            lines.append(hanging(line, width, indent=0))
+    return "\n".join(lines)
 
 
 def hanging(line: str, width: int, indent: int) -> str:
@@ -39,44 +43,67 @@ def hanging(line: str, width: int, indent: int) -> str:
     return line[:indent] + ("\n" + " " * indent).join(part.plain.rstrip() for part in parts)
 
 
-def with_flags(message: str) -> str:
-    flags = flags_in(message.partition("Fix: ")[2])
-    return f"{message}\n{_AS_FLAGS}{', '.join(flags)}" if flags else message
+def with_flags(message: str, fix: Fix | None) -> str:
+    """The message, and under it the options of its fix as flags."""
+    flags = flags_of(fix)
+    if not flags:
+        return message
+    return f"{message}\n{_AS_FLAGS}{', '.join(flags)}"
 
 
-def flags_in(fix: str) -> list[str]:
-    """A flag for each `keyword=value` of `load` in the text."""
-    flags, start = [], 0
-    while found := _KEYWORD.search(fix, start):
-        flag, length = _flag_for(LOAD_OPTIONS[found[1]], fix[found.end() :][:_LONGEST_VALUE])
-        flags.append(flag)
-        start = found.end() + length
-    return list(dict.fromkeys(flags))
+def flags_of(fix: Fix | None) -> list[str]:
+    """An entry for each choice that the fix offers. Flags that must go together share an entry.
+
+    The fix's text is never read, since it may quote a cell or a name that looks like an option.
+    """
+    if fix is None:
+        return []
+    choices = []
+    for options in fix.options:
+        if options and all(keyword in LOAD_OPTIONS for keyword in options):
+            flags = [_as_flag(LOAD_OPTIONS[keyword], value) for keyword, value in options.items()]
+            choices.append(" ".join(flags))
+    return list(dict.fromkeys(choices))
 
 
-def _flag_for(option: Option, text: str) -> tuple[str, int]:
-    """The flag for the literal that `text` starts with, and that literal's length."""
-    for end in _VALUE_END.finditer(text):
-        with suppress(ValueError):
-            value = flag_values.literal(text[: end.end()])
-            if "Ellipsis" in repr(value):
-                break
-            return _spelt(option, value), end.end()
-    return f"{option.flag} {option.placeholder or ''}".rstrip(), 0
-
-
-def _spelt(option: Option, value: Any) -> str:
+def _as_flag(option: Option, value: Any) -> str:
+    """The flag and value to type, so that `load` gets this value."""
+    if _is_left_to_user(value) or len(repr(value)) > _LONGEST_VALUE:
+        return f"{option.flag} {option.placeholder}" if option.placeholder else option.flag
     if isinstance(value, bool) and (option.placeholder is None or value is option.alone):
         return option.flag if value else option.flag.replace("--", "--no-", 1)
+    text = _plain_spelling(option, value)
+    if text is None:
+        text = repr(value)
+    if re.match(r"-\D", text):  # after a space, it would be taken for another flag
+        return f"{option.flag}={_quoted(text)}"
+    return f"{option.flag} {_quoted(text)}"
+
+
+def _is_left_to_user(value: Any) -> bool:
+    """Whether the value is, or holds, the `...` that the user has to fill in."""
+    if isinstance(value, dict):
+        return any(_is_left_to_user(part) for part in [*value.keys(), *value.values()])
+    if isinstance(value, list | tuple):
+        return any(_is_left_to_user(part) for part in value)
+    return value is ...
+
+
+def _plain_spelling(option: Option, value: Any) -> str | None:
+    """`a,b` for `['a', 'b']`, but only if the flag reads that back as the same value."""
     parts = list(value) if isinstance(value, list | tuple) else [value]
-    plain = "tab" if value == "\t" else ",".join(map(str, parts))
-    with suppress(ArgumentTypeError):
-        if plain.isprintable() and option.read(plain) in (value, parts, str(value)):
-            return _joined(option.flag, plain)
-    return _joined(option.flag, repr(value))
+    text = "tab" if value == "\t" else ",".join(str(part) for part in parts)
+    if not text.isprintable():
+        return None
+    try:
+        read_back = option.read(text)
+    except ArgumentTypeError:
+        return None
+    return text if read_back in (value, parts, str(value)) else None
 
 
-def _joined(flag: str, text: str) -> str:
+def _quoted(text: str) -> str:
     # Double quotes read better round a literal, where a shell leaves all that is in it alone.
-    quoted = f'"{text}"' if "'" in text and not re.search(r'["$`\\!]', text) else shlex.quote(text)
-    return f"{flag}={quoted}" if re.match(r"-\D", text) else f"{flag} {quoted}"
+    if "'" in text and not re.search(r'["$`\\!]', text):
+        return f'"{text}"'
+    return shlex.quote(text)

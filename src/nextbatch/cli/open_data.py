@@ -1,9 +1,9 @@
 """From a command's arguments to a Dataset."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nextbatch.core.errors import DataError
+from nextbatch.core.errors import ColumnPositionError, DataError, Fix
 from nextbatch.dataset import Dataset
 from nextbatch.loading import load
 
@@ -12,27 +12,42 @@ _NAMING_COLUMNS = ("label", "features", "drop", "text", "one_hot", "hash")
 
 def open_data(keywords: Mapping[str, Any]) -> Dataset:
     """`load`, with care for what a shell cannot show: whether 2019 is a position or a name."""
-    positions = [(name, at) for name in _NAMING_COLUMNS for at in _positions(keywords.get(name), name)]
     try:
         data = load(**keywords)
-    except DataError as error:
-        for keyword, position in positions:
-            if f"{keyword}= names column {position}," in str(error):
-                raise DataError(f"{error}; for a column with that name, {keyword}='{position}'") from error
-        raise
+    except ColumnPositionError as error:
+        as_name = Fix({error.option: str(error.position)}, quote="'")
+        fix = Fix(error.fix or "", "; for a column with that name, ", as_name)
+        raise DataError.of(error.cause, where=error.where, fix=fix) from error
     names = [column.name for column in data._view.rows.source.columns]
-    for keyword, position in positions:
-        if (meant := names[position]) != str(position) and str(position) in names:
-            raise DataError.of(
-                f"{position} is both the name of one column and the position of another, {meant!r}",
-                fix=f"{keyword}='{position}' for the first, or {keyword}={meant!r} for the second",
-            )
+    for keyword in _NAMING_COLUMNS:
+        for position in _positions(keywords.get(keyword), keyword):
+            _refuse_two_meanings(keyword, position, names)
     return data
 
 
+def _refuse_two_meanings(keyword: str, position: int, names: Sequence[str]) -> None:
+    as_name, at_position = str(position), names[position]
+    if as_name in names and as_name != at_position:
+        raise DataError.of(
+            f"{position} is both the name of one column and the position of another, {at_position!r}",
+            fix=Fix(
+                {keyword: as_name},
+                " for the first, or ",
+                {keyword: at_position},
+                " for the second",
+                quote="'",
+            ),
+        )
+
+
 def _positions(value: Any, keyword: str) -> Iterator[int]:
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) and keyword != "hash" else value:
-            yield from _positions(part, keyword)
-    elif type(value) is int:
+    """The columns that a keyword's value gives by position."""
+    if type(value) is int:
         yield value
+    elif isinstance(value, dict):
+        # hash= has its columns as keys; label= and features= have them under the names of arrays.
+        columns = value.keys() if keyword == "hash" else value.values()
+        yield from _positions(list(columns), keyword)
+    elif isinstance(value, list):
+        for part in value:
+            yield from _positions(part, keyword)

@@ -9,7 +9,7 @@ from importlib import import_module
 
 from nextbatch.cli.command_parser import build_parser
 from nextbatch.cli.messages import say, with_flags
-from nextbatch.core.errors import NextbatchError, printable
+from nextbatch.core.errors import NextbatchError, NextbatchWarning, printable
 
 FAILED = 2  # as argparse has it for a wrong call; 1 is left for data that does not fit
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
@@ -34,7 +34,7 @@ def main(words: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit
         return PIPE_CLOSED
     except NextbatchError as error:
-        return _fail(with_flags(str(error)))
+        return _fail(with_flags(str(error), error.fix))
     except (OSError, ImportError) as error:
         return _fail(printable(str(error)))
     except MemoryError:
@@ -50,4 +50,5 @@ def _fail(message: str) -> int:
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    say(f"Warning: {with_flags(printable(str(message)))}", sys.stderr)
+    fix = message.fix if isinstance(message, NextbatchWarning) else None
+    say(with_flags(f"Warning: {printable(str(message))}", fix), sys.stderr)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from nextbatch.core.errors import DataError, listed, nearest, shown
+from nextbatch.core.errors import ColumnPositionError, DataError, Fix, listed, nearest, shown
 from nextbatch.core.resources import Resources
 from nextbatch.core.schema import Kind
 
@@ -101,8 +101,10 @@ def find(references: Iterable[Reference], names: Sequence[str], option: str, whe
         if isinstance(reference, int) and -len(names) <= reference < len(names):
             positions.append(reference % len(names))
         elif isinstance(reference, int):
-            found = f"{option}= names column {reference}, but the positions are 0 to {len(names) - 1}"
-            raise DataError.of(found, where=where, fix=f"{option}=-1 is the last column")
+            cause = f"{option}= names column {reference}, but the positions are 0 to {len(names) - 1}"
+            error = ColumnPositionError.of(cause, where=where, fix=Fix({option: -1}, " is the last column"))
+            error.option, error.position = option, reference
+            raise error
         elif reference in by_name:
             positions.append(by_name[reference])
         elif reference.strip() in by_name:

@@ -9,27 +9,27 @@ from typing import Any
 from nextbatch import frameworks
 from nextbatch.checking import check
 from nextbatch.cli.load_flags import load_keywords
-from nextbatch.cli.messages import flags_in, say, with_flags
+from nextbatch.cli.messages import flags_of, say, with_flags
 from nextbatch.cli.open_data import open_data
-from nextbatch.contract import Finding, Report, Spec
+from nextbatch.contract import Finding, Spec
 from nextbatch.contract.losses import named_loss
+from nextbatch.contract.report import report_text
 from nextbatch.core.errors import DataError
-
-_SECTIONS = ("problems", "adaptations", "notes")
 
 
 def run(arguments: Namespace) -> int:
     model = _model(arguments)  # first, since a mistake here should not wait for a scan
     report = check(open_data(load_keywords(arguments)), model=model, loss=arguments.loss)
-    sections = {name: getattr(report, name) for name in _SECTIONS}
     if arguments.json:
-        plain = {name: list(map(_as_json, findings)) for name, findings in sections.items()}
-        print(json.dumps({"ok": report.ok, **plain}, indent=2))
-    else:
-        flagged = {
-            name: [Finding(with_flags(one)) for one in findings] for name, findings in sections.items()
+        content = {
+            "ok": report.ok,
+            "problems": [_as_json(finding) for finding in report.problems],
+            "adaptations": [_as_json(finding) for finding in report.adaptations],
+            "notes": [_as_json(finding) for finding in report.notes],
         }
-        say(str(Report(**flagged)), sys.stdout)
+        print(json.dumps(content, indent=2))
+    else:
+        say(report_text(report, lambda finding: with_flags(finding, finding.fix)), sys.stdout)
     return 0 if report.ok else 1
 
 
@@ -45,4 +45,9 @@ def _model(arguments: Namespace) -> Any:
 
 
 def _as_json(finding: Finding) -> dict[str, Any]:
-    return {"cause": finding.cause, "fix": finding.fix or None, "flags": flags_in(finding.fix)}
+    return {
+        "where": finding.where,
+        "cause": finding.cause,
+        "fix": finding.fix or None,
+        "flags": flags_of(finding.fix),
+    }

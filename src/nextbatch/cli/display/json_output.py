@@ -9,7 +9,7 @@ import numpy as np
 from nextbatch.cli.inspection import Inspection
 from nextbatch.cli.inspection.column_profile import Columns
 from nextbatch.cli.inspection.inspecting import Delivered
-from nextbatch.cli.messages import flags_in
+from nextbatch.cli.messages import flags_of
 from nextbatch.core.ranges import FLOAT64_EXACT
 
 
@@ -33,7 +33,7 @@ def as_json(inspection: Inspection) -> str:
                 "columns": [columns.names[slot] for slot in finding.slots],
                 "cause": finding.cause,
                 "fix": finding.fix,
-                "flags": flags_in(finding.fix or ""),
+                "flags": flags_of(finding.fix),
             }
             for finding in inspection.findings
         ],

@@ -12,7 +12,7 @@ import numpy as np
 from nextbatch.cli.display import phrases
 from nextbatch.cli.inspection import Inspection
 from nextbatch.cli.inspection.label_profile import Labels
-from nextbatch.cli.messages import flags_in
+from nextbatch.cli.messages import flags_of
 from nextbatch.core.errors import printable
 from nextbatch.core.trees import Array
 
@@ -38,7 +38,7 @@ def render(inspection: Inspection) -> str:
     )
     environment.filters |= {
         "png": _png,
-        "flags": flags_in,
+        "flags": flags_of,
         "grouped": "{:,}".format,
         "percent": "{:.1%}".format,
     }

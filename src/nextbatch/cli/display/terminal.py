@@ -27,8 +27,9 @@ def show(inspection: Inspection, every_column: bool) -> None:
     if inspection.labels is not None and inspection.labels.groups is not None:
         _classes(screen, inspection.labels)
     screen.heading("Findings")
-    for found in inspection.findings:
-        screen.verbatim(wrapped(f"- {with_flags(Finding.of(found.cause, found.fix))}", screen.width))
+    for observation in inspection.findings:
+        finding = Finding.of(observation.cause, observation.fix)
+        screen.verbatim(wrapped(with_flags(f"- {finding}", finding.fix), screen.width))
     if not inspection.findings:
         screen.line("  Nothing stands out.")
     screen.heading("In Python")

@@ -10,7 +10,7 @@ from nextbatch.cli.inspection.ids_and_leaks import Patterns
 from nextbatch.cli.inspection.label_profile import Labels
 from nextbatch.cli.inspection.picture_detection import Pictures
 from nextbatch.contract.value_rules import number
-from nextbatch.core.errors import listed, shown
+from nextbatch.core.errors import Fix, listed, shown
 from nextbatch.core.trees import Array, leaves
 from nextbatch.dataset.view import View
 
@@ -24,7 +24,7 @@ _FEWEST_SORTED = 8
 class Observation:
     kind: str  # for scripts
     cause: str
-    fix: str | None = None
+    fix: Fix | None = None
     slots: Array = field(default_factory=lambda: np.empty(0, np.int64))
 
 
@@ -53,7 +53,7 @@ def observe(
         found += [*_large_integers(view, columns), *_scales(columns, ids)]
     if pictures is not None and len(leaves(view.prepared.outline.x)[0].shape) == 1:
         cause = f"The sampled rows look like pictures of {' x '.join(map(str, pictures.shape))} values"
-        found.append(Observation("pictures", cause, f"shape={pictures.shape}"))
+        found.append(Observation("pictures", cause, Fix({"shape": pictures.shape})))
     return found
 
 
@@ -62,12 +62,12 @@ def _named(columns: Columns, slots: Array) -> str:
     return f"Column {names}" if len(slots) == 1 else f"{len(slots):,} columns, {names}"
 
 
-def _drop(columns: Columns, slots: Array, pictures: Pictures | None) -> str | None:
+def _drop(columns: Columns, slots: Array, pictures: Pictures | None) -> Fix | None:
     if pictures is not None or (names := columns.option_names(slots)) is None:
         return None
-    return (
-        f"drop={names!r}" if len(names) <= _MOST_IN_A_FIX else "drop=[...] with the names that --json lists"
-    )
+    if len(names) > _MOST_IN_A_FIX:
+        return Fix({"drop": [...]}, " with the names that --json lists")
+    return Fix({"drop": names})
 
 
 def _not_finite(columns: Columns, fills: bool) -> Iterator[Observation]:
@@ -76,11 +76,16 @@ def _not_finite(columns: Columns, fills: bool) -> Iterator[Observation]:
         cells = f"{missing.sum():,} missing cell{'s' * int(missing.sum() > 1)}"
         cause = f"{_named(columns, slots)}: {cells}; x gets NaN there, and one NaN makes the loss NaN"
         yield Observation(
-            "missing", cause, "missing='mean', or missing='drop' to leave those rows out", slots
+            "missing",
+            cause,
+            Fix({"missing": "mean"}, ", or ", {"missing": "drop"}, " to leave those rows out", quote="'"),
+            slots,
         )
     if len(slots := np.flatnonzero(np.isinf(columns.ranges.largest) & columns.is_feature)):
         cause = f"{_named(columns, slots)}: infinite values"
-        yield Observation("infinite", cause, "na_values=['inf', '-inf'] counts them as missing", slots)
+        yield Observation(
+            "infinite", cause, Fix({"na_values": ["inf", "-inf"]}, " counts them as missing"), slots
+        )
 
 
 def _order(labels: Labels, rows: int) -> Iterator[Observation]:
@@ -96,7 +101,7 @@ def _order(labels: Labels, rows: int) -> Iterator[Observation]:
         yield Observation(
             "sorted_by_label" if is_sorted else "label_runs",
             f"The rows {how}, so a slice of the file is no fair sample",
-            "let data.batches() and data.split() shuffle; never cut batches or a test set by position",
+            Fix("let data.batches() and data.split() shuffle; never cut batches or a test set by position"),
         )
 
 
@@ -107,11 +112,11 @@ def _balance(labels: Labels) -> Iterator[Observation]:
     most, least = shown(labels.classes[sizes.argmax()]), shown(labels.classes[sizes.argmin()])
     if len(sizes) == 1:
         yield Observation(
-            "one_class", f"Every row has the label {most}", "check that this column is the label"
+            "one_class", f"Every row has the label {most}", Fix("check that this column is the label")
         )
     elif sizes.max() >= _LOPSIDED * sizes.min():
         cause = f"Class {most} has {sizes.max() // sizes.min():,} times the rows of class {least}"
-        yield Observation("imbalanced", cause, "data.batches(size, balance=True), or data.class_weights")
+        yield Observation("imbalanced", cause, Fix("data.batches(size, balance=True), or data.class_weights"))
 
 
 def _large_integers(view: View, columns: Columns) -> Iterator[Observation]:
@@ -133,7 +138,7 @@ def _large_integers(view: View, columns: Columns) -> Iterator[Observation]:
         "float32_rounds",
         f"{_named(columns, slots)}: integers that float32 would change{example}, "
         f"so x is {' and '.join(sorted(dtypes))}",
-        "for a float32 model, scale='standard', which scales before it rounds",
+        Fix("for a float32 model, ", {"scale": "standard"}, ", which scales before it rounds", quote="'"),
         slots,
     )
 
@@ -147,4 +152,4 @@ def _scales(columns: Columns, ids: Array) -> Iterator[Observation]:
     if spans[ends[0]] >= _FAR_APART * spans[ends[1]]:
         wide, narrow = (f"{shown(columns.names[slot])} spans {spans[slot]:.3g}" for slot in ends)
         cause = f"Scales are far apart: {wide} and {narrow}, so the wide columns drown the others"
-        yield Observation("scales", cause, "scale='standard'", ends)
+        yield Observation("scales", cause, Fix({"scale": "standard"}, quote="'"), ends)
