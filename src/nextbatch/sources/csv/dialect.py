@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import filterfalse, islice
 
-from nextbatch.cells.words import MISSING
+from nextbatch.cells.markers import MISSING
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.sources.csv import separators
@@ -42,7 +42,7 @@ class Dialect:
     trailing: bool  # nameless empty columns end the lines
     promised_rows: int | None
     # Guesses for the scan, which checks them.
-    worded: frozenset[int]
+    text_columns: frozenset[int]
     lists: tuple[tuple[int, int], ...]  # position and length
     has_line_breaks: bool
     row_bytes: int  # of the longest

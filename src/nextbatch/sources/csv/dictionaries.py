@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from nextbatch.cells.words import MISSING
+from nextbatch.cells.markers import MISSING
 from nextbatch.core.counting import by_value
 from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array

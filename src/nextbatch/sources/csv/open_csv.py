@@ -15,7 +15,6 @@ from nextbatch.core.schema import WIDE_CELLS
 from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv import scan
-from nextbatch.sources.csv.columns import Findings
 from nextbatch.sources.csv.csv_source import CsvSource
 from nextbatch.sources.csv.dialect import Dialect, sniff
 from nextbatch.sources.csv.faults import LateCell
@@ -24,6 +23,7 @@ from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.kernels.compiling import announcing_compilation
 from nextbatch.sources.csv.parser import WANTED, ParseSettings
 from nextbatch.sources.csv.scan import JOINS, ScannedFile, Scanner
+from nextbatch.sources.csv.scanned_columns import ScannedColumns
 from nextbatch.sources.csv.separators import with_short_separator
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile
@@ -57,7 +57,10 @@ def _open(files: Sequence[LocalFile], dialects: Sequence[Dialect], options: Read
     }
     kinds = {number: forced[at] for number, at in enumerate(used) if at in forced}
     worded = {
-        number for dialect, own in positions.items() for number, at in enumerate(own) if at in dialect.worded
+        number
+        for dialect, own in positions.items()
+        for number, at in enumerate(own)
+        if at in dialect.text_columns
     }
     lengths: dict[int, int] = {}
     for dialect, own in positions.items():
@@ -88,7 +91,7 @@ def _open(files: Sequence[LocalFile], dialects: Sequence[Dialect], options: Read
             scanned = _scanned(
                 files, [all_settings[dialect] for dialect in dialects], options.resources, harvest
             )
-            findings = Findings(*scanned, used, kinds, options)
+            findings = ScannedColumns(*scanned, used, kinds, options)
             # The first lines can mislead about a column; it is then scanned again as what it is.
             if not (misjudged := findings.misjudged()):
                 source = findings.source()

@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 
 from nextbatch.cells import numerals
-from nextbatch.cells.words import MISSING
+from nextbatch.cells.markers import MISSING
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv import dictionaries

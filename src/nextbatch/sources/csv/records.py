@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Literal
 
-from nextbatch.cells.words import MISSING
+from nextbatch.cells.markers import MISSING
 from nextbatch.core.errors import DataError, amount
 from nextbatch.storage.local import LocalFile
 

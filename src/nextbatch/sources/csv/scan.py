@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import xxhash
 
-from nextbatch.cells.words import MOST_TEXTS
+from nextbatch.cells.categories import MOST_TEXTS
 from nextbatch.core.counting import expand
 from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array

@@ -14,8 +14,7 @@ from pyarrow import types
 from nextbatch.core.extras import extra
 from nextbatch.core.resources import Resources
 from nextbatch.core.trees import Array
-from nextbatch.sources.tables.cells import Cells, empty, of_array, of_flat_lists, of_objects
-from nextbatch.sources.tables.parts import Chunk, Part
+from nextbatch.sources.tables.parts import Cells, Chunk, Part, empty, of_array, of_flat_lists, of_objects
 from nextbatch.storage.copying import damaged, explained
 from nextbatch.storage.local import LocalFile
 

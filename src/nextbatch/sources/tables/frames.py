@@ -12,8 +12,7 @@ from narwhals.exceptions import DuplicateError
 
 from nextbatch.core.errors import DataError
 from nextbatch.sources.arrays import as_array
-from nextbatch.sources.tables.cells import Cells, empty, of_array, of_objects
-from nextbatch.sources.tables.parts import Chunk, Part
+from nextbatch.sources.tables.parts import Cells, Chunk, Part, empty, of_array, of_objects
 
 _MANY_ROWS = 10_000
 

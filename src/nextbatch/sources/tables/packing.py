@@ -10,7 +10,7 @@ import numpy as np
 
 from nextbatch.core.ranges import FLOAT32_EXACT, FLOAT64_EXACT, Ranges
 from nextbatch.core.trees import Array
-from nextbatch.sources.tables.cells import Cells
+from nextbatch.sources.tables.parts import Cells
 
 # A tile stays in the CPU's cache. Its odd length keeps its rows from competing for the same cache lines.
 _TILE_COLUMNS, _TILE_CELLS = 64, 64 * 4099

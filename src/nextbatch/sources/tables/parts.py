@@ -1,10 +1,174 @@
-"""One DataFrame, or one Parquet or Arrow file, as a part of a table."""
+"""The parts of a table, and their cells in a form that is free of the library that held them."""
 
+import datetime
+import decimal
+import numbers
+import uuid
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, Literal, TypeAlias
 
-from nextbatch.sources.tables.cells import Cells
+import numpy as np
+
+from nextbatch.core.errors import shown
+from nextbatch.core.trees import Array
+
+Form = Literal["number", "boolean", "date", "text", "empty"]
+
+_SPELT = (
+    str,
+    numbers.Real,
+    decimal.Decimal,
+    np.bool_,
+    np.datetime64,
+    datetime.date,
+    datetime.time,
+    uuid.UUID,
+)
+_LISTS = (list, tuple, np.ndarray)
+
+
+class BadCells(Exception):
+    """Cells that cannot be read. `found` continues "column 'a' ..."; the caller adds the file."""
+
+    def __init__(self, found: str, row: int = 0, fix: str | None = None) -> None:
+        self.found, self.row, self.fix = found, row, fix
+
+
+@dataclass(slots=True)
+class Cells:
+    form: Form
+    values: Array  # (rows,), or (rows, width) for lists; for text, positions in `texts`
+    missing: Array | None = None  # where `values` means nothing; floats may use NaN instead
+    texts: Sequence[str] = ()  # "" is missing
+    ordered: bool = False  # the texts are distinct and sorted
+    ids: Array | None = None  # of the texts among all of the column's, once they have been looked up
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it says nothing about the column's type."""
+        return self.form == "empty" or (self.form == "text" and not any(self.texts))
+
+    @property
+    def width(self) -> int:
+        return 1 if self.values.ndim == 1 else self.values.shape[1]
+
+
+def empty(rows: int) -> Cells:
+    return Cells("empty", np.full(rows, np.nan, np.float32))
+
+
+def of_array(values: Array, missing: Array | None = None) -> Cells:
+    """From NumPy, whatever the dtype."""
+    if values.ndim > 1:
+        values = values.reshape(len(values), -1)
+        missing = None if missing is None else missing.reshape(values.shape)
+        if values.shape[1] == 1:
+            return of_array(values[:, 0], None if missing is None else missing[:, 0])
+    kind = values.dtype.kind
+    if kind in "biuf":
+        return Cells("boolean" if kind == "b" and values.ndim == 1 else "number", values, missing)
+    if kind in "Mm":
+        # Microseconds, as for dates in text; float64 holds no more of a present-day date.
+        seconds = values.astype(f"{kind}8[us]").astype(np.int64) / 1e6
+        return Cells(
+            "date" if kind == "M" else "number", np.where(np.isnat(values), np.nan, seconds), missing
+        )
+    return of_objects(values.tolist())
+
+
+def of_objects(objects: list[Any]) -> Cells:
+    """From Python objects, with None or NaN for missing. All but lists are read as their text would be."""
+    kinds = set(map(type, objects))
+    if any(issubclass(kind, _LISTS) for kind in kinds):
+        return _of_lists(objects)
+    if kinds - {str, type(None)}:
+        objects = [_spelt(cell, row) for row, cell in enumerate(objects)]
+    index: dict[str | None, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(index.__getitem__, objects), np.int32, len(objects))
+    return Cells("text", codes, texts=[text or "" for text in index])
+
+
+def of_flat_lists(items: Cells, lengths: Array) -> Cells:
+    """From the items of all lists in a row, and each list's length; -1 for one that is missing."""
+    present = lengths >= 0
+    if not present.any():
+        return empty(len(lengths))
+    first = int(present.argmax())
+    if items.form not in ("number", "boolean") or not lengths.max():
+        raise BadCells("holds lists that are not of numbers", first)
+    if (odd := present & (lengths != lengths[first])).any():
+        row = int(odd.argmax())
+        raise ragged(int(lengths[row]), int(lengths[first]), row)
+    values = items.values.reshape(int(present.sum()), -1)
+    missing = None if items.missing is None else items.missing.reshape(values.shape)
+    if present.all():
+        return of_array(values, missing)
+    places = np.maximum(np.cumsum(present) - 1, 0)
+    gaps = np.zeros(values.shape, bool) if missing is None else missing
+    return of_array(values[places], gaps[places] | ~present[:, None])
+
+
+def ragged(length: int, expected: int, row: int) -> BadCells:
+    found = f"holds a list of {length} numbers, where earlier rows have {expected}"
+    return BadCells(found, row, "pad the lists to one length")
+
+
+def as_text(cells: Cells) -> Cells:
+    """For `text=` and `hash=`: the cells as a CSV file would spell them."""
+    if cells.form == "text":
+        return cells
+    if cells.width > 1:
+        raise BadCells("holds lists, which cannot be read as text")
+    distinct, codes = np.unique(cells.values, return_inverse=True)
+    if cells.form == "date":
+        texts = ["" if np.isnan(value) else _spelt_date(value) for value in distinct]
+    else:
+        texts = ["" if value != value else str(value).removesuffix(".0") for value in distinct]
+    if cells.missing is not None:
+        codes[cells.missing] = len(texts)
+    return Cells("text", codes, texts=[*texts, ""])
+
+
+def _of_lists(objects: list[Any]) -> Cells:
+    lists, lengths = [], np.full(len(objects), -1)
+    for row, cell in enumerate(objects):
+        if isinstance(cell, _LISTS):
+            lists.append(_numbers_in(cell, row))
+            lengths[row] = len(lists[-1])
+        elif _spelt(cell, row):
+            raise BadCells(f"holds {shown(cell)} among lists", row)
+    return of_flat_lists(Cells("number", np.concatenate(lists)), lengths)
+
+
+def _numbers_in(cell: Any, row: int) -> Array:
+    try:
+        values = np.asarray(cell)
+        values = np.asarray(values.tolist()) if values.dtype == object else values  # arrays in an array
+        if values.dtype.kind in "biufO":
+            return (values.astype(float) if values.dtype == object else values).ravel()
+    except (TypeError, ValueError):
+        pass
+    raise BadCells("holds a list that is not of numbers alone", row)
+
+
+def _spelt(cell: Any, row: int) -> str:
+    if cell is None or type(cell).__name__ == "NAType":
+        return ""
+    if isinstance(cell, _SPELT) or type(cell).__name__ in ("Interval", "Period"):
+        return str(cell) if cell == cell else ""
+    if isinstance(cell, bytes) and (text := cell.decode(errors="ignore")).encode() == cell:
+        return text
+    raise BadCells(f"holds a {type(cell).__name__} value, which is no number, text, date or list", row)
+
+
+def _spelt_date(seconds: float) -> str:
+    moment = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=seconds)
+    return str(moment).removesuffix(" 00:00:00")
+
 
 # The number of rows, and for each column asked for a job, for any thread, that gives its cells.
 Chunk: TypeAlias = tuple[int, Sequence[Callable[[], Cells]]]

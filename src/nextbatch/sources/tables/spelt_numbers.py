@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 
-from nextbatch.cells import numerals, words
-from nextbatch.cells.words import NUMERIC_SHARE, SUSPECT_SHARE, CellError, Doubt
+from nextbatch.cells import inference, numerals
+from nextbatch.cells.inference import NUMERIC_SHARE, SUSPECT_SHARE, CellError, Doubt
+from nextbatch.cells.markers import MISSING
 from nextbatch.core.errors import shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.trees import Array
@@ -20,7 +21,7 @@ def numbers_in(
     """The value of each text, unless too few cells are numbers. `counts` says how often each occurs."""
     if not settled and _clearly_words(texts, counts, options):
         return None, None
-    numbers = {text: numerals.plain(text, options) for text in texts if text not in words.MISSING}
+    numbers = {text: numerals.plain(text, options) for text in texts if text not in MISSING}
     strays = [text for text, number in numbers.items() if not number]
     if not strays:
         return _exactly(name, [_value(numbers.get(text) or "nan") for text in texts], texts), None
@@ -29,13 +30,13 @@ def numbers_in(
     share = (filled - sum(map(cells.__getitem__, strays))) / filled
     if not settled and share < NUMERIC_SHARE:
         return None, Doubt(strays[0], share) if share >= SUSPECT_SHARE and not options.lenient else None
-    words.refuse_dressed_numbers(name, texts, options)
-    raise words.stray_word(name, strays[0], sum(map(cells.__getitem__, strays)), options)
+    inference.refuse_dressed_numbers(name, texts, options)
+    raise inference.stray_word(name, strays[0], sum(map(cells.__getitem__, strays)), options)
 
 
 def lists_in(name: str, texts: list[str]) -> Array | None:
     """A row for each text, if they are such as "[0.1, 0.2]" or "70 80 82 72"."""
-    sample = [text for text in texts[:: 1 + len(texts) // words.SAMPLE] if text not in words.MISSING]
+    sample = [text for text in texts[:: 1 + len(texts) // inference.SAMPLE] if text not in MISSING]
     lengths = [len(items) for items in map(_items, sample) if items]
     if not lengths or len(lengths) < NUMERIC_SHARE * len(sample):
         return None
@@ -44,7 +45,7 @@ def lists_in(name: str, texts: list[str]) -> Array | None:
         return None  # such as numbers with spaces between their thousands
     values = np.full((len(texts), width), np.nan)
     for row, text in zip(values, texts, strict=True):
-        if text not in words.MISSING:
+        if text not in MISSING:
             if len(items := _items(text)) != width:
                 found = (
                     f"column {shown(name)} holds {shown(text)}, where a list of {width} numbers is expected"
@@ -57,8 +58,8 @@ def lists_in(name: str, texts: list[str]) -> Array | None:
 def _clearly_words(texts: list[str], counts: Array, options: ReadOptions) -> bool:
     """Judged from evenly spaced cells, so that a million ids need not be parsed to prove it."""
     ends = counts.cumsum()
-    chosen = ends.searchsorted(np.linspace(0, ends[-1] - 1, words.SAMPLE), side="right").tolist()
-    strays = sum(texts[at] not in words.MISSING and not numerals.plain(texts[at], options) for at in chosen)
+    chosen = ends.searchsorted(np.linspace(0, ends[-1] - 1, inference.SAMPLE), side="right").tolist()
+    strays = sum(texts[at] not in MISSING and not numerals.plain(texts[at], options) for at in chosen)
     return 2 * strays > len(chosen)
 
 

@@ -1,20 +1,58 @@
-"""What one column of a table is, learnt from all of its cells by the rules that a CSV file follows."""
+"""One column of a table: its type, learnt from all of its cells, and the values to store for them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
 
 import numpy as np
 
-from nextbatch.cells import numerals, words
-from nextbatch.cells.words import CellError, Doubt
+from nextbatch.cells import categories, inference, numerals
+from nextbatch.cells.inference import CellError, Doubt
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.ranges import FLOAT64_EXACT
 from nextbatch.core.schema import Column, Kind
 from nextbatch.core.trees import Array
-from nextbatch.sources.tables.cells import BadCells, Cells, Form, as_text, ragged
-from nextbatch.sources.tables.distinct import DistinctTexts
 from nextbatch.sources.tables.packing import Need
+from nextbatch.sources.tables.parts import BadCells, Cells, Form, as_text, ragged
 from nextbatch.sources.tables.spelt_numbers import lists_in, numbers_in
 
 
-class Survey:
+class DistinctTexts:
+    """Numbers texts as they come. One chunk that is in order already needs neither hashing nor sorting."""
+
+    def __init__(self) -> None:
+        self._only: Sequence[str] = ()
+        self._index: dict[str, int] = defaultdict(count().__next__)
+        self._counts = np.zeros(0, np.int64)
+
+    def __len__(self) -> int:
+        return len(self._only or self._index)
+
+    def add(self, cells: Cells) -> None:
+        if cells.ordered and not len(self):
+            self._only, cells.ids = cells.texts, np.arange(len(cells.texts))
+        ids = self.ids(cells)
+        self._counts = np.pad(self._counts, (0, len(self) - len(self._counts)))
+        np.add.at(self._counts, ids, np.bincount(cells.values, minlength=len(ids)))
+
+    def ids(self, cells: Cells) -> Array:
+        """The number of each of the chunk's texts."""
+        if cells.ids is None:
+            if self._only:
+                self._index = defaultdict(count(len(self._only)).__next__, zip(self._only, count()))
+                self._only = ()
+            cells.ids = np.fromiter(map(self._index.__getitem__, cells.texts), np.int64, len(cells.texts))
+        return cells.ids
+
+    def in_order(self) -> tuple[list[str], Array, Array]:
+        """The texts that some cell holds, sorted, with their numbers and their counts."""
+        seen, ids = self._only or list(self._index), np.flatnonzero(self._counts)
+        if not self._only:
+            ids = np.array(sorted(ids.tolist(), key=seen.__getitem__))
+        return np.fromiter(seen, object, len(seen))[ids].tolist(), ids, self._counts[ids]
+
+
+class TableColumn:
     """`prepare` each chunk (on any thread), `observe` them in order, `conclude`, and then `convert` them."""
 
     def __init__(self, name: str, forced: tuple[Kind, int] | None, options: ReadOptions) -> None:
@@ -47,7 +85,7 @@ class Survey:
             texts = ["" if text in markers else text for text in texts]
         if self._kind != "hash":
             return cells if texts == cells.texts else Cells("text", cells.values, texts=texts)
-        buckets = np.array([words.bucket(text, self._buckets) if text else -1 for text in texts])
+        buckets = np.array([categories.bucket(text, self._buckets) if text else -1 for text in texts])
         return Cells("number", buckets[cells.values], (buckets < 0)[cells.values])
 
     def observe(self, cells: Cells) -> None:
@@ -64,8 +102,8 @@ class Survey:
             raise ragged(cells.width, self._width, 0)
         if cells.form == "text":
             self._distinct.add(cells)
-            if len(self._distinct) > words.MOST_TEXTS:
-                found = f"has more than {words.MOST_TEXTS:,} distinct texts"
+            if len(self._distinct) > categories.MOST_TEXTS:
+                found = f"has more than {categories.MOST_TEXTS:,} distinct texts"
                 raise BadCells(found, fix=f"hash={{{self.name!r}: 1_000_000}}")
 
     def conclude(self) -> Column:
@@ -127,8 +165,8 @@ class Survey:
                 if self._kind or not self._options.lenient:
                     raise
         if self._kind != "text":
-            kind, meanings = words.interpret(self.name, texts, self._options, self._kind)
+            kind, meanings = inference.interpret(self.name, texts, self._options, self._kind)
             if meanings is not None:
-                self.dayfirst = words.dayfirst_in(texts, meanings) if kind == "date" else None
+                self.dayfirst = inference.dayfirst_in(texts, meanings) if kind == "date" else None
                 return kind, meanings.astype(np.float32) if kind == "boolean" else meanings
         return "text", np.arange(len(texts))

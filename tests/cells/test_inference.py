@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from nextbatch.cells.words import CellError, bucket, interpret
+from nextbatch.cells.categories import bucket
+from nextbatch.cells.inference import CellError, interpret
 from nextbatch.core.options import ReadOptions
 
 DAY = datetime(2021, 3, 14, tzinfo=UTC).timestamp()

@@ -1,6 +1,5 @@
 """What a column's distinct texts mean: booleans, dates or words. CSV files and tables share these rules."""
 
-import zlib
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,18 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nextbatch.cells import dates, numerals
+from nextbatch.cells.markers import MISSING
 from nextbatch.core.errors import DataError, printable, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.schema import Kind
 from nextbatch.core.trees import Array
 
-MISSING = frozenset(
-    {"", "?", "NA", "na", "N/A", "n/a", "#N/A", "#NA", "#N/A N/A", "<NA>", "NaT", "\\N"}
-    | {"NaN", "nan", "NAN", "-NaN", "-nan", "null", "Null", "NULL", "None"}
-    | {"#NV", "-nan(ind)", "1.#QNAN", "-1.#IND"}  # German Excel, and C on Windows
-)
 SAMPLE = 200
-MOST_TEXTS = 10_000_000
 # With this share of numbers a column is numeric; below it is text, doubted from the second on.
 NUMERIC_SHARE, SUSPECT_SHARE = 0.95, 0.8
 
@@ -61,11 +55,6 @@ def stray_word(name: str, word: str, count: int, options: ReadOptions) -> CellEr
     what, remedy = numerals.dress(word) or ("which is not a number", as_missing)
     found = f"column {shown(name)} holds numbers, but here it has {shown(word)}, {what}{others}"
     return CellError(word, found, f"{remedy}; {_as_text(name)}")
-
-
-def bucket(text: str, buckets: int) -> int:
-    """The definition of `hash=`. Trained models depend on it, so it must never change."""
-    return zlib.crc32(text.encode()) % buckets
 
 
 def interpret(

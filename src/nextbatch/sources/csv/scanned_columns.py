@@ -7,7 +7,8 @@ from itertools import accumulate, chain, compress, pairwise
 
 import numpy as np
 
-from nextbatch.cells import numerals, words
+from nextbatch.cells import inference, numerals
+from nextbatch.cells.markers import MISSING
 from nextbatch.core.errors import DataError, shown, warn
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.ranges import Ranges
@@ -22,7 +23,7 @@ from nextbatch.sources.csv.scan import ScannedFile
 from nextbatch.sources.selection import Selection
 
 
-class Findings:
+class ScannedColumns:
     """Columns are numbered here as the used ones, from 0."""
 
     def __init__(
@@ -55,7 +56,9 @@ class Findings:
         for slot, number in zip(candidates.tolist(), owners.tolist(), strict=True):
             if self._wanted["kind"][number] == interface.NUMBER:
                 numbers = self._rows - self._statistics["missing"][slot]
-                is_text = numbers < words.NUMERIC_SHARE * (numbers + strays[slot]) or self._options.lenient
+                is_text = (
+                    numbers < inference.NUMERIC_SHARE * (numbers + strays[slot]) or self._options.lenient
+                )
                 if is_text and number not in self._kinds and not self._wanted["length"][number]:
                     late.add(number)
                 else:
@@ -66,7 +69,7 @@ class Findings:
                 where, word = faults.word_at(file.file, first)
                 if "\0" in word:
                     raise faults.zero_byte(file.file)
-                error = words.stray_word(self._name(number), word, strays[slot], self._options).at(where)
+                error = inference.stray_word(self._name(number), word, strays[slot], self._options).at(where)
                 raise faults.LateCell(error, self._used[number], word)
         return late
 
@@ -107,7 +110,7 @@ class Findings:
             )
         source = CsvSource(self._files, columns, ranges, meanings, self._options)
         dates = (meanings[number] for number in texts if columns[self._used[number]].kind == "date")
-        if orders := {words.dayfirst_in(*meaning) for meaning in dates} - {None}:
+        if orders := {inference.dayfirst_in(*meaning) for meaning in dates} - {None}:
             source.spelling = {"dayfirst": orders.pop() if len(orders) == 1 else None}
         return source
 
@@ -149,7 +152,7 @@ class Findings:
             return rows.where(row), texts[int(code)]
 
         def first_word() -> tuple[str, str]:
-            markers = words.MISSING | set(options.na_values)
+            markers = MISSING | set(options.na_values)
             return first_of(
                 np.flatnonzero(
                     [text not in markers and not numerals.plain(text.strip("'"), options) for text in texts]
@@ -170,20 +173,22 @@ class Findings:
                 f"column {shown(name)} holds lists, but not in all rows", where=where, fix=f"text=[{name!r}]"
             )
             raise faults.LateCell(error, self._used[number], word)
-        if judged and share >= words.NUMERIC_SHARE:
+        if judged and share >= inference.NUMERIC_SHARE:
             where, word = first_word()
-            error = words.stray_word(name, word, counts[interface.IS_WORD], options).at(where)
+            error = inference.stray_word(name, word, counts[interface.IS_WORD], options).at(where)
             raise faults.LateCell(error, self._used[number], word)
         try:
-            kind, values = ("text", None) if kind == "text" else words.interpret(name, texts, options, kind)
-        except words.CellError as refusal:
+            kind, values = (
+                ("text", None) if kind == "text" else inference.interpret(name, texts, options, kind)
+            )
+        except inference.CellError as refusal:
             where, word = first_of(np.array([texts.index(refusal.text)]))
             raise faults.LateCell(refusal.at(where), self._used[number], word) from None
         if values is not None:
             return Column(name, kind), values
-        if judged and share >= words.SUSPECT_SHARE:
+        if judged and share >= inference.SUSPECT_SHARE:
             where, word = first_word()
-            warn(f"{where}: {words.Doubt(word, share).message(name)}")
+            warn(f"{where}: {inference.Doubt(word, share).message(name)}")
         if not counts[interface.IS_OWN_MARKER]:
             return Column(name, texts=texts, kind="text"), np.arange(len(texts), dtype=np.float64)
         kept = np.array([text not in options.na_values for text in texts])
