@@ -16,7 +16,10 @@ Change = Callable[[Array], Array]
 
 @dataclass(frozen=True)
 class Step:
-    """One array's way to the model. Axes are counted within a row."""
+    """One array's way to the model: the dtype to read it as, and the changes to make after that.
+
+    Each method gives a new Step with one change more. Axes are counted within a row.
+    """
 
     read: Dtype
     shape: tuple[int, ...]  # of a row after the changes
@@ -28,7 +31,9 @@ class Step:
         return math.prod(self.shape) * self.read.itemsize
 
     def reshaped(self, shape: tuple[int, ...]) -> "Step":
-        return self if shape == self.shape else self._then(partial(_reshape, shape), shape)
+        if shape == self.shape:
+            return self
+        return self._then(partial(_reshape, shape), shape)
 
     def moved(self, source: int, destination: int) -> "Step":
         shape = list(self.shape)
@@ -46,7 +51,9 @@ class Step:
 
     def read_as(self, dtype: Dtype) -> "Step":
         # The readers' kernels have no half floats.
-        return self.cast(dtype) if dtype == np.float16 != self.read else replace(self, read=dtype)
+        if dtype == np.float16 and self.read != np.float16:
+            return self.cast(dtype)
+        return replace(self, read=dtype)
 
     def __call__(self, rows: Array) -> Array:
         for change in self.changes:
@@ -86,9 +93,9 @@ class Fit:
     """All that a loader keeps of a model. It holds neither the model nor the data."""
 
     dtypes: list[Dtype]  # to read each leaf of the data's x and y as
-    adapt: Callable[[list[Array]], list[Array]] | None
+    adapt: Callable[[list[Array]], list[Array]] | None  # None if they are delivered as they are read
     x: Tree[str]  # the form in which the adapted arrays are delivered
     y: Tree[str]
     report: Report
-    min_rows: int = 1
+    min_rows: int = 1  # a last batch with fewer rows joins the one before it
     row_bytes: int = 0  # of a delivered row, which one-hot labels make far larger than the row that is read

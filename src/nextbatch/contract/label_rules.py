@@ -1,80 +1,117 @@
 """The rules for y: the form in which each loss takes its labels, and the last layer that suits it."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from nextbatch.contract.adaptation import Step
+from nextbatch.contract.losses import Loss
 from nextbatch.contract.report import ReportBuilder, load_with
-from nextbatch.contract.shape_rules import Row, aligned, reshape, squeezed
-from nextbatch.contract.signatures import Dtype, ModelOutput, Shape
-from nextbatch.contract.value_rules import (
-    MOST_DISTINCT,
-    check_cast,
-    check_finite,
-    distinct,
-    is_one_hot,
-    locate,
-    narrowed,
-    number,
-)
-from nextbatch.core.errors import Fix, listed
+from nextbatch.contract.shape_rules import aligned, reshape, squeezed
+from nextbatch.contract.signatures import Dtype, ModelOutput, Row, Shape
+from nextbatch.contract.value_rules import check_cast, check_finite, first_wrong, narrowed, number_text
+from nextbatch.core.errors import Fix, listed, plural
 from nextbatch.core.schema import Field
 from nextbatch.core.trees import Array
 
-_INDEX = np.dtype(np.int64)
+_INDEX = np.dtype(np.int64)  # of class numbers
+_MOST_DISTINCT = 100_000  # labels are counted no further, since that many are quantities
+_RENUMBER = load_with(classes="sorted")
 
 
-def fit_labels(field: Field, port: ModelOutput, report: ReportBuilder, *, narrow: bool, remedy: str) -> Step:
-    """The step that gives the labels the form that the loss takes; after a refusal, one that does nothing."""
-    takes = port.loss.takes
+def fit_labels(
+    field: Field, model_output: ModelOutput, report: ReportBuilder, *, narrow: bool, widen: str
+) -> Step:
+    """The step that gives the labels the form that the loss takes; after a refusal, one that does nothing.
+
+    `narrow` asks for JAX's 32-bit types, and `widen` is the fix for a cast that would spoil a value.
+    """
+    is_finite = _check_finite_labels(field, model_output.loss, report)
+    form = _LabelForm(field, model_output, report, narrow=narrow, widen=widen, is_finite=is_finite)
+    rule = {
+        "index": form.for_index,
+        "one_hot": form.for_one_hot,
+        "binary": form.for_binary,
+        "sign": form.for_sign,
+        "numbers": form.for_numbers,
+        "classes": form.for_classes,
+        "placeholder": form.for_placeholder,
+        "anything": form.for_anything,
+    }[model_output.loss.takes]
+    step = rule()
+    if step is None or not is_finite:
+        return form.unchanged
+    return step
+
+
+def note_unknown_loss(field: Field, loss: Loss, report: ReportBuilder) -> None:
+    if loss.takes == "anything":
+        why = f"nothing is known of the loss {loss.name}" if loss.name else "no loss was given"
+        report.note(
+            f"{why}, so {field.key} is neither encoded nor checked against the model's outputs",
+            "name a standard loss that takes the same labels, such as `loss='mse'`",
+        )
+
+
+def _check_finite_labels(field: Field, loss: Loss, report: ReportBuilder) -> bool:
+    """False if the labels are refused for NaN or infinity."""
     keep = f"`keep = ~np.isnan({field.key}).reshape(len({field.key}), -1).any(axis=1)`"
-    fix = f"leave those rows out: {keep}, `x, y = x[keep], y[keep]`"
     gaps = ReportBuilder()
-    check_finite(field, gaps, takes_nan=False, nan_fix=fix)
-    # A custom loss may mask them.
-    (report.notes if takes == "anything" else report.problems).extend(gaps.problems)
-    rules = _Labels(field, port, report, narrow, remedy, gaps.ok or takes == "anything")
-    step: Step | None = getattr(rules, f"for_{takes}")()
-    return step if step and rules.sound else rules.start
+    check_finite(
+        field, gaps, takes_nan=False, nan_fix=f"leave those rows out: {keep}, `x, y = x[keep], y[keep]`"
+    )
+    if loss.takes == "anything":  # a custom loss may mask them
+        report.notes += gaps.problems
+        return True
+    report.problems += gaps.problems
+    return gaps.ok
 
 
-@dataclass
-class _Labels:
-    field: Field
-    port: ModelOutput
-    report: ReportBuilder
-    narrow: bool
-    remedy: str
-    sound: bool
+class _LabelForm:
+    """A `for_` method for each kind of loss. It gives the step for the labels, or refuses and gives None."""
 
-    def __post_init__(self) -> None:
-        self.loss, self.row = self.port.loss, self.field.shape
-        self.start = Step(self.field.dtype, self.row)
-        self.out: Shape | None = None if self.port.shape is None else self.port.shape[1:]
-        self.floats = self.port.fed_as or self.port.floats or self.field.dtype
+    def __init__(
+        self,
+        field: Field,
+        model_output: ModelOutput,
+        report: ReportBuilder,
+        *,
+        narrow: bool,
+        widen: str,
+        is_finite: bool,
+    ) -> None:
+        self.field = field
+        self.model_output = model_output
+        self.report = report
+        self.narrow = narrow
+        self.widen = widen
+        self.is_finite = is_finite
+        self.loss = model_output.loss
+        self.row = field.shape
+        self.unchanged = Step(field.dtype, field.shape)
+        # The shape of the model's output for one row; None if it is unknown.
+        self.output: Shape | None = None if model_output.shape is None else model_output.shape[1:]
+        self.floats = model_output.fed_as or model_output.floats or field.dtype
 
     def for_index(self) -> Step | None:
-        dtype = self.port.fed_as or _INDEX
-        if not self.out:
-            if self.out is None and self.loss.soft and self.field.ranges().fractional.any() and self.row:
-                return self._deliver(self.start, self.floats)
-            if len(squeezed(self.row)) == 1 and is_one_hot(self.field, squeezed(self.row), 0):
-                return self._from_one_hot(squeezed(self.row), 0, (), dtype)
-            good = check_classes(self.field, None, self.report, self.loss.ignored)
-            return self._deliver(self.start.reshaped(squeezed(self.row)), dtype) if good else None
-        if found := self._as_indices(self.out):
-            shape, axis = found
-            good = self.out[axis] == 1 or check_classes(
-                self.field, self.out[axis], self.report, self.loss.ignored
-            )
-            return self._deliver(self.start.reshaped(shape), dtype) if good else None
-        if (rows := aligned(self.row, self.out)) is None:
-            return self._refuse_shape(self.out)
+        """A class number for each prediction, as sparse_categorical_crossentropy takes."""
+        dtype = self.model_output.fed_as or _INDEX
+        if not self.output:
+            return self._for_index_of_unknown_width(dtype)
+        as_numbers = self._as_class_numbers(self.output)
+        if as_numbers is not None:
+            shape, axis = as_numbers
+            units = self.output[axis]
+            # A single unit is the fault of the last layer, and is reported as such.
+            if units != 1 and not _check_classes(self.field, units, self.report, self.loss.ignored):
+                return None
+            return self._deliver(self.unchanged.reshaped(shape), dtype)
+        rows = aligned(self.row, self.output)
+        if rows is None:
+            return self._refuse_shape(self.output)
         axis = self.loss.class_axis % len(rows)
-        if is_one_hot(self.field, rows, axis):
-            return self._from_one_hot(rows, axis, rows[:axis] + rows[axis + 1 :], dtype)
+        if _is_one_hot(self.field, rows, axis):
+            return self._from_one_hot(rows, axis, _without_axis(rows, axis), dtype)
         if self.loss.soft:
             return self._probabilities(rows)
         self.report.refuse(
@@ -85,9 +122,19 @@ class _Labels:
         )
         return None
 
+    def _for_index_of_unknown_width(self, dtype: Dtype) -> Step | None:
+        if self.output is None and self.loss.soft and self.row and self.field.ranges().fractional.any():
+            return self._deliver(self.unchanged, self.floats)
+        if self._rows_are_one_hot():
+            return self._from_one_hot(squeezed(self.row), axis=0, shape=(), dtype=dtype)
+        if not _check_classes(self.field, None, self.report, self.loss.ignored):
+            return None
+        return self._deliver(self.unchanged.reshaped(squeezed(self.row)), dtype)
+
     def for_one_hot(self) -> Step | None:
-        out = self.out
-        if not out or out[self.loss.class_axis] is None:
+        """A row of probabilities for each prediction, as categorical_crossentropy takes."""
+        output = self.output
+        if not output or output[self.loss.class_axis] is None:
             if squeezed(self.row):
                 return self._probabilities(self.row)
             if self.field.classes is None:
@@ -95,131 +142,160 @@ class _Labels:
                     f"{self.loss.name} takes one-hot labels, but the model's width is unknown",
                     "give it: `model=nextbatch.Spec(input, output=(None, classes), loss=...)`",
                 )
-                return self._deliver(self.start, self.field.dtype)
-            out = (len(self.field.classes),)
-        if (shape := aligned(self.row, out)) is not None:
-            return self.start if out[-1] == 1 else self._probabilities(shape)
-        return self._to_one_hot(out) if self._as_indices(out) else self._refuse_shape(out)
+                return self._deliver(self.unchanged, self.field.dtype)
+            output = (len(self.field.classes),)
+        shape = aligned(self.row, output)
+        if shape is not None:
+            if output[-1] == 1:
+                return self.unchanged  # a single unit is the fault of the last layer
+            return self._probabilities(shape)
+        if self._as_class_numbers(output):
+            return self._to_one_hot(output)
+        return self._refuse_shape(output)
 
     def for_binary(self, low: int = 0) -> Step | None:
-        if step := self._like_output():
-            good = check_between(self.field, low, self.loss.name, self.report)
-            return self._deliver(step, self.floats) if good else None
-        assert self.out is not None
-        if self.out in ((), (1,)) and squeezed(self.row) == (2,) and is_one_hot(self.field, (2,), 0):
-            return self._from_one_hot((2,), 0, (1,) * len(self.out), self.floats)
+        """A value from `low` to 1 for each output, as binary_crossentropy takes."""
+        step = self._shaped_like_output()
+        if step is not None:
+            if not _check_between(self.field, low, self.loss.name, self.report):
+                return None
+            return self._deliver(step, self.floats)
+        assert self.output is not None
+        has_one_unit = self.output in ((), (1,))
+        if has_one_unit and squeezed(self.row) == (2,) and self._rows_are_one_hot():
+            return self._from_one_hot((2,), axis=0, shape=(1,) * len(self.output), dtype=self.floats)
         # 0/1 for many sigmoid units is one target of several, not one class of many.
-        if low == 0 and len(self.out) == 1 and self._as_indices(self.out):
+        if low == 0 and len(self.output) == 1 and self._as_class_numbers(self.output):
             names_classes = self.field.classes is not None or self.field.ranges().high.max() > 1
-            if names_classes or self.out[-1] == 2 or self.port.activation == "softmax":
-                return self._to_one_hot(self.out)
-        return self._refuse_shape(self.out)
+            if names_classes or self.output[-1] == 2 or self.model_output.activation == "softmax":
+                return self._to_one_hot(self.output)
+        return self._refuse_shape(self.output)
 
     def for_sign(self) -> Step | None:
+        """A value from -1 to 1 for each output, as hinge takes."""
         return self.for_binary(low=-1)
 
     def for_numbers(self) -> Step | None:
+        """Any number for each output, as mse takes."""
         if self.field.classes is not None and len(self.field.classes) > 2:
             self.report.note(
                 f"{self.field.key} numbers {len(self.field.classes)} classes, "
                 f"which {self.loss.name} treats as quantities",
                 "unless their order means something, `loss='sparse_categorical_crossentropy'`",
             )
-        step = self._like_output()
-        return self._deliver(step, self.floats) if step else self._refuse_shape(self.out or ())
+        step = self._shaped_like_output()
+        if step is None:
+            return self._refuse_shape(self.output or ())
+        return self._deliver(step, self.floats)
 
     def for_classes(self) -> Step | None:
-        core = squeezed(self.row)
-        if self.out == () and len(core) == 1 and is_one_hot(self.field, core, 0):
-            return self._from_one_hot(core, 0, (), _INDEX)
-        if (step := self._like_output()) is None:
-            return self._refuse_shape(self.out or ())
-        check_known(self.field, self.port.classes, self.report)
+        """Any whole numbers, as a scikit-learn classifier takes."""
+        if self.output == () and self._rows_are_one_hot():
+            return self._from_one_hot(squeezed(self.row), axis=0, shape=(), dtype=_INDEX)
+        step = self._shaped_like_output()
+        if step is None:
+            return self._refuse_shape(self.output or ())
+        _check_known(self.field, self.model_output.classes, self.report)
         return self._deliver(step, self.field.dtype)
 
     def for_placeholder(self) -> Step | None:
-        if step := self._like_output():
+        """Whatever has the output's shape, as a TF1 placeholder takes."""
+        step = self._shaped_like_output()
+        if step is not None:
             return self._deliver(step, self.floats)
-        assert self.out is not None
-        core, takes_index = (
-            squeezed(self.row),
-            self.out == () or (self.out == (1,) and self.floats.kind != "f"),
-        )
-        if takes_index and len(core) == 1 and is_one_hot(self.field, core, 0):
-            return self._from_one_hot(core, 0, (1,) * len(self.out), self.floats)
-        if self.out and self.out[-1] not in (None, 1) and self._as_indices(self.out):
-            return self._to_one_hot(self.out)
-        return self._refuse_shape(self.out)
+        assert self.output is not None
+        takes_class_numbers = self.output == () or (self.output == (1,) and self.floats.kind != "f")
+        if takes_class_numbers and self._rows_are_one_hot():
+            return self._from_one_hot(
+                squeezed(self.row), axis=0, shape=(1,) * len(self.output), dtype=self.floats
+            )
+        if self.output and self.output[-1] not in (None, 1) and self._as_class_numbers(self.output):
+            return self._to_one_hot(self.output)
+        return self._refuse_shape(self.output)
 
     def for_anything(self) -> Step | None:
-        """Any shape may be meant, so only `(n,)` against `(n, 1)`, which broadcasts silently, is mended."""
-        shape = None if self.out is None else aligned(self.row, self.out)
-        is_float = shape is not None or (self.field.dtype.kind == "f" and self.out is not None)
-        step = self.start if shape is None else self.start.reshaped(shape)
-        return self._deliver(step, self.floats if is_float else self.field.dtype)
+        """A custom loss may mean any shape, so only `(n,)` against `(n, 1)`, which broadcasts, is mended."""
+        if self.output is None:
+            return self._deliver(self.unchanged, self.field.dtype)
+        shape = aligned(self.row, self.output)
+        if shape is not None:
+            return self._deliver(self.unchanged.reshaped(shape), self.floats)
+        return self._deliver(
+            self.unchanged, self.floats if self.field.dtype.kind == "f" else self.field.dtype
+        )
 
-    def _like_output(self) -> Step | None:
-        if self.out is None:
-            return self.start
-        if self.out == (None,) and not self.row:
-            return self.start.reshaped((1,))
-        found = reshape(self.start, self.out)
-        return found[0] if found else None
+    def _rows_are_one_hot(self) -> bool:
+        row = squeezed(self.row)
+        return len(row) == 1 and _is_one_hot(self.field, row, axis=0)
 
-    def _as_indices(self, out: Shape) -> tuple[Row, int] | None:
+    def _shaped_like_output(self) -> Step | None:
+        if self.output is None:
+            return self.unchanged
+        if self.output == (None,) and not self.row:
+            return self.unchanged.reshaped((1,))
+        reshaping = reshape(self.unchanged, self.output)
+        return None if reshaping is None else reshaping.step
+
+    def _as_class_numbers(self, output: Shape) -> tuple[Row, int] | None:
         """The row as one class number for each prediction, and the output's class axis."""
         # A loop may move the class axis of a sequence's predictions before it calls the loss.
-        for axis in (self.loss.class_axis % len(out), len(out) - 1):
-            if (shape := aligned(self.row, out[:axis] + out[axis + 1 :])) is not None:
+        for axis in (self.loss.class_axis % len(output), len(output) - 1):
+            shape = aligned(self.row, output[:axis] + output[axis + 1 :])
+            if shape is not None:
                 return shape, axis
         return None
 
-    def _to_one_hot(self, out: Shape) -> Step | None:
-        found = self._as_indices(out)
-        assert found is not None
-        shape, axis = found
-        width = out[axis]
-        if not width or not check_classes(self.field, width, self.report):
+    def _to_one_hot(self, output: Shape) -> Step | None:
+        as_numbers = self._as_class_numbers(output)
+        assert as_numbers is not None
+        shape, axis = as_numbers
+        width = output[axis]
+        if not width or not _check_classes(self.field, width, self.report):
             return None
-        step = self.start.read_as(_INDEX).reshaped(shape).to_one_hot(width, self._final(self.floats))
         self.report.adapted(f"{self.field.key}: class labels become one-hot rows of width {width}")
-        return step if axis == len(shape) else step.moved(len(shape), axis)
+        step = self.unchanged.read_as(_INDEX).reshaped(shape).to_one_hot(width, self._narrowed(self.floats))
+        new_axis = len(shape)
+        return step if axis == new_axis else step.moved(new_axis, axis)
 
     def _from_one_hot(self, rows: Row, axis: int, shape: Row, dtype: Dtype) -> Step:
+        """From rows of the shape `rows`, one-hot along `axis`, to class numbers of the shape `shape`."""
         self.report.adapted(f"{self.field.key}: one-hot rows of width {rows[axis]} become class numbers")
-        return self.start.reshaped(rows).to_index(axis).reshaped(shape).cast(self._final(dtype))
+        return self.unchanged.reshaped(rows).to_index(axis).reshaped(shape).cast(self._narrowed(dtype))
 
     def _probabilities(self, shape: Row) -> Step | None:
         key = self.field.key
-        if spot := locate(self.field, self.field.ranges().low < 0, lambda values: values < 0):
+        negative = first_wrong(self.field, self.field.ranges().low < 0, lambda values: values < 0)
+        if negative:
             self.report.refuse(
-                f"{key} has the negative value {spot}, but {self.loss.name} takes probabilities",
+                f"{key} has the negative value {negative}, but {self.loss.name} takes probabilities",
                 f"for -1/+1 rows, `{key} = {key} > 0`; for quantities, `loss='mse'`",
             )
             return None
-        return self._deliver(self.start.reshaped(shape), self.floats)
+        return self._deliver(self.unchanged.reshaped(shape), self.floats)
 
     def _deliver(self, step: Step, dtype: Dtype) -> Step | None:
-        key, dtype = self.field.key, self._final(dtype)
-        if not self.sound or not check_cast(self.field, dtype, self.report, self.remedy):
+        """Add the cast to the step, if it is safe, and report what changes."""
+        dtype = self._narrowed(dtype)
+        if not self.is_finite or not check_cast(self.field, dtype, self.report, self.widen):
             return None
         if step.changes:
-            self.report.adapted(f"{key}: rows of shape {self.row} become {step.shape}")
+            self.report.adapted(f"{self.field.key}: rows of shape {self.row} become {step.shape}")
         if dtype != self.field.dtype:
-            self.report.adapted(f"{key}: {self.field.dtype} becomes {dtype}")
+            self.report.adapted(f"{self.field.key}: {self.field.dtype} becomes {dtype}")
         return step.read_as(dtype)
 
-    def _final(self, dtype: Dtype) -> Dtype:
+    def _narrowed(self, dtype: Dtype) -> Dtype:
         return narrowed(dtype) if self.narrow else dtype
 
-    def _refuse_shape(self, out: Shape) -> Step | None:
-        key, core, have = self.field.key, squeezed(self.row), math.prod(self.row)
-        units = (out or (1,))[self.loss.class_axis]
-        gives = f"the model's output is {(None, *out)}"
-        if len(out) > 1 and len(core) < len(out):
+    def _refuse_shape(self, output: Shape) -> Step | None:
+        key = self.field.key
+        targets = math.prod(self.row)
+        units = output[self.loss.class_axis] if output else 1
+        gives = f"the model's output is {(None, *output)}"
+        if len(output) > 1 and len(squeezed(self.row)) < len(output):
             cause = f"{key} has rows of shape {self.row}, but {gives}: a prediction for each step or pixel"
             fix = "end the model in one prediction a row: `Flatten()`, pooling, or `return_sequences=False`"
-        elif have == 1:
+        elif targets == 1:
             cause = (
                 f"{key} has 1 target a row, but {gives}, and all {units} outputs would learn that one value"
             )
@@ -228,13 +304,13 @@ class _Labels:
                 load_with(label=[...]),
                 "; if the labels are classes, `loss='sparse_categorical_crossentropy'`",
             )
-        elif len(core) == 1 and is_one_hot(self.field, core, 0):
-            cause = f"{key} is one-hot for {have} classes, but {gives}, for {units}"
-            fix = f"give the model {have} output units"
-            if units and units > have:
+        elif self._rows_are_one_hot():
+            cause = f"{key} is one-hot for {targets} classes, but {gives}, for {units}"
+            fix = f"give the model {targets} output units"
+            if units and units > targets:
                 fix += f", or pass class numbers: `{key} = {key}.reshape(len({key}), -1).argmax(axis=1)`"
         else:
-            cause = f"{key} has rows of shape {self.row}, {have} target values, but {gives}"
+            cause = f"{key} has rows of shape {self.row}, {targets} target values, but {gives}"
             fix = Fix(
                 f"make the output `{(None, *self.row)}`, or choose the targets: ", load_with(label=[...])
             )
@@ -242,118 +318,147 @@ class _Labels:
         return None
 
 
-RENUMBER = load_with(classes="sorted")
+def _without_axis(row: Row, axis: int) -> Row:
+    return row[:axis] + row[axis + 1 :]
 
 
-def described(field: Field, labels: Array) -> str:
+def _is_one_hot(field: Field, shape: Row, axis: int) -> bool:
+    """Whether each row, seen in `shape`, has exactly one 1 along `axis` and 0 elsewhere."""
+    ranges = field.ranges()
+    if ranges.fractional.any() or ranges.missing.any() or ranges.low.min() < 0 or ranges.high.max() > 1:
+        return False
+    return all((chunk.reshape(-1, *shape).sum(axis=axis + 1) == 1).all() for chunk in field.chunks())
+
+
+# The values of labels that name classes.
+
+
+def _described(field: Field, labels: Array) -> str:
     """The labels' range and count."""
     if field.classes is not None:
         return f"{field.key} has {len(field.classes)} classes ({listed(list(field.classes))})"
     if len(labels) == 1:
-        return f"{field.key} has only the label {number(float(labels[0]))}"
-    count = f"over {MOST_DISTINCT}" if len(labels) > MOST_DISTINCT else len(labels)
-    span = f"from {number(float(labels[0]))} to {number(float(labels[-1]))}"
+        return f"{field.key} has only the label {number_text(float(labels[0]))}"
+    count = f"over {_MOST_DISTINCT}" if len(labels) > _MOST_DISTINCT else len(labels)
+    span = f"from {number_text(float(labels[0]))} to {number_text(float(labels[-1]))}"
     return f"{field.key} has {count} distinct labels, {span}"
 
 
-def finite_labels(field: Field, ignored: int | None = None) -> Array:
-    labels = distinct(field).astype(np.float64)
+def _distinct_labels(field: Field, ignored: int | None = None) -> Array:
+    """The finite labels, sorted. The counting stops soon after _MOST_DISTINCT."""
+    seen: Array | None = None
+    for chunk in field.chunks():
+        seen = np.unique(chunk) if seen is None else np.union1d(seen, chunk)
+        if len(seen) > _MOST_DISTINCT:
+            break
+    labels = np.empty(0) if seen is None else seen.astype(np.float64)
     kept: Array = labels[np.isfinite(labels) & (labels != ignored)]
     return kept
 
 
-def check_classes(field: Field, units: int | None, report: ReportBuilder, ignored: int | None = None) -> bool:
+def _check_classes(
+    field: Field, units: int | None, report: ReportBuilder, ignored: int | None = None
+) -> bool:
     """Whether every label is one of the model's classes, 0 to `units` - 1."""
-    labels = finite_labels(field, ignored)
+    labels = _distinct_labels(field, ignored)
     if not len(labels):
         return True
-    count, has = len(labels), described(field, labels)
-    takes = (
-        f"the model's {units} outputs stand for the classes 0 to {units - 1}"
-        if units
-        else "classes count from 0"
-    )
+    lowest, highest = labels[0], labels[-1]
+    has = _described(field, labels)
+    takes = "classes count from 0"
+    if units:
+        takes = f"the model's {units} outputs stand for the classes 0 to {units - 1}"
+
     if (labels % 1).any():
-        report.refuse(
-            f"{has}, some of them fractional, but {takes}",
-            Fix(
-                "if they are quantities, give the model 1 output unit and `loss='mse'`; "
-                "if they are classes, number them with ",
-                RENUMBER,
-            ),
+        fix = Fix(
+            "if they are quantities, give the model 1 output unit and `loss='mse'`; "
+            "if they are classes, number them with ",
+            _RENUMBER,
         )
-    elif units and (count > units or (field.classes is not None and labels[-1] >= units)):
-        needed = len(field.classes or labels)
-        numbered = Fix(" and number them with ", RENUMBER)
-        if labels[0] == 0 and labels[-1] == count - 1:
-            numbered = Fix(" (they are numbered well, so classes= would not help)")
-        report.refuse(
-            f"{has}, but {takes}",
-            Fix(
-                f"give the model {needed} output units",
-                numbered,
-                "; if the labels are quantities, one unit and `loss='mse'`",
-            ),
+        report.refuse(f"{has}, some of them fractional, but {takes}", fix)
+        return False
+
+    # Labels that nextbatch numbered itself cannot be numbered any better.
+    if units and (len(labels) > units or (field.classes is not None and highest >= units)):
+        if lowest == 0 and highest == len(labels) - 1:
+            numbering = Fix(" (they are numbered well, so classes= would not help)")
+        else:
+            numbering = Fix(" and number them with ", _RENUMBER)
+        fix = Fix(
+            f"give the model {len(field.classes or labels)} output units",
+            numbering,
+            "; if the labels are quantities, one unit and `loss='mse'`",
         )
-    elif labels[0] < 0 or (units and labels[-1] >= units):
-        report.refuse(f"{has}, but {takes}", Fix("number them from 0 with ", RENUMBER))
-    else:
-        if units and count < units:
-            _note_unused(field, labels, units, report)
-        return True
-    return False
+        report.refuse(f"{has}, but {takes}", fix)
+        return False
+
+    if lowest < 0 or (units and highest >= units):
+        report.refuse(f"{has}, but {takes}", Fix("number them from 0 with ", _RENUMBER))
+        return False
+
+    if units and len(labels) < units:
+        _note_unused(field, labels, units, report)
+    return True
 
 
-def check_between(field: Field, low: int, loss: str, report: ReportBuilder) -> bool:
+def _check_between(field: Field, low: int, loss: str, report: ReportBuilder) -> bool:
     """Whether the labels lie in `low`..1, as a loss for two classes needs."""
     ranges = field.ranges()
     if ranges.low.min() >= low and ranges.high.max() <= 1:
         return True
-    labels = finite_labels(field)
+    labels = _distinct_labels(field)
     if not len(labels) or (labels[0] >= low and labels[-1] <= 1):
         return True  # only infinities are outside, and they are reported as such
     if len(ranges.low) > 1:
-        span = f"({field.key} - {number(labels[0])})" if labels[0] < 0 else field.key
-        fix = f"bring them into 0..1: `{field.key} = {span} / {number(labels[-1] - min(labels[0], 0))}`"
+        span = f"({field.key} - {number_text(labels[0])})" if labels[0] < 0 else field.key
+        fix = f"bring them into 0..1: `{field.key} = {span} / {number_text(labels[-1] - min(labels[0], 0))}`"
     elif len(labels) <= 2:
-        fix = Fix("number them 0 and 1 with ", RENUMBER)
+        fix = Fix("number them 0 and 1 with ", _RENUMBER)
     else:
         fix = Fix(
             f"for classes, give the model {len(labels)} output units, "
             "`loss='sparse_categorical_crossentropy'` and ",
-            RENUMBER,
+            _RENUMBER,
             "; for quantities, `loss='mse'`",
         )
-    report.refuse(f"{described(field, labels)}, but {loss} takes labels from {low} to 1", fix)
+    report.refuse(f"{_described(field, labels)}, but {loss} takes labels from {low} to 1", fix)
     return False
 
 
-def check_known(field: Field, known: tuple[object, ...] | None, report: ReportBuilder) -> None:
+def _check_known(field: Field, known: tuple[object, ...] | None, report: ReportBuilder) -> None:
     """A scikit-learn classifier takes any whole numbers, and once fitted only those it has seen."""
-    labels = finite_labels(field)
+    labels = _distinct_labels(field)
     if (labels % 1).any():
         report.refuse(
-            f"{described(field, labels)}, some of them fractional, but the estimator is a classifier",
-            Fix("use a regressor, or number the classes with ", RENUMBER),
+            f"{_described(field, labels)}, some of them fractional, but the estimator is a classifier",
+            Fix("use a regressor, or number the classes with ", _RENUMBER),
         )
-    elif known is not None and (new := [int(label) for label in labels if label not in known]):
+        return
+    if known is None:
+        return
+    unseen = [int(label) for label in labels if label not in known]
+    if not unseen:
+        return
+    if field.classes is not None and set(field.classes) <= set(known):
+        fix = "deliver the names: `batches(..., transform=lambda x, y: (x, np.array(data.classes)[y]))`"
+    else:
         fix = "fit a fresh one: `model = sklearn.base.clone(model)`"
-        if field.classes is not None and set(field.classes) <= set(known):
-            fix = "deliver the names: `batches(..., transform=lambda x, y: (x, np.array(data.classes)[y]))`"
-        report.refuse(
-            f"{field.key} has the labels {listed(new)}, but the estimator was fitted on {listed(known)}", fix
-        )
+    report.refuse(
+        f"{field.key} has the labels {listed(unseen)}, but the estimator was fitted on {listed(known)}", fix
+    )
 
 
 def _note_unused(field: Field, labels: Array, units: int, report: ReportBuilder) -> None:
     unused = np.setdiff1d(np.arange(units), labels)
     needed = max(len(field.classes or ()), int(labels[-1]) + 1, 2)
     report.note(
-        f"the model has {units} output units, but {described(field, labels)}; "
-        f"no label uses unit{'s' * (len(unused) > 1)} {listed(unused.tolist())}",
+        f"the model has {units} output units, but {_described(field, labels)}; "
+        f"no label uses {plural('unit', len(unused))} {listed(unused.tolist())}",
         f"if the data has no other classes, {needed} units are enough" if needed < units else None,
     )
 
+
+# Whether the model's last layer suits its loss.
 
 _GIVES = {
     "linear": "logits (it ends in a linear layer)",
@@ -361,7 +466,7 @@ _GIVES = {
     "sigmoid": "probabilities (it ends in sigmoid)",
     "log_softmax": "log-probabilities (it ends in log_softmax)",
 }
-# Log-probabilities are valid logits.
+# The last activations that suit what a loss reads. Log-probabilities are valid logits.
 _SUITS = {
     "logits": ("linear", "log_softmax"),
     "probabilities": ("softmax", "sigmoid"),
@@ -369,25 +474,32 @@ _SUITS = {
 }
 
 
-def check_last_layer(port: ModelOutput, report: ReportBuilder) -> None:
-    loss = port.loss
-    units = None if port.shape is None else (port.shape[1:] or (1,))[loss.class_axis]
+def check_last_layer(model_output: ModelOutput, report: ReportBuilder) -> None:
+    loss, shape, activation = model_output.loss, model_output.shape, model_output.activation
+    has_class_axis = shape is not None and len(shape) > 1
+    has_one_unit = False
+    if shape is not None:
+        has_one_unit = not has_class_axis or shape[1:][loss.class_axis] == 1
     binary = "end the model in one sigmoid unit with `loss='binary_crossentropy'`, or give it a unit a class"
-    if units == 1 and port.activation in ("softmax", "log_softmax"):
+    if has_one_unit and activation in ("softmax", "log_softmax"):
         report.refuse("the model ends in softmax on 1 unit, which always gives 1, so it cannot learn", binary)
-    elif units == 1 and port.shape and len(port.shape) > 1 and loss.takes in ("index", "one_hot"):
+    elif has_one_unit and has_class_axis and loss.takes in ("index", "one_hot"):
         report.refuse(
             f"the model has 1 output unit, but {loss.name} compares a unit for each class, as softmax does; "
             "with one, the loss is constant",
             binary,
         )
-    elif loss.reads and port.activation and port.activation not in _SUITS[loss.reads]:
-        ending = f"end the model in {'sigmoid' if loss.takes == 'binary' else _SUITS[loss.reads][0]}"
+    elif loss.reads and activation and activation not in _SUITS[loss.reads]:
         if loss.reads == "logits":
-            ending = f"remove the {port.activation} from the model"
-        swaps = loss.instead and (loss.reads == "logits" or port.activation == "linear")
+            fix = f"remove the {activation} from the model"
+        elif loss.takes == "binary":
+            fix = "end the model in sigmoid"
+        else:
+            fix = f"end the model in {_SUITS[loss.reads][0]}"
+        if loss.instead and (loss.reads == "logits" or activation == "linear"):
+            fix = f"`{loss.instead}`, or {fix}"
         report.refuse(
-            f"the model gives {_GIVES[port.activation]}, but {loss.name} takes {loss.reads}; "
+            f"the model gives {_GIVES[activation]}, but {loss.name} takes {loss.reads}; "
             "it would train badly, without an error",
-            f"`{loss.instead}`, or {ending}" if swaps else ending,
+            fix,
         )

@@ -21,6 +21,8 @@ Reads = Literal["logits", "probabilities", "log-probabilities"]
 
 @dataclass(frozen=True)
 class Loss:
+    """`takes` is the form of its labels, and `reads` is what it expects of the model's last layer."""
+
     name: str = ""
     takes: Takes = "anything"
     reads: Reads | None = None
@@ -42,6 +44,9 @@ _NAMES: dict[Takes, str] = {
 _TAKES = {name: takes for takes, names in _NAMES.items() for name in names.split()}
 
 
+_NEAR_MISS = 0.9  # how alike a name must be to a known one to be a typing mistake: a letter or two
+
+
 def _folded(name: str) -> str:
     return name.replace("_", "").casefold()
 
@@ -58,7 +63,7 @@ def known_loss(name: str) -> Loss:
 def named_loss(name: str) -> Loss:
     """As `known_loss`, for a name that was typed: a near miss is a mistake, not a custom loss."""
     loss = known_loss(name)
-    near = difflib.get_close_matches(_folded(name), _BY_FOLDED, n=1, cutoff=0.9)
+    near = difflib.get_close_matches(_folded(name), _BY_FOLDED, n=1, cutoff=_NEAR_MISS)
     # "my_binary_crossentropy" is named after a known loss, not misspelt.
     if loss.takes == "anything" and near and not _folded(name).endswith(near[0]):
         raise ShapeError.of(f"no loss is called {name!r}", fix=f"`loss={_BY_FOLDED[near[0]]!r}`")

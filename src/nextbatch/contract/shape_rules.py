@@ -1,257 +1,405 @@
-"""The rules for x's shape: the changes that have one right reading, and why any other shape is refused."""
+"""The rules for x's shape: the changes that have one right reading, and why any other shape is refused.
+
+`row` is the shape of one row of the data. `wanted` is the shape that the model takes for one row, which is
+its input shape without the batch axis. It has None for an axis of any length.
+"""
 
 import math
+from typing import NamedTuple
 
 from nextbatch.contract.adaptation import Step
 from nextbatch.contract.report import Finding, ReportBuilder, load_with
-from nextbatch.contract.signatures import ModelInput, Shape
-from nextbatch.core.errors import Fix
+from nextbatch.contract.signatures import DataSignature, LayerKind, ModelInput, ModelSignature, Row, Shape
+from nextbatch.core.errors import Fix, plural
 from nextbatch.core.schema import Field
 
-Row = tuple[int, ...]
-
-MOST_COLOURS = 4
-MOST_SIGNALS = 16
-
-
-def matches(row: Row, want: Shape) -> bool:
-    return len(row) == len(want) and all(size in (None, have) for have, size in zip(row, want, strict=True))
+_MOST_COLOURS = 4  # red, green, blue and alpha
+_MOST_SIGNALS = 16  # an axis this short, beside a longer one, is a sensor's channels rather than time
+_STEPS_A_SIGNAL = 4  # so is a longer axis, if the other is at least this many times as long
+_TYPICAL_WINDOW = 30  # only for the example in a fix
 
 
-def squeezed(row: Row) -> Row:
-    return tuple(size for size in row if size != 1)
+def fit_shape(field: Field, model_input: ModelInput, data: DataSignature, report: ReportBuilder) -> Step:
+    """The step that gives the field the model's input shape; after a refusal, one that does nothing."""
+    unchanged = Step(field.dtype, field.shape)
+    if model_input.shape is None:
+        return unchanged
+    reshaping = reshape(unchanged, model_input.shape[1:], model_input.layer)
+    if reshaping is None:
+        report.problems.append(_WrongShape(field, model_input, data).explain())
+        return unchanged
+    step = reshaping.step
+    if step.changes:
+        report.adapted(f"{field.key}: rows of shape {field.shape} become {step.shape} ({reshaping.how})")
+    return step
 
 
-def aligned(row: Row, want: Shape) -> Row | None:
-    """The row with axes of length 1 added or dropped so that it matches. A free axis is never invented."""
-    if matches(row, want):
-        return row
-    if not matches(squeezed(row), tuple(size for size in want if size != 1)):
-        return None
-    sizes = iter(squeezed(row))
-    return tuple(1 if size == 1 else next(sizes) for size in want)
-
-
-def square(row: Row) -> Row | None:
-    """A flat row as a square picture."""
-    side = math.isqrt(math.prod(row))
-    return (side, side) if len(squeezed(row)) == 1 and side * side == math.prod(row) else None
-
-
-def reshape(step: Step, want: Shape, layer: str | None = None) -> tuple[Step, str] | None:
-    """The step that also gives rows the wanted shape, and what it does; None if no one reading does."""
-    row = step.shape
-    if (shape := aligned(row, want)) is not None:
-        return step.reshaped(shape), "axes of length 1"
-    flat = (math.prod(row),)
-    if len(squeezed(row)) > 1 and None not in want and (shape := aligned(flat, want)) is not None:
-        # (T, F) as (T * F, 1) would pass features off as steps in time.
-        return (step.reshaped(shape), "flattened") if shape[-1] != 1 or len(want) == 1 else None
-    picture = square(row)
-    is_picture = None not in want or (len(want) == 3 and 1 in (want[0], want[-1]))
-    if picture and is_picture and (shape := aligned(picture, want)) is not None:
-        return step.reshaped(shape), "a square one-channel picture"
-    last = len(row) - 1
-    moves = [
-        (step.moved(source, last - source), name)
-        for source, name in ((last, "channels first"), (0, "channels last"))
-        if last > 0 and _are_channels(row, source, want, layer)
-    ]
-    moves = [(moved, name) for moved, name in moves if matches(moved.shape, want)]
-    return moves[0] if len(moves) == 1 or (moves and last == 1) else None
-
-
-def _are_channels(row: Row, axis: int, want: Shape, layer: str | None) -> bool:
-    if layer == "convolution":
-        return True
-    size, others = row[axis], min(row[:axis] + row[axis + 1 :])
-    if len(row) > 2:
-        return size <= MOST_COLOURS or size < others
-    # Two axes may also be a picture on its side, or a sequence with the wrong number of features.
-    is_pinned = None not in want or (layer != "recurrent" and want[1 - axis] == size)
-    return is_pinned and size < others and (size <= MOST_SIGNALS or size * 4 <= others)
-
-
-def candidate_shapes(row: Row, channels_first: bool) -> list[tuple[Row, bool]]:
-    """Shapes to try on a model that declares none, likeliest first.
-
-    With each comes whether it makes sense only for a convolution or a recurrent layer: a dense layer takes
-    some of these too, and computes nonsense.
-    """
-    core = squeezed(row)
-
-    def with_channel(shape: Row) -> list[Row]:
-        return [(1, *shape), (*shape, 1)][:: 1 if channels_first else -1]
-
-    plain = [row, core or (1,), core, (math.prod(row),)]
-    spatial = with_channel(core) if core else []
-    if picture := square(row):
-        spatial += with_channel(picture)
-    if len(row) > 1:
-        spatial += [(row[-1], *row[:-1]), (*row[1:], row[0])][:: 1 if channels_first else -1]
-    return [(shape, shape not in plain) for shape in dict.fromkeys(plain + spatial)]
-
-
-TYPICAL_WINDOW = 30
-
-
-def fit_shape(
-    field: Field, port: ModelInput, rows: int, batch_size: int | None, report: ReportBuilder
-) -> Step:
-    step = Step(field.dtype, field.shape)
-    if port.shape is None:
-        return step
-    found = reshape(step, port.shape[1:], port.layer)
-    if found is None:
-        report.problems.append(explain(field, port, port.shape, rows, batch_size))
-        return step
-    if found[0].changes:
-        report.adapted(f"{field.key}: rows of shape {field.shape} become {found[0].shape} ({found[1]})")
-    return found[0]
-
-
-def check_batch_size(
-    port: ModelInput, rows: int, size: int | None, is_short: bool, report: ReportBuilder
-) -> None:
-    """`size` is None when no batches have been asked for yet, so that nothing is proven."""
-    if not port.shape or (fixed := port.shape[0]) is None:
+def check_batch_size(model_input: ModelInput, data: DataSignature, report: ReportBuilder) -> None:
+    """An input shape such as (32, 10) takes only batches of 32 rows."""
+    if not model_input.shape or model_input.shape[0] is None:
         return
-    cause = f"the model's input {port.shape} fixes the batch size at {fixed}"
-    free = f"free the batch axis: {port.declaration.format((None, *port.shape[1:]))}"
+    fixed, rows = model_input.shape[0], data.rows
+    cause = f"the model's input {model_input.shape} fixes the batch size at {fixed}"
+    free = f"free the batch axis: {model_input.declaration.format((None, *model_input.shape[1:]))}"
     fix = f"`batches({fixed}, drop_last=True)`, or {free}" if fixed <= rows else free
-    if size is None:
+    if data.batch_size is None:  # no batches have been asked for yet, so nothing is proven
         if rows % fixed:
             report.note(f"{cause}, and {rows} rows leave a short batch of {rows % fixed}", fix)
         elif rows == fixed:
             report.note(f"{cause}, which is the row count; no other batch would fit", free)
-    elif size != fixed and fixed == rows:
-        report.refuse(f"{cause}, which is the row count, but the batches have {size} rows", free)
-    elif size != fixed:
-        report.refuse(f"{cause}, but the batches have {size} rows", fix)
-    elif is_short:
+    elif data.batch_size != fixed and fixed == rows:
+        report.refuse(f"{cause}, which is the row count, but the batches have {data.batch_size} rows", free)
+    elif data.batch_size != fixed:
+        report.refuse(f"{cause}, but the batches have {data.batch_size} rows", fix)
+    elif data.short_batch:
         report.refuse(f"{cause}, but {rows} rows leave a short last batch", fix)
 
 
-def explain(field: Field, port: ModelInput, shape: Shape, rows: int, batch_size: int | None) -> Finding:
-    row, want = field.shape, shape[1:]
-    found = f"{field.key} has rows of shape {row}, but the model's input is {shape}"
-
-    def declare(sizes: Shape) -> str:
-        return port.declaration.format((None, *sizes))
-
-    def fits(have: Row, sizes: Shape) -> bool:
-        return reshape(Step(field.dtype, have), sizes) is not None
-
-    if shape[0] is not None and aligned(row, shape) is not None:
-        return Finding.of(f"{found}, which lacks the batch axis", declare(shape))
-    for extra in (0, 1):
-        sample = want[extra:]
-        if rows > 1 and None not in want and aligned((rows, *row), sample) is not None:
-            as_rows = sample[sample.index(rows) + 1 :] if sample[0] == rows else row
-            size = f"the {want[0]} looks like a batch size, which does not belong in the shape, and " * extra
-            window = f"; if they are steps in time, `data.windows({rows})`" * (len(row) == 1 and not extra)
-            return Finding.of(
-                f"{found}: {size}the {rows} is the row count. {field.key}, of shape {(rows, *row)}, has two "
-                f"readings: {rows} samples of shape {row}, or one sample without its batch axis",
-                f"for {rows} samples, each with a label, {declare(as_rows)}; for one sample, "
-                f"`{field.key} = {field.key}[None]`" + f" and {declare(sample)}" * extra + window,
+def fit_min_rows(data: DataSignature, model: ModelSignature, report: ReportBuilder) -> int:
+    """The fewest rows that a batch may have. torch's BatchNorm cannot train on one."""
+    if model.min_rows == 1 or data.batch_size is None:
+        return 1
+    if min(data.batch_size, data.rows) < model.min_rows:
+        if model.training:
+            report.refuse(
+                "the batches have 1 row, which the model's BatchNorm refuses in training",
+                "`batches(32)` of more rows, or to predict, `model.eval()` first",
             )
-    if len(want) == 2 and len(squeezed(row)) <= 1 and want[1] == math.prod(row):
-        fix = f"cut the rows into windows, `data.windows({want[0] or TYPICAL_WINDOW})`"
-        if want[0] and port.layer != "recurrent":
-            likely = "is" if want[0] == batch_size else "may be"
-            fix += f"; the {want[0]} {likely} the batch size, and if it was meant so, {declare(want[1:])}"
-        return Finding.of(f"{found}: the model reads sequences of steps, and a table's row is one step", fix)
-    if len(want) > 1 and want[0] and None not in want[1:] and math.prod(row) > 1 and fits(row, want[1:]):
-        is_colour = want[0] == 3 and len(squeezed(row)) == 2 and len(want) == 3
-        if not is_colour:
-            steps = f"; if it is a number of steps, `data.windows({want[0]})`"
-            return Finding.of(
-                f"{found}: the {want[0]} looks like a batch size, which does not belong in the shape",
-                declare(want[1:]) + steps,
-            )
-    cause, fix = _other_sizes(field, want)
-    return Finding.of(
-        f"{found}: {cause}", Fix(fix, ", or ", declare(row or (1,))) if fix else declare(row or (1,))
-    )
+        return 1
+    if data.short_batch and data.rows % data.batch_size == 1:
+        report.adapted("a last batch of 1 row, which BatchNorm would refuse, joins the batch before it")
+    return model.min_rows
 
 
-def _other_sizes(field: Field, want: Shape) -> tuple[str, str]:
-    row, key, have = field.shape, field.key, math.prod(field.shape)
-    known = tuple(size for size in want if size is not None)
-    need, is_flat = math.prod(known), len(squeezed(row)) <= 1
-    if len(known) == len(want) and need == have:
-        if len(row) == len(want) and sorted(row) == sorted(known):
-            left = list(range(len(row)))
-            axes = [left.pop([row[axis] for axis in left].index(size)) + 1 for size in known]
-            return "the axes are in another order", f"`{key} = {key}.transpose{(0, *axes)}`"
-        fix: str = Fix("say how a row is laid out: ", load_with(shape=known))
-        if len(known) == 3 and 1 < min(known[0], known[-1]) <= MOST_COLOURS:
-            planar = known[0] < known[-1]
-            other = (*known[1:], known[0]) if planar else (known[-1], *known[:-1])
-            order = "pixel by pixel" if planar else "plane by plane"
-            fix = Fix(fix, ", or ", load_with(shape=other), f" if it goes {order}")
-        return f"both hold {have} values, but the reshape has more than one reading", fix
-    if is_flat and len(want) == 2 and want[0] is None and want[1] and have % want[1] == 0:
+# Changes of shape that have one right reading.
+
+
+class Reshaping(NamedTuple):
+    step: Step
+    how: str  # in the report's words
+
+
+def reshape(step: Step, wanted: Shape, layer: LayerKind | None = None) -> Reshaping | None:
+    """The step that also gives rows the wanted shape; None if no reading does, or more than one."""
+    row = step.shape
+
+    # (28, 28) becomes (28, 28, 1).
+    shape = aligned(row, wanted)
+    if shape is not None:
+        return Reshaping(step.reshaped(shape), "axes of length 1")
+
+    # (28, 28) becomes (784,).
+    if len(squeezed(row)) > 1 and None not in wanted:
+        shape = aligned((math.prod(row),), wanted)
+        if shape is not None:
+            if len(wanted) > 1 and shape[-1] == 1:
+                return None  # (steps, features) as (steps * features, 1) would pass features off as time
+            return Reshaping(step.reshaped(shape), "flattened")
+
+    # (784,) becomes (28, 28, 1).
+    picture = as_square(row)
+    takes_one_channel = len(wanted) == 3 and 1 in (wanted[0], wanted[-1])
+    if picture is not None and (None not in wanted or takes_one_channel):
+        shape = aligned(picture, wanted)
+        if shape is not None:
+            return Reshaping(step.reshaped(shape), "a square one-channel picture")
+
+    # (32, 32, 3) becomes (3, 32, 32), or the reverse.
+    return _move_channels(step, wanted, layer)
+
+
+def _move_channels(step: Step, wanted: Shape, layer: LayerKind | None) -> Reshaping | None:
+    row = step.shape
+    if len(row) < 2:
+        return None
+    last = len(row) - 1
+    moves = []
+    for source, destination, how in ((last, 0, "channels first"), (0, last, "channels last")):
+        moved = step.moved(source, destination)
+        if _are_channels(row, source, wanted, layer) and _matches(moved.shape, wanted):
+            moves.append(Reshaping(moved, how))
+    if len(moves) == 2 and len(row) > 2:
+        return None  # two readings; with only two axes, both moves are the same transposition
+    return moves[0] if moves else None
+
+
+def _are_channels(row: Row, axis: int, wanted: Shape, layer: LayerKind | None) -> bool:
+    if layer == "convolution":
+        return True
+    size = row[axis]
+    shortest_other = min(row[:axis] + row[axis + 1 :])
+    if len(row) > 2:
+        return size <= _MOST_COLOURS or size < shortest_other
+    # Two axes may also be a picture on its side, or a sequence with the wrong number of features.
+    model_fixes_it = None not in wanted or (layer != "recurrent" and wanted[1 - axis] == size)
+    is_short = size <= _MOST_SIGNALS or size * _STEPS_A_SIGNAL <= shortest_other
+    return model_fixes_it and is_short and size < shortest_other
+
+
+def _matches(row: Row, wanted: Shape) -> bool:
+    if len(row) != len(wanted):
+        return False
+    return all(want is None or want == size for size, want in zip(row, wanted, strict=True))
+
+
+def squeezed(row: Row) -> Row:
+    """The row without its axes of length 1."""
+    return tuple(size for size in row if size != 1)
+
+
+def aligned(row: Row, wanted: Shape) -> Row | None:
+    """The row with axes of length 1 added or dropped so that it matches. A free axis is never invented."""
+    if _matches(row, wanted):
+        return row
+    if not _matches(squeezed(row), tuple(size for size in wanted if size != 1)):
+        return None
+    sizes = iter(squeezed(row))
+    return tuple(1 if size == 1 else next(sizes) for size in wanted)
+
+
+def as_square(row: Row) -> Row | None:
+    """A flat row as a square picture."""
+    side = math.isqrt(math.prod(row))
+    if len(squeezed(row)) == 1 and side * side == math.prod(row):
+        return (side, side)
+    return None
+
+
+# Why any other shape is refused.
+
+
+class _WrongShape:
+    """Finds the likeliest reason why a field's rows cannot have the model's input shape, and its fix."""
+
+    def __init__(self, field: Field, model_input: ModelInput, data: DataSignature) -> None:
+        assert model_input.shape is not None
+        self.field = field
+        self.model_input = model_input
+        self.data = data
+        self.input_shape = model_input.shape
+        self.row = field.shape
+        self.wanted = model_input.shape[1:]
+        self.known = tuple(size for size in self.wanted if size is not None)
+        self.values = math.prod(self.row)
+        self.is_flat = len(squeezed(self.row)) <= 1
+
+    def explain(self) -> Finding:
+        """The first explanation that applies. Each method below is one, and gives None if it does not."""
         return (
-            f"the model reads sequences of {want[1]} features, and a row has {have} values",
-            Fix(
-                "say how a row is laid out: ",
-                load_with(shape=(have // want[1], want[1])),
-                f"; for a table of steps, `data.windows({TYPICAL_WINDOW})` and a model for {have} features",
-            ),
+            self._no_batch_axis()
+            or self._row_count_in_shape()
+            or self._table_for_sequences()
+            or self._batch_size_in_shape()
+            or self._axes_in_another_order()
+            or self._two_readings()
+            or self._flat_sequences()
+            or self._other_colours()
+            or self._flat_pictures()
+            or self._other_features()
+            or self._other_number_of_values()
         )
-    if channels := _channels(row, want):
-        mine, its, axis = channels
-        picture = f"{key}.reshape{(-1, *row, 1)}" if len(row) == 2 else key
-        fix = f"`{key} = {key}.mean(axis={axis}, keepdims=True)`" if its == 1 else ""
-        if mine == 1:
-            fix = f"`{key} = np.repeat({picture}, {its}, axis={axis})`"
-        elif (mine, its) == (4, 3):
+
+    def _no_batch_axis(self) -> Finding | None:
+        """Rows of (28, 28) for the input (28, 28)."""
+        if self.input_shape[0] is None or aligned(self.row, self.input_shape) is None:
+            return None
+        return Finding.of(
+            f"{self._both_shapes()}, which lacks the batch axis", self._declare(self.input_shape)
+        )
+
+    def _row_count_in_shape(self) -> Finding | None:
+        """500 rows of (10,) for the input (None, 500, 10), or for (None, 32, 500, 10)."""
+        key, rows = self.field.key, self.data.rows
+        whole = (rows, *self.row)
+        if rows <= 1 or None in self.wanted:
+            return None
+        if aligned(whole, self.wanted) is not None:
+            sample, batch_size_too, also = self.wanted, "", ""
+            if len(self.row) == 1:
+                also = f"; if they are steps in time, `data.windows({rows})`"
+        elif aligned(whole, self.wanted[1:]) is not None:
+            sample = self.wanted[1:]
+            batch_size_too = f"{self._looks_like_batch_size()}, and "
+            also = f" and {self._declare(sample)}"
+        else:
+            return None
+        as_rows = sample[1:] if sample[0] == rows else self.row
+        return self._finding(
+            f"{batch_size_too}the {rows} is the row count. {key}, of shape {whole}, has two "
+            f"readings: {rows} samples of shape {self.row}, or one sample without its batch axis",
+            f"for {rows} samples, each with a label, {self._declare(as_rows)}; "
+            f"for one sample, `{key} = {key}[None]`{also}",
+        )
+
+    def _table_for_sequences(self) -> Finding | None:
+        """Rows of (10,) for the input (None, 30, 10)."""
+        if not self.is_flat or len(self.wanted) != 2 or self.wanted[1] != self.values:
+            return None
+        steps = self.wanted[0]
+        fix = f"cut the rows into windows, `data.windows({steps or _TYPICAL_WINDOW})`"
+        if steps and self.model_input.layer != "recurrent":
+            likely = "is" if steps == self.data.batch_size else "may be"
+            without_it = self._declare(self.wanted[1:])
+            fix += f"; the {steps} {likely} the batch size, and if it was meant so, {without_it}"
+        return self._finding("the model reads sequences of steps, and a table's row is one step", fix)
+
+    def _batch_size_in_shape(self) -> Finding | None:
+        """Rows of (28, 28) for the input (None, 32, 28, 28)."""
+        if len(self.wanted) < 2 or not self.wanted[0] or self.values <= 1:
+            return None
+        first, rest = self.wanted[0], self.wanted[1:]
+        if None in rest or reshape(Step(self.field.dtype, self.row), rest) is None:
+            return None
+        if first == 3 and len(rest) == 2 and len(squeezed(self.row)) == 2:
+            return None  # more likely grey pictures for a model that takes colour
+        fix = f"{self._declare(rest)}; if it is a number of steps, `data.windows({first})`"
+        return self._finding(self._looks_like_batch_size(), fix)
+
+    def _axes_in_another_order(self) -> Finding | None:
+        """Rows of (20, 30, 40) for the input (None, 30, 20, 40)."""
+        if None in self.wanted or sorted(self.row) != sorted(self.known):
+            return None
+        unused = list(range(len(self.row)))
+        order = [0]  # the batch axis stays first
+        for size in self.known:
+            axis = next(axis for axis in unused if self.row[axis] == size)
+            unused.remove(axis)
+            order.append(axis + 1)
+        key = self.field.key
+        return self._change_either(
+            "the axes are in another order", f"`{key} = {key}.transpose{tuple(order)}`"
+        )
+
+    def _two_readings(self) -> Finding | None:
+        """Rows of (3072,) for the input (None, 32, 32, 3)."""
+        sizes = self.known
+        if None in self.wanted or math.prod(sizes) != self.values:
+            return None
+        fix = Fix("say how a row is laid out: ", load_with(shape=sizes))
+        if len(sizes) == 3 and 1 < min(sizes[0], sizes[-1]) <= _MOST_COLOURS:
+            if sizes[0] < sizes[-1]:
+                fix = Fix(fix, ", or ", load_with(shape=(*sizes[1:], sizes[0])), " if it goes pixel by pixel")
+            else:
+                fix = Fix(
+                    fix, ", or ", load_with(shape=(sizes[-1], *sizes[:-1])), " if it goes plane by plane"
+                )
+        return self._change_either(
+            f"both hold {self.values} values, but the reshape has more than one reading", fix
+        )
+
+    def _flat_sequences(self) -> Finding | None:
+        """Rows of (120,) for the input (None, None, 6)."""
+        if not self.is_flat or len(self.wanted) != 2:
+            return None
+        steps, features = self.wanted
+        if steps is not None or not features or self.values % features:
+            return None
+        fix = Fix(
+            "say how a row is laid out: ",
+            load_with(shape=(self.values // features, features)),
+            f"; for a table of steps, `data.windows({_TYPICAL_WINDOW})` "
+            f"and a model for {self.values} features",
+        )
+        cause = f"the model reads sequences of {features} features, and a row has {self.values} values"
+        return self._change_either(cause, fix)
+
+    def _other_colours(self) -> Finding | None:
+        """Rows of (32, 32, 4) for the input (None, 32, 32, 3)."""
+        channels = _differing_channels(self.row, self.wanted)
+        if channels is None:
+            return None
+        key = self.field.key
+        have, want, axis = channels
+        fix = None
+        if have == 1:
+            pictures = f"{key}.reshape{(-1, *self.row, 1)}" if len(self.row) == 2 else key
+            fix = f"`{key} = np.repeat({pictures}, {want}, axis={axis})`"
+        elif want == 1:
+            fix = f"`{key} = {key}.mean(axis={axis}, keepdims=True)`"
+        elif have == 4 and want == 3:
             fix = f"drop the alpha channel, `{key} = {key}.take([0, 1, 2], axis={axis})`"
-        return f"the pictures have {mine} colour channel{'s' * (mine > 1)}, and the model takes {its}", fix
-    if is_flat and len(want) == 3 and len(known) < 3:
-        return (
-            "the model takes pictures, and a flat row does not say how it is laid out",
-            Fix.described(
-                "`load(..., shape=(height, width, channels))`, "
-                "or `shape=(channels, height, width)` for planes",
-                {"shape": ...},
-            ),
+        cause = f"the pictures have {have} colour {plural('channel', have)}, and the model takes {want}"
+        return self._change_either(cause, fix)
+
+    def _flat_pictures(self) -> Finding | None:
+        """Rows of (3072,) for the input (None, None, None, 3)."""
+        if not self.is_flat or len(self.wanted) != 3 or None not in self.wanted:
+            return None
+        fix = Fix.described(
+            "`load(..., shape=(height, width, channels))`, or `shape=(channels, height, width)` for planes",
+            {"shape": ...},
         )
-    if len(known) < len(want):
-        fix = (
-            f"cut the rows into windows, `data.windows({TYPICAL_WINDOW})`"
-            if is_flat and len(want) == 2
-            else ""
+        return self._change_either(
+            "the model takes pictures, and a flat row does not say how it is laid out", fix
         )
-        return "the number of features or channels differs", fix
-    cause, fix = f"a row has {have} values (features), and the model takes {need}", ""
-    if have == 3 * need or need == 3 * have:
-        cause += "; a factor of 3 suggests colour pictures (3 channels) on one side and grey on the other"
-    elif len(row) == len(want) == 3:
-        cause += "; the pictures differ in size, so resize them"
-    elif is_flat and have == need + 1:
-        cause += "; the label or an id column may still be among them"
-        fix = f"`{key} = {key}[:, 1:]` or `{key} = {key}[:, :-1]`"
-        if field.names:
-            first, last = field.names[0], field.names[-1]
-            is_one_hot = "=" in first + last  # named "column=value", which no option takes
-            fix = "" if is_one_hot else Fix(load_with(drop=[first]), " or ", load_with(label=last))
-    elif is_flat and len(known) == 2:
-        cause += (
-            f"; if the rows are steps in time, it needs `data.windows({known[0]})` and {known[1]} features"
-        )
-    return cause, fix
+
+    def _other_features(self) -> Finding | None:
+        """Rows of (30, 5) for the input (None, None, 6)."""
+        if None not in self.wanted:
+            return None
+        fix = None
+        if self.is_flat and len(self.wanted) == 2:
+            fix = f"cut the rows into windows, `data.windows({_TYPICAL_WINDOW})`"
+        return self._change_either("the number of features or channels differs", fix)
+
+    def _other_number_of_values(self) -> Finding:
+        """Rows of (11,) for the input (None, 10), and whatever else is left."""
+        have, want = self.values, math.prod(self.known)
+        cause = f"a row has {have} values (features), and the model takes {want}"
+        fix = None
+        if have == 3 * want or want == 3 * have:
+            cause += "; a factor of 3 suggests colour pictures (3 channels) on one side and grey on the other"
+        elif len(self.row) == len(self.wanted) == 3:
+            cause += "; the pictures differ in size, so resize them"
+        elif self.is_flat and have == want + 1:
+            cause += "; the label or an id column may still be among them"
+            fix = self._drop_first_or_last()
+        elif self.is_flat and len(self.known) == 2:
+            steps, features = self.known
+            cause += (
+                f"; if the rows are steps in time, it needs `data.windows({steps})` and {features} features"
+            )
+        return self._change_either(cause, fix)
+
+    def _drop_first_or_last(self) -> str | None:
+        key, names = self.field.key, self.field.names
+        if not names:
+            return f"`{key} = {key}[:, 1:]` or `{key} = {key}[:, :-1]`"
+        if "=" in names[0] or "=" in names[-1]:
+            return None  # a one-hot value is named "column=value", which no option takes
+        return Fix(load_with(drop=[names[0]]), " or ", load_with(label=names[-1]))
+
+    def _change_either(self, cause: str, change_data: str | None) -> Finding:
+        """A finding whose fix is to change the data, if there is a way, or else the model."""
+        change_model = self._declare(self.row or (1,))
+        if change_data is None:
+            return self._finding(cause, change_model)
+        return self._finding(cause, Fix(change_data, ", or ", change_model))
+
+    def _finding(self, cause: str, fix: str) -> Finding:
+        return Finding.of(f"{self._both_shapes()}: {cause}", fix)
+
+    def _both_shapes(self) -> str:
+        return f"{self.field.key} has rows of shape {self.row}, but the model's input is {self.input_shape}"
+
+    def _looks_like_batch_size(self) -> str:
+        return f"the {self.wanted[0]} looks like a batch size, which does not belong in the shape"
+
+    def _declare(self, row: Shape) -> str:
+        """The fix that makes the model take rows of this shape, in its own framework's words."""
+        return self.model_input.declaration.format((None, *row))
 
 
-def _channels(row: Row, want: Shape) -> tuple[int, int, int] | None:
+def _differing_channels(row: Row, wanted: Shape) -> tuple[int, int, int] | None:
     """The data's channels, the model's and the data's channel axis, if only the channels differ."""
-    if len(want) != 3 or len(row) not in (2, 3):
+    if len(wanted) != 3 or len(row) not in (2, 3):
         return None
     picture = row if len(row) == 3 else (*row, 1)
-    for mine, sides, axis in ((picture[-1], picture[:-1], -1), (picture[0], picture[1:], 1)):
-        for its, wanted in ((want[-1], want[:-1]), (want[0], want[1:])):
-            if its and mine != its and max(mine, its) <= MOST_COLOURS and aligned(sides, wanted) == sides:
-                return mine, its, axis
+    # Each of the two may have its channels last or first.
+    for have, sides, axis in ((picture[-1], picture[:-1], -1), (picture[0], picture[1:], 1)):
+        for want, wanted_sides in ((wanted[-1], wanted[:-1]), (wanted[0], wanted[1:])):
+            if not want or have == want or max(have, want) > _MOST_COLOURS:
+                continue
+            if aligned(sides, wanted_sides) == sides:
+                return have, want, axis
     return None

@@ -11,8 +11,10 @@ from nextbatch.contract.report import ReportBuilder
 from nextbatch.core.schema import Field
 from nextbatch.core.trees import Array, Tree
 
-Shape: TypeAlias = tuple[int | None, ...]
+Shape: TypeAlias = tuple[int | None, ...]  # as a model declares it, with None for an axis of any length
+Row: TypeAlias = tuple[int, ...]  # the shape of one row of the data
 Dtype: TypeAlias = np.dtype[Any]
+LayerKind = Literal["recurrent", "convolution"]
 Activation = Literal["linear", "softmax", "log_softmax", "sigmoid"]
 
 ASK_FOR_SPEC = "describe the model by its shapes: `model=nextbatch.Spec(input, output, loss)`"
@@ -20,10 +22,12 @@ ASK_FOR_SPEC = "describe the model by its shapes: `model=nextbatch.Spec(input, o
 
 @dataclass(frozen=True)
 class ModelInput:
+    """What is known of one of the model's inputs."""
+
     shape: Shape | None = None  # batch axis first; None if unknown
     dtype: Dtype | None = None  # None takes the data's own
     name: str = ""
-    layer: Literal["recurrent", "convolution"] | None = None  # what the axes are known to be for
+    layer: LayerKind | None = None  # what the axes are known to be for
     vocabulary: int | None = None  # the size of the embedding that reads it
     takes_nan: bool = False
     takes_large: bool = False  # it holds ids, or the model scales it or is blind to scale
@@ -32,6 +36,8 @@ class ModelInput:
 
 @dataclass(frozen=True)
 class ModelOutput:
+    """What is known of one of the model's outputs, and of the loss that compares it with labels."""
+
     shape: Shape | None = None  # batch axis first; None if unknown
     loss: Loss = field(default_factory=Loss)
     activation: Activation | None = None
@@ -43,9 +49,11 @@ class ModelOutput:
 
 @dataclass(frozen=True)
 class ModelSignature:
+    """What a model takes and gives, whichever framework it is from."""
+
     inputs: Tree[ModelInput] = None  # None if nothing is known
     outputs: Tree[ModelOutput] = None
-    min_rows: int = 1
+    min_rows: int = 1  # in a batch
     training: bool = False  # known to be in training mode, where `min_rows` binds
     narrow: bool = False  # it runs on JAX without 64-bit types
     # What looking at the model found: about x's shapes, about x's values, and about the model itself.
@@ -63,7 +71,7 @@ class DataSignature:
     rows: int
     sample: Callable[[], list[Array]]  # the first rows of each leaf
     batch_size: int | None = None  # None in `check`
-    short_batch: bool = False
+    short_batch: bool = False  # the last batch has fewer rows than the others
 
 
 def number_dtype(name: object) -> Dtype | None:
@@ -71,4 +79,6 @@ def number_dtype(name: object) -> Dtype | None:
     word = str(getattr(name, "name", name)).removeprefix("torch.")
     if word.startswith(("bfloat", "float8")):
         return np.dtype(np.float32)
-    return np.dtype(word) if word.startswith(("float", "int", "uint", "bool")) else None
+    if word.startswith(("float", "int", "uint", "bool")):
+        return np.dtype(word)
+    return None

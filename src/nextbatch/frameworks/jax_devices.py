@@ -13,12 +13,12 @@ from nextbatch.frameworks.jax_batches import converter
 
 
 def accelerator(device: Any) -> "JaxDevice | None":
-    found = JaxDevice(device)
-    return (
-        None
-        if any(placed.platform == "cpu" for placed in found.devices()) or len(found.devices()) > 1
-        else found
-    )
+    """None unless `device` is one device, and not the CPU."""
+    jax_device = JaxDevice(device)
+    devices = jax_device.devices()
+    if len(devices) > 1 or any(each.platform == "cpu" for each in devices):
+        return None
+    return jax_device
 
 
 class JaxDevice:

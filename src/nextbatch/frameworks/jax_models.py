@@ -1,4 +1,4 @@
-"""What a JAX function or a Flax module wants, from tracing it."""
+"""The signature of a JAX function or a Flax module, from tracing it."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -13,8 +13,12 @@ from nextbatch.contract import DataSignature
 from nextbatch.contract.signatures import Activation, ModelInput, ModelOutput, ModelSignature
 from nextbatch.core.trees import Array, Tree, leaves, map_tree
 from nextbatch.frameworks.jax_batches import narrows
-from nextbatch.frameworks.probing import Misfit, Probe, Ran, call, outputs_of
+from nextbatch.frameworks.probing import NonsenseRun, Probe, TrialResult, call, outputs_of
 
+_SUM_TOLERANCE = 1e-5  # float32 probabilities add up to 1 about this well
+_SATURATED = 1e-4  # a value this near to 0 or 1 says nothing of the activation that gave it
+
+# What tracing raises for a function whose path depends on the values of x.
 _NEEDS_VALUES = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
@@ -41,45 +45,48 @@ def _pure(model: Any) -> Callable[[Any], Any]:
     nnx, linen = sys.modules.get("flax.nnx"), sys.modules.get("flax.linen")
     if nnx and isinstance(model, nnx.Module):
         return lambda x: call(nnx.clone(model), model.__call__, x)
-    if linen and isinstance(model, linen.Module):
-        if model.scope is None:
-            return lambda x: call(
-                lambda *given, **named: model.init_with_output(jax.random.key(0), *given, **named)[0],
-                model.__call__,
-                x,
-            )
+    if not (linen and isinstance(model, linen.Module)):
+        return lambda x: call(model, model, x)
+    if model.scope is not None:  # it is bound to its parameters
         return lambda x: call(model, model.__call__, x)
-    return lambda x: call(model, model, x)
+
+    def with_fresh_parameters(*arguments: Any, **keywords: Any) -> Any:
+        output, _parameters = model.init_with_output(jax.random.key(0), *arguments, **keywords)
+        return output
+
+    return lambda x: call(with_fresh_parameters, model.__call__, x)
 
 
 class _JaxProbe(Probe):
     def __init__(self, function: Callable[[Any], Any], data_signature: DataSignature, loss: Any) -> None:
         super().__init__(data_signature, loss)
-        self.function, self._looks_up = function, False
+        self.function = function
+        self._looks_up = False  # it has an embedding, or indexes by x in some other way
         if not narrows():
             self.integers = np.dtype(np.int64)
             if any(field.dtype == np.float64 for field in self.fields):
                 self.floats = np.dtype(np.float64)
 
-    def run(self, x: Tree[Array]) -> Ran:
+    def run(self, x: Tree[Array]) -> TrialResult:
         try:
             # A new function each time, since JAX caches the trace of one that it has seen.
             traced, result = jax.make_jaxpr(lambda x: self.function(x), return_shape=True)(x)
         except _NEEDS_VALUES:
-            return Ran(outputs_of(self._on_values(x), _output))
+            return TrialResult(outputs_of(self._on_values(x), _output))
         steps = list(_equations(traced.jaxpr))
         convolutions = [step for step in steps if step.primitive.name == "conv_general_dilated"]
         if convolutions:
             first = convolutions[0]
-            if first.invars[0].aval.shape[first.params["dimension_numbers"].lhs_spec[0]] % self.rows:
-                raise Misfit("its convolution takes the whole batch for one sample, so x lacks an axis")
+            batch_axis = first.params["dimension_numbers"].lhs_spec[0]
+            if first.invars[0].aval.shape[batch_axis] % self.rows != 0:
+                raise NonsenseRun("its convolution takes the whole batch for one sample, so x lacks an axis")
         loops = [step for step in steps if step.primitive.name == "scan" and step.params["length"] > 1]
         if any(map(self._runs_across_rows, loops)):
-            raise Misfit(
+            raise NonsenseRun(
                 "its recurrent layer takes a batch's rows for steps; a table needs `data.windows(length)`"
             )
         self._looks_up = any(step.primitive.name == "gather" for step in steps)
-        return Ran(outputs_of(result, _output), bool(convolutions or loops))
+        return TrialResult(outputs_of(result, _output), bool(convolutions or loops))
 
     def inspect(self, inputs: list[ModelInput]) -> list[ModelInput]:
         if not self._looks_up:
@@ -97,7 +104,7 @@ class _JaxProbe(Probe):
                 f"x has ids up to {largest}, and some are beyond the model's embedding: {message.strip()}",
                 f"give the embedding a row for each id: `Embed({largest + 1}, ...)`",
             )
-        return [replace(port, takes_large=True) for port in inputs]
+        return [replace(model_input, takes_large=True) for model_input in inputs]
 
     def ending(self) -> Activation | None:
         """What the outputs show. Values that merely lie in 0..1 could be small logits."""
@@ -109,10 +116,10 @@ class _JaxProbe(Probe):
             calm = self._on_values(self.feed([np.zeros_like(rows) for rows in self.sample]))
             if (values == 1).all() and (np.asarray(calm) == 1).all():
                 return "softmax"
-        elif (values >= 0).all() and np.allclose(values.sum(axis=-1), 1, atol=1e-5):
+        elif (values >= 0).all() and np.allclose(values.sum(axis=-1), 1, atol=_SUM_TOLERANCE):
             # Saturated sigmoids can add up to 1 too.
-            return "softmax" if ((values > 1e-4) & (values < 1 - 1e-4)).any() else None
-        elif (values <= 0).all() and np.allclose(np.exp(values).sum(axis=-1), 1, atol=1e-5):
+            return "softmax" if ((values > _SATURATED) & (values < 1 - _SATURATED)).any() else None
+        elif (values <= 0).all() and np.allclose(np.exp(values).sum(axis=-1), 1, atol=_SUM_TOLERANCE):
             return "log_softmax"
         return "linear" if (values < 0).any() or (values > 1).any() else None
 

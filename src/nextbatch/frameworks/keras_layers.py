@@ -1,9 +1,10 @@
 """What the first and last layers of a Keras model say about its data. Serves Keras 3 and tf-keras."""
 
-from typing import Any, Literal
+from typing import Any
 
-from nextbatch.contract.signatures import Activation, ModelInput
+from nextbatch.contract.signatures import Activation, LayerKind, ModelInput
 
+# Layers by what they do to the values that they get.
 _KEEP_VALUES = {"Flatten", "Reshape", "Dropout", "Identity", "Cast", "Squeeze", "ExpandDims"}
 _SCALE = {
     "Normalization",
@@ -31,17 +32,20 @@ def kinds(layer: Any) -> set[str]:
     return {each.__name__ for each in classes if each not in own}
 
 
-def axes_of(layer: Any) -> Literal["recurrent", "convolution"] | None:
+def spatial_kind(layer: Any) -> LayerKind | None:
     if kinds(layer) & {"RNN", "Bidirectional"}:
         return "recurrent"
-    return "convolution" if kinds(layer) & {"BaseConv", "Conv", "BaseSeparableConv"} else None
+    if kinds(layer) & {"BaseConv", "Conv", "BaseSeparableConv"}:
+        return "convolution"
+    return None
 
 
 def input_read_by(readers: list[Any]) -> ModelInput:
     """An input as far as the layers that first read it tell."""
     sizes = [layer.input_dim for layer in readers if "Embedding" in kinds(layer)]
+    spatial = [spatial_kind(layer) for layer in readers if spatial_kind(layer)]
     return ModelInput(
-        layer=next(filter(None, map(axes_of, readers)), None),
+        layer=spatial[0] if spatial else None,
         vocabulary=min(sizes, default=None),
         takes_nan=any(kinds(layer) & {"Isnan", "NanToNum"} for layer in readers),
         takes_large=bool(readers) and all(kinds(layer) & (_SCALE | _ENCODE) for layer in readers),
@@ -66,6 +70,7 @@ def readers_of(tensor: Any, model: Any) -> list[Any]:
 
 
 def first_of(layer: Any) -> Any:
+    """The layer itself, or of a Sequential the first that computes something."""
     while "Sequential" in kinds(layer) and layer.layers:
         layer = next((each for each in layer.layers if not kinds(each) & _KEEP_VALUES), layer.layers[-1])
     return layer
@@ -82,13 +87,14 @@ def ending_of_tensor(tensor: Any) -> Activation | None:
 
 
 def ending_of(layer: Any) -> Activation | None:
+    """The activation that a layer ends in, if that is known."""
     names = kinds(layer)
     if "Sequential" in names:
         last = next((each for each in reversed(layer.layers) if not passes_on(each)), None)
         return None if last is None else ending_of(last)
     if "TimeDistributed" in names:
         return ending_of(layer.layer)
-    if names & {"Dense", "EinsumDense", "Activation"} or axes_of(layer) == "convolution":
+    if names & {"Dense", "EinsumDense", "Activation"} or spatial_kind(layer) == "convolution":
         name = _activation(layer)
         return "linear" if name == "linear" else _ACTIVATIONS.get(name.removesuffix("_v2"))
     if getattr(layer, "axis", -1) not in (-1, [-1], (-1,)):

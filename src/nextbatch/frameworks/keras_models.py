@@ -1,4 +1,4 @@
-"""What a Keras 3 or tf-keras model wants. An unbuilt one stays unbuilt."""
+"""The signature of a Keras 3 or tf-keras model. An unbuilt one stays unbuilt."""
 
 import sys
 from dataclasses import replace
@@ -26,7 +26,7 @@ from nextbatch.frameworks import keras_layers as layers
 from nextbatch.frameworks import keras_losses
 from nextbatch.frameworks.handover import narrows, packages_of
 from nextbatch.frameworks.models import read_loss
-from nextbatch.frameworks.probing import Probe, Ran, outputs_of
+from nextbatch.frameworks.probing import Probe, TrialResult, outputs_of
 
 _DECLARATION = "declare the input as `Input(batch_shape={})`"
 
@@ -62,7 +62,8 @@ def _losses(given: Any, outputs: Tree[ModelOutput]) -> list[Loss]:
     if isinstance(given, dict) and not (isinstance(outputs, dict) and set(given) <= set(outputs)):
         chosen = [given.get(output.name) for output in leaves(outputs)]
     elif isinstance(given, list | tuple) and isinstance(outputs, dict):
-        chosen = [dict(zip(sorted(outputs), given, strict=False)).get(key) for key in outputs]
+        by_key = dict(zip(sorted(outputs), given, strict=False))  # Keras flattens a dict in sorted order
+        chosen = [by_key.get(key) for key in outputs]
     else:
         chosen = spread(given, outputs, "loss")
     return [keras_losses.read(each) if isinstance(each, str) else read_loss(each) for each in chosen]
@@ -72,26 +73,31 @@ def _of_graph(model: Any, graph: Any) -> ModelSignature:
     # A Sequential that was built by its first batch records that batch's size, and does not mean it.
     stateful = any(getattr(layer, "stateful", False) for layer in model._flatten_layers())
     inferred = getattr(model, "_inferred_input_shape", None) is not None or getattr(model, "_called", False)
-    binds = stateful or "Sequential" not in layers.kinds(model) or not inferred
+    batch_size_is_chance = "Sequential" in layers.kinds(model) and inferred and not stateful
 
-    def port(tensor: Any) -> ModelInput:
+    def as_input(tensor: Any) -> ModelInput:
         shape = _shape(tensor)
+        if shape and batch_size_is_chance:
+            shape = (None, *shape[1:])
         return replace(
             layers.input_read_by(layers.readers_of(tensor, graph)),
-            shape=shape if binds or not shape else (None, *shape[1:]),
+            shape=shape,
             dtype=number_dtype(tensor.dtype),
-            name=tensor._keras_history[0].name,
+            name=_name(tensor),
             declaration=_DECLARATION,
         )
 
-    def output(tensor: Any) -> ModelOutput:
-        return ModelOutput(
-            _shape(tensor), activation=layers.ending_of_tensor(tensor), name=tensor._keras_history[0].name
-        )
+    def as_output(tensor: Any) -> ModelOutput:
+        return ModelOutput(_shape(tensor), activation=layers.ending_of_tensor(tensor), name=_name(tensor))
 
-    return ModelSignature(
-        map_tree(port, _tree(graph.input, graph.inputs)), map_tree(output, _tree(graph.output, graph.outputs))
-    )
+    inputs = map_tree(as_input, _tree(graph.input, graph.inputs))
+    outputs = map_tree(as_output, _tree(graph.output, graph.outputs))
+    return ModelSignature(inputs, outputs)
+
+
+def _name(tensor: Any) -> str:
+    layer, _node, _position = tensor._keras_history
+    return str(layer.name)
 
 
 def _tree(structure: Any, flat: list[Any]) -> Tree[Any]:
@@ -107,19 +113,24 @@ def _shape(tensor: Any) -> Shape | None:
 def _of_unbuilt_sequential(model: Any, x: Field, floats: Dtype) -> ModelSignature:
     """It takes any sizes, but its first layer may fix the number of axes."""
     first = layers.first_of(model)
-    port = layers.input_read_by([first])
-    row: Shape = x.shape
-    if port.layer == "recurrent" and len(x.shape) < 2:
-        row = (None, *(x.shape or (1,)))
-    elif port.layer == "convolution" and first is model.layers[0] and len(x.shape) <= len(first.kernel_size):
+    model_input = layers.input_read_by([first])
+    row: Shape = x.shape or (1,)
+    if model_input.layer == "recurrent" and len(x.shape) < 2:
+        row = (None, *row)
+    elif (
+        model_input.layer == "convolution"
+        and first is model.layers[0]
+        and len(x.shape) <= len(first.kernel_size)
+    ):
         sides = [None] * len(first.kernel_size)
         row = (1, *sides) if first.data_format == "channels_first" else (*sides, 1)
-    found = reshape(Step(x.dtype, x.shape), row or (1,))
-    dtype = np.dtype(np.int32) if port.vocabulary else floats
-    port = replace(port, shape=(None, *(row or (1,))), dtype=dtype, declaration=_DECLARATION)
-    shape = _through(model, (None, *found[0].shape)) if found else None
-    signature = ModelSignature(port, ModelOutput(shape, activation=layers.ending_of(model)))
-    if found and shape is None:
+    dtype = np.dtype(np.int32) if model_input.vocabulary else floats
+    model_input = replace(model_input, shape=(None, *row), dtype=dtype, declaration=_DECLARATION)
+
+    reshaping = reshape(Step(x.dtype, x.shape), row)
+    output_shape = None if reshaping is None else _shape_after(model, (None, *reshaping.step.shape))
+    signature = ModelSignature(model_input, ModelOutput(output_shape, activation=layers.ending_of(model)))
+    if reshaping is not None and output_shape is None:
         signature.remarks.note(
             "the model is not built, and its output shape is unknown",
             f"start it with `Input({x.shape})`, or {ASK_FOR_SPEC}",
@@ -127,12 +138,16 @@ def _of_unbuilt_sequential(model: Any, x: Field, floats: Dtype) -> ModelSignatur
     return signature
 
 
-def _through(layer: Any, shape: Any) -> Shape | None:
+def _shape_after(layer: Any, shape: Shape) -> Shape | None:
     """The shape after a layer, if it can tell without being built."""
     if "Sequential" in layers.kinds(layer):
-        for each in layer.layers:
-            shape = None if shape is None else _through(each, shape)
-        return shape  # type: ignore[no-any-return]
+        for inner in layer.layers:
+            after = _shape_after(inner, shape)
+            if after is None:
+                return None
+            shape = after
+        return shape
+    # The base classes find the shape by building the layer.
     owner = next(each for each in type(layer).__mro__ if "compute_output_shape" in vars(each))
     if owner.__name__ in ("Layer", "Model") or not layers.kinds(layer):
         return None
@@ -150,16 +165,16 @@ class _KerasProbe(Probe):
         self.keras, self.model, self.floats = keras, model, floats
         parts = list(model._flatten_layers())
         self.has_embedding = any("Embedding" in layers.kinds(layer) for layer in parts)
-        self._spatial = any(map(layers.axes_of, parts))
-        self._recurrent = any(layers.axes_of(layer) == "recurrent" for layer in parts)
+        self._spatial = any(map(layers.spatial_kind, parts))
+        self._recurrent = any(layers.spatial_kind(layer) == "recurrent" for layer in parts)
 
-    def run(self, x: Tree[Array]) -> Ran:
+    def run(self, x: Tree[Array]) -> TrialResult:
         if hasattr(self.model, "compute_output_spec"):
             symbolic = map_tree(lambda array: self.keras.KerasTensor(array.shape, array.dtype.name), x)
             result = self.model.compute_output_spec(symbolic)
         else:
             result = self.model(map_tree(sys.modules["tensorflow"].constant, x), training=False)
-        return Ran(outputs_of(result, lambda tensor: ModelOutput(tuple(tensor.shape))), self._spatial)
+        return TrialResult(outputs_of(result, lambda tensor: ModelOutput(tuple(tensor.shape))), self._spatial)
 
     def declared(self, position: int) -> ModelInput | None:
         built_for = (self.model.get_build_config() or {}).get("input_shape")

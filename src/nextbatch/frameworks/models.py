@@ -8,6 +8,7 @@ from typing import Any
 from nextbatch.contract import DataSignature, Spec
 from nextbatch.contract.losses import Loss, named_loss
 from nextbatch.contract.signatures import ASK_FOR_SPEC, ModelOutput, ModelSignature
+from nextbatch.contract.spec import signature_of_spec
 from nextbatch.contract.transform_rules import random_state_kept
 from nextbatch.core.errors import DataError, NextbatchError, ShapeError
 from nextbatch.frameworks.handover import packages_of, require
@@ -28,14 +29,17 @@ _OPTAX = {
     "safe_softmax_cross_entropy": Loss(takes="one_hot", reads="logits"),
     "sigmoid_binary_cross_entropy": Loss(takes="binary", reads="logits"),
     "sigmoid_focal_loss": Loss(takes="binary", reads="logits"),
-    **dict.fromkeys(["l2_loss", "squared_error", "huber_loss", "log_cosh"], Loss(takes="numbers")),
+    "l2_loss": Loss(takes="numbers"),
+    "squared_error": Loss(takes="numbers"),
+    "huber_loss": Loss(takes="numbers"),
+    "log_cosh": Loss(takes="numbers"),
 }
 
 
 def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSignature:
-    """What the model wants. Neither it nor any random state is changed."""
+    """The model's signature. Neither it nor any random state is changed."""
     if isinstance(model, Spec):
-        return model.signature(loss, read_loss)
+        return signature_of_spec(model, loss, read_loss)
     if model is None:
         return ModelSignature(outputs=ModelOutput(loss=read_loss(loss)))
     reader = require(f"nextbatch.frameworks.{_reader_of(model)}")
@@ -44,9 +48,8 @@ def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSigna
             signature: ModelSignature = reader.describe(model, loss, data_signature)
     except NextbatchError:
         raise
-    except (
-        Exception
-    ) as error:  # reading runs the user's code, and a model that cannot be read may still train
+    except Exception as error:
+        # Reading runs the user's code, and a model that cannot be read may still train.
         signature = ModelSignature()
         signature.remarks.warn(
             f"nothing is fitted to the model, since reading it raised {type(error).__name__}: {error!s:.200}",

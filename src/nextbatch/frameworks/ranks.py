@@ -2,6 +2,7 @@
 
 import os
 import sys
+from typing import Any
 
 from nextbatch.core.errors import DataError
 
@@ -17,14 +18,14 @@ _LOCAL_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRA
 
 def current_rank() -> tuple[int, int]:
     """`(rank, world_size)` from a framework that is already running, or else from the launcher."""
-    found = _from_torch() or _from_ray() or _from_jax() or _from_launcher()
-    if found is None:
+    rank_and_size = _from_torch() or _from_ray() or _from_jax() or _from_launcher()
+    if rank_and_size is None:
         raise DataError.of(
             "shard=True found no rank: torch.distributed, Ray Train and jax.distributed are not initialised, "
             "and no launcher has set RANK and WORLD_SIZE or the like",
             fix="make the loader after the job has started, or give shard=(rank, world_size)",
         )
-    return found
+    return rank_and_size
 
 
 def local_ranks() -> int:
@@ -32,7 +33,8 @@ def local_ranks() -> int:
     for name in _LOCAL_COUNTS:
         if os.environ.get(name, "").isdecimal():
             return int(os.environ[name])
-    return (_ray_ranks() or (0, 1, 1))[2]
+    context = _ray_context()
+    return 1 if context is None else int(context.get_local_world_size())
 
 
 def _from_torch() -> tuple[int, int] | None:
@@ -43,21 +45,23 @@ def _from_torch() -> tuple[int, int] | None:
 
 
 def _from_ray() -> tuple[int, int] | None:
-    found = _ray_ranks()
-    return found and found[:2]
+    context = _ray_context()
+    if context is None:
+        return None
+    return context.get_world_rank(), context.get_world_size()
 
 
-def _ray_ranks() -> tuple[int, int, int] | None:
-    """The rank, and the number of ranks in all and on this machine."""
+def _ray_context() -> Any:
+    """Ray Train's context, or None outside a training worker."""
     train, ray = sys.modules.get("ray.train"), sys.modules.get("ray")
     if not (train and ray and ray.is_initialized()):
         return None
     try:
         context = train.get_context()
-        found = context.get_world_rank(), context.get_world_size(), context.get_local_world_size()
-    except RuntimeError:  # not in a training worker
+        rank = context.get_world_rank()
+    except RuntimeError:
         return None
-    return None if found[0] is None else found
+    return None if rank is None else context
 
 
 def _from_jax() -> tuple[int, int] | None:

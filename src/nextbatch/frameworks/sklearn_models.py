@@ -1,4 +1,4 @@
-"""What a scikit-learn estimator wants, from its tags and from what it was fitted on."""
+"""The signature of a scikit-learn estimator, from its tags and from what it was fitted on."""
 
 import math
 from typing import Any
@@ -11,22 +11,24 @@ from nextbatch.contract.losses import Loss
 from nextbatch.contract.signatures import Dtype, ModelInput, ModelOutput, ModelSignature
 from nextbatch.core.trees import leaves
 
+# Only these are upset by very large features.
 _TRAINED_BY_GRADIENTS = ("sklearn.neural_network", "sklearn.linear_model._stochastic_gradient")
 
 
 def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSignature:
     tags = get_tags(model)
     width = getattr(model, "n_features_in_", None)
-    if width is None and (fields := leaves(data_signature.x)):
+    fields = leaves(data_signature.x)
+    if width is None and fields:
         width = math.prod(fields[0].shape)
-    port = ModelInput(
+    model_input = ModelInput(
         (None, width),
         _weights_dtype(model),
         takes_nan=_takes_nan(model),
         takes_large=not type(model).__module__.startswith(_TRAINED_BY_GRADIENTS),
         declaration="fit a fresh estimator: `model = sklearn.base.clone(model)`",
     )
-    signature = ModelSignature(port, _output(model, tags, data_signature))
+    signature = ModelSignature(model_input, _output(model, tags, data_signature))
     if (
         tags.estimator_type == "classifier"
         and hasattr(model, "partial_fit")
@@ -44,7 +46,8 @@ def _output(model: Any, tags: Any, data_signature: DataSignature) -> ModelOutput
     if not labels or tags.estimator_type not in ("classifier", "regressor"):
         return None
     name, width = type(model).__name__, math.prod(labels[0].shape)
-    several = tags.target_tags.multi_output or (tags.classifier_tags and tags.classifier_tags.multi_label)
+    multi_label = tags.classifier_tags is not None and tags.classifier_tags.multi_label
+    several = tags.target_tags.multi_output or multi_label
     shape = (None, width) if several and width > 1 else (None,)
     if tags.estimator_type == "regressor":
         return ModelOutput(shape, Loss(name, "numbers"), floats=None)

@@ -1,4 +1,4 @@
-"""What a TF1 graph wants: its placeholders, given directly or found from a tflearn DNN."""
+"""The signature of a TF1 graph: its placeholders, given directly or found from a tflearn DNN."""
 
 from dataclasses import replace
 from typing import Any
@@ -46,16 +46,18 @@ def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSigna
     if hasattr(model, "train_ops"):
         return _of_tflearn(model, loss)
     x, y = model, None
-    # A pair is (x, y), unless the data is two arrays without labels.
-    two_inputs = data_signature.y is None and len(leaves(data_signature.x)) == 2
-    if isinstance(model, tuple | list) and len(model) == 2 and not (two_inputs and hasattr(model[0], "op")):
-        x, y = model
-    targets = _tree(y)
-    losses = spread(loss, targets, "loss") if y is not None else []
-    outputs = rebuild(targets, map(_target, leaves(targets), losses))
-    return ModelSignature(
-        map_tree(_input, _tree(x)), ModelOutput(loss=read_loss(loss)) if y is None and loss else outputs
-    )
+    if isinstance(model, tuple | list) and len(model) == 2:
+        # A pair is (x, y), unless the data is two arrays without labels.
+        data_has_two_inputs = data_signature.y is None and len(leaves(data_signature.x)) == 2
+        if not (data_has_two_inputs and hasattr(model[0], "op")):
+            x, y = model
+    outputs: Tree[ModelOutput] = None
+    if y is not None:
+        targets = _tree(y)
+        outputs = rebuild(targets, map(_target, leaves(targets), spread(loss, targets, "loss")))
+    elif loss:
+        outputs = ModelOutput(loss=read_loss(loss))
+    return ModelSignature(map_tree(_input, _tree(x)), outputs)
 
 
 def _tree(given: Any) -> Tree[Any]:
@@ -82,10 +84,14 @@ def _input(placeholder: Any) -> ModelInput:
 
 
 def _rows_looked_up(op: Any) -> int | None:
+    """The rows of the embedding, if the operation is a look-up in one."""
     table = op.inputs[0]
     if op.type == "ResourceGather" and table.op.type == "VarHandleOp":
         return int(table.op.get_attr("shape").dim[0].size)
-    return table.shape.as_list()[0] if op.type == "GatherV2" and table.shape.rank == 2 else None
+    if op.type == "GatherV2" and table.shape.rank == 2:
+        rows: int | None = table.shape.as_list()[0]
+        return rows
+    return None
 
 
 def _target(placeholder: Any, loss: Any) -> ModelOutput:
@@ -109,17 +115,21 @@ def _of_tflearn(model: Any, loss: Any) -> ModelSignature:
         scopes = [part.partition("_")[0] for part in cost.name.split("/")]
         known = next((_LOSSES[scope] for scope in scopes if scope in _LOSSES), outputs.loss)
         if outputs.shape == (None,) and net.shape.rank == 2 and known.takes == "one_hot":  # to_one_hot=True
-            outputs, known = replace(outputs, shape=_shape(net)), replace(known, takes="index")
+            outputs = replace(outputs, shape=_shape(net))
+            known = replace(known, takes="index")
         outputs = replace(outputs, loss=known, activation=_ACTIVATIONS.get(net.op.type))
     if any(net.graph.get_collection("data_preprocessing")):
-        inputs = map_tree(lambda port: replace(port, takes_large=True), inputs)
+        inputs = map_tree(lambda model_input: replace(model_input, takes_large=True), inputs)
     return ModelSignature(inputs, outputs)
 
 
 def _ancestors(tensor: Any) -> set[Any]:
-    found, waiting = set(), [tensor.op]
+    """Every operation that the tensor is computed from."""
+    ancestors = set()
+    waiting = [tensor.op]
     while waiting:
-        if (op := waiting.pop()) not in found:
-            found.add(op)
+        op = waiting.pop()
+        if op not in ancestors:
+            ancestors.add(op)
             waiting += [each.op for each in op.inputs]
-    return found
+    return ancestors

@@ -26,7 +26,8 @@ class Tensors:
         tables: list[Any] = []
         filled = 0
         for tensors in chunks:
-            tables = tables or [tensor.new_empty((rows, *tensor.shape[1:])) for tensor in tensors]
+            if not tables:
+                tables = [tensor.new_empty((rows, *tensor.shape[1:])) for tensor in tensors]
             for table, tensor in zip(tables, tensors, strict=True):
                 table[filled : filled + len(tensor)] = tensor
             filled += len(tensors[0])

@@ -6,6 +6,9 @@ from typing import Any
 
 from nextbatch.contract.losses import Loss
 
+_DEFAULT_IGNORE_INDEX = -100
+
+# By the name of the module and of the function.
 _KNOWN = {
     "CrossEntropyLoss cross_entropy": Loss(takes="index", reads="logits", soft=True, class_axis=0),
     "NLLLoss nll_loss": Loss(
@@ -27,10 +30,13 @@ _BY_NAME = {name: replace(loss, name=name) for names, loss in _KNOWN.items() for
 
 
 def read(given: Any) -> Loss:
-    function, options = (given.func, given.keywords) if isinstance(given, partial) else (given, None)
-    options = options or getattr(given, "__dict__", {})
+    function, options = given, getattr(given, "__dict__", {})
+    if isinstance(given, partial):
+        function, options = given.func, given.keywords or options
     name = getattr(function, "__name__", type(function).__name__)
     loss = _BY_NAME.get(name, Loss(name))
     if options.get("log_target"):
         return replace(loss, takes="numbers")
-    return replace(loss, ignored=options.get("ignore_index", -100)) if loss.class_axis == 0 else loss
+    if loss.class_axis == 0:  # cross entropy and NLL, the two that have an ignore_index
+        return replace(loss, ignored=options.get("ignore_index", _DEFAULT_IGNORE_INDEX))
+    return loss

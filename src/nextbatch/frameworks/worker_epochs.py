@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from nextbatch.storage.leases import when_dropped
 
-_LOOPS_REMEMBERED = 16
+_LOOPS_REMEMBERED = 16  # the workers of one loop start together, so older loops are never asked for
 
 
 class WorkerEpochs:
@@ -33,7 +33,8 @@ class WorkerEpochs:
             entry = next((entry for entry in reversed(loops) if entry["loop"] == loop), None)
             # A script that seeds torch before each epoch gives its loops the same name.
             if entry is None or worker in entry["workers"]:
-                entry = {"loop": loop, "epoch": loops[-1]["epoch"] + 1 if loops else first, "workers": []}
+                epoch = loops[-1]["epoch"] + 1 if loops else first
+                entry = {"loop": loop, "epoch": epoch, "workers": []}
                 loops.append(entry)
             entry["workers"].append(worker)
             draft = path.with_suffix(".draft")

@@ -9,7 +9,7 @@ from nextbatch.cli.inspection.column_profile import Columns
 from nextbatch.cli.inspection.ids_and_leaks import Patterns
 from nextbatch.cli.inspection.label_profile import Labels
 from nextbatch.cli.inspection.picture_detection import Pictures
-from nextbatch.contract.value_rules import number
+from nextbatch.contract.value_rules import number_text
 from nextbatch.core.errors import Fix, listed, shown
 from nextbatch.core.trees import Array, leaves
 from nextbatch.dataset.view import View
@@ -129,7 +129,7 @@ def _large_integers(view: View, columns: Columns) -> Iterator[Observation]:
     seen = columns.sample[:, slots[~columns.ranges.rounds64[slots]][:100]]
     changed = seen[(seen.astype(np.float32) != seen) & (seen == seen)]
     example = (
-        f" ({number(changed[0])} would become {number(float(np.float32(changed[0])))})"
+        f" ({number_text(changed[0])} would become {number_text(float(np.float32(changed[0])))})"
         if len(changed)
         else ""
     )
