@@ -1,4 +1,4 @@
-"""How kernels are compiled and cached."""
+"""How kernels are compiled and cached, and how the user hears of it."""
 
 import contextlib
 import sys
@@ -65,6 +65,8 @@ def instructions(result: str) -> Callable[[Callable[..., Any]], Callable[..., An
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
+    """Explains the pause of a first run, once."""
+
     said = False
 
     def on_start(self, compilation: Any) -> None:
@@ -78,9 +80,8 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 
 @contextlib.contextmanager
 def announcing_compilation(options: ReadOptions) -> Iterator[None]:
-    with (
-        event.install_listener("numba:compile", _Announcer())
-        if options.resources.progress is not False
-        else contextlib.nullcontext()
-    ):
+    if options.resources.progress is False:
         yield
+    else:
+        with event.install_listener("numba:compile", _Announcer()):
+            yield

@@ -1,21 +1,22 @@
-"""Eight cells at once, from digits to float64 bit-equal to Python's float(), with no branch.
+"""Sixteen cells at once, from digits to float64 bit-equal to Python's float(), with no branch.
 
 Each cell is loaded as the words that end at its last byte, so its digits line up by place value.
 A cell that does not fit the variant in use is reported as odd, for the scalar parser.
+The variants trade speed for longer numbers, and a scan learns which one its file needs.
 """
 
 from collections.abc import Callable
 from functools import cache, reduce
 from itertools import pairwise
 from operator import or_
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.bits import append_set_bits
 from nextbatch.sources.csv.kernels.compiling import inner, instructions
-from nextbatch.sources.csv.kernels.interface import INTEGER, LONG, LONGEST, POINT
+from nextbatch.sources.csv.kernels.interface import INTEGER, LONG, LONGEST, POINT, SHORT
 from nextbatch.sources.csv.kernels.vectors import (
     F64,
     I8,
@@ -23,6 +24,7 @@ from nextbatch.sources.csv.kernels.vectors import (
     I32,
     I64,
     Builder,
+    Fields,
     Memory,
     Vec,
     transposed,
@@ -107,21 +109,31 @@ def _value_of(digits: Vec) -> Vec:
     return (fours & 0xFFFF) * 10_000 + (fours >> 32)
 
 
-def _converter(variant: int) -> Callable[..., Any]:
-    loaded = 4 if variant == LONGEST else 2 if variant & LONG else 1
+class _Slab(NamedTuple):
+    """The arrays of a Workspace that the conversion uses."""
 
-    def emit(
-        builder: Builder,
-        text: Memory,
-        before: Memory,
-        after: Memory,
-        cell: Vec,
-        decimal: Vec,
-        values: Memory,
-        marks: Memory,
-        odd: Memory,
-        odd_count: Vec,
-    ) -> Vec:
+    text: Array
+    before: Array
+    after: Array
+    values: Array
+    marks: Array
+    odd: Array
+
+
+def _words_loaded(variant: int) -> int:
+    """For each cell. A word is eight bytes."""
+    if variant == LONGEST:
+        return 4
+    return 2 if variant & LONG else 1
+
+
+def _converter(variant: int) -> Callable[..., Any]:
+    loaded = _words_loaded(variant)
+
+    def emit(builder: Builder, slab: Fields, cell: Vec, decimal: Vec, odd_count: Vec) -> Vec:
+        text: Memory = slab.text
+        before: Memory = slab.before
+        after: Memory = slab.after
         length = (after.load(cell, CELLS) - before.load(cell, CELLS) - 1).to(I64)
         stops = [after.load_alone(cell + lane).to(I64) for lane in range(CELLS)]
         words = transposed([text.load(stop - 8 * loaded, 8 * loaded).view(I64) for stop in stops])
@@ -144,12 +156,14 @@ def _converter(variant: int) -> Callable[..., Any]:
         if variant & POINT:
             digits, fraction, has_point = _cut_point(digits, decimal ^ 48)
             figures, is_decimal = figures - has_point.to(I64), is_decimal | has_point
-        strays = reduce(or_, ((word + (0x76 * _BYTES)) | word for word in digits)) & (0x80 * _BYTES)
-        good = strays.equals(0) & (length <= 8 * len(words)) & figures.differs(0)
+        # Adding 0x76 sets the top bit of any byte over 9.
+        non_digits = reduce(or_, ((word + (0x76 * _BYTES)) | word for word in digits)) & (0x80 * _BYTES)
+        good = non_digits.equals(0) & (length <= 8 * len(words)) & figures.differs(0)
         eights = [_value_of(word) for word in digits]
         whole = reduce(lambda upper, lower: upper * 10**8 + lower, eights)
         if variant == LONGEST:
             value = _times_ten_to(builder, whole, exponent - fraction)
+            # From 1844 * 10**16 on, the digits may overflow 64 bits.
             good &= (eights[0] < 1844) & value.equals(value) & (is_decimal | (whole < 2**53))
         else:
             value = _as_float(whole)
@@ -161,17 +175,19 @@ def _converter(variant: int) -> Callable[..., Any]:
                     for bit in range(2 + loaded)
                 ]
                 value /= reduce(Vec.__mul__, factors)
-        values.store(cell, empty.choose(np.nan, negative.choose(-value, value)))
-        marks.store(cell, (~is_decimal).to(I8) * INTEGER)
+        slab.values.store(cell, empty.choose(np.nan, negative.choose(-value, value)))
+        slab.marks.store(cell, (~is_decimal).to(I8) * INTEGER)
         odd_lanes = (~(good | empty)).mask()
         with builder.ir.if_then(odd_lanes.differs(0).value):
-            append_set_bits(builder, odd, odd_count, odd_lanes, cell, CELLS)
+            append_set_bits(builder, slab.odd, odd_count, odd_lanes, cell, CELLS)
         return odd_count + odd_lanes.call("ctpop")
 
     return instructions("int")(emit)
 
 
-_short, _long, _short_point, _long_point, _longest = map(_converter, (0, LONG, POINT, LONG | POINT, LONGEST))
+_short, _long, _short_point, _long_point, _longest = map(
+    _converter, (SHORT, LONG, POINT, LONG | POINT, LONGEST)
+)
 
 
 @inner
@@ -188,18 +204,19 @@ def convert(
     """Fill `values` and `marks`, list the odd cells, and give their number."""
     for cell in range(cells, cells + CELLS):  # spare lanes must load from inside the text
         after[cell] = settings.stop
+    slab = _Slab(text, before, after, values, marks, odd)
     variant, decimal, count = settings.variant, settings.decimal, 0
     for cell in range(0, cells, CELLS):
-        if variant == 0:
-            count = _short(text, before, after, cell, decimal, values, marks, odd, count)
+        if variant == SHORT:
+            count = _short(slab, cell, decimal, count)
         elif variant == LONG:
-            count = _long(text, before, after, cell, decimal, values, marks, odd, count)
+            count = _long(slab, cell, decimal, count)
         elif variant == POINT:
-            count = _short_point(text, before, after, cell, decimal, values, marks, odd, count)
+            count = _short_point(slab, cell, decimal, count)
         elif variant == LONG | POINT:
-            count = _long_point(text, before, after, cell, decimal, values, marks, odd, count)
+            count = _long_point(slab, cell, decimal, count)
         else:
-            count = _longest(text, before, after, cell, decimal, values, marks, odd, count)
-    while count and odd[count - 1] >= cells:
+            count = _longest(slab, cell, decimal, count)
+    while count and odd[count - 1] >= cells:  # spare lanes are not odd cells
         count -= 1
     return count

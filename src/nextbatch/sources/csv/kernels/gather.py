@@ -5,8 +5,8 @@ from nextbatch.sources.csv.kernels.bits import prefetch
 from nextbatch.sources.csv.kernels.compiling import entry, instructions
 from nextbatch.sources.csv.kernels.vectors import Builder, Memory, Vec
 
-_AHEAD = 24
-_BLOCK = 64
+_AHEAD = 24  # copies; enough to cover the wait for memory
+_BLOCK = 64  # bytes, a line of the CPU's cache
 
 
 @instructions("none")

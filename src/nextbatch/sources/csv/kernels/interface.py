@@ -7,9 +7,8 @@ import numpy as np
 from nextbatch.core.trees import Array
 
 PAD = 128  # bytes that vector loads may touch before and after the text
-SLAB = (
-    8192  # text is split, converted and delivered in whole lines of about this much, within the CPU's cache
-)
+# Text is split, converted and delivered in whole lines of about this many bytes, within the CPU's cache.
+SLAB = 8192
 
 # Why a kernel returned.
 DONE, MORE_TEXT, MORE_ROOM, WRONG_WIDTH, STRAY_QUOTE, WRONG_LIST, NOT_AS_SCANNED = range(7)
@@ -19,12 +18,31 @@ SKIP, NUMBER, TEXT, HASH = range(4)
 IS_WORD, IS_NUMBER, IS_MARKER, IS_OWN_MARKER, IS_EMPTY = range(5)
 # Marks of a cell, and flags of a column.
 INTEGER, FRACTION, ROUNDS32, ROUNDS64, WHOLE_ROUNDS32, OVERFLOWS32 = (1 << bit for bit in range(6))
-# What the vector conversion is set up for, as bits: over 8 bytes, a point, over 16 bytes or an exponent.
-LONG, POINT, LONGEST = 1, 2, 7
-# The dtypes that kernels write.
+# The variant of the vector conversion, as bits. It reads cells of up to 8 digits; also of up to 16 bytes;
+# also with a decimal point; or all these, and those that are longer or have an exponent.
+SHORT, LONG, POINT, LONGEST = 0, 1, 2, 7
+# The dtypes that kernels write, and their positions.
 DTYPES = tuple(map(np.dtype, ("float32", "float64", "int32", "int64")))
+FLOAT32, FLOAT64, INT32, INT64 = range(4)
 
-MARKERS = (1 << 24) - 1  # the column under which a dictionary holds the markers
+# The columns of `Layout.texts`: a cell's place in the layout, its column in the dictionary, its hash buckets.
+TEXT_PLACE, TEXT_COLUMN, TEXT_BUCKETS = range(3)
+# The columns of `ColumnStatistics.entries`: a row's number, and its offset in the file.
+INDEX_ROW, INDEX_OFFSET = range(2)
+# The columns of `Request.runs`. A run is cells that are neighbours both in the layout and in an output array.
+RUN_FIRST_CELL = 0
+RUN_CELLS = 1
+RUN_ADDRESS = 2  # of its first value in the output's row 0
+RUN_ROW_BYTES = 3  # of the output
+RUN_DTYPE = 4  # a position in DTYPES
+RUN_SCALING = 5  # its first cell's place in `Request.scaling`, or UNSCALED
+RUN_FIELDS = 6
+UNSCALED = -1
+
+# How a dictionary packs an entry's number, what its text is, the text's length and its column into 64 bits.
+ENTRY_SHIFT, WHAT_SHIFT, LENGTH_SHIFT = 32, 28, 24
+WHAT_MASK, COLUMN_MASK = 7, (1 << LENGTH_SHIFT) - 1
+MARKERS = COLUMN_MASK  # the column under which a dictionary holds the markers
 
 SETTINGS = np.dtype(
     [
@@ -38,18 +56,18 @@ SETTINGS = np.dtype(
             "columns",  # in a line
             "width",  # cells that a row is laid out in
             "in_place",  # the layout is the file's own, so clean text needs no second look
-            "slab",
-            "variant",
-            "scanning",
+            "slab",  # bytes of text to split at a time
+            "variant",  # of the vector conversion; it widens as cells need it
+            "scanning",  # or else reading
             "spacing",  # bytes between index entries
             "origin",  # the file offset of text[0]
-            "position",
+            "position",  # in the text, of the next line or of a fault
             "limit",  # lines that start here or later belong to the next piece
-            "stop",
-            "rows",
-            "entries",
+            "stop",  # the end of the text
+            "rows",  # before `position`
+            "entries",  # in the index so far
             "descriptor",
-            "pread",
+            "pread",  # the address of that C function
         )
     ]
 )
@@ -60,13 +78,15 @@ class Layout(NamedTuple):
 
     columns: Array  # (n, 2) uint32: a column's position in the line, and its list's length or 0
     kinds: Array  # uint8 for each cell of the layout
-    texts: Array  # (n, 3) int64 for each cell of text: its place, its column in the dictionary, its buckets
+    texts: Array  # (n, 3) int64 for each cell of text; see TEXT_PLACE
     marker_starts: Array  # bool for each byte: a missing marker starts with it
     header: Array  # uint8: a line that is skipped wherever it comes again
     missing: Array  # float64: numbers that stand for a missing cell
 
 
 class Workspace(NamedTuple):
+    """One thread's buffers for a slab."""
+
     text: Array  # uint8
     ends: Array  # uint32: ends[c] is the byte before cell c, and ends[c + 1] the byte after it
     lines: Array  # uint32: the cell after each line, and then the first cell of each row
@@ -80,12 +100,12 @@ class Workspace(NamedTuple):
 
 
 class StringDictionary(NamedTuple):
-    """Distinct texts, in a hash table of (key, entry << 32 | what << 28 | short length << 24 | column)."""
+    """Distinct texts, in a hash table whose places are two numbers: a key, and a packed entry or 0."""
 
     table: Array  # int64
     arena: Array  # uint8: the texts, each followed by a 0
     starts: Array  # int64: where each entry starts in the arena, and then where the arena's free part does
-    columns: Array  # int32 for each entry: what << 28 | column
+    columns: Array  # int32 for each entry: what << WHAT_SHIFT | column
     size: Array  # int64, one element: the number of entries
     meanings: Array  # float64 for each entry, when reading
 
@@ -99,13 +119,15 @@ class ColumnStatistics(NamedTuple):
     flags: Array  # uint8
     counts: Array  # (n, 5) int64 by what cells hold; for numbers, only words are counted
     first_word: Array  # int64: file offset << 8 | length, of the first word among numbers
-    entries: Array  # (n, 2) int64: row and file offset
+    entries: Array  # (n, 2) int64: the index of where rows start; see INDEX_ROW
 
 
 class Request(NamedTuple):
+    """Which rows of a file to read, and where to write their cells."""
+
     index_rows: Array  # rising; the last entry is the end of the file
     index_offsets: Array
     rows: Array
     targets: Array  # the output row of each
-    runs: Array  # (n, 6) int64: first cell, cells, address in row 0, row bytes, dtype, place in `scaling`
+    runs: Array  # (n, RUN_FIELDS) int64
     scaling: Array  # (3, n) float64: fill, shift and divisor

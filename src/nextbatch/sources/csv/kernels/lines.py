@@ -21,6 +21,7 @@ from nextbatch.sources.csv.kernels.interface import DONE, MORE_TEXT, STRAY_QUOTE
 
 TAB, LF, CR, SPACE, DOS_END = 9, 10, 13, 32, 26
 _BOM, _THREE_BYTES = np.uint64(0xBFBBEF), np.uint64(0xFFFFFF)
+_ROOM_FOR_A_STEP = 80  # entries of `ends`: a step of 64 bytes may write one for each, and some past them
 
 
 @inner
@@ -41,7 +42,7 @@ def split(settings: Any, text: Array, ends: Array, lines: Array) -> tuple[int, i
     only at its start, here also after spaces.
     """
     start, stop, separator, quote = settings.position, settings.stop, settings.separator, settings.quote
-    enough, most_cells = min(start + settings.slab, settings.limit) - 1, len(ends) - 80
+    enough, most_cells = min(start + settings.slab, settings.limit) - 1, len(ends) - _ROOM_FOR_A_STEP
     ends[0] = start - 1
     cells = count = 0
     opened = closed = -2
@@ -134,7 +135,8 @@ def keep_rows(settings: Any, text: Array, ends: Array, lines: Array, count: int,
         start, stop = ends[first] + 1, as_int(ends[after])
         if _holds_nothing(text, start, stop, separator, quote):
             continue
-        at = start + 3 * (word_at(text, start) & _THREE_BYTES == _BOM)
+        has_bom = word_at(text, start) & _THREE_BYTES == _BOM  # as where files were joined end to end
+        at = start + 3 if has_bom else start
         if stop - at == len(header):
             while at < stop and text[at] == header[at - stop]:
                 at += 1

@@ -8,6 +8,8 @@ from nextbatch.sources.csv.kernels.compiling import entry, inner
 from nextbatch.sources.csv.kernels.convert import convert
 from nextbatch.sources.csv.kernels.interface import (
     DONE,
+    INDEX_OFFSET,
+    INDEX_ROW,
     MORE_ROOM,
     NOT_AS_SCANNED,
     PAD,
@@ -26,6 +28,7 @@ from nextbatch.sources.csv.kernels.scalar_pass import settle_odd, settle_texts
 from nextbatch.sources.csv.kernels.write import write
 
 SPAN = 1 << 16  # neighbouring rows are read together, up to this many bytes
+_ROWS_AHEAD = 4  # a later row's index entry is fetched while this one is read
 
 
 @inner
@@ -43,7 +46,7 @@ def _next_span(request: Request, start: int) -> tuple[int, int, int]:
             first = middle
         else:
             after = middle
-    ahead = min(rows[min(start + 4, len(rows) - 1)], len(index) - 1)
+    ahead = min(rows[min(start + _ROWS_AHEAD, len(rows) - 1)], len(index) - 1)
     prefetch(index, ahead)
     prefetch(offsets, ahead)
     stop = start + 1
@@ -67,7 +70,7 @@ def parse(
 ) -> int:
     """Scan the text in `work` from `position` to `limit`, or else read the rows of `request`."""
     settings, text, ends, lines = record[0], work.text, work.ends, work.lines
-    served = wanted = 0
+    served = wanted = 0  # of the request's rows: how many are written, and how many the text so far holds
     while True:
         if settings.scanning:
             if settings.position >= settings.limit:
@@ -97,10 +100,10 @@ def parse(
         cells = as_int(lines[count - 1])
         start, stop = settings.position, ends[cells] + 1
         if settings.scanning and len(layout.texts):
+            # At worst, every cell of the slab is a new text.
             known = dictionary.size[0]
-            if known + cells > len(dictionary.columns) or dictionary.starts[known] + stop - start + PAD > len(
-                dictionary.arena
-            ):
+            most_entries, most_bytes = known + cells, dictionary.starts[known] + stop - start + PAD
+            if most_entries > len(dictionary.columns) or most_bytes > len(dictionary.arena):
                 return MORE_ROOM
         rows = keep_rows(settings, text, ends, lines, count, layout.header)
         if rows < 0:
@@ -108,14 +111,10 @@ def parse(
         if settings.scanning:
             for row in range(rows):
                 offset = settings.origin + ends[lines[row]] + 1
-                if (
-                    not settings.entries
-                    or offset - statistics.entries[settings.entries - 1, 1] >= settings.spacing
-                ):
-                    statistics.entries[settings.entries, 0], statistics.entries[settings.entries, 1] = (
-                        settings.rows + row,
-                        offset,
-                    )
+                index, entries = statistics.entries, settings.entries
+                if not entries or offset - index[entries - 1, INDEX_OFFSET] >= settings.spacing:
+                    index[entries, INDEX_ROW] = settings.rows + row
+                    index[entries, INDEX_OFFSET] = offset
                     settings.entries += 1
 
         before, after = ends, ends[1:]
@@ -124,9 +123,9 @@ def parse(
             if not lay_out(settings, text, ends, lines, rows, layout.columns, before, after):
                 return WRONG_LIST
         odd = convert(settings, text, before, after, cells, work.values, work.marks, work.odd)
-        known_cells = not odd or settle_odd(
-            settings, layout, work, dictionary, statistics, before, after, rows, odd
-        )
+        known_cells = True
+        if odd:
+            known_cells = settle_odd(settings, layout, work, dictionary, statistics, before, after, rows, odd)
         for marker in layout.missing:
             for cell in range(cells):
                 if work.values[cell] == marker:

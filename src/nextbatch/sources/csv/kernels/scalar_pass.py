@@ -9,26 +9,35 @@ from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.kernels.bits import as_int
 from nextbatch.sources.csv.kernels.compiling import inner
 from nextbatch.sources.csv.kernels.interface import (
+    ENTRY_SHIFT,
     IS_WORD,
     MARKERS,
+    TEXT_BUCKETS,
+    TEXT_COLUMN,
+    TEXT_PLACE,
+    WHAT_MASK,
+    WHAT_SHIFT,
     ColumnStatistics,
     Layout,
     StringDictionary,
     Workspace,
 )
 from nextbatch.sources.csv.kernels.numbers import NOT_A_NUMBER, parse_number
-from nextbatch.sources.csv.kernels.texts import ENTRY_SHIFT, WHAT_SHIFT, add, crc32, find, home_of, key_of
+from nextbatch.sources.csv.kernels.texts import add, crc32, find, home_of, key_of
+
+# A wider variant slows every cell a little. It pays once it spares one cell in so many the scalar parser.
+_CELLS_PER_ODD_CELL = 32
 
 
 @inner
 def _marker(
-    firsts: Array, table: Array, arena: Array, starts: Array, text: Array, start: int, stop: int
+    marker_starts: Array, table: Array, arena: Array, starts: Array, text: Array, start: int, stop: int
 ) -> int:
     """Which kind of marker a text is, or IS_WORD."""
-    if not firsts[text[start]]:
+    if not marker_starts[text[start]]:
         return IS_WORD
     place = find(table, arena, starts, text, start, stop, key_of(text, start, stop), as_int(MARKERS))
-    return as_int(table[place + 1] >> WHAT_SHIFT & 7)
+    return as_int(table[place + 1] >> WHAT_SHIFT & WHAT_MASK)
 
 
 @inner
@@ -44,8 +53,12 @@ def settle_odd(
     odd: int,
 ) -> bool:
     """Parse the odd cells of numeric columns. False if one is a word, which only a scan may meet."""
-    text, width, row, variant, slow, clean = work.text, settings.width, 0, 0, 0, True
-    for number in range(odd if rows else 0):
+    text, width = work.text, settings.width
+    table, arena, starts = dictionary.table, dictionary.arena, dictionary.starts
+    row = 0
+    wider_variant = spared_cells = 0
+    clean = True
+    for number in range(odd if rows else 0):  # lines that are no rows have cells too
         cell = as_int(work.odd[number])
         while row + 1 < rows and work.lines[row + 1] <= cell:
             row += 1
@@ -56,18 +69,7 @@ def settle_odd(
         value, work.exact[cell], marks, needs = parse_number(settings, text, start, stop, work.digits)
         if marks == NOT_A_NUMBER:
             value, marks = np.nan, 0
-            if (
-                _marker(
-                    layout.marker_starts,
-                    dictionary.table,
-                    dictionary.arena,
-                    dictionary.starts,
-                    text,
-                    start,
-                    stop,
-                )
-                == IS_WORD
-            ):
+            if _marker(layout.marker_starts, table, arena, starts, text, start, stop) == IS_WORD:
                 clean = False
                 if settings.scanning:
                     statistics.counts[place, IS_WORD] += 1
@@ -75,10 +77,10 @@ def settle_odd(
                     statistics.first_word[place] = min(statistics.first_word[place], word)
         work.values[cell], work.marks[cell] = value, marks
         if needs & ~settings.variant:
-            variant, slow = variant | needs, slow + 1
-    # A wider variant slows every cell a little, so it has to spare enough of them this path.
-    if slow * 32 > rows * width:
-        settings.variant |= variant
+            wider_variant |= needs
+            spared_cells += 1
+    if spared_cells * _CELLS_PER_ODD_CELL > rows * width:
+        settings.variant |= wider_variant
     return clean
 
 
@@ -94,11 +96,14 @@ def settle_texts(
     rows: int,
 ) -> bool:
     """Give each text its value. False if one is unknown, which only a scan may meet."""
-    text, keys, values, firsts = work.text, work.exact, work.values, work.lines
+    text, keys, values, firsts, texts = work.text, work.exact, work.values, work.lines, layout.texts
     table, arena, starts, scanning = dictionary.table, dictionary.arena, dictionary.starts, settings.scanning
-    for number in range(len(layout.texts)):
-        place, column, buckets = layout.texts[number, 0], layout.texts[number, 1], layout.texts[number, 2]
-        # A column at a time, so that branches repeat; and in stages, so that cache misses overlap.
+    # A column at a time, so that branches repeat; and in three stages, so that cache misses overlap.
+
+    # First, compute each text's key and start to fetch its place. Hashed columns need no more than this.
+    for number in range(len(texts)):
+        place, column = texts[number, TEXT_PLACE], texts[number, TEXT_COLUMN]
+        buckets = texts[number, TEXT_BUCKETS]
         for row in range(rows):
             cell = firsts[row] + place
             start, stop = before[cell] + 1, as_int(after[cell])
@@ -106,15 +111,17 @@ def settle_texts(
             if not buckets:
                 keys[cell] = key_of(text, start, stop)
                 home_of(table, keys[cell], column)
-            elif (
-                start < stop
-                and _marker(layout.marker_starts, table, arena, starts, text, start, stop)
-                != interface.IS_OWN_MARKER
-            ):
-                values[cell] = crc32(text, start, stop) % buckets
-    for number in range(len(layout.texts)):
-        place, column, buckets = layout.texts[number, 0], layout.texts[number, 1], layout.texts[number, 2]
-        for row in range(0 if buckets else rows):
+            elif start < stop:
+                what = _marker(layout.marker_starts, table, arena, starts, text, start, stop)
+                if what != interface.IS_OWN_MARKER:
+                    values[cell] = crc32(text, start, stop) % buckets
+
+    # Second, find each text's entry. A scan adds the new ones, and counts what the cells hold.
+    for number in range(len(texts)):
+        if texts[number, TEXT_BUCKETS]:
+            continue
+        place, column = texts[number, TEXT_PLACE], texts[number, TEXT_COLUMN]
+        for row in range(rows):
             cell = firsts[row] + place
             start, stop, key = before[cell] + 1, as_int(after[cell]), keys[cell]
             found = find(table, arena, starts, text, start, stop, key, column)
@@ -122,20 +129,24 @@ def settle_texts(
                 if not scanning:
                     return False
                 what = _marker(layout.marker_starts, table, arena, starts, text, start, stop)
-                if (
-                    what == IS_WORD
-                    and parse_number(settings, text, start, stop, work.digits)[2] != NOT_A_NUMBER
-                ):
-                    what = interface.IS_NUMBER
+                if what == IS_WORD:
+                    _, _, marks, _ = parse_number(settings, text, start, stop, work.digits)
+                    if marks != NOT_A_NUMBER:
+                        what = interface.IS_NUMBER
                 add(dictionary, found, text, start, stop, key, column, what)
             if scanning:
-                statistics.counts[
-                    place, table[found + 1] >> WHAT_SHIFT & 7 if start < stop else interface.IS_EMPTY
-                ] += 1
+                what = table[found + 1] >> WHAT_SHIFT & WHAT_MASK if start < stop else interface.IS_EMPTY
+                statistics.counts[place, what] += 1
             keys[cell] = table[found + 1] >> ENTRY_SHIFT  # for an empty cell 0, which is a marker's entry
             values[cell] = keys[cell]
-    for number in range(0 if scanning else len(layout.texts)):
-        for row in range(0 if layout.texts[number, 2] else rows):
-            cell = firsts[row] + layout.texts[number, 0]
+    if scanning:
+        return True
+
+    # Third, a read turns the entries into what they mean.
+    for number in range(len(texts)):
+        if texts[number, TEXT_BUCKETS]:
+            continue
+        for row in range(rows):
+            cell = firsts[row] + texts[number, TEXT_PLACE]
             values[cell] = dictionary.meanings[keys[cell]]
     return True

@@ -8,14 +8,22 @@ import numpy as np
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.bits import ALL, ONE, ZERO, as_int, prefetch, word_at
 from nextbatch.sources.csv.kernels.compiling import entry, inner, instructions
-from nextbatch.sources.csv.kernels.interface import StringDictionary
+from nextbatch.sources.csv.kernels.interface import (
+    COLUMN_MASK,
+    ENTRY_SHIFT,
+    LENGTH_SHIFT,
+    WHAT_SHIFT,
+    StringDictionary,
+)
 from nextbatch.sources.csv.kernels.vectors import BIT, I8, I64, Builder, Memory, Vec
 
 _CRC = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)], np.int64)
 _ODD, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 _BLOCK = 32  # bytes; most texts fit in one, so that their length takes no branch
-_COLUMN_AND_LENGTH = (1 << 28) - 1
-WHAT_SHIFT, ENTRY_SHIFT = 28, 32
+_COLUMN_AND_LENGTH = (1 << WHAT_SHIFT) - 1
+_KEY_BYTES = 8
+_LONGER_THAN_KEY = _KEY_BYTES + 1  # the length that an entry notes for any longer text
+_AHEAD = 16  # entries whose places are fetched before they are needed
 
 
 @instructions("bits")
@@ -40,7 +48,7 @@ def _equal_bytes(_: Builder, text: Memory, at: Vec, other: Memory, other_at: Vec
 @inner
 def key_of(text: Array, start: int, stop: int) -> int:
     """A text of up to eight bytes is its own key, which spares comparing it."""
-    if stop - start <= 8:
+    if stop - start <= _KEY_BYTES:
         return as_int(word_at(text, start) & (ALL >> np.uint64(64 - 8 * max(stop - start, 1))))
     key = ZERO
     for at in range(start, stop, _BLOCK):
@@ -64,10 +72,10 @@ def find(
 ) -> int:
     """The place in the table that holds the text, or the free one where it belongs."""
     place, length = home_of(table, key, column), stop - start
-    tag = min(length, 9) << 24 | column
+    tag = min(length, _LONGER_THAN_KEY) << LENGTH_SHIFT | column
     while table[place + 1]:
         if table[place] == key and table[place + 1] & _COLUMN_AND_LENGTH == tag:
-            if length <= 8:
+            if length <= _KEY_BYTES:
                 break
             known = table[place + 1] >> ENTRY_SHIFT
             offset, at = starts[known] - start, start
@@ -93,10 +101,14 @@ def add(
     column: int,
     what: int,
 ) -> None:
+    """Make a new entry at the free `place` that `find` gave. The caller has seen to the room."""
     known = dictionary.size[0]
     dictionary.table[place] = key
     dictionary.table[place + 1] = (
-        known << ENTRY_SHIFT | what << WHAT_SHIFT | min(stop - start, 9) << 24 | column
+        known << ENTRY_SHIFT
+        | what << WHAT_SHIFT
+        | min(stop - start, _LONGER_THAN_KEY) << LENGTH_SHIFT
+        | column
     )
     offset = dictionary.starts[known] - start
     for at in range(start, stop):
@@ -120,9 +132,9 @@ def add_all(dictionary: StringDictionary, arena: Array, starts: Array, columns: 
     """Add those of another dictionary's entries that are new."""
     table, count = dictionary.table, len(columns)
     for known in range(count):
-        ahead = min(known + 16, count - 1)
-        home_of(table, key_of(arena, starts[ahead], starts[ahead + 1] - 1), columns[ahead] & 0xFFFFFF)
-        start, stop, column = starts[known], starts[known + 1] - 1, columns[known] & 0xFFFFFF
+        ahead = min(known + _AHEAD, count - 1)
+        home_of(table, key_of(arena, starts[ahead], starts[ahead + 1] - 1), columns[ahead] & COLUMN_MASK)
+        start, stop, column = starts[known], starts[known + 1] - 1, columns[known] & COLUMN_MASK
         key = key_of(arena, start, stop)
         place = find(table, dictionary.arena, dictionary.starts, arena, start, stop, key, column)
         if not table[place + 1]:

@@ -13,7 +13,7 @@ from nextbatch.core.trees import Array
 
 BIT, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
-VECTOR_WIDTH = 8
+VECTOR_WIDTH = 8  # the values that one step takes; 8 float64 fill the widest registers
 
 
 def _is_float(element: Any) -> bool:
@@ -21,7 +21,9 @@ def _is_float(element: Any) -> bool:
 
 
 def _bits(element: Any) -> int:
-    return int(element.width) if not _is_float(element) else 32 if element == F32 else 64
+    if _is_float(element):
+        return 32 if element == F32 else 64
+    return int(element.width)
 
 
 def _operator(whole: str, real: str | None = None) -> Callable[["Vec", Any], "Vec"]:
@@ -89,10 +91,16 @@ class Vec:
     def to(self, element: Any, signed: bool = False) -> "Vec":
         """The same numbers in another type."""
         wider = _bits(element) > _bits(self.element)
-        if _is_float(self.element):
-            name = "fptosi" if not _is_float(element) else "fpext" if wider else "fptrunc"
+        if _is_float(self.element) and _is_float(element):
+            name = "fpext" if wider else "fptrunc"
+        elif _is_float(self.element):
+            name = "fptosi"
+        elif _is_float(element):
+            name = "sitofp"
+        elif wider:
+            name = "sext" if signed else "zext"
         else:
-            name = "sitofp" if _is_float(element) else ("sext" if signed else "zext") if wider else "trunc"
+            name = "trunc"
         target = ir.VectorType(element, self.lanes) if self.lanes else element
         return self._made(getattr(self.ir, name)(self.value, target))
 
@@ -174,13 +182,27 @@ class Memory:
         return builder.bitcast(pointer, ir.VectorType(self.element, lanes).as_pointer()) if lanes else pointer
 
 
+class Fields:
+    """A named tuple that a kernel passed. It costs nothing: only the fields that are used get unpacked."""
+
+    def __init__(self, builder: "Builder", kind: Any, value: Any) -> None:
+        self._builder, self._kind, self._value = builder, kind, value
+
+    def __getattr__(self, name: str) -> Any:
+        position = self._kind.fields.index(name)
+        field = self._builder.ir.extract_value(self._value, position)
+        return self._builder.argument(self._kind[position], field)
+
+
 @dataclass(frozen=True)
 class Builder:
     context: Any
     ir: Any
 
-    def argument(self, kind: Any, value: Any) -> Vec | Memory:
-        """What a kernel passed: an array as Memory, any integer as 64 bits."""
+    def argument(self, kind: Any, value: Any) -> Vec | Memory | Fields:
+        """What a kernel passed: a named tuple as Fields, an array as Memory, any integer as 64 bits."""
+        if isinstance(kind, types.BaseNamedTuple):
+            return Fields(self, kind, value)
         if isinstance(kind, types.Array):
             array = self.context.make_array(kind)(self.context, self.ir, value)
             return Memory(self, array.data, self.context.get_data_type(kind.dtype), array.nitems)
