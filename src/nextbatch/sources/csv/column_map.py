@@ -1,51 +1,73 @@
 """How the cells of a line reach the arrays of some projections."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from nextbatch.core.schema import Projection
 from nextbatch.core.trees import Array
+from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.kernels.interface import DTYPES
+from nextbatch.sources.csv.kernels.vectors import VECTOR_WIDTH
 from nextbatch.sources.csv.parser import Parser, ParseSettings, widths_of
 
 
 class ColumnMap:
+    """A parser for just the columns that the projections need, and the runs of cells that go to each."""
+
     def __init__(self, settings: ParseSettings, projections: Sequence[Projection]) -> None:
+        # A slot is one value of a row, so a column of lists has several.
         widths = widths_of(settings.wanted)
         ends = widths.cumsum()
-        owners = [ends.searchsorted(projection.slots, side="right") for projection in projections]
-        needed = np.unique(np.concatenate(owners))
+        first_slots = ends - widths
+        all_columns = [ends.searchsorted(projection.slots, side="right") for projection in projections]
+        needed = np.unique(np.concatenate(all_columns))
         self.parser = Parser(settings.dialect, settings.wanted[needed], settings.options)
-        runs, scalings, place = [], [], 0
-        for number, (projection, owner) in enumerate(zip(projections, owners, strict=True)):
-            cells = self.parser.places[needed.searchsorted(owner)] + projection.slots - (ends - widths)[owner]
-            size, dtype = written_dtype(projection).itemsize, DTYPES.index(written_dtype(projection))
-            for start, stop in pairwise([0, *(np.flatnonzero(np.diff(cells) != 1) + 1).tolist(), len(cells)]):
-                scaled = -1 if projection.scaling is None else place + start
-                runs.append(
-                    (cells[start], stop - start, start * size, len(cells) * size, dtype, scaled, number)
-                )
-            if projection.scaling is not None:
-                scalings.append(
-                    np.array([projection.scaling.fill, projection.scaling.shift, projection.scaling.divisor])
-                )
-                place += len(cells)
-        table = np.array(runs, np.int64)
-        self._runs, self._pick_of_run = np.ascontiguousarray(table[:, :-1]), table[:, -1]
-        self.scaling = np.concatenate([*scalings, np.ones((3, 8))], axis=1)  # spare lanes load past the end
+
+        tables, scalings, scaled_cells = [], [], 0
+        for projection, columns in zip(projections, all_columns, strict=True):
+            place_in_list = projection.slots - first_slots[columns]
+            cells = self.parser.places[needed.searchsorted(columns)] + place_in_list
+            tables.append(_runs_of(cells, projection, scaled_cells))
+            scaling = projection.scaling
+            if scaling is not None:
+                scalings.append(np.array([scaling.fill, scaling.shift, scaling.divisor]))
+                scaled_cells += len(cells)
+        self._runs = np.concatenate(tables)
+        self._projection_of_run = np.arange(len(tables)).repeat([len(table) for table in tables])
+        padding = np.ones((3, VECTOR_WIDTH))  # the last vector loads past the end
+        self.scaling = np.concatenate([*scalings, padding], axis=1)
 
     def runs(self, arrays: Sequence[Array]) -> Array:
         """The kernel's table for writing into an array for each projection."""
+        addresses = np.array([array.ctypes.data for array in arrays])
         runs = self._runs.copy()
-        runs[:, 2] += np.array([array.ctypes.data for array in arrays])[self._pick_of_run]
+        runs[:, interface.RUN_ADDRESS] += addresses[self._projection_of_run]
         return runs
+
+
+def _runs_of(cells: Array, projection: Projection, scaling_place: int) -> Array:
+    """The stretches of neighbours among `cells`. Their addresses count from the output's start."""
+    dtype = written_dtype(projection)
+    starts = np.append(0, np.flatnonzero(np.diff(cells) != 1) + 1)
+    runs = np.empty((len(starts), interface.RUN_FIELDS), np.int64)
+    runs[:, interface.RUN_FIRST_CELL] = cells[starts]
+    runs[:, interface.RUN_CELLS] = np.diff(starts, append=len(cells))
+    runs[:, interface.RUN_ADDRESS] = starts * dtype.itemsize
+    runs[:, interface.RUN_ROW_BYTES] = len(cells) * dtype.itemsize
+    runs[:, interface.RUN_DTYPE] = DTYPES.index(dtype)
+    if projection.scaling is None:
+        runs[:, interface.RUN_SCALING] = interface.UNSCALED
+    else:
+        runs[:, interface.RUN_SCALING] = scaling_place + starts
+    return runs
 
 
 def written_dtype(projection: Projection) -> np.dtype[Any]:
     """What the kernel writes. Rarer dtypes are cast from it afterwards."""
     if projection.dtype in DTYPES:
         return projection.dtype
-    return np.dtype(np.int64 if projection.dtype == np.uint64 and projection.scaling is None else np.float64)
+    if projection.dtype == np.uint64 and projection.scaling is None:
+        return np.dtype(np.int64)  # float64 would round the large ones
+    return np.dtype(np.float64)

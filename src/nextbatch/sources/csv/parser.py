@@ -1,4 +1,8 @@
-"""Sets up the kernel for one way of reading a file, and holds the memory that it works in."""
+"""Sets up the kernel for one way of reading a file, and holds the memory that it works in.
+
+ParseSettings say how a file is written and which columns are wanted. A Parser puts that in the kernel's
+terms.
+"""
 
 import ctypes
 import os
@@ -26,8 +30,13 @@ from nextbatch.sources.csv.kernels.interface import (
     Workspace,
 )
 from nextbatch.sources.csv.kernels.numbers import DIGITS_KEPT
+from nextbatch.sources.csv.kernels.vectors import VECTOR_WIDTH
 
 _SPARE_CELLS = 4096  # for separators that trail a row
+_SPARE_VALUES = 64  # for vectors that reach past the last cell
+_EXPONENT_BYTES = 16  # after the digits of a number that is spelt out for strtod
+# Converting a few cells that nobody wants costs less than picking out the others, down to one in three.
+_COLUMNS_PER_WANTED = 3
 _PREAD = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
@@ -36,24 +45,60 @@ WANTED = np.dtype([(name, np.int64) for name in ("position", "kind", "length", "
 
 
 def widths_of(wanted: Array) -> Array:
+    """The values that each column gives: one, or its list's length."""
     return np.asarray(np.maximum(wanted["length"], 1))
 
 
+@dataclass(frozen=True, eq=False)
+class ParseSettings:
+    """What files that are written alike share."""
+
+    dialect: Dialect
+    wanted: Array  # the source's used columns, in its order
+    options: ReadOptions
+    spacing: int = 0  # bytes between index entries
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ParseSettings, (self.dialect, self.wanted, self.options, self.spacing)
+
+    @cached_property
+    def parser(self) -> "Parser":
+        return Parser(self.dialect, self.wanted, self.options)
+
+    @cached_property
+    def markers(self) -> StringDictionary:
+        """It is full, so a scan that meets a text grows a copy and leaves this one as it is."""
+        return dictionaries.of(self.options.na_values)
+
+    @cached_property
+    def key(self) -> str:
+        """Of all that a scan's result depends on, apart from the file."""
+        dialect = self.dialect
+        marks = dialect.separator, dialect.quote, dialect.decimal, dialect.thousands, self.options.na_values
+        lines = len(dialect.names), dialect.header, dialect.data_start, self.spacing
+        return xxhash.xxh3_128_hexdigest(repr((marks, lines)).encode() + self.wanted.tobytes())
+
+
 class Parser:
+    """The kernel lays the wanted cells of each row out in `width` places; `places` has each column's first.
+
+    If most columns are wanted, the layout is simply the whole line, which is called parsing in place.
+    """
+
     def __init__(self, dialect: Dialect, wanted: Array, options: ReadOptions) -> None:
         columns = len(dialect.names)
-        positions, kinds, lengths, buckets, numbers = (wanted[name] for name in WANTED.names or ())
-        # Converting a few cells that nobody wants costs less than picking out the others.
-        in_place = 3 * len(wanted) >= columns and not lengths.any()
-        widths = widths_of(wanted)
-        self.width = columns if in_place else int(widths.sum())
-        self.places = positions if in_place else widths.cumsum() - widths
+        positions, kinds, lengths = wanted["position"], wanted["kind"], wanted["length"]
+        in_place = _COLUMNS_PER_WANTED * len(wanted) >= columns and not lengths.any()
         if in_place:
+            self.width, self.places = columns, positions
             picked = np.stack([np.arange(columns), np.zeros(columns, np.int64)], axis=1)
             cell_kinds = np.full(columns, interface.SKIP)
             cell_kinds[positions] = kinds
         else:
-            picked, cell_kinds = np.stack([positions, lengths], axis=1), kinds.repeat(widths)
+            widths = widths_of(wanted)
+            self.width, self.places = int(widths.sum()), widths.cumsum() - widths
+            picked = np.stack([positions, lengths], axis=1)
+            cell_kinds = kinds.repeat(widths)
         spelt = ReadOptions(decimal=dialect.decimal, thousands=dialect.thousands)
         missing = [
             float(number)
@@ -63,11 +108,12 @@ class Parser:
         self.layout = Layout(
             picked.astype(np.uint32),
             cell_kinds.astype(np.uint8),
-            np.stack([self.places, numbers, buckets], axis=1)[kinds >= interface.TEXT],
+            _text_cells(wanted, self.places),
             np.isin(np.arange(256), [text.encode()[0] for text in (*MISSING, *options.na_values) if text]),
             np.frombuffer(bytearray(dialect.header.encode()), np.uint8),
             np.array(missing, np.float64),
         )
+        # Lists make a row's layout wider than its line, so fewer lines are taken at a time.
         slab = max(1, SLAB * columns // max(self.width, columns))
         self._rows_a_slab = slab // columns + 2
         self._columns = columns
@@ -92,12 +138,24 @@ class Parser:
         try:
             work = self._spare.pop()
         except IndexError:
-            borders = SLAB + self._columns + _SPARE_CELLS
-            cells = max(borders, self._rows_a_slab * self.width + 64)
-            sizes = (0, borders, SLAB + 2, cells, cells, cells, cells, cells, cells, DIGITS_KEPT + 16)
-            dtypes = ("u1", "u4", "u4", "u4", "u4", "u4", "f8", "i8", "u1", "u1")
-            work = Workspace(*map(scratch, sizes, dtypes))
+            work = self._new_workspace()
         return self.with_room(work, text_bytes)
+
+    def _new_workspace(self) -> Workspace:
+        borders = SLAB + self._columns + _SPARE_CELLS
+        cells = max(borders, self._rows_a_slab * self.width + _SPARE_VALUES)
+        return Workspace(
+            text=scratch(0, "u1"),
+            ends=scratch(borders, "u4"),
+            lines=scratch(SLAB + 2, "u4"),
+            before=scratch(cells, "u4"),
+            after=scratch(cells, "u4"),
+            odd=scratch(cells, "u4"),
+            values=scratch(cells, "f8"),
+            exact=scratch(cells, "i8"),
+            marks=scratch(cells, "u1"),
+            digits=scratch(DIGITS_KEPT + _EXPONENT_BYTES, "u1"),
+        )
 
     @staticmethod
     def with_room(work: Workspace, text_bytes: int) -> Workspace:
@@ -109,20 +167,30 @@ class Parser:
         self._spare.append(work)
 
 
+def _text_cells(wanted: Array, places: Array) -> Array:
+    cells = np.empty((len(wanted), 3), np.int64)
+    cells[:, interface.TEXT_PLACE] = places
+    cells[:, interface.TEXT_COLUMN] = wanted["number"]
+    cells[:, interface.TEXT_BUCKETS] = wanted["buckets"]
+    is_text = (wanted["kind"] == interface.TEXT) | (wanted["kind"] == interface.HASH)
+    return cells.compress(is_text, axis=0)
+
+
 def scratch(size: int, dtype: str) -> Array:
+    """Every buffer of a Workspace comes from here, so that the fuzzer can put a guard page behind it."""
     return np.empty(size, dtype)
 
 
 def new_statistics(width: int, entries: int) -> ColumnStatistics:
-    padded = width + 8
+    padded = width + VECTOR_WIDTH
     return ColumnStatistics(
-        np.full(padded, np.inf),
-        np.full(padded, -np.inf),
-        np.zeros(padded, np.int64),
-        np.zeros(padded, np.uint8),
-        np.zeros((width, 5), np.int64),
-        np.full(width, np.iinfo(np.int64).max),
-        np.empty((entries, 2), np.int64),
+        low=np.full(padded, np.inf),
+        high=np.full(padded, -np.inf),
+        missing=np.zeros(padded, np.int64),
+        flags=np.zeros(padded, np.uint8),
+        counts=np.zeros((width, interface.IS_EMPTY + 1), np.int64),
+        first_word=np.full(width, np.iinfo(np.int64).max),
+        entries=np.empty((entries, 2), np.int64),
     )
 
 
@@ -134,7 +202,15 @@ def read_only(values: Array) -> Array:
 
 
 _NO_ROWS = read_only(np.empty(0, np.int64))
-NO_REQUEST = Request(_NO_ROWS, _NO_ROWS, _NO_ROWS, _NO_ROWS, np.empty((0, 6), np.int64), np.empty((3, 0)))
+# The kernel takes the same arguments for a scan and for a read. These stand in for those that do not apply.
+NO_REQUEST = Request(
+    index_rows=_NO_ROWS,
+    index_offsets=_NO_ROWS,
+    rows=_NO_ROWS,
+    targets=_NO_ROWS,
+    runs=np.empty((0, interface.RUN_FIELDS), np.int64),
+    scaling=np.empty((3, 0)),
+)
 NO_STATISTICS = new_statistics(0, 0)
 
 
@@ -142,9 +218,10 @@ def _seek_and_read(descriptor: int, address: int, size: int, offset: int) -> int
     """For systems without pread. Each job has a descriptor of its own, so seeking is safe."""
     try:
         os.lseek(descriptor, offset, os.SEEK_SET)
-        ctypes.memmove(address, data := os.read(descriptor, size), len(data))
+        data = os.read(descriptor, size)
     except OSError:
         return -1
+    ctypes.memmove(address, data, len(data))
     return len(data)
 
 
@@ -155,31 +232,3 @@ _SEEK_AND_READ = _PREAD(_seek_and_read)
 def pread_address() -> int:
     function = ctypes.CDLL(None).pread if hasattr(os, "pread") else _SEEK_AND_READ
     return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-@dataclass(frozen=True, eq=False)
-class ParseSettings:
-    dialect: Dialect
-    wanted: Array  # the source's used columns, in its order
-    options: ReadOptions
-    spacing: int = 0  # bytes between index entries
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ParseSettings, (self.dialect, self.wanted, self.options, self.spacing)
-
-    @cached_property
-    def parser(self) -> Parser:
-        return Parser(self.dialect, self.wanted, self.options)
-
-    @cached_property
-    def markers(self) -> StringDictionary:
-        """It is full, so a scan that meets a text grows a copy and leaves this one as it is."""
-        return dictionaries.of(self.options.na_values)
-
-    @cached_property
-    def key(self) -> str:
-        """Of all that a scan's result depends on, apart from the file."""
-        dialect = self.dialect
-        marks = dialect.separator, dialect.quote, dialect.decimal, dialect.thousands, self.options.na_values
-        lines = len(dialect.names), dialect.header, dialect.data_start, self.spacing
-        return xxhash.xxh3_128_hexdigest(repr((marks, lines)).encode() + self.wanted.tobytes())

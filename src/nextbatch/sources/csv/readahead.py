@@ -1,12 +1,13 @@
 """Keeps many reads in flight when a file is not in the page cache."""
 
+import math
 import os
 
 import numpy as np
 
 from nextbatch.sources.csv.kernels.interface import Request
 
-_PROBES = 6
+_PROBES = 6  # rows; each costs a system call
 _MOST_ASKED = 512 << 10  # Linux reads little more than this for one piece of advice
 
 
@@ -15,7 +16,7 @@ def is_cached(descriptor: int, request: Request) -> bool:
     rows = request.rows
     if not len(rows) or not hasattr(os, "RWF_NOWAIT"):
         return True
-    probes = rows[:: -(-len(rows) // _PROBES)]
+    probes = rows[:: math.ceil(len(rows) / _PROBES)]
     after = request.index_rows.searchsorted(probes, side="right")
     # In the middle, since a row's first page comes with the row before.
     offsets = (request.index_offsets[after - 1] + request.index_offsets[after]) // 2
@@ -30,6 +31,7 @@ def _are_cached(descriptor: int, offsets: list[int]) -> bool:
 
 
 def ask_for_stretch(descriptor: int, start: int, stop: int) -> None:
+    """Have the system fetch these bytes, unless the last of them is cached already."""
     if start < stop and hasattr(os, "RWF_NOWAIT") and not _are_cached(descriptor, [stop - 1]):
         for offset in range(start, stop, _MOST_ASKED):
             os.posix_fadvise(descriptor, offset, _MOST_ASKED, os.POSIX_FADV_WILLNEED)
@@ -38,7 +40,9 @@ def ask_for_stretch(descriptor: int, start: int, stop: int) -> None:
 def ask_ahead(descriptor: int, request: Request) -> None:
     """Tell the system about all the rows to come, so that the disk fetches them together."""
     rows, index, offsets = request.rows, request.index_rows, request.index_offsets
-    jumps = np.flatnonzero(np.abs(np.diff(rows)) > max(1, index[-1] // len(index)))
+    # Rows that are no further apart than an index entry is long are asked for as one stretch.
+    rows_per_entry = max(1, index[-1] // len(index))
+    jumps = np.flatnonzero(np.abs(np.diff(rows)) > rows_per_entry)
     firsts, lasts = rows[np.append(0, jumps + 1)], rows[np.append(jumps, -1)]
     starts = offsets[index.searchsorted(np.minimum(firsts, lasts), side="right") - 1]
     stops = offsets[index.searchsorted(np.maximum(firsts, lasts), side="right")]

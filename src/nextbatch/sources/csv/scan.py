@@ -1,8 +1,10 @@
 """The one parallel pass over a file: it checks every cell, measures each column and notes where rows start.
 
-Each piece guesses where its first line starts. The guesses hold if each is where the piece before ended.
+A Scanner cuts the file into pieces, and each of its threads takes one at a time with a PieceScanner. A piece
+has to guess where its first line starts. The guesses hold if each is where the piece before ended.
 """
 
+import math
 import re
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -21,7 +23,14 @@ from nextbatch.core.trees import Array
 from nextbatch.sources.csv import dictionaries, faults
 from nextbatch.sources.csv.harvest import Harvest
 from nextbatch.sources.csv.kernels import interface
-from nextbatch.sources.csv.kernels.interface import PAD, SLAB, Request, StringDictionary
+from nextbatch.sources.csv.kernels.interface import (
+    INDEX_OFFSET,
+    INDEX_ROW,
+    PAD,
+    SLAB,
+    Request,
+    StringDictionary,
+)
 from nextbatch.sources.csv.kernels.parse import parse
 from nextbatch.sources.csv.parser import (
     NO_REQUEST,
@@ -34,28 +43,47 @@ from nextbatch.sources.csv.readahead import ask_for_stretch
 from nextbatch.sources.csv.records import LONGEST_ROW
 from nextbatch.storage.local import LocalFile
 
-MOST_TEXT_BYTES = 1 << 30
+PIECE = 1 << 20  # loader states hold a hash of the pieces' hashes, so this must never change
+MOST_TEXT_BYTES = 1 << 30  # of distinct texts, in one thread's dictionary
+
+_PIECES_AHEAD = 16  # that the system is asked to fetch while the threads are at work
+_VARIANT_NOTE = "spelling"  # as cached scans name it; another name would void them all
+
+# How the statistics of threads, and of files, add up.
+JOINS: dict[str, Callable[[Array, Array], Array]] = {
+    "low": np.minimum,
+    "high": np.maximum,
+    "missing": np.add,
+    "flags": np.bitwise_or,
+    "counts": np.add,
+    "first_word": np.minimum,
+}
 
 
 class Piece(NamedTuple):
+    """What the scan of one piece found."""
+
     digest: bytes
     start: int | None  # of its first line; None if no line starts in it
     stop: int = 0  # where the next line starts, or where the fault is
     status: int = interface.DONE
     rows: int = 0
-    entries: Array = np.empty((0, 2), np.int64)
+    entries: Array = np.empty((0, 2), np.int64)  # of the index, with rows counted from the piece's first
 
 
 class PieceScanner:
-    """It does not verify the file: each system call would be one more wait for the GIL."""
+    """One thread's share of a scan, with its own statistics and dictionary.
+
+    It does not verify the file: each system call would be one more wait for the GIL.
+    """
 
     def __init__(self, file: LocalFile, settings: ParseSettings, piece_bytes: int) -> None:
         self._settings, self._size = settings, file.size
         self.record = settings.parser.record.copy()
         self.record["scanning"], self.record["spacing"] = 1, settings.spacing
-        self.statistics = new_statistics(
-            settings.parser.width, piece_bytes // max(settings.spacing, len(settings.dialect.names)) + 2
-        )
+        # A row takes at least a byte for each column.
+        most_entries = piece_bytes // max(settings.spacing, len(settings.dialect.names)) + 2
+        self.statistics = new_statistics(settings.parser.width, most_entries)
         self.dictionary = settings.markers
         self._work = settings.parser.workspace(0)
         self._stream = open(file.open(), "rb", buffering=0)  # noqa: SIM115
@@ -71,20 +99,29 @@ class PieceScanner:
         find_start: Callable[[memoryview, int], int],
         request: Request = NO_REQUEST,
     ) -> Piece:
-        """Hash the bytes begin..end-1, and scan the lines that start among them."""
-        end, origin = min(end, self._size), max(begin - 1, 0)
+        """Hash the bytes begin..end-1, and scan the lines that start among them.
+
+        `find_start(text, origin)` gives the first of those lines, from the text at the file offset `origin`.
+        """
+        end = min(end, self._size)
+        origin = max(begin - 1, 0)  # the byte before tells whether a line starts right at `begin`
+        # The last line runs on past the piece. Guess that it is little longer than the file's first rows.
         tail = self._settings.dialect.row_bytes * 9 // 8 + 1024
         size = self._fill(origin, end + tail)
         text = self._work.text[PAD : PAD + end - origin].data
-        digest, start = xxhash.xxh3_64_digest(text[begin - origin :]), find_start(text, origin)
+        digest = xxhash.xxh3_64_digest(text[begin - origin :])
+        start = find_start(text, origin)
         if start >= end:
             return Piece(digest, None)
         state, position = self.record[0], start
         state["rows"] = state["entries"] = 0
         while True:
             at_end = origin + size == self._size
-            state["origin"], state["position"] = origin - PAD, position - origin + PAD
-            state["limit"], state["stop"] = end - origin + PAD, PAD + size + at_end
+            state["origin"] = origin - PAD
+            state["position"] = position - origin + PAD
+            state["limit"] = end - origin + PAD
+            # At the file's end, the line break that `_fill` adds counts too.
+            state["stop"] = PAD + size + 1 if at_end else PAD + size
             status = parse(
                 self.record,
                 self._settings.parser.layout,
@@ -99,31 +136,41 @@ class PieceScanner:
             if status != interface.MORE_TEXT or at_end or tail >= LONGEST_ROW:
                 entries = self.statistics.entries[: state["entries"]].copy()
                 return Piece(digest, start, position, status, int(state["rows"]), entries)
+            # A line is longer than the guess. Go on from its start, with more text.
             origin, tail = position, min(8 * tail, LONGEST_ROW)
             size = self._fill(origin, end + tail)
 
     def _fill(self, start: int, stop: int) -> int:
+        """Read these bytes into the workspace, and give how many there are."""
         size = min(stop, self._size) - start
         self._work = self._settings.parser.with_room(self._work, size)
         self._stream.seek(start)
         unfilled = self._work.text[PAD : PAD + size].data
-        while unfilled and (got := self._stream.readinto(unfilled)):
+        while unfilled:
+            got = self._stream.readinto(unfilled)
+            if not got:  # the file has shrunk, which the Scanner will report
+                break
             unfilled = unfilled[got:]
         self._work.text[PAD + size] = ord("\n")
         return size
 
     def _grow(self, text_bytes: int) -> bool:
+        """Make the dictionary four times as large, with room for a slab besides. False at a limit."""
         entries = int(self.dictionary.size[0])
-        used = int(self.dictionary.starts[entries])
-        if fits := entries <= MOST_TEXTS and used <= MOST_TEXT_BYTES:
-            more = min(3 * entries, MOST_TEXTS - entries) + 3 * SLAB + 2 * len(self._settings.dialect.names)
-            more_bytes = min(3 * used, MOST_TEXT_BYTES - used) + 2 * text_bytes
-            self.dictionary = dictionaries.grown(self.dictionary, more, more_bytes)
-        return fits
+        used_bytes = int(self.dictionary.starts[entries])
+        if entries > MOST_TEXTS or used_bytes > MOST_TEXT_BYTES:
+            return False
+        slab_entries = 3 * SLAB + 2 * len(self._settings.dialect.names)
+        more_entries = min(3 * entries, MOST_TEXTS - entries) + slab_entries
+        more_bytes = min(3 * used_bytes, MOST_TEXT_BYTES - used_bytes) + 2 * text_bytes
+        self.dictionary = dictionaries.grown(self.dictionary, more_entries, more_bytes)
+        return True
 
 
 @dataclass(frozen=True, eq=False)
 class ScannedFile:
+    """What a scan leaves of a file, for reading any of its rows."""
+
     file: LocalFile
     settings: ParseSettings
     notes: Mapping[str, Any]
@@ -147,30 +194,18 @@ class ScannedFile:
         return read_only(self.arrays["index_rows"]), read_only(self.arrays["index_offsets"])
 
 
-PIECE = 1 << 20  # loader states hold a hash of the pieces' hashes, so this must never change
-_PIECES_AHEAD = 16
-_VARIANT_NOTE = "spelling"  # as cached scans name it; another name would void them all
-
-# How the statistics of threads, and of files, add up.
-JOINS: dict[str, Callable[[Array, Array], Array]] = {
-    "low": np.minimum,
-    "high": np.maximum,
-    "missing": np.add,
-    "flags": np.bitwise_or,
-    "counts": np.add,
-    "first_word": np.minimum,
-}
-
 Scanned: TypeAlias = tuple[Piece, list[Array], int]  # with its harvested values, and the thread's number
 Pieces: TypeAlias = Generator[Scanned, None, None]
 
 
 class Scanner:
+    """Scans one file. It tries the ways to find the pieces' first lines, from the quickest to the surest."""
+
     def __init__(
         self, file: LocalFile, settings: ParseSettings, threads: int, harvest: Harvest | None = None
     ) -> None:
         self._file, self._settings, self._dialect, self._harvest = file, settings, settings.dialect, harvest
-        self._pieces = range(-(-file.size // PIECE))
+        self._pieces = range(math.ceil(file.size / PIECE))
         self._threads = min(threads, len(self._pieces))
         self._quote = settings.dialect.quote.encode()
         self._scanners: list[PieceScanner] = []
@@ -178,27 +213,39 @@ class Scanner:
 
     def run(self, advance: Callable[[int], None]) -> tuple[dict[str, Any], dict[str, Array]]:
         """What the cache keeps of the file."""
-        ways = [self._after_breaks, self._outside_quotes, self._one_by_one][self._dialect.has_line_breaks :]
+        ways = [self._after_breaks, self._outside_quotes, self._one_by_one]
+        if self._dialect.has_line_breaks:
+            ways.remove(self._after_breaks)
         checked = None
         with self._file.stream() as stream:  # which vouches for all that the threads read
             while checked is None:
-                with ExitStack() as stack:
-                    new = partial(PieceScanner, self._file, self._settings, PIECE)
-                    self._scanners = [stack.enter_context(closing(new())) for _ in range(self._threads)]
-                    self._idle = list(range(self._threads))
-                    checked = self._checked(
-                        stack.enter_context(closing(ways.pop(0)())), stream.fileno(), advance
-                    )
+                checked = self._attempt(ways.pop(0), stream.fileno(), advance)
             return self._summed(checked)
 
+    def _attempt(
+        self, way: Callable[[], Pieces], descriptor: int, advance: Callable[[int], None]
+    ) -> list[Piece] | None:
+        """Scan the whole file afresh, in one of the ways."""
+        with ExitStack() as stack:
+            self._scanners = []
+            for _ in range(self._threads):
+                scanner = PieceScanner(self._file, self._settings, PIECE)
+                stack.callback(scanner.close)
+                self._scanners.append(scanner)
+            self._idle = list(range(self._threads))
+            with closing(way()) as pieces:
+                return self._checked(pieces, descriptor, advance)
+
     def _after_breaks(self) -> Pieces:
+        """Take any line break for the end of a row, which is right unless it is inside quotes."""
         return self._parallel([None] * len(self._pieces))
 
     def _outside_quotes(self) -> Pieces:
         """Counting quotes tells whether a piece starts inside one, unless some stand bare in cells."""
 
         def count(number: int) -> int:
-            start, stop = max(number * PIECE - 1, self._dialect.data_start), (number + 1) * PIECE - 1
+            start = max(number * PIECE - 1, self._dialect.data_start)
+            stop = (number + 1) * PIECE - 1
             with self._file.stream() as stream:
                 stream.seek(start)
                 text = np.frombuffer(stream.read(max(stop - start, 0)), np.uint8)
@@ -208,13 +255,17 @@ class Scanner:
         return self._parallel([total % 2 == 1 for total in accumulate(counts, initial=0)])
 
     def _one_by_one(self) -> Pieces:
+        """Guess nothing: one thread starts each piece where the last one ended."""
         expected = self._dialect.data_start
         for number in self._pieces:
             scanned = self._scan(number, lambda *_, known=expected: known)
-            expected = expected if scanned[0].start is None else scanned[0].stop
+            piece = scanned[0]
+            if piece.start is not None:
+                expected = piece.stop
             yield scanned
 
     def _parallel(self, inside: Sequence[bool | None]) -> Pieces:
+        """`inside` says whether each piece starts inside quotes, or is None if that is not known."""
         jobs = (
             partial(self._scan, number, partial(self._guess_start, inside[number])) for number in self._pieces
         )
@@ -224,10 +275,8 @@ class Scanner:
         """`text` starts at `origin`, which is one byte before the piece."""
         if origin < self._dialect.data_start or not origin:
             return self._dialect.data_start
-        if inside is None:  # a pattern of one byte is searched many times faster than a choice
-            feed = re.search(b"\n", text)
-            found = re.search(b"\r", text[: feed.start() if feed else None]) or feed
-            return origin + (found.end() if found else len(text))
+        if inside is None:
+            return origin + _after_first_break(text)
         for match in re.finditer(b"[\r\n" + self._quote + b"]", text):
             if match[0] == self._quote:
                 inside = not inside
@@ -256,7 +305,8 @@ class Scanner:
             harvest.start()
         for number, (piece, values, thread) in enumerate(pieces):
             end = min((number + 1) * PIECE, self._file.size)
-            if piece.start != (expected if expected < end else None):
+            right_start = expected if expected < end else None  # a long line may cover a whole piece
+            if piece.start != right_start:
                 advance(-number * PIECE)
                 return None
             if piece.status == interface.MORE_ROOM:
@@ -279,50 +329,71 @@ class Scanner:
                 harvest.give_up()  # float32 will not be what is asked for
             if harvest:
                 harvest.add(values, piece.rows, thread)
-            expected = expected if piece.start is None else piece.stop
+            if piece.start is not None:
+                expected = piece.stop
             checked.append(piece)
             advance(end - number * PIECE)
         return checked
 
     def _too_many_texts(self, words: StringDictionary) -> Exception:
-        owners = dictionaries.columns_of(words)
-        position = self._settings.wanted["position"][
-            np.bincount(owners[owners != interface.MARKERS]).argmax()
-        ]
+        columns = dictionaries.columns_of(words)
+        fullest = np.bincount(columns[columns != interface.MARKERS]).argmax()
+        position = self._settings.wanted["position"][fullest]
         return faults.too_many_texts(self._file, self._dialect.names[position], MOST_TEXTS, MOST_TEXT_BYTES)
 
     def _summed(self, pieces: Sequence[Piece]) -> tuple[dict[str, Any], dict[str, Array]]:
-        firsts = list(accumulate((piece.rows for piece in pieces), initial=0))
-        rows = [piece.entries[:, 0] + first for piece, first in zip(pieces, firsts, strict=False)]
-        arrays = {
-            "index_rows": np.concatenate([*rows, firsts[-1:]]),
-            "index_offsets": np.concatenate([*(piece.entries[:, 1] for piece in pieces), [self._file.size]]),
-        }
+        """The notes and arrays of the whole file, from those of its pieces and threads."""
+        arrays = self._index(pieces)
         places = expand(self._settings.parser.places, widths_of(self._settings.wanted))
         for name, join in JOINS.items():
-            arrays[name] = reduce(join, (getattr(scanner.statistics, name) for scanner in self._scanners))[
-                places
-            ]
+            by_thread = [getattr(scanner.statistics, name) for scanner in self._scanners]
+            arrays[name] = reduce(join, by_thread)[places]
         numbers = np.flatnonzero(self._settings.wanted["kind"] == interface.TEXT).tolist()
         texts = self._texts(numbers) if numbers else []
         arrays["texts"] = np.frombuffer(b"".join(texts), np.uint8)
-        return {
+        variant = interface.SHORT
+        for scanner in self._scanners:
+            variant |= int(scanner.record[0]["variant"])
+        notes = {
             "digest": xxhash.xxh3_128_hexdigest(b"".join(piece.digest for piece in pieces)),
-            _VARIANT_NOTE: reduce(
-                int.__or__, (int(scanner.record[0]["variant"]) for scanner in self._scanners)
-            ),
+            _VARIANT_NOTE: variant,
             "longest_span": int(np.diff(arrays["index_offsets"]).max(initial=0)),
             "text_sizes": list(map(len, texts)),
-        }, arrays
+        }
+        return notes, arrays
+
+    def _index(self, pieces: Sequence[Piece]) -> dict[str, Array]:
+        """Some rows' numbers and offsets. A last entry stands for the end of the file."""
+        rows, offsets, rows_before = [], [], 0
+        for piece in pieces:
+            rows.append(piece.entries[:, INDEX_ROW] + rows_before)
+            offsets.append(piece.entries[:, INDEX_OFFSET])
+            rows_before += piece.rows
+        return {
+            "index_rows": np.concatenate([*rows, [rows_before]]),
+            "index_offsets": np.concatenate([*offsets, [self._file.size]]),
+        }
 
     def _texts(self, numbers: Sequence[int]) -> list[bytes]:
+        """The sorted distinct texts of these columns."""
         parts = [scanner.dictionary for scanner in self._scanners]
         try:
             texts, ranks = dictionaries.sorted_texts(parts, numbers, self._threads)
         except dictionaries.HasZeroByte:
             raise faults.zero_byte(self._file) from None
-        if sum(part.size[0] for part in parts) > MOST_TEXTS < sum(text.count(0) for text in texts):
+        # Threads meet many of the same texts, so the first sum is only a cheap upper bound of the second.
+        may_be_too_many = sum(part.size[0] for part in parts) > MOST_TEXTS
+        if may_be_too_many and sum(text.count(0) for text in texts) > MOST_TEXTS:
             raise self._too_many_texts(max(parts, key=lambda part: part.size[0]))
         if self._harvest:
             self._harvest.note_texts(numbers, list(map(dictionaries.columns_of, parts)), ranks)
         return texts
+
+
+def _after_first_break(text: memoryview) -> int:
+    """The position after the first CR or LF, or else the end."""
+    # Two patterns of one byte are searched many times faster than one with a choice.
+    line_feed = re.search(b"\n", text)
+    end = line_feed.end() if line_feed else len(text)
+    carriage_return = re.search(b"\r", text[:end])
+    return carriage_return.end() if carriage_return else end
