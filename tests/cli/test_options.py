@@ -8,8 +8,7 @@ from support import run_python
 
 import nextbatch
 from nextbatch.cli.command_parser import build_parser
-from nextbatch.cli.load_flags import LOAD_OPTIONS, load_keywords
-from nextbatch.cli.messages import flags_of
+from nextbatch.cli.load_flags import LOAD_OPTIONS, flags_of, load_keywords
 from nextbatch.core.errors import Fix
 
 COMMANDS = {"inspect": [], "check": ["--input", "3"], "convert": ["out.npy"]}

@@ -4,8 +4,7 @@ import re
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from typing import Any, NoReturn
 
-from nextbatch.cli import flag_values
-from nextbatch.cli.load_flags import LOAD_OPTIONS, add_load_options, settings
+from nextbatch.cli.load_flags import LOAD_OPTIONS, add_load_options, model_shape, settings
 from nextbatch.core.errors import printable
 
 _KEYWORDS_AS_FLAGS = """\
@@ -93,12 +92,10 @@ def _add_check(command: ArgumentParser) -> None:
     model.add_argument(
         "--input",
         metavar="SIZES",
-        type=flag_values.model_shape,
+        type=model_shape,
         help="the input shape, such as 28,28,1. The batch axis may be left out, or be a leading None",
     )
-    command.add_argument(
-        "--output", metavar="SIZES", type=flag_values.model_shape, help="the output shape, likewise"
-    )
+    command.add_argument("--output", metavar="SIZES", type=model_shape, help="the output shape, likewise")
     command.add_argument("--loss", metavar="NAME", help="as Keras names it; a .keras file may bring its own")
     command.add_argument("--dtype", metavar="TYPE", help="the dtype of --input (default: float32)")
     command.add_argument("--json", action="store_true", help="print JSON")

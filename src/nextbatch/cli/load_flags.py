@@ -1,15 +1,137 @@
-"""Every keyword of `nextbatch.load` as a flag. All commands that read data share this one definition."""
+"""Every keyword of `nextbatch.load` as a flag: read from the command line, and spelt for a fix."""
 
-from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser, BooleanOptionalAction, Namespace
+import ast
+import re
+import shlex
+import warnings
+from argparse import (
+    SUPPRESS,
+    Action,
+    ArgumentError,
+    ArgumentParser,
+    ArgumentTypeError,
+    BooleanOptionalAction,
+    Namespace,
+)
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from nextbatch.cli import flag_values
+from nextbatch.core.errors import Fix, shown
+
+_FREE_AXES = ("none", "?", "n", "-1")
+_LONGEST_VALUE = 2000  # characters in a fix's flag; nobody would copy more from a terminal
+
+
+# From the text after a flag to the value of a keyword.
+
+
+def literal(text: str) -> Any:
+    """The value that Python reads in `text`; ValueError if there is none. Nothing is executed."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text)
+    except (SyntaxError, TypeError, MemoryError, RecursionError) as error:
+        raise ValueError(text) from error
+
+
+def items(text: str) -> list[Any]:
+    """`a,b,3`, or as Python writes it, which can hold any name: `['a, b', '3']`."""
+    return _items(_written(text), text)
+
+
+def groups(text: str) -> list[Any] | dict[str, list[Any]]:
+    written = _written(text)
+    if isinstance(written, dict):
+        return {str(key): _items(group, text) for key, group in written.items()}
+    return _items(written, text)
+
+
+def classes(text: str) -> list[Any] | str:
+    return text if text == "sorted" else items(text)
+
+
+def buckets(text: str) -> dict[Any, Any]:
+    written = _written(text)
+    if isinstance(written, dict):
+        return written
+    pairs = [pair.rpartition("=") for pair in text.split(",")]
+    if not all(equals for _, equals, _ in pairs):
+        raise ArgumentTypeError(f"expected COLUMN=BUCKETS, such as user=1000, not {shown(text)}")
+    return {_whole_or_word(name): number_or_word(count) for name, _, count in pairs}
+
+
+def lines(text: str) -> list[Any] | int:
+    written = _whole_or_word(text)
+    return written if isinstance(written, int) else items(text)
+
+
+def header(text: str) -> int | bool | str | None:
+    words: dict[str, int | str | None] = {"none": None, "false": None, "true": True}
+    return words.get(text.lower(), _whole_or_word(text))
+
+
+def separator(text: str) -> str:
+    return {"tab": "\t", r"\t": "\t", "space": " "}.get(text, text)
+
+
+def number_or_word(text: str) -> int | float | str:
+    readers: tuple[Callable[[str], int | float], ...] = (int, float)
+    for reader in readers:
+        try:
+            return reader(text)
+        except ValueError:
+            continue
+    return text
+
+
+def sizes(text: str) -> tuple[int | None, ...]:
+    """`28,28,1`, `28x28x1` or `(28, 28, 1)`. A free axis is None."""
+    axes = re.findall(r"[^\s,x()\[\]]+", text.lower())
+    if not axes or not all(axis in _FREE_AXES or axis.isdecimal() for axis in axes):
+        raise ArgumentTypeError(f"expected sizes such as 28,28,1, not {shown(text)}")
+    return tuple(None if axis in _FREE_AXES else int(axis) for axis in axes)
+
+
+def row_shape(text: str) -> tuple[int, ...]:
+    return tuple(-1 if size is None else size for size in sizes(text))
+
+
+def model_shape(text: str) -> Any:
+    """A shape, or a dict of them, with a free batch axis first whether or not it was typed."""
+    if isinstance(written := _written(text), dict):
+        return {key: model_shape(str(shape)) for key, shape in written.items()}
+    axes = sizes(text)
+    return axes if axes[0] is None else (None, *axes)
+
+
+def _written(text: str) -> Any:
+    if text.startswith(tuple("[{('\"")):
+        try:
+            return literal(text)
+        except ValueError:
+            pass  # a name such as "(kg) weight"
+    return [_whole_or_word(part) for part in text.split(",")]
+
+
+def _items(written: Any, text: str) -> list[Any]:
+    found = list(written) if isinstance(written, list | tuple) else [written]
+    if not all(isinstance(item, str | int | float) for item in found):
+        raise ArgumentTypeError(f"expected a list such as a,b or ['a', 'b'], not {shown(text)}")
+    return found
+
+
+def _whole_or_word(text: str) -> int | str:
+    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,18}", text) else text
+
+
+# The flags.
 
 
 @dataclass(frozen=True)
 class Option:
+    """A keyword of `load`, and how its flag is read."""
+
     keyword: str
     placeholder: str | None  # None for a switch, which has a --no- form too
     read: Callable[[str], Any]
@@ -23,42 +145,34 @@ class Option:
 
 _SECTIONS = {
     "columns": [
-        Option("label", "COLS", flag_values.groups, "the column or columns to predict"),
-        Option("features", "COLS", flag_values.groups, "use only these columns, in this order"),
-        Option("drop", "COLS", flag_values.items, "leave these columns out"),
-        Option("text", "COLS", flag_values.items, "read these as text, even if they look like numbers"),
-        Option(
-            "classes", "LIST", flag_values.classes, "number the labels from 0: 'sorted', or in this order"
-        ),
-        Option("shape", "SIZES", flag_values.row_shape, "the shape of one row of x, such as 28,28,1"),
+        Option("label", "COLS", groups, "the column or columns to predict"),
+        Option("features", "COLS", groups, "use only these columns, in this order"),
+        Option("drop", "COLS", items, "leave these columns out"),
+        Option("text", "COLS", items, "read these as text, even if they look like numbers"),
+        Option("classes", "LIST", classes, "number the labels from 0: 'sorted', or in this order"),
+        Option("shape", "SIZES", row_shape, "the shape of one row of x, such as 28,28,1"),
         Option("y", "FILE", str, "a .npy file of labels, beside a .npy file of features"),
     ],
     "dialect (inferred unless given)": [
-        Option(
-            "sep", "CHAR", flag_values.separator, "what separates cells; 'tab' and 'space' are understood"
-        ),
-        Option("header", "LINE", flag_values.header, "the line with the names, from 0, or 'none'"),
-        Option("skiprows", "N", flag_values.lines, "skip this many lines, or these: 0,2"),
+        Option("sep", "CHAR", separator, "what separates cells; 'tab' and 'space' are understood"),
+        Option("header", "LINE", header, "the line with the names, from 0, or 'none'"),
+        Option("skiprows", "N", lines, "skip this many lines, or these: 0,2"),
         Option("decimal", "CHAR", str, "the decimal mark"),
         Option("thousands", "CHAR", str, "the mark that groups digits"),
         Option("encoding", "NAME", str, "such as utf-8 or cp1252"),
-        Option("na_values", "LIST", flag_values.items, "more spellings of a missing cell"),
+        Option("na_values", "LIST", items, "more spellings of a missing cell"),
         Option("dayfirst", None, bool, "whether 01/02/2024 is in February"),
     ],
     "preparation": [
-        Option("scale", "HOW", flag_values.number_or_word, "'standard', 'minmax', or a divisor such as 255"),
-        Option(
-            "missing", "HOW", flag_values.number_or_word, "'mean', 'drop' (the row), or a number to fill in"
-        ),
-        Option(
-            "one_hot", "COLS", flag_values.items, "one-hot these columns; alone, all text columns", alone=True
-        ),
-        Option("hash", "COL=N", flag_values.buckets, "hash a column's text into N buckets"),
+        Option("scale", "HOW", number_or_word, "'standard', 'minmax', or a divisor such as 255"),
+        Option("missing", "HOW", number_or_word, "'mean', 'drop' (the row), or a number to fill in"),
+        Option("one_hot", "COLS", items, "one-hot these columns; alone, all text columns", alone=True),
+        Option("hash", "COL=N", buckets, "hash a column's text into N buckets"),
         Option("like", "FILE", str, "prepare the data as this saved recipe says"),
     ],
     "resources": [
         Option("memory", "SIZE", str, "how much data to hold at once (default: 1GB)"),
-        Option("threads", "N", flag_values.number_or_word, "how many threads read (default: one a core)"),
+        Option("threads", "N", number_or_word, "how many threads read (default: one a core)"),
         Option(
             "cache_dir", "DIR", str, "the cache folder (default: NEXTBATCH_CACHE_DIR, or the user's cache)"
         ),
@@ -108,3 +222,64 @@ class _Gather(Action):
                 raise ArgumentError(self, "is given twice")
             value = earlier + value if isinstance(value, list) else earlier | value
         setattr(arguments, self.dest, value)
+
+
+# From the options of a fix back to flags.
+
+
+def flags_of(fix: Fix | None) -> list[str]:
+    """An entry for each choice that the fix offers. Flags that must go together share an entry.
+
+    The fix's text is never read, since it may quote a cell or a name that looks like an option.
+    """
+    if fix is None:
+        return []
+    choices = []
+    for options in fix.options:
+        if options and all(keyword in LOAD_OPTIONS for keyword in options):
+            flags = [_as_flag(LOAD_OPTIONS[keyword], value) for keyword, value in options.items()]
+            choices.append(" ".join(flags))
+    return list(dict.fromkeys(choices))
+
+
+def _as_flag(option: Option, value: Any) -> str:
+    """The flag and value to type, so that `load` gets this value."""
+    if _is_left_to_user(value) or len(repr(value)) > _LONGEST_VALUE:
+        return f"{option.flag} {option.placeholder}" if option.placeholder else option.flag
+    if isinstance(value, bool) and (option.placeholder is None or value is option.alone):
+        return option.flag if value else option.flag.replace("--", "--no-", 1)
+    text = _plain_spelling(option, value)
+    if text is None:
+        text = repr(value)
+    if re.match(r"-\D", text):  # after a space, it would be taken for another flag
+        return f"{option.flag}={_quoted(text)}"
+    return f"{option.flag} {_quoted(text)}"
+
+
+def _is_left_to_user(value: Any) -> bool:
+    """Whether the value is, or holds, the `...` that the user has to fill in."""
+    if isinstance(value, dict):
+        return any(_is_left_to_user(part) for part in [*value.keys(), *value.values()])
+    if isinstance(value, list | tuple):
+        return any(_is_left_to_user(part) for part in value)
+    return value is ...
+
+
+def _plain_spelling(option: Option, value: Any) -> str | None:
+    """`a,b` for `['a', 'b']`, but only if the flag reads that back as the same value."""
+    parts = list(value) if isinstance(value, list | tuple) else [value]
+    text = "tab" if value == "\t" else ",".join(str(part) for part in parts)
+    if not text.isprintable():
+        return None
+    try:
+        read_back = option.read(text)
+    except ArgumentTypeError:
+        return None
+    return text if read_back in (value, parts, str(value)) else None
+
+
+def _quoted(text: str) -> str:
+    # Double quotes read better round a literal, where a shell leaves all that is in it alone.
+    if "'" in text and not re.search(r'["$`\\!]', text):
+        return f'"{text}"'
+    return shlex.quote(text)

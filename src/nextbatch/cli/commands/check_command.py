@@ -8,8 +8,8 @@ from typing import Any
 
 from nextbatch import frameworks
 from nextbatch.checking import check
-from nextbatch.cli.load_flags import load_keywords
-from nextbatch.cli.messages import flags_of, say, with_flags
+from nextbatch.cli.load_flags import flags_of, load_keywords
+from nextbatch.cli.messages import say, with_flags
 from nextbatch.cli.open_data import open_data
 from nextbatch.contract import Finding, Spec
 from nextbatch.contract.losses import named_loss

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from nextbatch.cli.inspection import Inspection
-from nextbatch.cli.inspection.column_profile import Columns
+from nextbatch.cli.inspection.column_profile import ColumnProfile
 from nextbatch.cli.inspection.inspecting import Delivered
-from nextbatch.cli.messages import flags_of
+from nextbatch.cli.load_flags import flags_of
 from nextbatch.core.ranges import FLOAT64_EXACT
 
 
@@ -42,7 +42,7 @@ def as_json(inspection: Inspection) -> str:
     return json.dumps(content, indent=2, allow_nan=False)
 
 
-def _column(columns: Columns, slot: int) -> dict[str, Any]:
+def _column(columns: ColumnProfile, slot: int) -> dict[str, Any]:
     kind, ranges = str(columns.kinds[slot]), columns.ranges
     ends = [ranges.low[slot].item(), ranges.high[slot].item()]
     has_range = kind != "text" and ends[0] <= ends[1]

@@ -11,8 +11,8 @@ import numpy as np
 
 from nextbatch.cli.display import phrases
 from nextbatch.cli.inspection import Inspection
-from nextbatch.cli.inspection.label_profile import Labels
-from nextbatch.cli.messages import flags_of
+from nextbatch.cli.inspection.label_profile import LabelProfile
+from nextbatch.cli.load_flags import flags_of
 from nextbatch.core.errors import printable
 from nextbatch.core.trees import Array
 
@@ -74,13 +74,13 @@ def _finalize(value: Any) -> Any:
     return printable(value) if type(value) is str else value
 
 
-def _class_bands(labels: Labels, classes: list[phrases.ClassLine]) -> dict[str, Any]:
+def _class_bands(labels: LabelProfile, classes: list[phrases.ClassLine]) -> dict[str, Any]:
     """For each class, an area up to its top edge; drawn last to first, they stack."""
     shares = np.column_stack([labels.along[:, line.codes].sum(axis=1) for line in classes])
     return {"stretches": len(shares), "steps": [_steps(top) for top in shares.cumsum(axis=1).T]}
 
 
-def _mean_line(labels: Labels) -> dict[str, Any]:
+def _mean_line(labels: LabelProfile) -> dict[str, Any]:
     means = np.nan_to_num(labels.along[:, 0]) / 2  # halved, so that their range cannot overflow
     low, high = means.min(), means.max()
     heights = 0.05 + 0.9 * (means - low) / (high - low) if low < high else np.full(len(means), 0.5)

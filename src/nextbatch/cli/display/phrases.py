@@ -8,9 +8,9 @@ from itertools import chain, islice
 import numpy as np
 
 from nextbatch.cli.inspection import Inspection
-from nextbatch.cli.inspection.column_profile import Columns
+from nextbatch.cli.inspection.column_profile import ColumnProfile
 from nextbatch.cli.inspection.inspecting import Delivered
-from nextbatch.cli.inspection.label_profile import Labels
+from nextbatch.cli.inspection.label_profile import LabelProfile
 from nextbatch.core.errors import listed, shown
 from nextbatch.core.trees import Array
 
@@ -84,7 +84,7 @@ def featured(inspection: Inspection, most: int) -> list[int]:
     return sorted({*chosen, *others[spread].tolist()})
 
 
-def column_line(columns: Columns, slot: int) -> ColumnLine:
+def column_line(columns: ColumnProfile, slot: int) -> ColumnLine:
     kind, missing = str(columns.kinds[slot]), int(columns.ranges.missing[slot])
     low, high = (value_text(ends[slot], kind) for ends in (columns.ranges.low, columns.ranges.high))
     if missing == columns.rows.count:
@@ -97,7 +97,7 @@ def column_line(columns: Columns, slot: int) -> ColumnLine:
     return ColumnLine(slot, columns.names[slot], kind + role, values, f"{missing:,}" if missing else "")
 
 
-def class_lines(labels: Labels, most: int) -> list[ClassLine]:
+def class_lines(labels: LabelProfile, most: int) -> list[ClassLine]:
     """In label order; beyond `most`, the largest, and one line for the rest."""
     if labels.groups is None:
         return []

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from nextbatch.cli.display import phrases
 from nextbatch.cli.inspection import Inspection
-from nextbatch.cli.inspection.label_profile import Labels
+from nextbatch.cli.inspection.label_profile import LabelProfile
 from nextbatch.cli.messages import hanging, with_flags, wrapped
 from nextbatch.contract import Finding
 from nextbatch.core.errors import printable
@@ -126,7 +126,7 @@ def _columns(screen: _Screen, inspection: Inspection, every_column: bool) -> Non
     screen.line(f"  {phrases.sampling(inspection)}", "dim")
 
 
-def _classes(screen: _Screen, labels: Labels) -> None:
+def _classes(screen: _Screen, labels: LabelProfile) -> None:
     screen.heading(f"Classes ({len(labels.classes):,})")
     lines = phrases.class_lines(labels, _MOST_CLASSES)
     largest = max(line.rows for line in lines)

@@ -20,7 +20,7 @@ class Distribution:
     texts: Sequence[str] = ()
 
 
-class Columns:
+class ColumnProfile:
     """Every attribute has an entry a slot of the source, so each value of a list or an array is a column."""
 
     def __init__(self, view: View) -> None:

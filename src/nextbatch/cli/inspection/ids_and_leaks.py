@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from nextbatch.cli.inspection.column_profile import Columns
-from nextbatch.cli.inspection.label_profile import Labels
+from nextbatch.cli.inspection.column_profile import ColumnProfile
+from nextbatch.cli.inspection.label_profile import LabelProfile
 from nextbatch.core.schema import Projection
 from nextbatch.core.trees import Array
 from nextbatch.sources.samples import Groups
@@ -23,7 +23,7 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uid))$|[a-z](Id|ID)$")
 
 
 @dataclass(frozen=True)
-class Patterns:
+class IdsAndLeaks:
     """Slots."""
 
     ids: Array
@@ -98,7 +98,7 @@ class _NamesClass(_Claim):
         self.holds &= (values == self._values[codes]).all(axis=0) & (ordered[1:] != ordered[:-1]).all(axis=0)
 
 
-def find_patterns(columns: Columns, labels: Labels | None) -> Patterns:
+def find_ids_and_leaks(columns: ColumnProfile, labels: LabelProfile | None) -> IdsAndLeaks:
     ranges, rows = columns.ranges, columns.rows.count
     usable = columns.is_feature & columns.varies & (ranges.missing == 0) & ~ranges.rounds64
     usable &= rows >= _FEWEST_ROWS
@@ -125,10 +125,10 @@ def find_patterns(columns: Columns, labels: Labels | None) -> Patterns:
     if labels and labels.groups and 1 < len(labels.classes) <= rows // 4:
         stand_ins.append(suspect(partial(_NamesClass, labels.groups), usable))
     _try_on_all_rows([claim for claim in ids + copies + stand_ins if len(claim.slots)], columns, label_slots)
-    return Patterns(_proven(ids), _proven(copies), np.setdiff1d(_proven(stand_ins), _proven(copies)))
+    return IdsAndLeaks(_proven(ids), _proven(copies), np.setdiff1d(_proven(stand_ins), _proven(copies)))
 
 
-def _try_on_all_rows(claims: Sequence[_Claim], columns: Columns, label_slots: Array) -> None:
+def _try_on_all_rows(claims: Sequence[_Claim], columns: ColumnProfile, label_slots: Array) -> None:
     if not claims:
         return
     slots = np.unique(np.concatenate([label_slots, *(claim.slots for claim in claims)]))

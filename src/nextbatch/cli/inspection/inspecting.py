@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.cli.inspection.column_profile import Columns
-from nextbatch.cli.inspection.ids_and_leaks import find_patterns
-from nextbatch.cli.inspection.label_profile import Labels, measure_labels
+from nextbatch.cli.inspection.column_profile import ColumnProfile
+from nextbatch.cli.inspection.ids_and_leaks import find_ids_and_leaks
+from nextbatch.cli.inspection.label_profile import LabelProfile, measure_labels
 from nextbatch.cli.inspection.observations import Observation, observe
 from nextbatch.cli.inspection.picture_detection import Pictures, find_pictures
 from nextbatch.cli.inspection.snippet import python_lines
@@ -35,10 +35,10 @@ class Inspection:
     rows: int
     rows_left_out: int  # by missing="drop"
     read_as: Sequence[str]
-    columns: Columns
+    columns: ColumnProfile
     x: list[Delivered]
     y: list[Delivered]
-    labels: Labels | None
+    labels: LabelProfile | None
     pictures: Pictures | None
     findings: list[Observation]
     python: str
@@ -47,10 +47,10 @@ class Inspection:
 @np.errstate(invalid="ignore", over="ignore")  # infinities are a finding, not a warning
 def inspect(data: Dataset, keywords: Mapping[str, Any]) -> Inspection:
     """`keywords` are the arguments of `load` that made the data."""
-    view, columns = data._view, Columns(data._view)
+    view, columns = data._view, ColumnProfile(data._view)
     labels = measure_labels(view)
     pictures = find_pictures(view, columns, labels)
-    findings = observe(view, columns, labels, find_patterns(columns, labels), pictures)
+    findings = observe(view, columns, labels, find_ids_and_leaks(columns, labels), pictures)
     x, y = (
         [
             Delivered(key, (BATCH_SIZE, *rows.shape[1:]), plan.output.names, rows.reshape(len(rows), -1))

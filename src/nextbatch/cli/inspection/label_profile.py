@@ -19,7 +19,7 @@ _FEW_CLASSES, _ROWS_A_CLASS, _MOST_CLASSES = 10, 20, 1000
 
 
 @dataclass(frozen=True)
-class Labels:
+class LabelProfile:
     groups: Groups | None  # None for amounts
     classes: list[Any]
     rises: int  # how often a row's label is above that of the row before
@@ -27,7 +27,7 @@ class Labels:
     along: Array  # a row for each stretch of the file: the share of each class, or the mean amount
 
 
-def measure_labels(view: View) -> Labels | None:
+def measure_labels(view: View) -> LabelProfile | None:
     """None unless each row has one class or one amount."""
     field, rows = view.y_fields(), view.rows.count
     if not isinstance(field, Field) or len(field.classes or ()) > _MOST_CLASSES:
@@ -36,10 +36,10 @@ def measure_labels(view: View) -> Labels | None:
     if groups is not None and len(groups.values) <= _MOST_CLASSES:
         names = field.classes or (field.names if math.prod(field.shape) > 1 else None)
         classes = [names[value] if names else value for value in groups.values.tolist()]
-        return Labels(groups, classes, *_follow(groups.codes(), rows, len(classes)))
+        return LabelProfile(groups, classes, *_follow(groups.codes(), rows, len(classes)))
     if math.prod(field.shape) > 1:
         return None
-    return Labels(None, [], *_follow((chunk.reshape(-1) for chunk in field.chunks()), rows, 0))
+    return LabelProfile(None, [], *_follow((chunk.reshape(-1) for chunk in field.chunks()), rows, 0))
 
 
 def _follow(pieces: Iterable[Array], rows: int, classes: int) -> tuple[int, int, Array]:

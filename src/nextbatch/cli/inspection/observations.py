@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nextbatch.cli.inspection.column_profile import Columns
-from nextbatch.cli.inspection.ids_and_leaks import Patterns
-from nextbatch.cli.inspection.label_profile import Labels
+from nextbatch.cli.inspection.column_profile import ColumnProfile
+from nextbatch.cli.inspection.ids_and_leaks import IdsAndLeaks
+from nextbatch.cli.inspection.label_profile import LabelProfile
 from nextbatch.cli.inspection.picture_detection import Pictures
 from nextbatch.contract.value_rules import number_text
 from nextbatch.core.errors import Fix, listed, shown
@@ -29,7 +29,11 @@ class Observation:
 
 
 def observe(
-    view: View, columns: Columns, labels: Labels | None, patterns: Patterns, pictures: Pictures | None
+    view: View,
+    columns: ColumnProfile,
+    labels: LabelProfile | None,
+    patterns: IdsAndLeaks,
+    pictures: Pictures | None,
 ) -> list[Observation]:
     """The gravest first."""
     texts = {name for one in leaves(view.x_fields()) for name in one.id_like}
@@ -57,12 +61,12 @@ def observe(
     return found
 
 
-def _named(columns: Columns, slots: Array) -> str:
+def _named(columns: ColumnProfile, slots: Array) -> str:
     names = listed([columns.names[slot] for slot in slots], 4)
     return f"Column {names}" if len(slots) == 1 else f"{len(slots):,} columns, {names}"
 
 
-def _drop(columns: Columns, slots: Array, pictures: Pictures | None) -> Fix | None:
+def _drop(columns: ColumnProfile, slots: Array, pictures: Pictures | None) -> Fix | None:
     if pictures is not None or (names := columns.option_names(slots)) is None:
         return None
     if len(names) > _MOST_IN_A_FIX:
@@ -70,7 +74,7 @@ def _drop(columns: Columns, slots: Array, pictures: Pictures | None) -> Fix | No
     return Fix({"drop": names})
 
 
-def _not_finite(columns: Columns, fills: bool) -> Iterator[Observation]:
+def _not_finite(columns: ColumnProfile, fills: bool) -> Iterator[Observation]:
     missing = np.where(columns.is_feature, columns.ranges.missing, 0)
     if not fills and len(slots := np.flatnonzero(missing)):
         cells = f"{missing.sum():,} missing cell{'s' * int(missing.sum() > 1)}"
@@ -88,7 +92,7 @@ def _not_finite(columns: Columns, fills: bool) -> Iterator[Observation]:
         )
 
 
-def _order(labels: Labels, rows: int) -> Iterator[Observation]:
+def _order(labels: LabelProfile, rows: int) -> Iterator[Observation]:
     changes = labels.rises + labels.falls
     if labels.groups is None:
         is_sorted, in_runs = rows >= _FEWEST_SORTED and not (labels.rises and labels.falls), False
@@ -105,7 +109,7 @@ def _order(labels: Labels, rows: int) -> Iterator[Observation]:
         )
 
 
-def _balance(labels: Labels) -> Iterator[Observation]:
+def _balance(labels: LabelProfile) -> Iterator[Observation]:
     if labels.groups is None:
         return
     sizes = labels.groups.sizes
@@ -119,7 +123,7 @@ def _balance(labels: Labels) -> Iterator[Observation]:
         yield Observation("imbalanced", cause, Fix("data.batches(size, balance=True), or data.class_weights"))
 
 
-def _large_integers(view: View, columns: Columns) -> Iterator[Observation]:
+def _large_integers(view: View, columns: ColumnProfile) -> Iterator[Observation]:
     if not len(
         slots := np.flatnonzero(
             columns.ranges.rounds32 & columns.is_feature & columns.is_number & ~columns.is_coded
@@ -143,7 +147,7 @@ def _large_integers(view: View, columns: Columns) -> Iterator[Observation]:
     )
 
 
-def _scales(columns: Columns, ids: Array) -> Iterator[Observation]:
+def _scales(columns: ColumnProfile, ids: Array) -> Iterator[Observation]:
     spans = columns.ranges.high - columns.ranges.low
     measured = columns.is_feature & ~columns.is_coded & (spans > 0) & np.isfinite(spans)
     if not len(slots := np.setdiff1d(np.flatnonzero(measured), ids)):

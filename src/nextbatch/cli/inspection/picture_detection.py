@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.cli.inspection.column_profile import Columns
-from nextbatch.cli.inspection.label_profile import Labels
+from nextbatch.cli.inspection.column_profile import ColumnProfile
+from nextbatch.cli.inspection.label_profile import LabelProfile
 from nextbatch.core.trees import Array
 from nextbatch.dataset.view import View
 from nextbatch.features.plan import Plan
@@ -26,7 +26,7 @@ class Pictures:
     classes: list[Any]  # of each picture; empty without classes
 
 
-def find_pictures(view: View, columns: Columns, labels: Labels | None) -> Pictures | None:
+def find_pictures(view: View, columns: ColumnProfile, labels: LabelProfile | None) -> Pictures | None:
     plan = view.prepared.x
     if not isinstance(plan, Plan) or plan.output.one_hot or not columns.is_number[plan.slots].all():
         return None
