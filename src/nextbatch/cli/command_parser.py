@@ -64,17 +64,21 @@ def build_parser() -> ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND", prog="nextbatch")
 
-    def reading(name: str, summary: str, description: str, usage: str) -> ArgumentParser:
+    def add_data_command(name: str, summary: str, description: str, usage: str) -> ArgumentParser:
         command = commands.add_parser(
             name, help=summary, description=description, usage=f"%(prog)s {usage}", epilog=_KEYWORDS_AS_FLAGS
         )
         add_load_options(command)
         return command
 
-    _add_inspect(reading("inspect", "show what is in the data", _INSPECT, "FILE... [options]"))
+    _add_inspect(add_data_command("inspect", "show what is in the data", _INSPECT, "FILE... [options]"))
     model = "(--model FILE | --input SIZES)"
-    _add_check(reading("check", "say whether the data fits a model", _CHECK, f"FILE... {model} [options]"))
-    _add_convert(reading("convert", "write the data as .npy files", _CONVERT, "FILE... OUT.npy [options]"))
+    _add_check(
+        add_data_command("check", "say whether the data fits a model", _CHECK, f"FILE... {model} [options]")
+    )
+    _add_convert(
+        add_data_command("convert", "write the data as .npy files", _CONVERT, "FILE... OUT.npy [options]")
+    )
     _add_cache(commands.add_parser("cache", help="list or clear the cache", description=_CACHE))
     return parser
 

@@ -52,13 +52,17 @@ def classes(text: str) -> list[Any] | str:
 
 
 def buckets(text: str) -> dict[Any, Any]:
+    """`user=1000,town=50`, or a dict as Python writes it."""
     written = _written(text)
     if isinstance(written, dict):
         return written
-    pairs = [pair.rpartition("=") for pair in text.split(",")]
-    if not all(equals for _, equals, _ in pairs):
-        raise ArgumentTypeError(f"expected COLUMN=BUCKETS, such as user=1000, not {shown(text)}")
-    return {_whole_or_word(name): number_or_word(count) for name, _, count in pairs}
+    counts = {}
+    for pair in text.split(","):
+        name, equals, count = pair.rpartition("=")
+        if not equals:
+            raise ArgumentTypeError(f"expected COLUMN=BUCKETS, such as user=1000, not {shown(text)}")
+        counts[_whole_or_word(name)] = number_or_word(count)
+    return counts
 
 
 def lines(text: str) -> list[Any] | int:
@@ -99,14 +103,16 @@ def row_shape(text: str) -> tuple[int, ...]:
 
 def model_shape(text: str) -> Any:
     """A shape, or a dict of them, with a free batch axis first whether or not it was typed."""
-    if isinstance(written := _written(text), dict):
+    written = _written(text)
+    if isinstance(written, dict):
         return {key: model_shape(str(shape)) for key, shape in written.items()}
     axes = sizes(text)
     return axes if axes[0] is None else (None, *axes)
 
 
 def _written(text: str) -> Any:
-    if text.startswith(tuple("[{('\"")):
+    """The Python literal that the text is, or else its parts between commas."""
+    if text.startswith(("[", "{", "(", "'", '"')):
         try:
             return literal(text)
         except ValueError:
@@ -115,13 +121,14 @@ def _written(text: str) -> Any:
 
 
 def _items(written: Any, text: str) -> list[Any]:
-    found = list(written) if isinstance(written, list | tuple) else [written]
-    if not all(isinstance(item, str | int | float) for item in found):
+    parts = list(written) if isinstance(written, list | tuple) else [written]
+    if not all(isinstance(part, str | int | float) for part in parts):
         raise ArgumentTypeError(f"expected a list such as a,b or ['a', 'b'], not {shown(text)}")
-    return found
+    return parts
 
 
 def _whole_or_word(text: str) -> int | str:
+    """Only what an int would print as, so that a name such as 007 stays a name."""
     return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,18}", text) else text
 
 
@@ -196,18 +203,22 @@ def add_load_options(parser: ArgumentParser) -> None:
 
 def settings(option: Option) -> dict[str, Any]:
     """The keywords of `add_argument`. A flag that is left out sets nothing, so `load` keeps its default."""
-    shared = {"default": SUPPRESS, "help": option.help}
+    keywords: dict[str, Any] = {"default": SUPPRESS, "help": option.help}
     if option.placeholder is None:
-        return shared | {"action": BooleanOptionalAction}
-    optional = {} if option.alone is None else {"nargs": "?", "const": option.alone}
-    return shared | optional | {"action": _Gather, "type": option.read, "metavar": option.placeholder}
+        keywords.update(action=BooleanOptionalAction)
+        return keywords
+    keywords.update(action=_Gather, type=option.read, metavar=option.placeholder)
+    if option.alone is not None:
+        keywords.update(nargs="?", const=option.alone)
+    return keywords
 
 
 def load_keywords(arguments: Namespace) -> dict[str, Any]:
     """The arguments of `load` that were given, as someone would write them."""
     keywords = {name: value for name, value in vars(arguments).items() if name in ("source", *LOAD_OPTIONS)}
     for name in ("source", "label"):
-        if isinstance(value := keywords.get(name), list) and len(value) == 1:
+        value = keywords.get(name)
+        if isinstance(value, list) and len(value) == 1:
             keywords[name] = value[0]
     return keywords
 

@@ -50,20 +50,21 @@ def staged(targets: Sequence[Path], replace: bool) -> Iterator[list[Path]]:
     except Timeout:
         raise DataError.of("another process is writing it", where=str(first), fix="let that finish") from None
     except OSError as error:
-        found = f"it cannot be written: {error.strerror or error}"
-        raise DataError.of(found, where=str(first), fix="write to another folder or disk") from error
+        cause = f"it cannot be written: {error.strerror or error}"
+        raise DataError.of(cause, where=str(first), fix="write to another folder or disk") from error
 
 
 def _publish(parts: Sequence[Path], targets: Sequence[Path], replace: bool) -> None:
     for part in parts:
         with open(part, "r+b") as written:
             os.fsync(written.fileno())
-    if not replace and (taken := next(filter(os.path.lexists, targets), None)):
-        raise _exists(taken)
+    for target in targets:
+        if not replace and os.path.lexists(target):
+            raise _exists(target)
     # The first goes first and comes back last, so that it never lies beside another run's files.
     if replace and len(targets) > 1:
         targets[0].unlink(missing_ok=True)
-    for part, target in zip(parts[::-1], targets[::-1], strict=True):
+    for part, target in zip(reversed(parts), reversed(targets), strict=True):
         part.replace(target)
 
 

@@ -12,7 +12,8 @@ from nextbatch.cli.messages import say, with_flags
 from nextbatch.core.errors import NextbatchError, NextbatchWarning, printable
 
 FAILED = 2  # as argparse has it for a wrong call; 1 is left for data that does not fit
-INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+INTERRUPTED = 130  # as a shell reports SIGINT
+PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -26,7 +27,8 @@ def main(words: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            status: int = import_module(f"nextbatch.cli.commands.{arguments.command}_command").run(arguments)
+            command = import_module(f"nextbatch.cli.commands.{arguments.command}_command")
+            status: int = command.run(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED

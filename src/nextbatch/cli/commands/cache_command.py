@@ -13,12 +13,15 @@ def run(arguments: Namespace) -> int:
     if arguments.action == "clear":
         print(f"Freed {amount(cache.clear())}.")
     entries = cache.entries()
-    held = f"{len(entries):,} {'entry' if len(entries) == 1 else 'entries'}, "
-    held += amount(sum(entry.size for entry in entries))
-    print(printable(f"The cache in {cache.folder} {f'holds {held}' if entries else 'is empty'}."))
-    if entries:
-        print(f"\n{'size':>9}  {'last used':<16}  made from")
+    if not entries:
+        print(printable(f"The cache in {cache.folder} is empty."))
+        return 0
+    count = "1 entry" if len(entries) == 1 else f"{len(entries):,} entries"
+    size = amount(sum(entry.size for entry in entries))
+    print(printable(f"The cache in {cache.folder} holds {count}, {size}."))
+    print(f"\n{'size':>9}  {'last used':<16}  made from")
     for entry in entries:
         used = f"{datetime.fromtimestamp(entry.used):%Y-%m-%d %H:%M}" if entry.used else "never"
-        print(f"{amount(entry.size):>9}  {used:<16}  {printable(entry.name)}{' (in use)' * entry.in_use}")
+        name = f"{entry.name} (in use)" if entry.in_use else entry.name
+        print(f"{amount(entry.size):>9}  {used:<16}  {printable(name)}")
     return 0

@@ -20,11 +20,12 @@ from nextbatch.core.trees import Array, leaves, named_leaves
 from nextbatch.dataset import Dataset
 from nextbatch.storage.cache_folder import require_space
 
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES = 4 << 20  # large enough that the work for each batch does not count
 
 
 def run(arguments: Namespace) -> int:
-    out, keywords = Path(arguments.out).expanduser(), load_keywords(arguments)
+    out = Path(arguments.out).expanduser()
+    keywords = load_keywords(arguments)
     if out.suffix != ".npy":
         fix = "name the output last: nextbatch convert FILE OUT.npy"
         raise DataError.of("the output must be a .npy file", where=arguments.out, fix=fix)
@@ -32,7 +33,9 @@ def run(arguments: Namespace) -> int:
     check_targets([out], sources, arguments.force)
     data = open_data(keywords)
     files = _files(data, out)
-    targets = [*files, *[_beside(out, "recipe.json")] * arguments.recipe]
+    targets = list(files)
+    if arguments.recipe:
+        targets.append(_beside(out, "recipe.json"))
     check_targets(targets, sources, arguments.force)
     size = max(1, _BATCH_BYTES // data._view.feed.sample_bytes)
     with staged(targets, arguments.force) as parts:
@@ -40,11 +43,13 @@ def run(arguments: Namespace) -> int:
             written = _write(data, (leaves(x) + leaves(y) for x, y in loader), parts[: len(files)], out)
         if arguments.recipe:
             data.recipe.save(parts[-1])
-    for target, content in zip(targets, [*written, "the recipe, for --like"], strict=False):
+            written.append("the recipe, for --like")
+    for target, content in zip(targets, written, strict=True):
         print(printable(f"Wrote {target}: {content}"))
     if data.classes is not None:
         print(printable(f"The labels, from 0, stand for {listed(data.classes, 20)}"))
-    if (labels := _beside(out, "y.npy")) not in files and labels.exists():
+    labels = _beside(out, "y.npy")
+    if labels not in files and labels.exists():
         warn(f"{labels} is left from earlier, and does not belong to these rows")
     return 0
 
@@ -55,8 +60,8 @@ def _files(data: Dataset, out: Path) -> list[Path]:
     keys = [key for key, _ in named_leaves(x, "x") + named_leaves(y, "y")]
     files = [out if key == "x" else _beside(out, "_".join(re.findall(r"\w+", key)) + ".npy") for key in keys]
     if len({file.name.casefold() for file in files}) < len(files):
-        found = f"the arrays {listed(keys)} would share a file name"
-        raise DataError.of(found, fix="give them names that differ in letters or digits")
+        cause = f"the arrays {listed(keys)} would share a file name"
+        raise DataError.of(cause, fix="give them names that differ in letters or digits")
     return files
 
 
@@ -79,5 +84,6 @@ def _write(data: Dataset, batches: Iterable[list[Array]], parts: Sequence[Path],
             npy.write_array_header_1_0(stream, header)
         for arrays in chain([first], batches):
             for stream, array in zip(streams, arrays, strict=True):
-                advance(stream.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data))
+                as_bytes = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+                advance(stream.write(as_bytes.data))
     return [f"{dtype} {shape}" for dtype, shape in forms]

@@ -9,14 +9,13 @@ import numpy as np
 from nextbatch.cli.inspection import Inspection
 from nextbatch.cli.inspection.column_profile import ColumnProfile
 from nextbatch.cli.inspection.inspecting import Delivered
+from nextbatch.cli.inspection.label_profile import LabelProfile
 from nextbatch.cli.load_flags import flags_of
 from nextbatch.core.ranges import FLOAT64_EXACT
 
 
 def as_json(inspection: Inspection) -> str:
-    columns, labels = inspection.columns, inspection.labels
-    sizes = labels.groups.sizes.tolist() if labels and labels.groups else []
-    classes = zip(labels.classes if labels else [], sizes, strict=True)
+    columns = inspection.columns
     content = {
         "source": inspection.name,
         "rows": inspection.rows,
@@ -26,7 +25,7 @@ def as_json(inspection: Inspection) -> str:
         "columns": [_column(columns, slot) for slot in range(len(columns))],
         "left_out": columns.unread,
         "batch": {array.key: _array(array) for array in inspection.x + inspection.y},
-        "classes": [{"class": _strict(name), "rows": rows} for name, rows in classes] or None,
+        "classes": _classes(inspection.labels),
         "findings": [
             {
                 "kind": finding.kind,
@@ -43,21 +42,31 @@ def as_json(inspection: Inspection) -> str:
 
 
 def _column(columns: ColumnProfile, slot: int) -> dict[str, Any]:
-    kind, ranges = str(columns.kinds[slot]), columns.ranges
-    ends = [ranges.low[slot].item(), ranges.high[slot].item()]
-    has_range = kind != "text" and ends[0] <= ends[1]
-    low, high = (
-        int(end) if kind != "float" and abs(end) <= FLOAT64_EXACT and end % 1 == 0 else end for end in ends
-    )
+    kind = str(columns.kinds[slot])
+    low, high = columns.ranges.low[slot].item(), columns.ranges.high[slot].item()
+    has_range = kind != "text" and low <= high
     return {
         "name": columns.names[slot],
-        "role": "label" if columns.is_label[slot] else "feature" if columns.is_feature[slot] else "unused",
+        "role": columns.role(slot),
         "type": kind,
-        "min": _strict(low) if has_range else None,
-        "max": _strict(high) if has_range else None,
-        "missing": int(ranges.missing[slot]),
+        "min": _range_end(low, kind) if has_range else None,
+        "max": _range_end(high, kind) if has_range else None,
+        "missing": int(columns.ranges.missing[slot]),
         "categories": len(columns.texts(slot)) if kind == "text" else None,
     }
+
+
+def _range_end(value: float, kind: str) -> Any:
+    if kind != "float" and abs(value) <= FLOAT64_EXACT and value % 1 == 0:
+        return int(value)
+    return _strict(value)
+
+
+def _classes(labels: LabelProfile | None) -> list[dict[str, Any]] | None:
+    if labels is None or labels.groups is None:
+        return None
+    sizes = labels.groups.sizes.tolist()
+    return [{"class": _strict(name), "rows": rows} for name, rows in zip(labels.classes, sizes, strict=True)]
 
 
 def _array(array: Delivered) -> dict[str, Any]:
@@ -71,5 +80,5 @@ def _array(array: Delivered) -> dict[str, Any]:
 def _strict(value: Any) -> Any:
     """JSON has no NaN or infinity."""
     if isinstance(value, float) and not math.isfinite(value):
-        return None if value != value else str(value)
+        return None if math.isnan(value) else str(value)
     return value

@@ -5,7 +5,7 @@ import struct
 import zlib
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,10 +16,22 @@ from nextbatch.cli.load_flags import flags_of
 from nextbatch.core.errors import printable
 from nextbatch.core.trees import Array
 
+if TYPE_CHECKING:
+    from jinja2 import Template
+
 _SIGNATURE = b'<meta name="generator" content="nextbatch">'
-_MOST_COLUMNS, _COLUMNS_WHEN_WIDE, _MOST_CLASSES, _MOST_MISSING = 60, 24, 10, 12
-_BINS, _TEXTS, _FIRST_VALUES = 24, 4, 30
-_PNG_COLOUR_TYPES = {1: 0, 3: 2, 4: 6}
+_SIGNATURE_WITHIN = 200  # bytes from the start of the page
+
+# How much is shown, so that the page can be taken in at a glance.
+_MOST_COLUMNS = 60
+_COLUMNS_WHEN_WIDE = 24
+_MOST_CLASSES = 10  # page.html has this many colours
+_MOST_MISSING = 12  # columns with missing cells
+_BINS = 24  # of a column of numbers
+_TEXTS = 4  # the commonest of a column of text
+_FIRST_VALUES = 30  # of each of the first rows
+
+_PNG_COLOUR_TYPES = {1: 0, 3: 2, 4: 6}  # by the number of channels
 
 
 def is_report(path: Path) -> bool:
@@ -27,50 +39,53 @@ def is_report(path: Path) -> bool:
     if not path.is_file():
         return False
     with open(path, "rb") as stream:
-        return _SIGNATURE in stream.read(200)
+        return _SIGNATURE in stream.read(_SIGNATURE_WITHIN)
 
 
 def render(inspection: Inspection) -> str:
+    columns, labels = inspection.columns, inspection.labels
+    cards = []
+    most = _MOST_COLUMNS if len(columns) <= _MOST_COLUMNS else _COLUMNS_WHEN_WIDE
+    for slot in phrases.featured(inspection, most):
+        bars = _TEXTS if columns.kinds[slot] == "text" else _BINS
+        cards.append((phrases.column_line(columns, slot), columns.distribution(slot, bars)))
+
+    missing = columns.ranges.missing
+    columns_with_missing = int(np.count_nonzero(missing))
+    most_missing = np.argsort(-missing, kind="stable")[: min(columns_with_missing, _MOST_MISSING)]
+
+    classes = []
+    along = None
+    if labels is not None:
+        classes = phrases.class_lines(labels, _MOST_CLASSES)
+        along = _class_bands(labels, classes) if classes else _mean_line(labels)
+
+    return _template().render(
+        inspection=inspection,
+        phrases=phrases,
+        classes=classes,
+        along=along,
+        missing=[(columns.names[slot], int(missing[slot])) for slot in most_missing],
+        columns_with_missing=columns_with_missing,
+        cards=cards,
+        first_x=phrases.first_rows(inspection.x, _FIRST_VALUES),
+        first_y=phrases.first_rows(inspection.y, _FIRST_VALUES),
+        values_of_x=phrases.count_values(inspection.x),
+    )
+
+
+def _template() -> "Template":
     from jinja2 import Environment, StrictUndefined
 
     environment = Environment(
         autoescape=True, finalize=_finalize, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {
-        "png": _png,
-        "flags": flags_of,
-        "grouped": "{:,}".format,
-        "percent": "{:.1%}".format,
-    }
-    template = environment.from_string((files(__package__) / "page.html").read_text(encoding="utf-8"))
-    columns, labels = inspection.columns, inspection.labels
-    slots = phrases.featured(
-        inspection, len(columns) if len(columns) <= _MOST_COLUMNS else _COLUMNS_WHEN_WIDE
-    )
-    missing = columns.ranges.missing
-    gappiest = np.argsort(-missing, kind="stable")[: min(np.count_nonzero(missing), _MOST_MISSING)]
-    classes = phrases.class_lines(labels, _MOST_CLASSES) if labels else []
-    return template.render(
-        inspection=inspection,
-        phrases=phrases,
-        classes=classes,
-        along=labels and (_class_bands(labels, classes) if classes else _mean_line(labels)),
-        missing=[(columns.names[slot], int(missing[slot])) for slot in gappiest],
-        columns_with_missing=int(np.count_nonzero(missing)),
-        cards=[
-            (
-                phrases.column_line(columns, slot),
-                columns.distribution(slot, _TEXTS if columns.kinds[slot] == "text" else _BINS),
-            )
-            for slot in slots
-        ],
-        first_x=phrases.first_rows(inspection.x, _FIRST_VALUES),
-        first_y=phrases.first_rows(inspection.y, _FIRST_VALUES),
-        values_of_x=sum(len(array.names) for array in inspection.x),
-    )
+    environment.filters.update(png=_png, flags=flags_of, grouped="{:,}".format, percent="{:.1%}".format)
+    return environment.from_string((files(__package__) / "page.html").read_text(encoding="utf-8"))
 
 
 def _finalize(value: Any) -> Any:
+    """Runs on all that the template writes. Markup is a subclass of str, and must stay as it is."""
     return printable(value) if type(value) is str else value
 
 
@@ -90,7 +105,8 @@ def _mean_line(labels: LabelProfile) -> dict[str, Any]:
 
 def _steps(heights: Array) -> str:
     """An SVG path in a box 100 high, one unit wide for each height."""
-    return "".join(f"{'V' if at else 'M0 '}{100 - 100 * height:.1f}h1" for at, height in enumerate(heights))
+    steps = [f"{100 - 100 * height:.1f}h1" for height in heights]
+    return "M0 " + "V".join(steps)
 
 
 def _png(pixels: Array) -> str:

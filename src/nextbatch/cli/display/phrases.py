@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 
@@ -11,10 +11,18 @@ from nextbatch.cli.inspection import Inspection
 from nextbatch.cli.inspection.column_profile import ColumnProfile
 from nextbatch.cli.inspection.inspecting import Delivered
 from nextbatch.cli.inspection.label_profile import LabelProfile
-from nextbatch.core.errors import listed, shown
+from nextbatch.core.errors import listed, plural, shown
+from nextbatch.core.ranges import FLOAT64_EXACT
 from nextbatch.core.trees import Array
 
-_AT_EACH_END, _OF_EACH_FINDING = 4, 3
+# Of a wide table, these many columns are shown for sure.
+_AT_EACH_END = 4
+_OF_EACH_FINDING = 3
+
+_ROLE_MARKS = {"label": " (y)", "feature": "", "unused": " (unused)"}
+_SECONDS_A_DAY = 86_400
+_LATEST_DATE = 1e15  # seconds; anything later is no date that could be shown
+_LONGEST_CELL = 12  # characters; a float that needs more is rounded
 
 
 @dataclass(frozen=True)
@@ -43,18 +51,21 @@ def overview(inspection: Inspection) -> list[tuple[str, str]]:
     columns = inspection.columns
     kinds = Counter(columns.kinds[columns.is_feature].tolist()).most_common()
     labels = [columns.names[slot] for slot in np.flatnonzero(columns.is_label)]
-    left_out = [listed(columns.unread, 4)] * bool(columns.unread)
-    left_out += [f"{counted(inspection.rows_left_out, 'row')} with missing cells"] * bool(
-        inspection.rows_left_out
-    )
+    left_out = []
+    if columns.unread:
+        left_out.append(listed(columns.unread, 4))
+    if inspection.rows_left_out:
+        left_out.append(f"{counted(inspection.rows_left_out, 'row')} with missing cells")
     batch = [f"{one.key} {one.first_rows.dtype} {one.shape}" for one in inspection.x + inspection.y]
+    if not inspection.y:
+        batch.append("y None")
     facts = [
         ("read as", ", ".join(inspection.read_as)),
         ("features", ", ".join(f"{count:,} {kind}" for kind, count in kinds)),
         ("label", listed(labels, 4) or "none; --label names one"),
         ("left out", "; ".join(left_out)),
-        ("missing", f"{counted(int(columns.ranges.missing.sum()), 'cell')}"),
-        ("a batch", ", ".join(batch + ["y None"] * (not inspection.y))),
+        ("missing", counted(int(columns.ranges.missing.sum()), "cell")),
+        ("a batch", ", ".join(batch)),
     ]
     return [(name, fact) for name, fact in facts if fact]
 
@@ -69,18 +80,19 @@ def sampling(inspection: Inspection) -> str:
 def featured(inspection: Inspection, most: int) -> list[int]:
     """The slots most worth showing, in file order: labels, both ends, findings, then an even spread."""
     columns = inspection.columns
-    count = len(columns)
+    if len(columns) <= most:
+        return list(range(len(columns)))
     varying = np.flatnonzero(columns.varies)
-    wishes = chain(
-        range(count if count <= most else 0),
-        np.flatnonzero(columns.is_label)[:_AT_EACH_END],
-        varying[:_AT_EACH_END],
-        varying[-_AT_EACH_END:],
-        *(finding.slots[:_OF_EACH_FINDING] for finding in inspection.findings),
-    )
-    chosen = list(islice(dict.fromkeys(map(int, wishes)), most))
+    wishes = np.flatnonzero(columns.is_label)[:_AT_EACH_END].tolist()
+    wishes += varying[:_AT_EACH_END].tolist()
+    wishes += varying[-_AT_EACH_END:].tolist()
+    for finding in inspection.findings:
+        wishes += finding.slots[:_OF_EACH_FINDING].tolist()
+    chosen = list(dict.fromkeys(wishes))[:most]
+
     others = np.setdiff1d(varying, chosen)
-    spread = np.linspace(0, len(others), min(most - len(chosen), len(others)) + 2)[1:-1].astype(np.int64)
+    room = min(most - len(chosen), len(others))
+    spread = np.linspace(0, len(others), room + 2)[1:-1].astype(np.int64)  # the two ends are shown already
     return sorted({*chosen, *others[spread].tolist()})
 
 
@@ -93,7 +105,7 @@ def column_line(columns: ColumnProfile, slot: int) -> ColumnLine:
         values = f"{counted(len(columns.texts(slot)), 'text')}: {_ends(columns.texts(slot))}"
     else:
         values = f"{low} to {high}" if columns.varies[slot] else f"always {low}"
-    role = " (y)" if columns.is_label[slot] else "" if columns.is_feature[slot] else " (unused)"
+    role = _ROLE_MARKS[columns.role(slot)]
     return ColumnLine(slot, columns.names[slot], kind + role, values, f"{missing:,}" if missing else "")
 
 
@@ -103,16 +115,13 @@ def class_lines(labels: LabelProfile, most: int) -> list[ClassLine]:
         return []
     sizes = labels.groups.sizes
     order = np.arange(len(sizes)) if len(sizes) <= most else np.argsort(-sizes, kind="stable")
-    lumps = np.split(order, range(1, min(most, len(sizes))))
-    return [
-        ClassLine(
-            str(labels.classes[codes[0]]) if len(codes) == 1 else f"{len(codes):,} other classes",
-            codes,
-            int(sizes[codes].sum()),
-            float(sizes[codes].sum() / sizes.sum()),
-        )
-        for codes in lumps
-    ]
+    lines = []
+    # Each part is one class, except that the last takes all that are left.
+    for codes in np.split(order, range(1, min(most, len(sizes)))):
+        name = str(labels.classes[codes[0]]) if len(codes) == 1 else f"{len(codes):,} other classes"
+        rows = int(sizes[codes].sum())
+        lines.append(ClassLine(name, codes, rows, share=float(rows / sizes.sum())))
+    return lines
 
 
 def first_rows(arrays: list[Delivered], most: int) -> list[list[str]]:
@@ -125,14 +134,19 @@ def first_rows(arrays: list[Delivered], most: int) -> list[list[str]]:
     return list(islice(columns, most))
 
 
+def count_values(arrays: list[Delivered]) -> int:
+    """The values in one row of all the arrays."""
+    return sum(len(array.names) for array in arrays)
+
+
 def value_text(value: float, kind: str = "float") -> str:
-    if kind == "date" and abs(value) < 1e15:
-        return str(np.datetime64(int(value // 86_400), "D"))
-    return f"{value:.0f}" if kind != "float" and abs(value) < 2**53 else f"{value:.6g}"
+    if kind == "date" and abs(value) < _LATEST_DATE:
+        return str(np.datetime64(int(value // _SECONDS_A_DAY), "D"))
+    return f"{value:.0f}" if kind != "float" and abs(value) < FLOAT64_EXACT else f"{value:.6g}"
 
 
 def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
+    return f"{count:,} {plural(thing, count)}"
 
 
 def _ends(texts: Sequence[str]) -> str:
@@ -141,4 +155,4 @@ def _ends(texts: Sequence[str]) -> str:
 
 def _cell(value: np.generic) -> str:
     text = str(value).removesuffix(".0")
-    return f"{value:.7g}" if len(text) > 12 and isinstance(value, np.floating) else text
+    return f"{value:.7g}" if len(text) > _LONGEST_CELL and isinstance(value, np.floating) else text

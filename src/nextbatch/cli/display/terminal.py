@@ -1,5 +1,7 @@
 """An Inspection for a terminal of any width. The data's text is only ever printed as text."""
 
+import math
+
 import numpy as np
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
@@ -13,9 +15,17 @@ from nextbatch.contract import Finding
 from nextbatch.core.errors import printable
 from nextbatch.core.trees import Array
 
-_MOST_COLUMNS, _COLUMNS_WHEN_WIDE, _MOST_CLASSES = 40, 20, 12
-_BINS, _BAR, _GAP = 10, 24, 2
-_NAME_WIDTH = 14
+# Lines, so that a table stays within about one screen.
+_MOST_COLUMNS = 40
+_COLUMNS_WHEN_WIDE = 20
+_MOST_CLASSES = 12
+
+# Widths, in characters.
+_BINS = 10  # a histogram
+_BAR = 24  # the largest class's bar
+_GAP = 2  # between the columns of a table
+_NAME_WIDTH = 14  # a name above the first rows
+_NARROWEST = 4  # a column that is cut short
 
 
 def show(inspection: Inspection, every_column: bool) -> None:
@@ -40,9 +50,9 @@ class _Screen:
     def __init__(self) -> None:
         self._console = Console(highlight=False, markup=False, emoji=False)
         self.width = self._console.width
-        self.levels, self.more = (
-            (" .:-=+*%#", "~") if self._console.options.ascii_only else (" ▁▂▃▄▅▆▇█", "…")
-        )
+        ascii_only = self._console.options.ascii_only
+        self.levels = " .:-=+*%#" if ascii_only else " ▁▂▃▄▅▆▇█"  # the heights of a histogram's bars
+        self.more = "~" if ascii_only else "…"  # where something is left out
 
     def line(self, text: str, style: str = "") -> None:
         self._console.print(Text(printable(text), style))
@@ -62,19 +72,22 @@ class _Screen:
     def table(self, rows: list[list[str]], alignments: str, shrinking: dict[int, int]) -> None:
         """The first row is the heading. Rich's tables are too slow for tens of thousands of rows.
 
+        `alignments` has a "<" or ">" for each column.
         `shrinking` has the columns that may be cut short, each with its share of the room.
         """
         rows = [list(map(printable, row)) for row in rows]
         widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-        for _ in range(sum(widths) + _GAP * len(widths) - self.width):
+        too_wide_by = sum(widths) + _GAP * len(widths) - self.width
+        for _ in range(too_wide_by):
             widest = max(shrinking, key=lambda at: widths[at] / shrinking[at])
-            widths[widest] = max(widths[widest] - 1, 4)
-        lines = [
-            "".join(
-                " " * _GAP + self.fitted(*cell) for cell in zip(row, widths, alignments, strict=True)
-            ).rstrip()
-            for row in rows
-        ]
+            widths[widest] = max(widths[widest] - 1, _NARROWEST)
+        lines = []
+        for row in rows:
+            cells = zip(row, widths, alignments, strict=True)
+            line = "".join(
+                " " * _GAP + self.fitted(text, width, alignment) for text, width, alignment in cells
+            )
+            lines.append(line.rstrip())
         self._console.print(Text(lines[0], "dim"), soft_wrap=True)
         self._console.out("\n".join(lines[1:]))
 
@@ -92,37 +105,49 @@ class _Screen:
 
 
 def _first_rows(screen: _Screen, inspection: Inspection) -> None:
+    """As many values of x as fit, and the first of y. Each column is a list of its name and its cells."""
+
     def narrowed(columns: list[list[str]]) -> list[list[str]]:
         return [[screen.fitted(printable(name), _NAME_WIDTH).rstrip(), *cells] for name, *cells in columns]
 
     def width(columns: list[list[str]]) -> int:
         return sum(max(map(cell_len, column)) + _GAP for column in columns)
 
-    x, y = (narrowed(phrases.first_rows(*side)) for side in ((inspection.x, screen.width), (inspection.y, 1)))
-    height, values = len(x[0]), sum(len(array.names) for array in inspection.x)
-    y += [[screen.more] * height] * (sum(len(array.names) for array in inspection.y) > 1)
-    y = [["|"] * height, *y] if y else []
-    rest = [[screen.more] * height] if width(x + y) > screen.width else []
-    while len(x) > 1 and width(x + rest + y) > screen.width:
-        x.pop()
-    part = f" ({len(x)} of {values:,} values of x)" if rest else ""
-    screen.heading(f"First rows, as a batch holds them{part}")
-    screen.table([list(row) for row in zip(*x, *rest, *y, strict=True)], ">" * len(x + rest + y), {0: 1})
+    x = narrowed(phrases.first_rows(inspection.x, most=screen.width))
+    y = narrowed(phrases.first_rows(inspection.y, most=1))
+    height = len(x[0])
+    dots = [screen.more] * height
+    if phrases.count_values(inspection.y) > 1:
+        y.append(dots)
+    if y:
+        y.insert(0, ["|"] * height)
+
+    heading = "First rows, as a batch holds them"
+    if width(x + y) > screen.width:
+        while len(x) > 1 and width([*x, dots, *y]) > screen.width:
+            x.pop()
+        heading += f" ({len(x)} of {phrases.count_values(inspection.x):,} values of x)"
+        x.append(dots)
+    screen.heading(heading)
+    rows = [list(row) for row in zip(*x, *y, strict=True)]
+    screen.table(rows, alignments=">" * len(x + y), shrinking={0: 1})
 
 
 def _columns(screen: _Screen, inspection: Inspection, every_column: bool) -> None:
     columns = inspection.columns
     most = len(columns) if every_column or len(columns) <= _MOST_COLUMNS else _COLUMNS_WHEN_WIDE
     slots = phrases.featured(inspection, most)
-    part = f" ({len(slots)} of {len(columns):,}; --all lists every one)" if len(slots) < len(columns) else ""
-    screen.heading(f"Columns{part}")
-    rows = [["name", "type", "values", "missing", "histogram"]]
-    for line in (phrases.column_line(columns, slot) for slot in slots):
-        spark = (
-            screen.spark(columns.distribution(line.slot, _BINS).counts) if columns.varies[line.slot] else ""
-        )
-        rows.append([line.name, line.kind, line.values, line.missing, spark])
-    screen.table(rows, "<<<><", {0: 2, 2: 3})
+    heading = "Columns"
+    if len(slots) < len(columns):
+        heading += f" ({len(slots)} of {len(columns):,}; --all lists every one)"
+    screen.heading(heading)
+    titles = ["name", "type", "values", "missing", "histogram"]
+    rows = [titles]
+    for slot in slots:
+        line = phrases.column_line(columns, slot)
+        histogram = screen.spark(columns.distribution(slot, _BINS).counts) if columns.varies[slot] else ""
+        rows.append([line.name, line.kind, line.values, line.missing, histogram])
+    screen.table(rows, alignments="<<<><", shrinking={titles.index("name"): 2, titles.index("values"): 3})
     screen.line(f"  {phrases.sampling(inspection)}", "dim")
 
 
@@ -130,13 +155,10 @@ def _classes(screen: _Screen, labels: LabelProfile) -> None:
     screen.heading(f"Classes ({len(labels.classes):,})")
     lines = phrases.class_lines(labels, _MOST_CLASSES)
     largest = max(line.rows for line in lines)
-    rows = [
-        [
-            line.name,
-            f"{line.rows:,}",
-            f"{line.share:.1%}",
-            screen.levels[-2] * -(-_BAR * line.rows // largest),
-        ]
-        for line in lines
-    ]
-    screen.table([["class", "rows", "share", ""], *rows], "<>><", {0: 1, 3: 1})
+    block = screen.levels[-2]  # not the full height, so that the bars do not touch
+    titles = ["class", "rows", "share", ""]
+    rows = [titles]
+    for line in lines:
+        bar = block * math.ceil(_BAR * line.rows / largest)
+        rows.append([line.name, f"{line.rows:,}", f"{line.share:.1%}", bar])
+    screen.table(rows, alignments="<>><", shrinking={titles.index("class"): 1, titles.index(""): 1})

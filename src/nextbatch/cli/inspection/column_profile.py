@@ -9,8 +9,10 @@ from nextbatch.core.schema import Projection
 from nextbatch.core.trees import Array, leaves
 from nextbatch.dataset.view import View
 
-_SAMPLE_CELLS = 4_000_000
-_FEWEST_SAMPLED, _MOST_SAMPLED = 16, 5000
+_SAMPLE_CELLS = 4_000_000  # 32 MB as float64
+_FEWEST_SAMPLED = 16  # rows, however wide they are
+_MOST_SAMPLED = 5000  # rows; more would not change a histogram
+_INTEGERS_A_BAR = 10  # with fewer, one integer more or less in a bar would show
 _NUMBER_KINDS = ("integer", "float")
 
 
@@ -48,16 +50,23 @@ class ColumnProfile:
     def __len__(self) -> int:
         return len(self.names)
 
+    def role(self, slot: int) -> str:
+        if self.is_label[slot]:
+            return "label"
+        return "feature" if self.is_feature[slot] else "unused"
+
     def texts(self, slot: int) -> Sequence[str]:
         return self._owners[slot].texts
 
     def option_names(self, slots: Array) -> list[str] | None:
         """The names by which `drop=` knows the slots; None if one is only a part of a column."""
         owners = [self._owners[slot] for slot in slots]
-        return [owner.name for owner in owners] if all(owner.width == 1 for owner in owners) else None
+        if any(owner.width != 1 for owner in owners):
+            return None
+        return [owner.name for owner in owners]
 
     def distribution(self, slot: int, bins: int) -> Distribution:
-        """Of the sample."""
+        """A histogram of the column's sampled values."""
         values = self.sample[:, slot]
         values = values[np.isfinite(values)]
         if not len(values):
@@ -69,12 +78,13 @@ class ColumnProfile:
         low, high = self.ranges.low[slot], self.ranges.high[slot]
         if not np.isfinite([low, high]).all():
             low, high = values.min(), values.max()
-        if self.kinds[slot] in ("integer", "boolean") and high - low < 10 * bins:
+        if self.kinds[slot] in ("integer", "boolean") and high - low < _INTEGERS_A_BAR * bins:
             # Bars of unequally many integers would show a comb that is not in the data.
-            width = -(-(high - low + 1) // bins)
+            width = np.ceil((high - low + 1) / bins)
             counts = np.bincount(
                 ((values - low) // width).astype(np.int64), minlength=int((high - low) // width) + 1
             )
             return Distribution(counts)
-        share = (values / 2 - low / 2) / ((high / 2 - low / 2) or 1)  # halved, so that it cannot overflow
+        half_span = high / 2 - low / 2  # halved, so that it cannot overflow
+        share = (values / 2 - low / 2) / (half_span or 1)
         return Distribution(np.histogram(share.clip(0, 1), bins, (0, 1))[0])

@@ -16,15 +16,16 @@ from nextbatch.core.trees import Array
 from nextbatch.sources.samples import Groups
 
 _FEWEST_ROWS = 8  # fewer rows show any pattern by chance
-_FEWEST_SHUFFLED_IDS = 20
+_FEWEST_SHUFFLED_IDS = 20  # fewer small numbers may well all differ by chance
+_FEWEST_ROWS_A_CLASS = 4  # with fewer, any column may have one value for each class
 _MOST_HELD = 1 << 24  # values held at once to prove that they all differ
-_MOST_LABELS = 32
+_MOST_LABELS = 32  # label columns that each feature is compared with
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uid))$|[a-z](Id|ID)$")
 
 
 @dataclass(frozen=True)
 class IdsAndLeaks:
-    """Slots."""
+    """Each is an array of slots."""
 
     ids: Array
     copies: Array  # equal to a label in every row
@@ -35,7 +36,8 @@ class _Claim(ABC):
     """Something that may hold of some columns, tried against rising rows a piece at a time."""
 
     def __init__(self, slots: Array) -> None:
-        self.slots, self.holds = slots, np.ones(len(slots), bool)
+        self.slots = slots
+        self.holds = np.ones(len(slots), bool)
 
     @abstractmethod
     def see(self, rows: Array, values: Array, labels: Array) -> None: ...
@@ -50,16 +52,20 @@ class _Counts(_Claim):
     def __init__(self, slots: Array) -> None:
         super().__init__(slots)
         self._previous = np.empty((0, len(slots)))
-        self._rises, self._falls = np.ones((2, len(slots)), bool)
+        self._rises = np.ones(len(slots), bool)
+        self._falls = np.ones(len(slots), bool)
 
     def see(self, rows: Array, values: Array, labels: Array) -> None:
         steps = np.diff(np.concatenate([self._previous, values]), axis=0)
         self._rises &= (steps > 0).all(axis=0)
         self._falls &= (steps < 0).all(axis=0)
-        self.holds, self._previous = self._rises | self._falls, values[-1:]
+        self.holds = self._rises | self._falls
+        self._previous = values[-1:]
 
 
 class _AllDiffer(_Claim):
+    """No two rows have the same value."""
+
     def __init__(self, slots: Array) -> None:
         super().__init__(slots)
         self._seen: list[Array] = []
@@ -73,6 +79,8 @@ class _AllDiffer(_Claim):
 
 
 class _EqualsLabel(_Claim):
+    """It equals one of the label columns in every row."""
+
     def __init__(self, label: int, slots: Array) -> None:
         super().__init__(slots)
         self._label = label
@@ -105,6 +113,7 @@ def find_ids_and_leaks(columns: ColumnProfile, labels: LabelProfile | None) -> I
     label_slots = np.flatnonzero(columns.is_label & columns.varies)[:_MOST_LABELS]
 
     def suspect(make: Callable[[Array], _Claim], among: Array) -> _Claim:
+        """A fresh claim about those of the columns for which it holds in the sample."""
         trial = make(np.flatnonzero(among))
         trial.see(columns.sampled_rows, columns.sample[:, trial.slots], columns.sample[:, label_slots])
         return make(trial.proven())
@@ -115,14 +124,15 @@ def find_ids_and_leaks(columns: ColumnProfile, labels: LabelProfile | None) -> I
     named = np.array([bool(_ID_NAME.search(name)) for name in columns.names])
     dense = ranges.high / 2 - ranges.low / 2 < rows
     shuffled = suspect(_AllDiffer, whole & (named | dense) & (rows >= _FEWEST_SHUFFLED_IDS))
-    ids += [shuffled] * (len(shuffled.slots) * rows <= _MOST_HELD)
+    if len(shuffled.slots) * rows <= _MOST_HELD:
+        ids.append(shuffled)
     copies = [
         suspect(partial(_EqualsLabel, number), usable & columns.is_number)
         for number, slot in enumerate(label_slots)
         if columns.is_number[slot]
     ]
     stand_ins = []
-    if labels and labels.groups and 1 < len(labels.classes) <= rows // 4:
+    if labels and labels.groups and 1 < len(labels.classes) <= rows // _FEWEST_ROWS_A_CLASS:
         stand_ins.append(suspect(partial(_NamesClass, labels.groups), usable))
     _try_on_all_rows([claim for claim in ids + copies + stand_ins if len(claim.slots)], columns, label_slots)
     return IdsAndLeaks(_proven(ids), _proven(copies), np.setdiff1d(_proven(stand_ins), _proven(copies)))
@@ -132,10 +142,8 @@ def _try_on_all_rows(claims: Sequence[_Claim], columns: ColumnProfile, label_slo
     if not claims:
         return
     slots = np.unique(np.concatenate([label_slots, *(claim.slots for claim in claims)]))
-    places, label_places = (
-        [slots.searchsorted(claim.slots) for claim in claims],
-        slots.searchsorted(label_slots),
-    )
+    places = [slots.searchsorted(claim.slots) for claim in claims]
+    label_places = slots.searchsorted(label_slots)
     projection = Projection(slots, np.dtype(np.float64))
     with closing(
         columns.rows.sweep([projection], lambda rows, read: (rows, read[0]), "Confirming")

@@ -12,10 +12,11 @@ from nextbatch.cli.inspection.label_profile import LabelProfile, measure_labels
 from nextbatch.cli.inspection.observations import Observation, observe
 from nextbatch.cli.inspection.picture_detection import Pictures, find_pictures
 from nextbatch.cli.inspection.snippet import python_lines
-from nextbatch.core.trees import Array, leaves, named_leaves
+from nextbatch.core.trees import Array, Tree, leaves, named_leaves
 from nextbatch.dataset import Dataset
+from nextbatch.features.plan import Plan
 
-BATCH_SIZE = 32
+BATCH_SIZE = 32  # of the batch that is shown, and in the Python lines
 _FIRST_ROWS = 5
 
 
@@ -51,26 +52,26 @@ def inspect(data: Dataset, keywords: Mapping[str, Any]) -> Inspection:
     labels = measure_labels(view)
     pictures = find_pictures(view, columns, labels)
     findings = observe(view, columns, labels, find_ids_and_leaks(columns, labels), pictures)
-    x, y = (
-        [
-            Delivered(key, (BATCH_SIZE, *rows.shape[1:]), plan.output.names, rows.reshape(len(rows), -1))
-            for (key, plan), rows in zip(named_leaves(plans, name), leaves(arrays), strict=True)
-        ]
-        for name, plans, arrays in zip(
-            "xy", (view.prepared.x, view.prepared.y), data[:_FIRST_ROWS], strict=True
-        )
-    )
+    first_x, first_y = data[:_FIRST_ROWS]
     source = view.rows.source
     return Inspection(
-        source.name,
-        len(data),
-        source.rows - len(data),
-        source.understood,
-        columns,
-        x,
-        y,
-        labels,
-        pictures,
-        findings,
-        python_lines(keywords, BATCH_SIZE),
+        name=source.name,
+        rows=len(data),
+        rows_left_out=source.rows - len(data),
+        read_as=source.understood,
+        columns=columns,
+        x=_delivered("x", view.prepared.x, first_x),
+        y=_delivered("y", view.prepared.y, first_y),
+        labels=labels,
+        pictures=pictures,
+        findings=findings,
+        python=python_lines(keywords, BATCH_SIZE),
     )
+
+
+def _delivered(side: str, plans: Tree[Plan], first_rows: Tree[Array]) -> list[Delivered]:
+    arrays = []
+    for (key, plan), rows in zip(named_leaves(plans, side), leaves(first_rows), strict=True):
+        batch_shape = (BATCH_SIZE, *rows.shape[1:])
+        arrays.append(Delivered(key, batch_shape, plan.output.names, rows.reshape(len(rows), -1)))
+    return arrays

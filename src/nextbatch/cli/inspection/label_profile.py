@@ -13,9 +13,13 @@ from nextbatch.dataset.classes import label_classes
 from nextbatch.dataset.view import View
 from nextbatch.sources.samples import Groups
 
-_FEWEST_STRETCHES, _MOST_STRETCHES = 30, 100
+# The page draws the label along the file in this many steps.
+_FEWEST_STRETCHES = 30
+_MOST_STRETCHES = 100
 # Whole numbers are classes if there are few of them, or at least this many rows for each.
-_FEW_CLASSES, _ROWS_A_CLASS, _MOST_CLASSES = 10, 20, 1000
+_FEW_CLASSES = 10
+_ROWS_A_CLASS = 20
+_MOST_CLASSES = 1000  # beyond this, their balance is not measured
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ def measure_labels(view: View) -> LabelProfile | None:
 
 
 def _follow(pieces: Iterable[Array], rows: int, classes: int) -> tuple[int, int, Array]:
+    """A LabelProfile's `rises`, `falls` and `along`, from the labels in order. `classes` is 0 for amounts."""
     width = max(classes, 1)
     stretches = min(max(rows // (_ROWS_A_CLASS * width), _FEWEST_STRETCHES), _MOST_STRETCHES, rows)
     sums, sizes = np.zeros(stretches * width), np.zeros(stretches)
@@ -52,11 +57,13 @@ def _follow(pieces: Iterable[Array], rows: int, classes: int) -> tuple[int, int,
         joined = piece if previous is None else np.concatenate([previous, piece])
         rises += int((joined[1:] > joined[:-1]).sum())
         falls += int((joined[1:] < joined[:-1]).sum())
-        stretch, known = np.arange(start, start + len(piece)) * stretches // rows, np.isfinite(piece)
+        stretch = np.arange(start, start + len(piece)) * stretches // rows
+        known = np.isfinite(piece)
         if classes:
             sums += np.bincount(stretch * classes + piece, minlength=len(sums))
         else:
             sums += np.bincount(stretch[known], piece[known], stretches)
         sizes += np.bincount(stretch[known], minlength=stretches)
-        start, previous = start + len(piece), piece[-1:]
+        start += len(piece)
+        previous = piece[-1:]
     return rises, falls, sums.reshape(stretches, width) / np.maximum(sizes, 1)[:, None]

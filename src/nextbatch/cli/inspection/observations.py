@@ -10,14 +10,18 @@ from nextbatch.cli.inspection.ids_and_leaks import IdsAndLeaks
 from nextbatch.cli.inspection.label_profile import LabelProfile
 from nextbatch.cli.inspection.picture_detection import Pictures
 from nextbatch.contract.value_rules import number_text
-from nextbatch.core.errors import Fix, listed, shown
+from nextbatch.core.errors import Fix, listed, plural, shown
 from nextbatch.core.trees import Array, leaves
 from nextbatch.dataset.view import View
 
 _FAR_APART = 1000  # the widest column's range over the narrowest's
 _LOPSIDED = 10  # the largest class over the smallest
-_MOST_IN_A_FIX = 12
-_FEWEST_SORTED = 8
+_MOST_IN_A_FIX = 12  # names; more would bury the message
+_FEWEST_SORTED = 8  # fewer rows may be in order by chance
+# How many times as often the label would change from row to row in a shuffled file.
+_SORTED_RATIO = 3
+_LONG_RUNS_RATIO = 10
+_EXAMPLE_COLUMNS = 100  # in which an example of a rounded integer is looked for
 
 
 @dataclass(frozen=True)
@@ -45,20 +49,20 @@ def observe(
         ("id_like", ids, "different in nearly every row, like an id; a model can only learn it by heart"),
         ("constant", np.flatnonzero(constant & columns.is_feature), "constant, so there is nothing to learn"),
     ]
-    found = [
+    observations = [
         Observation(kind, f"{_named(columns, slots)}: {cause}", _drop(columns, slots, pictures), slots)
         for kind, slots, cause in useless
         if len(slots)
     ]
-    found += _not_finite(columns, view.prepared.outline.fills)
+    observations += _not_finite(columns, view.prepared.outline.fills)
     if labels is not None:
-        found += [*_order(labels, columns.rows.count), *_balance(labels)]
+        observations += [*_order(labels, columns.rows.count), *_balance(labels)]
     if view.prepared.outline.scale is None:
-        found += [*_large_integers(view, columns), *_scales(columns, ids)]
+        observations += [*_large_integers(view, columns), *_scales(columns, ids)]
     if pictures is not None and len(leaves(view.prepared.outline.x)[0].shape) == 1:
         cause = f"The sampled rows look like pictures of {' x '.join(map(str, pictures.shape))} values"
-        found.append(Observation("pictures", cause, Fix({"shape": pictures.shape})))
-    return found
+        observations.append(Observation("pictures", cause, Fix({"shape": pictures.shape})))
+    return observations
 
 
 def _named(columns: ColumnProfile, slots: Array) -> str:
@@ -67,7 +71,8 @@ def _named(columns: ColumnProfile, slots: Array) -> str:
 
 
 def _drop(columns: ColumnProfile, slots: Array, pictures: Pictures | None) -> Fix | None:
-    if pictures is not None or (names := columns.option_names(slots)) is None:
+    names = columns.option_names(slots)
+    if names is None or pictures is not None:  # a picture needs all of its pixels
         return None
     if len(names) > _MOST_IN_A_FIX:
         return Fix({"drop": [...]}, " with the names that --json lists")
@@ -76,36 +81,37 @@ def _drop(columns: ColumnProfile, slots: Array, pictures: Pictures | None) -> Fi
 
 def _not_finite(columns: ColumnProfile, fills: bool) -> Iterator[Observation]:
     missing = np.where(columns.is_feature, columns.ranges.missing, 0)
-    if not fills and len(slots := np.flatnonzero(missing)):
-        cells = f"{missing.sum():,} missing cell{'s' * int(missing.sum() > 1)}"
+    count = int(missing.sum())
+    if count and not fills:
+        slots = np.flatnonzero(missing)
+        cells = f"{count:,} missing {plural('cell', count)}"
         cause = f"{_named(columns, slots)}: {cells}; x gets NaN there, and one NaN makes the loss NaN"
-        yield Observation(
-            "missing",
-            cause,
-            Fix({"missing": "mean"}, ", or ", {"missing": "drop"}, " to leave those rows out", quote="'"),
-            slots,
-        )
-    if len(slots := np.flatnonzero(np.isinf(columns.ranges.largest) & columns.is_feature)):
-        cause = f"{_named(columns, slots)}: infinite values"
-        yield Observation(
-            "infinite", cause, Fix({"na_values": ["inf", "-inf"]}, " counts them as missing"), slots
-        )
+        fix = Fix({"missing": "mean"}, ", or ", {"missing": "drop"}, " to leave those rows out", quote="'")
+        yield Observation("missing", cause, fix, slots)
+    slots = np.flatnonzero(np.isinf(columns.ranges.largest) & columns.is_feature)
+    if len(slots):
+        fix = Fix({"na_values": ["inf", "-inf"]}, " counts them as missing")
+        yield Observation("infinite", f"{_named(columns, slots)}: infinite values", fix, slots)
 
 
 def _order(labels: LabelProfile, rows: int) -> Iterator[Observation]:
     changes = labels.rises + labels.falls
+    if changes == 0:
+        return
     if labels.groups is None:
-        is_sorted, in_runs = rows >= _FEWEST_SORTED and not (labels.rises and labels.falls), False
+        is_sorted = rows >= _FEWEST_SORTED and (labels.rises == 0 or labels.falls == 0)
+        in_runs = False
     else:
         by_chance = rows * (1 - ((labels.groups.sizes / rows) ** 2).sum())
-        is_sorted = changes == len(labels.classes) - 1 and by_chance >= 3 * changes
-        in_runs = by_chance >= 10 * changes
-    if changes and (is_sorted or in_runs):
-        how = "are sorted by label" if is_sorted else f"come in {changes + 1:,} long runs of one label"
+        is_sorted = changes == len(labels.classes) - 1 and by_chance >= _SORTED_RATIO * changes
+        in_runs = by_chance >= _LONG_RUNS_RATIO * changes
+    unfair = "so a slice of the file is no fair sample"
+    fix = Fix("let data.batches() and data.split() shuffle; never cut batches or a test set by position")
+    if is_sorted:
+        yield Observation("sorted_by_label", f"The rows are sorted by label, {unfair}", fix)
+    elif in_runs:
         yield Observation(
-            "sorted_by_label" if is_sorted else "label_runs",
-            f"The rows {how}, so a slice of the file is no fair sample",
-            Fix("let data.batches() and data.split() shuffle; never cut batches or a test set by position"),
+            "label_runs", f"The rows come in {changes + 1:,} long runs of one label, {unfair}", fix
         )
 
 
@@ -124,19 +130,16 @@ def _balance(labels: LabelProfile) -> Iterator[Observation]:
 
 
 def _large_integers(view: View, columns: ColumnProfile) -> Iterator[Observation]:
-    if not len(
-        slots := np.flatnonzero(
-            columns.ranges.rounds32 & columns.is_feature & columns.is_number & ~columns.is_coded
-        )
-    ):
-        return
-    seen = columns.sample[:, slots[~columns.ranges.rounds64[slots]][:100]]
-    changed = seen[(seen.astype(np.float32) != seen) & (seen == seen)]
-    example = (
-        f" ({number_text(changed[0])} would become {number_text(float(np.float32(changed[0])))})"
-        if len(changed)
-        else ""
+    slots = np.flatnonzero(
+        columns.ranges.rounds32 & columns.is_feature & columns.is_number & ~columns.is_coded
     )
+    if not len(slots):
+        return
+    seen = columns.sample[:, slots[~columns.ranges.rounds64[slots]][:_EXAMPLE_COLUMNS]]
+    changed = seen[(seen.astype(np.float32) != seen) & ~np.isnan(seen)]
+    example = ""
+    if len(changed):
+        example = f" ({number_text(changed[0])} would become {number_text(float(np.float32(changed[0])))})"
     dtypes = {str(plan.output.dtype) for plan in leaves(view.prepared.x) if np.isin(plan.slots, slots).any()}
     yield Observation(
         "float32_rounds",
@@ -150,10 +153,17 @@ def _large_integers(view: View, columns: ColumnProfile) -> Iterator[Observation]
 def _scales(columns: ColumnProfile, ids: Array) -> Iterator[Observation]:
     spans = columns.ranges.high - columns.ranges.low
     measured = columns.is_feature & ~columns.is_coded & (spans > 0) & np.isfinite(spans)
-    if not len(slots := np.setdiff1d(np.flatnonzero(measured), ids)):
+    slots = np.setdiff1d(np.flatnonzero(measured), ids)
+    if not len(slots):
         return
-    ends = slots[[spans[slots].argmax(), spans[slots].argmin()]]
-    if spans[ends[0]] >= _FAR_APART * spans[ends[1]]:
-        wide, narrow = (f"{shown(columns.names[slot])} spans {spans[slot]:.3g}" for slot in ends)
-        cause = f"Scales are far apart: {wide} and {narrow}, so the wide columns drown the others"
-        yield Observation("scales", cause, Fix({"scale": "standard"}, quote="'"), ends)
+    widest = slots[spans[slots].argmax()]
+    narrowest = slots[spans[slots].argmin()]
+    if spans[widest] >= _FAR_APART * spans[narrowest]:
+        cause = (
+            f"Scales are far apart: {shown(columns.names[widest])} spans {spans[widest]:.3g} and "
+            f"{shown(columns.names[narrowest])} spans {spans[narrowest]:.3g}, "
+            "so the wide columns drown the others"
+        )
+        yield Observation(
+            "scales", cause, Fix({"scale": "standard"}, quote="'"), np.array([widest, narrowest])
+        )

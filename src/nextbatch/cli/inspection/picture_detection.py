@@ -13,9 +13,11 @@ from nextbatch.core.trees import Array
 from nextbatch.dataset.view import View
 from nextbatch.features.plan import Plan
 
-_SHOWN, _JUDGED = 24, 100
-_SHORTEST_SIDE, _LONGEST_SIDE_SHOWN = 8, 128
-_CHANNELS = (1, 3, 4)
+_JUDGED = 100  # rows that decide the layout
+_SHOWN = 24  # of those, on the page
+_SHORTEST_SIDE = 8  # that of the smallest usual pictures, scikit-learn's digits
+_LONGEST_SIDE_SHOWN = 128  # larger pictures are thinned out, to keep the page small
+_CHANNELS = (1, 3, 4)  # grey, colour, and colour with alpha
 _ROUGHEST = 0.7  # the difference between neighbours, against that between any two values of a row
 
 
@@ -34,13 +36,14 @@ def find_pictures(view: View, columns: ColumnProfile, labels: LabelProfile | Non
     chosen = random.permutation(len(columns.sample))[:_JUDGED]
     rows = np.nan_to_num(columns.sample[np.ix_(chosen, plan.slots)], posinf=0, neginf=0)
     rows /= np.abs(rows).max() or 1
-    if not (apart := np.abs(rows - rows[:, random.permutation(rows.shape[1])]).mean()):
+    apart = np.abs(rows - rows[:, random.permutation(rows.shape[1])]).mean()  # any two values of a row
+    if apart == 0:
         return None
     roughness = {shape: _roughness(_laid_out(rows, shape)) / apart for shape in _layouts(plan.output.shape)}
     shape = min(roughness, key=roughness.__getitem__, default=None)
     if shape is None or roughness[shape] > _ROUGHEST:
         return None
-    step = -(-max(shape) // _LONGEST_SIDE_SHOWN)
+    step = math.ceil(max(shape) / _LONGEST_SIDE_SHOWN)
     shown = _laid_out((rows[:_SHOWN] - rows.min()) / np.ptp(rows), shape)[:, ::step, ::step]
     classes = []
     if labels and labels.groups:
@@ -51,6 +54,7 @@ def find_pictures(view: View, columns: ColumnProfile, labels: LabelProfile | Non
 
 
 def _layouts(shape: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    """The shapes, each with a channel axis first or last, in which such a row could be a picture."""
     if len(shape) == 1:
         for channels in (1, 3):
             side = math.isqrt(shape[0] // channels)

@@ -4,35 +4,39 @@ from collections.abc import Mapping
 from pprint import pformat
 from typing import Any
 
-_WIDTH = 78
+_WIDTH = 78  # fits a terminal of 80 columns
+_LEAST_ROOM = 40  # for a value, however long its keyword is
 
 
 def python_lines(keywords: Mapping[str, Any], batch_size: int) -> str:
     """Every value is written by `repr`, so no name or path can become code."""
-    safe = {name: _public(value) if name in ("source", "y") else value for name, value in keywords.items()}
-    prefixes = {name: f"{name}=" for name in keywords} | {"source": ""}
-    names = sorted(safe, key=lambda name: name != "source")
-    call = f"data = nextbatch.load({', '.join(prefixes[name] + repr(safe[name]) for name in names)})"
-    if len(call) > _WIDTH:
-        call = "\n".join(
-            ["data = nextbatch.load(", *(_line(prefixes[name], safe[name]) for name in names), ")"]
-        )
-    return "\n".join(
-        [
-            "import nextbatch",
-            "",
-            *["# Put the URL's credentials and query back in."] * (safe != keywords),
-            call,
-            f"x, y = data.next_batch({batch_size})  # one shuffled batch, as often as you like",
-            f"for x, y in data.batches({batch_size}):  # or one epoch",
-            "    pass",
-        ]
-    )
+    public = {name: _public(value) if name in ("source", "y") else value for name, value in keywords.items()}
+    lines = ["import nextbatch", ""]
+    if public != keywords:
+        lines.append("# Put the URL's credentials and query back in.")
+    lines += [
+        _load_call(public),
+        f"x, y = data.next_batch({batch_size})  # one shuffled batch, as often as you like",
+        f"for x, y in data.batches({batch_size}):  # or one epoch",
+        "    pass",
+    ]
+    return "\n".join(lines)
+
+
+def _load_call(keywords: Mapping[str, Any]) -> str:
+    """On one line if it fits, and otherwise with a line for each argument."""
+    arguments = [("", keywords["source"])]
+    arguments += [(f"{name}=", value) for name, value in keywords.items() if name != "source"]
+    one_line = "data = nextbatch.load(" + ", ".join(prefix + repr(value) for prefix, value in arguments) + ")"
+    if len(one_line) <= _WIDTH:
+        return one_line
+    lines = [_line(prefix, value) for prefix, value in arguments]
+    return "\n".join(["data = nextbatch.load(", *lines, ")"])
 
 
 def _line(prefix: str, value: Any) -> str:
     start = f"    {prefix}"
-    width = max(_WIDTH - len(start), 40)
+    width = max(_WIDTH - len(start), _LEAST_ROOM)
     text = (
         repr(value) if isinstance(value, str) else pformat(value, width=width, compact=True, sort_dicts=False)
     )
