@@ -73,25 +73,28 @@ def zip_member(stream: BinaryIO, member: str) -> Iterator[IO[bytes]]:
 
 
 def unzip(file: LocalFile, member: str, size: int, resources: Resources) -> LocalFile:
-    def unpack_into(out: BinaryIO, stream: BinaryIO, report: Callable[[int], None]) -> None:
-        copy(lambda: zip_member(stream, member), out, damaged(file.name, "a zip archive"), report)
+    def unpack_into(out: BinaryIO, stream: BinaryIO, on_block: Callable[[int], None]) -> None:
+        copy(lambda: zip_member(stream, member), out, damaged(file.name, "a zip archive"), on_block)
 
     return _unpacked(file, ["zip", member], unpack_into, size, resources)
 
 
+_MOST_EXPECTED_RATIO = 20  # a .gz file that states more is taken to be cut short, and gets no room for it
+
+
 def _decompress(file: LocalFile, compression: str, resources: Resources) -> LocalFile:
-    def unpack_into(out: BinaryIO, stream: BinaryIO, report: Callable[[int], None]) -> None:
+    def unpack_into(out: BinaryIO, stream: BinaryIO, on_block: Callable[[int], None]) -> None:
         from xopen import xopen
 
         # With threads=0 xopen starts no other program, and still takes its fastest library.
         explain = damaged(file.name, f"a .{compression} file")
-        copy(lambda: xopen(stream, "rb", threads=0, format=compression), out, explain, report)
+        copy(lambda: xopen(stream, "rb", threads=0, format=compression), out, explain, on_block)
 
     size = file.size
     if compression == "gz":
         # The last four bytes are the unpacked size modulo 4 GiB, or anything in a file that is cut short.
         stated = int.from_bytes(file.samples(2, 4)[-1][-4:], "little")
-        size = max(size, min(stated, 20 * size))
+        size = max(size, min(stated, _MOST_EXPECTED_RATIO * size))
     return _unpacked(file, [compression], unpack_into, size, resources)
 
 
@@ -105,7 +108,7 @@ def _unpacked(
     def write(out: BinaryIO) -> None:
         read = written = 0
 
-        def report(count: int) -> None:
+        def on_block(count: int) -> None:
             nonlocal read, written
             written += count
             check_unpacked_size(file.name, file.size, written)
@@ -113,7 +116,7 @@ def _unpacked(
             read = stream.tell()
 
         with file.stream() as stream, progress(f"Unpacking {file.name}", file.size, resources) as advance:
-            unpack_into(out, stream, report)
+            unpack_into(out, stream, on_block)
 
     return Cache(resources).file([*how, file.identity()], file.name, write, size)
 

@@ -23,7 +23,7 @@ from nextbatch.storage.leases import Lease, when_dropped
 from nextbatch.storage.local import LocalFile
 
 MAPPED_BYTES = 4 << 20  # a mapping costs a descriptor, so smaller arrays are read into memory
-ALIGNMENT = 64
+ALIGNMENT = 64  # each array starts on a cache line
 
 
 class Cache:
@@ -40,7 +40,8 @@ class Cache:
         """What `build` gives, now or earlier. Large arrays are memory-mapped and read-only."""
         store, digest = _store(self.folder), _digest("arrays", key)
         with store.locked(digest):
-            if notes := store.get(digest):
+            notes = store.get(digest)
+            if notes:
                 return notes["meta"], _read_arrays(store, digest, notes["layout"])
             meta, built = build()
             meta = json.loads(json.dumps(meta))  # the same lists and keys as a later call gets
@@ -56,7 +57,9 @@ class Cache:
             except OSError:
                 return meta, arrays
             large = {label: layout[label] for label, array in arrays.items() if array.nbytes >= MAPPED_BYTES}
-            return meta, arrays | (_read_arrays(store, digest, large) if large else {})
+            if large:
+                arrays.update(_read_arrays(store, digest, large))
+            return meta, arrays
 
     def file(
         self, key: object, name: str, write: Callable[[BinaryIO], object], expected_size: int
@@ -119,7 +122,8 @@ def _digest(*key: object) -> str:
 def _write_arrays(out: BinaryIO, arrays: Mapping[str, Array]) -> dict[str, Any]:
     layout = {}
     for label, array in arrays.items():
-        out.write(bytes(-out.tell() % ALIGNMENT))
+        padding = -out.tell() % ALIGNMENT
+        out.write(bytes(padding))
         layout[label] = [array.dtype.str, array.shape, out.tell()]
         out.write(array.reshape(-1).view(np.uint8).data)  # NumPy refuses this view of Python objects
     return layout

@@ -25,9 +25,10 @@ from nextbatch.storage.local import Stamp
 
 VERSION = 1  # raise it whenever anything that is cached changes its form or meaning
 DEFAULT_GB = 50
-MAX_ENTRIES = 10_000
+MAX_ENTRIES = 10_000  # a sweep looks at every one
 CHECKED_BYTES = 128 << 20  # hashing more would slow every load, so larger data is trusted by its stamp
-SWEEP_SECONDS = 60
+SWEEP_SECONDS = 60  # between sweeps, unless a hundredth of the cap has been added since
+_HASHED_AT_ONCE = 1 << 18  # bytes
 
 _OURS = re.compile(r"([0-9a-f]{32})\.(record|data|part|lock)")
 
@@ -90,24 +91,29 @@ class CacheFolder:
         except BaseException:
             self._delete(digest)
             raise
-        if seal[0] > size:
-            self._sweep_if_due(seal[0] - size, coming=0)
+        written = seal[0]
+        if written > size:
+            self._sweep_if_due(written - size, coming=0)
 
     def entries(self) -> list[Entry]:
         """Most recently used first."""
-        found = [(digest, self._record(digest), *facts) for digest, facts in self._survey().items()]
-        busy = leased(self.folder) if found else set()
-        entries = [
-            Entry(record["name"] if record else "(unfinished or damaged)", size, used, digest in busy)
-            for digest, record, used, size in found
-            if record or size
-        ]
-        return entries[::-1]
+        usage = self._usage()
+        busy = leased(self.folder) if usage else set()
+        entries = []
+        for digest, (used, size) in reversed(usage.items()):
+            record = self._record(digest)
+            if record or size:
+                name = record["name"] if record else "(unfinished or damaged)"
+                entries.append(Entry(name, size, used, in_use=digest in busy))
+        return entries
 
     def clear(self) -> int:
         """Remove every entry that is not in use, and give the bytes freed."""
-        survey = self._survey()
-        return sum(size for digest, (_, size) in survey.items() if self._evict(digest))
+        freed = 0
+        for digest, (_, size) in self._usage().items():
+            if self._evict(digest):
+                freed += size
+        return freed
 
     def _record(self, digest: str) -> dict[str, Any] | None:
         try:
@@ -116,19 +122,22 @@ class CacheFolder:
             return None
         return json.loads(body) if checksum == xxhash.xxh3_64_hexdigest(body).encode() else None
 
-    def _survey(self) -> dict[str, tuple[float, int]]:
+    def _usage(self) -> dict[str, tuple[float, int]]:
         """Each entry's last use (0 if it is unfinished) and size, oldest first."""
         used: dict[str, float] = {}
         sizes: dict[str, int] = defaultdict(int)
         with suppress(OSError):
             for name in os.listdir(self.folder):
-                if ours := _OURS.fullmatch(name):
-                    used.setdefault(ours[1], 0)
-                    with suppress(FileNotFoundError):
-                        status = os.stat(os.path.join(self.folder, name))
-                        sizes[ours[1]] += status.st_size
-                        if ours[2] == "record":
-                            used[ours[1]] = status.st_mtime
+                ours = _OURS.fullmatch(name)
+                if not ours:
+                    continue
+                digest, suffix = ours.groups()
+                used.setdefault(digest, 0)
+                with suppress(FileNotFoundError):
+                    status = os.stat(os.path.join(self.folder, name))
+                    sizes[digest] += status.st_size
+                    if suffix == "record":
+                        used[digest] = status.st_mtime
         return {digest: (used[digest], sizes[digest]) for digest in sorted(used, key=used.__getitem__)}
 
     def _make_room(self, size: int) -> None:
@@ -137,7 +146,7 @@ class CacheFolder:
         if lacking <= 0:
             return
         busy = leased(self.folder)
-        idle = {digest: taken for digest, (_, taken) in self._survey().items() if digest not in busy}
+        idle = {digest: taken for digest, (_, taken) in self._usage().items() if digest not in busy}
         if sum(idle.values()) >= lacking:
             for digest, taken in idle.items():
                 if lacking > 0 and self._evict(digest):
@@ -151,12 +160,15 @@ class CacheFolder:
         if self._added < cap / 100 and time.monotonic() < self._swept + SWEEP_SECONDS:
             return
         self._swept, self._added = time.monotonic(), 0
-        survey, busy = self._survey(), leased(self.folder)
-        total, count = coming + sum(size for _, size in survey.values()), len(survey)
-        for digest, (used, size) in survey.items():
+        usage = self._usage()
+        busy = leased(self.folder)
+        total = coming + sum(size for _, size in usage.values())
+        count = len(usage)
+        for digest, (used, size) in usage.items():
             unwanted = not used or total > cap or count > MAX_ENTRIES
             if unwanted and digest not in busy and self._evict(digest, unless_used_after=used):
-                total, count = total - size, count - 1
+                total -= size
+                count -= 1
 
     def _evict(self, digest: str, unless_used_after: float = float("inf")) -> bool:
         try:
@@ -179,7 +191,8 @@ class CacheFolder:
 
 
 def require_space(place: str | Path, size: int) -> None:
-    if (free := shutil.disk_usage(place).free) < size:
+    free = shutil.disk_usage(place).free
+    if free < size:
         raise OSError(errno.ENOSPC, f"about {amount(size)} of space is needed, and {amount(free)} is free")
 
 
@@ -190,7 +203,7 @@ def _seal(path: Path) -> list[int]:
         if stamp.size > CHECKED_BYTES:
             return list(stamp)
         digest = xxhash.xxh3_64()
-        while block := stream.read(min(stamp.size, 1 << 18)):
+        while block := stream.read(min(stamp.size, _HASHED_AT_ONCE)):
             digest.update(block)
         return [stamp.size, digest.intdigest()]
 
@@ -200,8 +213,8 @@ def _cap() -> float:
     try:
         return float(setting) * 1e9
     except ValueError:
-        found = f"NEXTBATCH_CACHE_GB is {setting!r}, which is not a number"
-        raise DataError.of(found, fix=f"NEXTBATCH_CACHE_GB={DEFAULT_GB}") from None
+        cause = f"NEXTBATCH_CACHE_GB is {setting!r}, which is not a number"
+        raise DataError.of(cause, fix=f"NEXTBATCH_CACHE_GB={DEFAULT_GB}") from None
 
 
 def _private(path: str, flags: int) -> int:

@@ -13,7 +13,8 @@ T = TypeVar("T")
 
 BLOCK = 1 << 20
 # Against decompression bombs. Real tables shrink 3 to 10 times, and very sparse ones a few hundred times.
-ALWAYS_UNPACKED, MAX_RATIO = 2 * 10**9, 1000
+ALWAYS_UNPACKED = 2 * 10**9  # bytes
+MAX_RATIO = 1000
 
 
 def explained(attempt: Callable[[], T], explain: Callable[[Exception], DataError]) -> T:
@@ -49,9 +50,9 @@ def copy(
     opener: Callable[[], AbstractContextManager[IO[bytes]]],
     out: BinaryIO,
     explain: Callable[[Exception], DataError],
-    report: Callable[[int], None],
+    on_block: Callable[[int], None],
 ) -> None:
-    """`report` hears the size of each block. One block is written while the next is read."""
+    """`on_block` hears the size of each block. One block is written while the next is read."""
 
     def blocks() -> Generator[bytes, None, None]:
         with opener() as stream:
@@ -60,7 +61,7 @@ def copy(
     writing: Future[int] | None = None
     with closing(blocks()) as source, Workers(1) as writer:
         while block := explained(lambda: next(source, b""), explain):
-            report(len(block))
+            on_block(len(block))
             if writing:
                 writing.result()
             writing = writer.submit(partial(out.write, block))

@@ -85,11 +85,12 @@ def _failure(name: str, error: Exception) -> DataError:
         return DataError.of("a package for such URLs is missing", where=name, fix=f"pip install {extra}")
     if isinstance(error, ValueError) and str(error).startswith("Protocol not known"):
         return DataError.of("fsspec knows no such kind of URL", where=name, fix="check what is before ://")
-    cause = error.__cause__ or error
-    if isinstance(status := getattr(cause, "status", None), int):
-        found = f"the server answered {status}"
-    elif isinstance(cause, FileNotFoundError | KeyError):
-        found = "there is no such file"
+    original = error.__cause__ or error
+    status = getattr(original, "status", None)
+    if isinstance(status, int):
+        cause = f"the server answered {status}"
+    elif isinstance(original, FileNotFoundError | KeyError):
+        cause = "there is no such file"
     else:
-        found = f"the download failed with {type(cause).__name__}"
-    return DataError.of(found, where=name, fix="check the URL, the credentials and the connection")
+        cause = f"the download failed with {type(original).__name__}"
+    return DataError.of(cause, where=name, fix="check the URL, the credentials and the connection")

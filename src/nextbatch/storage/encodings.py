@@ -43,9 +43,9 @@ def _known(encoding: str, where: str) -> str:
     try:
         "a".encode(encoding)
     except LookupError:
-        found = f"encoding={shown(encoding)} is not an encoding that Python knows"
+        cause = f"encoding={shown(encoding)} is not an encoding that Python knows"
         raise DataError.of(
-            found, where=where, fix='use a name such as "utf-8", "cp1252" or "utf-16"'
+            cause, where=where, fix='use a name such as "utf-8", "cp1252" or "utf-16"'
         ) from None
     return codecs.lookup(encoding).name
 
@@ -87,11 +87,9 @@ def _convert(file: LocalFile, encoding: str, out: BinaryIO, options: ReadOptions
                 text = decoder.decode(block, final=not block)
             except UnicodeError as error:
                 if isinstance(error, UnicodeDecodeError):
-                    line += (
-                        error.object[: error.start]
-                        .decode(error.encoding.replace("charmap", encoding), "ignore")
-                        .count("\n")
-                    )
+                    # The single-byte encodings all call themselves "charmap".
+                    codec = error.encoding.replace("charmap", encoding)
+                    line += error.object[: error.start].decode(codec, "ignore").count("\n")
                 raise DataError.of(
                     f"the text is not valid {encoding}",
                     where=f"{file.name}, line {line}",

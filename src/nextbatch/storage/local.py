@@ -13,7 +13,11 @@ import xxhash
 
 from nextbatch.core.errors import DataError, listed, nearest
 
-SAMPLES, SAMPLE_BYTES = 5, 4096
+# The blocks of a file that go into its identity, beside its stamp.
+SAMPLES = 5
+SAMPLE_BYTES = 4096
+
+_MOST_NAMES = 10_000  # of a folder that are searched for a hint, so that an error stays quick
 
 _MAGIC = re.compile(r"[*?\[]")
 
@@ -154,14 +158,15 @@ def local_files(place: str) -> list[LocalFile]:
     if os.path.isdir(path):
         raise _folder(place, path)
     if os.path.exists(path):
-        found = "this is a pipe or a device, and rows can be shuffled only from a file"
-        raise DataError.of(found, where=place, fix="save the data to a file first")
+        cause = "this is a pipe or a device, and rows can be shuffled only from a file"
+        raise DataError.of(cause, where=place, fix="save the data to a file first")
     if "\n" in place:
-        found = "the source is a text of several lines, where a path is expected"
-        raise DataError.of(found, fix="save the text to a file, and pass its path")
+        cause = "the source is a text of several lines, where a path is expected"
+        raise DataError.of(cause, fix="save the text to a file, and pass its path")
     if not _MAGIC.search(path):
         raise _missing(place, path)
-    if matches := sorted(filter(os.path.isfile, glob.glob(path, recursive=True))):
+    matches = sorted(match for match in glob.glob(path, recursive=True) if os.path.isfile(match))
+    if matches:
         return [LocalFile(match) for match in matches]
     raise DataError.of("no file matches this pattern", where=place, fix=_check_path(path))
 
@@ -175,16 +180,20 @@ def _folder(place: str, path: str) -> DataError:
 
 def _missing(place: str, path: str) -> DataError:
     close = nearest(os.path.basename(path), _names_in(os.path.dirname(path) or "."))
-    found = "there is no such file" + (f"; the nearest names are {listed(close)}" if close else "")
-    return DataError.of(found, where=place, fix=_check_path(path))
+    cause = "there is no such file"
+    if close:
+        cause += f"; the nearest names are {listed(close)}"
+    return DataError.of(cause, where=place, fix=_check_path(path))
 
 
 def _check_path(path: str) -> str:
-    return "check the path" + ("" if os.path.isabs(path) else f", which is taken from {os.getcwd()}")
+    if os.path.isabs(path):
+        return "check the path"
+    return f"check the path, which is taken from {os.getcwd()}"
 
 
 def _names_in(folder: str) -> list[str]:
     try:
-        return os.listdir(folder)[:10_000]
+        return os.listdir(folder)[:_MOST_NAMES]
     except (OSError, ValueError):
         return []
