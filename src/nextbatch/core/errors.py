@@ -79,7 +79,33 @@ class _Problem(Exception):
 
 
 class NextbatchError(_Problem):
-    """The base of every error that nextbatch raises on purpose.
+    """The base of every error that nextbatch raises on purpose. Catch it to catch them all.
+
+    Its message says where the trouble is, what it is, and how to fix it. Your program can read each of
+    those parts on its own.
+
+    Attributes:
+        where: The file and line, or the row, that it is about. None if it is about no one place.
+        cause: What was found, and what was expected.
+        fix: What to do about it, or None. `fix.options` lists the options of `load` that it offers, as
+            one dict for each choice.
+
+    Example:
+        >>> try:
+        ...     nextbatch.load("absent.csv")
+        ... except nextbatch.NextbatchError as error:
+        ...     print(error.where)
+        ...     print(error.cause)
+        absent.csv
+        there is no such file
+    """
+
+
+class DataError(NextbatchError, ValueError):
+    """The data is bad, or the options ask for something that it cannot give.
+
+    You get it for a file that cannot be read, a word among numbers, or a label that is not a column.
+    It is also a ValueError.
 
     Attributes:
         where: The file and line, or the row, that it is about. None if it is about no one place.
@@ -87,18 +113,17 @@ class NextbatchError(_Problem):
         fix: What to do about it, or None. `fix.options` lists the options of `load` that it offers.
 
     Example:
+        >>> x = np.array([[1.0], [np.nan]])
         >>> try:
-        ...     nextbatch.load("train.csv", label="survived", scale="normal")
-        ... except nextbatch.NextbatchError as error:
+        ...     nextbatch.load(x).batches(2, dtype="int32")
+        ... except nextbatch.DataError as error:
         ...     print(error.cause)
-        ...     print(error.fix.options[0])
-        scale='normal' is not a way to scale
-        {'scale': 'standard'}
+        ...     options = error.fix.options[0]
+        x has a missing value, NaN (row 1), which int32 cannot hold
+        >>> options
+        {'missing': 0}
+        >>> loader = nextbatch.load(x, **options).batches(2, dtype="int32")
     """
-
-
-class DataError(NextbatchError, ValueError):
-    """The data is bad, or the options ask for something that it cannot give."""
 
 
 class ColumnPositionError(DataError):
@@ -109,11 +134,52 @@ class ColumnPositionError(DataError):
 
 
 class ShapeError(NextbatchError, ValueError):
-    """The data does not fit the model."""
+    """The data does not fit the model that you gave as `model=`.
+
+    You get it before the first batch, and its message lists every reason: a shape that the model does not
+    take, or labels or values that it cannot learn from. `nextbatch.check` tells you the same without
+    raising. It is also a ValueError.
+
+    Attributes:
+        where: Usually None, since the cause names the array and the row.
+        cause: What does not fit. Several reasons follow one another as sentences.
+        fix: What to do about each, or None. `fix.options` lists the options of `load` that it offers.
+
+    Example:
+        >>> data = nextbatch.load(np.zeros((6, 4)), [1, 2, 3, 1, 2, 3])
+        >>> model = nextbatch.Spec((None, 4), (None, 3), "sparse_categorical_crossentropy")
+        >>> try:
+        ...     data.batches(2, model=model)
+        ... except nextbatch.ShapeError as error:
+        ...     print(error.cause)
+        ...     print(error.fix.options)
+        y has 3 distinct labels, from 1 to 3, but the model's 3 outputs stand for the classes 0 to 2
+        ({'classes': 'sorted'},)
+    """
 
 
 class NextbatchWarning(_Problem, UserWarning):
-    """Training can go on, but probably not as intended. It has a NextbatchError's attributes."""
+    """Training can go on, but probably not as you intend, for example because features are very large.
+
+    Python prints it and carries on. To make it an error, or to silence it, give this class to
+    `warnings.simplefilter`.
+
+    Attributes:
+        where: The file and line, or the row, that it is about. None if it is about no one place.
+        cause: What was found, and why it matters.
+        fix: What to do about it, or None. `fix.options` lists the options of `load` that it offers.
+
+    Example:
+        >>> import warnings
+        >>> data = nextbatch.load(np.full((6, 1), 1e6))
+        >>> with warnings.catch_warnings(record=True) as caught:
+        ...     warnings.simplefilter("always", nextbatch.NextbatchWarning)
+        ...     loader = data.batches(2, model=nextbatch.Spec((None, 1)))
+        >>> print(caught[0].message.cause)
+        x reaches 1000000 in column 0; features this large make the loss infinite or stall training
+        >>> caught[0].message.fix.options
+        ({'scale': 'standard'},)
+    """
 
     _BEFORE_FIX = ". Fix: "
 
