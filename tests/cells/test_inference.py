@@ -3,16 +3,59 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
+from support import same
 
 from nextbatch.cells.categories import bucket
-from nextbatch.cells.inference import CellError, interpret
+from nextbatch.cells.inference import RULES, CellError, TextColumn, infer, rule_for
 from nextbatch.core.options import ReadOptions
 
 DAY = datetime(2021, 3, 14, tzinfo=UTC).timestamp()
 
 
-def meaning(texts, kind=None, **options):
-    return interpret("c", texts, ReadOptions(**options), kind)
+def meaning(cells, kind=None, **options):
+    """The kind of a column with these cells and, unless it is text, the value of each."""
+    column = TextColumn.of("c", cells, ReadOptions(**options))
+    verdict = infer(column, kind)
+    if verdict.kind == "text":
+        return "text", None
+    return verdict.kind, verdict.values[[column.texts.index(cell) for cell in cells]]
+
+
+def refusal(cells, kind=None, **options):
+    with pytest.raises(CellError) as caught:
+        meaning(cells, kind, **options)
+    return pickle.loads(pickle.dumps(caught.value))
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+def test_each_rule_decides_its_example(rule):
+    assert rule_for(TextColumn.of("n", rule.example, ReadOptions())) is rule
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "values"),
+    [
+        (["1,500", "2,5"], {}, [1.5, 2.5]),
+        (["1.234,5", "1.500"], {}, [1234.5, 1500]),
+        (["1\u00a0234", "\u22122", "'3'", "1.0D+02"], {}, [1234, -2, 3, 100]),
+        (["12,34,567"], {"thousands": ","}, [1234567]),
+        (["-999.0", "1"], {"na_values": ["-999"]}, [np.nan, 1]),
+        (["[[1, 2], [3, NA]]", "{5;6;7;8}", "?"], {}, [[1, 2, 3, np.nan], [5, 6, 7, 8], [np.nan] * 4]),
+        (["1,5 2,5"], {"decimal": ","}, [[1.5, 2.5]]),
+        (["9007199254740993", "1.0"], {}, np.array([2**53 + 1, 1])),
+    ],
+)
+def test_numbers_and_lists(cells, options, values):
+    kind, found = meaning(cells, **options)
+    assert kind == "number"
+    same(found, values)
+
+
+def test_shares_are_of_cells_and_not_of_distinct_texts():
+    words = [f"word {number}" for number in range(300)]
+    assert "and 299 more such cells" in refusal(["0"] * 6000 + words).error.cause
+    assert meaning(["0"] * 300 + words) == ("text", None)
+    assert refusal(["[1, 2]"] * 20 + ["none"]).text == "none"
 
 
 def test_booleans_in_any_case_with_gaps():
@@ -26,7 +69,7 @@ def test_booleans_in_any_case_with_gaps():
     [
         ["no", "yes"],
         ["false", "maybe", "true"],
-        ["null"],
+        ["null", "void"],
         ["1.2.10", "1.3.11"],
         ["10.0.0.1", "10.0.0.2"],
         ["18:00:00", "19:00:00"],
@@ -66,10 +109,10 @@ def test_dates_are_seconds_since_1970(text, seconds):
 def test_day_and_month_are_settled_by_the_column_or_the_option():
     assert meaning(["01/03/2021", "14/03/2021"])[1].tolist() == [DAY - 13 * 86400, DAY]
     assert meaning(["01/03/2021"], dayfirst=True)[1] == meaning(["03/01/2021"], dayfirst=False)[1]
-    with pytest.raises(CellError, match=r"(?s)ambiguous.*dayfirst=True"):
-        meaning(["01/01/2021", "01/03/2021"])
-    with pytest.raises(CellError, match="Fix: dayfirst=True"):
-        meaning(["14/03/2021"], dayfirst=False)
+    ambiguous = refusal(["01/01/2021", "01/03/2021"]).error
+    assert "ambiguous" in ambiguous.cause
+    assert ambiguous.fix.options == ({"dayfirst": True}, {"dayfirst": False})
+    assert refusal(["14/03/2021"], dayfirst=False).error.fix == "dayfirst=True"
 
 
 @pytest.mark.parametrize(
@@ -78,9 +121,9 @@ def test_day_and_month_are_settled_by_the_column_or_the_option():
         (["2021-01-01", "2021-01-02", "2021-02-30"], "2021-02-30", "na_values="),
         (["2021-01-01", "2021-01-02", "soon"], "soon", "na_values=['soon']"),
         (["14/03/2021", "2021-01-01", "2021-01-02"], "14/03/2021", "text=['c']"),
-        (["1,234,567", "12"], "1,234,567", "thousands=','"),
-        (["1,500", "2,5"], "2,5", "decimal=','"),
-        (["1.234,5"], "1.234,5", "thousands='.', decimal=','"),
+        (["1,234,567", "12"], "1,234,567", 'thousands=","'),
+        (["1,500", "2,5"], "2,5", 'decimal=","'),
+        (["1.234,5"], "1.234,5", 'thousands=".", decimal=","'),
         (["1\u00a0234"], "1\u00a0234", "thousands='\\xa0'"),
         (["$5", "7"], "$5", "plain numbers"),
         (["12.5%"], "12.5%", "plain numbers"),
@@ -91,19 +134,18 @@ def test_day_and_month_are_settled_by_the_column_or_the_option():
     ],
 )
 def test_what_would_be_nonsense_as_codes_is_refused(texts, culprit, fix):
-    with pytest.raises(CellError) as caught:
-        meaning(texts)
-    error = pickle.loads(pickle.dumps(caught.value))
-    assert error.text == culprit
-    assert fix in error.fix
-    assert meaning(texts, lenient=True) == ("text", None)
+    refused = refusal(texts, decimal=".")  # given, so that no mark is inferred
+    assert refused.text == culprit
+    assert refused.error.where == f"row {texts.index(culprit)}"
+    assert fix in refused.error.fix
+    assert {"drop": ["c"]} in refused.error.fix.options
+    assert meaning(texts, decimal=".", lenient=True) == ("text", None)
 
 
-@pytest.mark.parametrize("kind", ["boolean", "date"])
+@pytest.mark.parametrize("kind", ["boolean", "date", "number"])
 def test_a_settled_kind_refuses_what_does_not_fit(kind):
     assert np.isnan(meaning(["NA"], kind)[1]).all()
-    with pytest.raises(CellError, match="'other'"):
-        meaning(["other"], kind)
+    assert "'other'" in refusal(["other"], kind).error.cause
 
 
 def test_buckets_are_the_standard_crc32():

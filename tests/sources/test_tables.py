@@ -174,7 +174,7 @@ def test_a_list_is_that_many_features(load, cells):
         ([["a"], ["b"], ["c"]], r"row 0: column 'c' holds .*not of numbers"),
         ([{"a": 1}] * 3, r"row 0: column 'c' holds a dict"),
         (["1"] * 30 + ["1O"], r"row 30: column 'c' holds numbers.*'1O'"),
-        (["1", "2", "1,250,000"], r"(?s)row 2: .*thousands=','"),
+        (["1", "2", "1,250,000"], r'(?s)row 2: .*thousands=","'),
         (["01/02/2020"] * 3, "dayfirst="),
     ],
 )

@@ -15,7 +15,7 @@ ISO = "%Y-%m-%d"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?)?Z?", re.ASCII)
-_DAY_AND_TIME = re.compile(r"(.{6,32}?)(?:(?:,? +|T)(\d{1,2}:\d\d.{0,24}))?")
+_DAY_AND_TIME = re.compile(r"(?P<day>.{6,32}?)(?:(?:,? +|T)(?P<time>\d{1,2}:\d\d.{0,24}))?")
 _ISO_TIME = re.compile(r"\d\d:\d\d[\d:.,]*(?:Z|[+-][\d:]+)?")
 
 # The shape of a day, and the formats that it may be in; {} stands for its separator.
@@ -43,35 +43,40 @@ _TIMES = [
 
 def formats_of(text: str) -> list[str]:
     """The formats of a day that the text has the shape of. It may still be no date in any of them."""
-    if parts := _DAY_AND_TIME.fullmatch(text.strip()):
-        for shape, formats in _DAYS:
-            if match := shape.fullmatch(parts[1]):
-                return [form.replace("{}", match[1]) for form in formats]
+    parts = _DAY_AND_TIME.fullmatch(text.strip())
+    if not parts:
+        return []
+    for shape, formats in _DAYS:
+        match = shape.fullmatch(parts["day"])
+        if match:
+            return [day_format.replace("{}", match[1]) for day_format in formats]
     return []
 
 
-def is_dayfirst(form: str) -> bool | None:
+def is_dayfirst(day_format: str) -> bool | None:
     """None where the format leaves no doubt about day and month."""
-    return form.startswith("%d") if "%m" in form and not form.startswith("%Y") else None
+    if "%m" not in day_format or day_format.startswith("%Y"):
+        return None
+    return day_format.startswith("%d")
 
 
-def seconds(texts: Sequence[str], form: str) -> Array:
-    """Each text's time, with its day read in `form`; NaN where it is not such a date."""
-    if form == ISO and all(map(_PLAIN_ISO.fullmatch, texts)):
+def seconds(texts: Sequence[str], day_format: str) -> Array:
+    """Each text's time, with its day read in `day_format`; NaN where it is not such a date."""
+    if day_format == ISO and all(map(_PLAIN_ISO.fullmatch, texts)):
         with suppress(ValueError):
             stamps = np.array([text.removesuffix("Z") for text in texts], "datetime64[us]")
             return stamps.astype(np.int64) / 1e6
-    return np.fromiter(map(_parser(form), texts), np.float64, len(texts)) / 1e6
+    return np.fromiter(map(_parser(day_format), texts), np.float64, len(texts)) / 1e6
 
 
-def _parser(form: str) -> Callable[[str], float]:
+def _parser(day_format: str) -> Callable[[str], float]:
     """Gives microseconds. Days and times recur far more than their pairs, and strptime is slow."""
     times = list(_TIMES)
 
     @cache
     def day(text: str) -> float:
         try:
-            return _microseconds(datetime.strptime(text, form))
+            return _microseconds(datetime.strptime(text, day_format))
         except ValueError:
             return math.nan
 
@@ -90,7 +95,11 @@ def _parser(form: str) -> Callable[[str], float]:
 
     def parse(text: str) -> float:
         parts = _DAY_AND_TIME.fullmatch(text.strip())
-        return day(parts[1]) + (time(parts[2]) if parts[2] else 0) if parts else math.nan
+        if not parts:
+            return math.nan
+        if not parts["time"]:
+            return day(parts["day"])
+        return day(parts["day"]) + time(parts["time"])
 
     return parse
 

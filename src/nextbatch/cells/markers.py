@@ -1,7 +1,37 @@
 """The texts that stand for a missing cell."""
 
+import re
+from collections.abc import Sequence
+
+from nextbatch.cells import numerals
+from nextbatch.cells.numerals import NumberMarks
+
+# They are missing among numbers, booleans and dates. Among words they are words: "None" may be a category.
 MISSING = frozenset(
     {"", "?", "NA", "na", "N/A", "n/a", "#N/A", "#NA", "#N/A N/A", "<NA>", "NaT", "\\N"}
     | {"NaN", "nan", "NAN", "-NaN", "-nan", "null", "Null", "NULL", "None"}
     | {"#NV", "-nan(ind)", "1.#QNAN", "-1.#IND"}  # German Excel, and C on Windows
 )
+
+_SPREADSHEET_ERROR = re.compile(r"#(?:[A-Z/0]{2,12}[!?]|#+)|Err:\d{3}")
+_PLACEHOLDERS = frozenset({"-", "--", "---", ".", "..", "\u2013", "\u2014"})
+
+
+def is_marker(text: str) -> bool:
+    return text.strip() in MISSING
+
+
+def is_placeholder(text: str) -> bool:
+    """Whether it is such as `-` or `#DIV/0!`. That may mean missing, or zero, so the user has to say."""
+    return text in _PLACEHOLDERS or bool(_SPREADSHEET_ERROR.fullmatch(text))
+
+
+def missing_numbers(na_values: Sequence[str], marks: NumberMarks) -> list[float]:
+    """The numbers in `na_values=`. They match by value, so -999 also finds `-999.0`."""
+    found = []
+    for text in na_values:
+        # A number that was given as a Python number has a decimal point, whatever the data has.
+        number = numerals.plain(text, marks) or numerals.plain(text, NumberMarks())
+        if number:
+            found.append(float(number))
+    return found

@@ -1,65 +1,246 @@
-"""Numbers in text: the plain ones, and those in a dress that a reader of numbers does not take."""
+"""Numbers in text: the plain ones, the marks that they are written with, and formatted ones such as `$5`.
+
+The CSV kernels read plain numbers too, in machine code. tests/cells/test_kernels.py holds them to `plain`.
+"""
 
 import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from functools import cache
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
+from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions
+from nextbatch.core.ranges import Ranges
+from nextbatch.core.trees import Array
 
-_PLAIN = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)"
-_SPACES = " \u00a0\u202f\u2009"
-_GROUPED = re.compile(rf"[1-9]\d{{0,2}}([,.'\u2019_{_SPACES}])(?:\d{{2,3}}\1)*\d{{3}}(?:(?!\1)([.,])\d+)?")
-_DECIMAL_COMMA = re.compile(r"\d*,\d+(?:[eE][+-]?\d+)?")
-_FORTRAN_EXPONENT = re.compile(r"(\.\d*)[dD](?=[+-])")
+# The marks are inferred from this many first rows. A later cell has a say only if its column is refused.
+ROWS_FOR_MARKS = 399
+
+TRUE_MINUS = "\u2212"
+FLAGS = re.ASCII | re.IGNORECASE  # for the patterns below
+
+# By row and column, the text of each value past 2**24 that was written as an integer, and so must not round.
+Integers: TypeAlias = dict[tuple[int, int], str]
+
+
+class NumberMarks(NamedTuple):
+    """How numbers are written: `1.234,5` has the decimal mark "," and the thousands separator "."."""
+
+    decimal: str = "."
+    thousands: str = ""
+
+
+def _pattern(marks: NumberMarks) -> str:
+    point, whole = re.escape(marks.decimal), r"\d+"
+    if marks.thousands:
+        mark = re.escape(marks.thousands)
+        whole = rf"(?:\d{{1,3}}(?:{mark}\d{{2,3}})*{mark}\d{{3}}|\d+)"  # India groups in twos
+    with_point = rf"(?:{whole}{point}\d*|{point}\d+)"
+    exponent, fortran_exponent = r"e[+-]?\d+", r"d[+-]\d+"  # Fortran writes 1.0D+00
+    digits = rf"{with_point}(?:{exponent}|{fortran_exponent})?|{whole}(?:{exponent})?"
+    return rf"[+-]?(?:{digits}|infinity|inf|nan)"
+
+
+# For patterns that have numbers in them.
+WITH_POINT = _pattern(NumberMarks())
+WITH_COMMA = r"[+-]?\d*,\d+(?:e[+-]?\d+)?"
+
+_PROVES_COMMA = re.compile(WITH_COMMA, FLAGS)
+_PROVES_POINT = re.compile(WITH_COMMA.replace(",", r"\."), FLAGS)
+_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_PROVES_THOUSANDS = re.compile(
+    r"[+-]?[1-9]\d{0,2}(?:"
+    r"([,.])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+"  # the other mark follows: 1,234.5
+    r"|([\u00a0\u202f'])\d{3}(?:\2\d{3})*(?:[.,]\d+)?)"  # it could be no decimal mark: 1'234
+)
+_NO_BREAK_SPACES = re.compile("[\u00a0\u202f]")
+_ONLY_DIGITS_AND_SIGNS = re.compile(r"[0-9.eE+-]*")
+
+_GROUP_MARKS = ",.'\u2019_ \u00a0\u202f\u2009"
+_GROUPED = re.compile(
+    rf"[1-9]\d{{0,2}}(?P<thousands>[{_GROUP_MARKS}])(?:\d{{2,3}}\1)*\d{{3}}(?:(?!\1)(?P<decimal>[.,])\d+)?"
+)
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[¢-¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY)"
 _SIGN = r"[-+\u2212\u2013]"
-_DRESSED = re.compile(
+_FORMATTED = re.compile(
     rf"(?P<before>\(?{_SIGN}?(?:{_CURRENCY}\s*)?\(?{_SIGN}?)"
-    rf"(?P<digits>[.,]?\d(?:[\d,.'\u2019_{_SPACES}]*\d)?(?:[eE][+-]?\d+)?)"
+    rf"(?P<digits>[.,]?\d(?:[\d{_GROUP_MARKS}]*\d)?(?:[eE][+-]?\d+)?)"
     rf"(?P<after>(?:\s?(?:{_CURRENCY}|[%‰]))?[-);]?)"
 )
-_SPREADSHEET_ERROR = re.compile(r"#(?:[A-Z/0]{2,12}[!?]|#+)|Err:\d{3}")
-_PLACEHOLDERS = frozenset({"-", "--", "---", ".", "..", "\u2013", "\u2014"})
-
-PLAIN = re.compile(_PLAIN, re.ASCII | re.IGNORECASE)
 
 
-def plain(text: str, options: ReadOptions) -> str | None:
-    """The text as `float` takes it, if it is a number under `decimal=` and `thousands=`."""
+@cache
+def _compiled(marks: NumberMarks) -> re.Pattern[str]:
+    return re.compile(_pattern(marks), FLAGS)
+
+
+def plain(text: str, marks: NumberMarks) -> str | None:
+    """The text as `float` takes it, or None if it is no number with these marks."""
     text = text.strip()
-    text = f"-{text[1:]}" if text.startswith("\u2212") else text
-    if options.thousands and options.thousands in text:
-        grouped = _GROUPED.fullmatch(text.lstrip("+-"))
-        if not grouped or grouped[1] != options.thousands:
-            return None
-        text = text.replace(options.thousands, "")
-    if options.decimal not in (None, "."):
-        if "." in text:
-            return None
-        text = text.replace(options.decimal or ".", ".")
-    text = _FORTRAN_EXPONENT.sub(r"\1e", text)
-    return text if PLAIN.fullmatch(text) else None
+    if text.isdigit() and text.isascii():
+        return text
+    if len(text) > 2 and text[0] == text[-1] and text[0] in "'\"":
+        text = text[1:-1]
+    if text.startswith(TRUE_MINUS):
+        text = "-" + text[1:]
+    if not _compiled(marks).fullmatch(text):
+        return None
+    if marks.thousands:
+        text = text.replace(marks.thousands, "")
+    return text.replace(marks.decimal, ".").lower().replace("d", "e")
 
 
-def stands_for_no_number(text: str) -> bool:
-    return text in _PLACEHOLDERS or bool(_SPREADSHEET_ERROR.fullmatch(text))
+def is_integer(number: str) -> bool:
+    """Whether a result of `plain` is written as an integer, which must then be kept exactly."""
+    return number.lstrip("+-").isdigit()
 
 
-def dress(text: str) -> tuple[str, str] | None:
-    """What keeps a text from being a plain number, and the remedy; None if it is no number at all."""
-    parts = _DRESSED.fullmatch(text)
+def simple_floats(texts: Sequence[str], marks: NumberMarks) -> list[float] | None:
+    """A short cut for many texts: their values if `float` and `plain` are sure to agree, or else None."""
+    if marks.decimal != "." or not _ONLY_DIGITS_AND_SIGNS.fullmatch("".join(texts)):
+        return None
+    try:
+        return list(map(float, texts))
+    except ValueError:
+        return None
+
+
+def measure(values: Array, integers: Integers) -> Ranges:
+    """The ranges of a 2-D array of floats that were read from text, as the CSV scan finds them."""
+    of_floats = Ranges.of(_without(values, integers))
+    fractional = of_floats.fractional.copy()
+    rounds32, rounds64 = np.zeros((2, values.shape[1]), bool)
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32)
+    for (row, column), text in integers.items():
+        integer = _integer(text)
+        if not -(2**63) <= integer < 2**63:
+            fractional[column] = True
+        if integer != narrow.item(row, column):
+            rounds32[column] = True
+        if integer != values.item(row, column):
+            rounds64[column] = True
+    rounds32 |= of_floats.rounds32 & ~fractional
+    return replace(Ranges.of(values), fractional=fractional, rounds32=rounds32, rounds64=rounds64)
+
+
+def as_int64(values: Array, integers: Integers) -> Array:
+    exact = _without(values, integers).astype(np.int64)
+    for place, text in integers.items():
+        exact[place] = _integer(text)
+    return exact
+
+
+def _without(values: Array, integers: Integers) -> Array:
+    rest = values.copy()
+    for place in integers:
+        rest[place] = 0
+    return rest
+
+
+def _integer(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:  # `int` refuses a text of thousands of digits
+        return int(Decimal(text))
+
+
+def infer_marks(cells: Iterable[str], options: ReadOptions) -> NumberMarks:
+    """The marks that `decimal=` and `thousands=` give, or else that most of these cells prove.
+
+    One pair of marks serves all columns. `1,234` alone proves nothing, and its column is refused later.
+    """
+    decimal, thousands = options.decimal, options.thousands or ""
+    if decimal is None:
+        marked = Counter(cell.strip() for cell in cells if _may_have_marks(cell))
+        if options.thousands is None:
+            thousands = _proven_thousands(marked)
+        if thousands == ".":
+            decimal = ","
+        elif thousands == ",":
+            decimal = "."
+        else:
+            decimal = _proven_decimal(marked)
+    is_one_mark = len(thousands) <= 1 and not thousands.isalnum() and thousands not in ("-", "+")
+    if decimal not in (".", ",") or decimal == thousands or not is_one_mark:
+        cause = f"decimal={shown(decimal)} with thousands={shown(options.thousands)} cannot be read"
+        fix = Fix({"decimal": "."}, ' or ",", and another single character as ', {"thousands": ...})
+        raise DataError.of(cause, fix=fix)
+    return NumberMarks(decimal, thousands)
+
+
+def _may_have_marks(cell: str) -> bool:
+    return "," in cell or "." in cell or not cell.isascii()
+
+
+def _proven_thousands(cells: Counter[str]) -> str:
+    votes: Counter[str] = Counter()
+    for cell, count in cells.items():
+        match = _PROVES_THOUSANDS.fullmatch(cell)
+        if match:
+            votes[match[1] or match[2]] += count
+    return max(sorted(votes), key=votes.__getitem__, default="")
+
+
+def _proven_decimal(cells: Counter[str]) -> str:
+    commas = points = 0
+    for cell, count in cells.items():
+        if _THOUSANDS_OR_DECIMALS.fullmatch(cell):
+            continue
+        if _PROVES_COMMA.fullmatch(_NO_BREAK_SPACES.sub("", cell)):
+            commas += count
+        elif _PROVES_POINT.fullmatch(cell):
+            points += count
+    return "," if commas > points else "."
+
+
+def has_decimal_comma(text: str) -> bool:
+    return bool(_PROVES_COMMA.fullmatch(text))
+
+
+def is_grouped(text: str) -> bool:
+    """Whether it could be a number with thousands separators of any kind, such as `-1 250`."""
+    return bool(_GROUPED.fullmatch(text.lstrip("+-")))
+
+
+class FormattedNumber(NamedTuple):
+    """What keeps a text from being a plain number, and what to do about it."""
+
+    what: str
+    fix: Fix
+    is_ambiguous: bool = False
+
+
+def formatted(text: str) -> FormattedNumber | None:
+    """For a text that is no plain number. None if it is no number at all."""
+    parts = _FORMATTED.fullmatch(text)
     if not parts:
         return None
-    digits, marks = parts["digits"], parts["before"].lstrip("+-") + parts["after"]
-    grouped, comma = _GROUPED.fullmatch(digits), _DECIMAL_COMMA.fullmatch(digits)
-    if not (grouped or comma or PLAIN.fullmatch(digits)) or marks.count("(") != marks.count(")"):
+    digits, symbols = parts["digits"], parts["before"].lstrip("+-") + parts["after"]
+    grouped, has_comma = _GROUPED.fullmatch(digits), has_decimal_comma(digits)
+    if not (grouped or has_comma or plain(digits, NumberMarks())):
         return None
-    if marks:
-        return f"a number written with {marks.strip()!r}", "save the column as plain numbers, such as -1234.5"
-    if grouped and comma:
-        remedy = f"thousands=',' if it means {digits.replace(',', '')}, or decimal=','"
-        return "a number with a comma", f"{remedy} if it means {digits.replace(',', '.')}"
+    if symbols.count("(") != symbols.count(")"):
+        return None
+    if symbols:
+        fix = Fix("save the column as plain numbers, such as -1234.5")
+        return FormattedNumber(f"a number written with {symbols.strip()!r}", fix)
+    if grouped and has_comma:
+        as_thousands = Fix({"thousands": ","}, f" if it means {digits.replace(',', '')}")
+        as_decimals = Fix({"decimal": ","}, f" if it means {digits.replace(',', '.')}")
+        fix = Fix(as_thousands, ", or ", as_decimals)
+        return FormattedNumber("a number with a comma", fix, is_ambiguous=True)
     if grouped:
-        decimal = ", decimal=','" if grouped[2] == "," or grouped[1] == "." else ""
-        return "a number with thousands separators", f"thousands={grouped[1]!r}{decimal}"
-    if comma:
-        return "a number with a decimal comma", "decimal=','"
-    return "a number with a decimal point", "write the whole column with one decimal mark, given as decimal="
+        marks = {"thousands": grouped["thousands"]}
+        if grouped["decimal"] == "," or grouped["thousands"] == ".":
+            marks["decimal"] = ","
+        return FormattedNumber("a number with thousands separators", Fix(marks))
+    if has_comma:
+        return FormattedNumber("a number with a decimal comma", Fix({"decimal": ","}))
+    fix = Fix("write the whole column with one decimal mark, given as ", {"decimal": ...})
+    return FormattedNumber("a number with a decimal point", fix)

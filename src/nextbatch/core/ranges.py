@@ -1,7 +1,7 @@
 """What is known about the values of each column."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,9 +21,12 @@ class Ranges:
     high: Array  # float64; -inf where every cell is missing
     missing: Array  # int64
     fractional: Array  # bool: some value is not an integer (infinities and floats past 2**53 are not)
-    rounds32: Array  # bool: float32 would change one of its integers
+    # bool: float32 would change one of its integers. A float such as 16777217.0 counts as an integer only
+    # in a column with no fractions; beside 0.5 it is a measurement that happens to be whole.
+    rounds32: Array
     rounds64: Array  # bool: float64 would
     overflows32: Array  # bool: float32 would turn a finite value into infinity
+    provisional32: Array  # bool: `rounds32` rests on such floats alone, so a fraction in more rows undoes it
 
     @classmethod
     def of(cls, values: Array) -> Self:
@@ -45,7 +48,16 @@ class Ranges:
         rounds64 = _changed_by(np.float64, values, (largest >= FLOAT64_EXACT) & ~fractional)
         if values.dtype == np.uint64:  # like any integer beyond int64
             fractional = values.max(axis=0) > np.uint64(2**63 - 1)
-        return cls(low, high, missing, fractional, rounds32, rounds64, overflows32)
+        return cls(
+            low=low,
+            high=high,
+            missing=missing,
+            fractional=fractional,
+            rounds32=rounds32,
+            rounds64=rounds64,
+            overflows32=overflows32,
+            provisional32=rounds32 if values.dtype.kind == "f" else none,
+        )
 
     @classmethod
     def side_by_side(cls, parts: Sequence["Ranges"]) -> Self:
@@ -53,19 +65,36 @@ class Ranges:
         return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
 
     def merged(self, other: "Ranges") -> "Ranges":
-        """The ranges of the same columns over both sets of rows."""
+        """The ranges of the same columns over both sets of rows, as if they had been measured at once."""
+        fractional = self.fractional | other.fractional
+        certain = (self.rounds32 & ~self.provisional32) | (other.rounds32 & ~other.provisional32)
+        provisional = (self.provisional32 | other.provisional32) & ~fractional & ~certain
         return Ranges(
-            np.minimum(self.low, other.low),
-            np.maximum(self.high, other.high),
-            self.missing + other.missing,
-            self.fractional | other.fractional,
-            self.rounds32 | other.rounds32,
-            self.rounds64 | other.rounds64,
-            self.overflows32 | other.overflows32,
+            low=np.minimum(self.low, other.low),
+            high=np.maximum(self.high, other.high),
+            missing=self.missing + other.missing,
+            fractional=fractional,
+            rounds32=certain | provisional,
+            rounds64=self.rounds64 | other.rounds64,
+            overflows32=self.overflows32 | other.overflows32,
+            provisional32=provisional,
         )
+
+    def with_fill(self, fill: Array) -> "Ranges":
+        """With one more row, of the values that fill missing cells; NaN where there is none.
+
+        Unlike a row of data, a fill such as -99999999 must stay exact, and one such as 0.5 undoes nothing.
+        """
+        row = Ranges.of(fill[None])
+        return replace(self.merged(row), rounds32=self.rounds32 | row.rounds32)
 
     def __getitem__(self, columns: Array | slice) -> "Ranges":
         return Ranges(**{name: values[columns] for name, values in vars(self).items()})
+
+    def replace_columns(self, first: int, other: "Ranges") -> None:
+        """Overwrite some consecutive columns in place, while the ranges are still being built."""
+        for name, values in vars(other).items():
+            getattr(self, name)[first : first + len(values)] = values
 
     @property
     def largest(self) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nextbatch.cells.categories import are_padded
 from nextbatch.core.schema import Column, Projection
 from nextbatch.core.trees import Array
 from nextbatch.features.dtypes import exact_dtype
@@ -129,7 +130,13 @@ class Plan:
 
 def _codes_of(texts: Sequence[str], categories: Sequence[Any]) -> Array:
     codes = {str(value): code for code, value in enumerate(categories) if value is not None}
-    return np.array([codes.get(text, len(categories)) for text in texts], np.float64)
+    # A text that is no category as it stands finds one that differs only in the spaces round it.
+    if are_padded(list(codes)):
+        codes = {name.strip(): code for name, code in codes.items()} | codes
+    unseen = len(categories)
+    if are_padded(list(texts)):
+        texts = [text if text in codes else text.strip() for text in texts]
+    return np.array([codes.get(text, unseen) for text in texts], np.float64)
 
 
 def _number(value: Any) -> float | None:

@@ -186,7 +186,7 @@ class Outputs:
         if missing == "drop" or rule is label_dtype:  # a missing label is refused
             ranges = replace(ranges, missing=np.zeros_like(ranges.missing))
         elif isinstance(missing, int | float):
-            filled = ranges.merged(Ranges.of(np.where(ranges.missing > 0, float(missing), np.nan)[None]))
+            filled = ranges.with_fill(np.where(ranges.missing > 0, float(missing), np.nan))
             ranges = replace(ranges, rounds32=filled.rounds32, overflows32=filled.overflows32)
         return rule(ranges, lambda place: self._source.column_at(int(slots[place])).name, self._source.name)
 

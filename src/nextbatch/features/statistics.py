@@ -132,7 +132,7 @@ def after(ranges: Ranges, scaling: Scaling | None) -> Ranges:
         return ranges
     filled = (ranges.missing > 0) & ~np.isnan(scaling.fill)
     if filled.any():
-        ranges = ranges.merged(Ranges.of(np.where(filled, scaling.fill, np.nan)[None]))
+        ranges = ranges.with_fill(np.where(filled, scaling.fill, np.nan))
         ranges = replace(ranges, missing=np.where(filled, 0, ranges.missing - 1))
     unscaled, empty = ~scaling.rescaled, ranges.low > ranges.high
     ends = (np.array([ranges.low, ranges.high]) - scaling.shift) / scaling.divisor

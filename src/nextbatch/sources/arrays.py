@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from nextbatch.cells import categories
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.ranges import FLOAT64_EXACT
@@ -27,6 +28,8 @@ def open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
     slot = 0
     for name, given in [*named_leaves(x, "x"), *named_leaves(y, "y")]:
         values, texts = _as_numbers(as_array(given, name), name)
+        if name not in options.kinds:  # a recipe may hold labels that differ only in their padding
+            values, texts = categories.without_padding(values, texts)
         _check_rows(values, name, len(blocks[0].values) if blocks else None)
         width = math.prod(values.shape[1:])
         first = len(columns)

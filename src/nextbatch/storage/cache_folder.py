@@ -23,7 +23,7 @@ from nextbatch.core.errors import DataError, amount
 from nextbatch.storage.leases import leased, lock_at
 from nextbatch.storage.local import Stamp
 
-VERSION = 1  # raise it whenever anything that is cached changes its form or meaning
+VERSION = 2  # raise it whenever anything that is cached changes its form or meaning
 DEFAULT_GB = 50
 MAX_ENTRIES = 10_000  # a sweep looks at every one
 CHECKED_BYTES = 128 << 20  # hashing more would slow every load, so larger data is trusted by its stamp

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from nextbatch.core.errors import DataError, amount, shown
+from nextbatch.cells import inference, lists
+from nextbatch.core.errors import DataError, Fix, amount, shown
 from nextbatch.core.trees import Array
-from nextbatch.sources.csv.dialect import Dialect, list_items
+from nextbatch.sources.csv.dialect import Dialect
 from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.records import LONGEST_ROW, split_cells
 from nextbatch.storage.local import LocalFile
 
 _BLOCK = 1 << 20
+_LINES_OF_A_RECORD = 200  # a quote that is open for longer is taken to be never closed
+_WORD_LENGTHS = 256  # a scan notes a word as its offset times this, plus its length
 
 
 class LateCell(Exception):
@@ -17,6 +20,13 @@ class LateCell(Exception):
 
     def __init__(self, error: DataError, position: int, text: str) -> None:
         self.error, self.cell = error, (position, text)
+
+
+class WrongList(Exception):
+    """An error that may go away, or be told better, if the lists are scanned again as text."""
+
+    def __init__(self, error: DataError) -> None:
+        self.error = error
 
 
 def line_at(file: LocalFile, offset: int) -> str:
@@ -32,44 +42,30 @@ def line_at(file: LocalFile, offset: int) -> str:
 
 def in_line(file: LocalFile, dialect: Dialect, wanted: Array, status: int, offset: int) -> Exception:
     """The fault at which the kernel stopped."""
-    where, (text, cells) = line_at(file, offset), _record_at(file, dialect, offset)
+    where = line_at(file, offset)
+    text, cells = _record_at(file, dialect, offset)
     if "\0" in text:
         return zero_byte(file)
-    if status == interface.STRAY_QUOTE or cells is None:
-        how = (
-            "is closed only by another stray quote, lines later"
-            if status == interface.STRAY_QUOTE
-            else "is never closed"
-        )
-        found = (
-            f"a quote in {shown(text.splitlines()[0])} {how}, so the rows after it would vanish into one cell"
-        )
-        return DataError.of(
-            found, where=where, fix="close the quote or take it out; a quote inside a quoted cell is doubled"
-        )
+    if status == interface.STRAY_QUOTE:
+        return _open_quote(text, "is closed only by another stray quote, lines later", where)
+    if cells is None:
+        return _open_quote(text, "is never closed", where)
     if status == interface.MORE_TEXT:
         return DataError.of(f"this row is longer than the limit of {amount(LONGEST_ROW)}", where=where)
     if status == interface.WRONG_LIST:
-        lists = wanted[wanted["length"] > 0]
-        count = len(list_items(cells[0], dialect.decimal))
-        names = [dialect.names[column["position"]] for column in lists if column["length"] != count]
-        lengths = " or ".join(
-            str(length) for length in sorted({column["length"] for column in lists} - {count})
-        )
-        column = " or ".join(map(shown, names or [dialect.names[lists["position"][0]]]))
-        return DataError.of(
-            f"column {column} holds {shown(cells[0])}, a list of {count} where other rows have {lengths}",
-            where=where,
-            fix=f"pad the lists to one length, or text={names!r} reads them as categories",
-        )
+        return WrongList(_wrong_list(dialect, wanted[wanted["length"] > 0], cells[0], where))
     last = max((at for at, cell in enumerate(cells) if cell), default=0)
     return LateCell(_wrong_width(dialect, text, cells, where, offset), last, cells[last])
 
 
-def word_at(file: LocalFile, packed: int) -> tuple[str, str]:
-    """Where the word that a scan noted is, and the word."""
-    offset, length = divmod(packed, 256)
-    return line_at(file, offset), b"".join(_blocks(file, offset, offset + length)).decode(errors="replace")
+def word_at(file: LocalFile, noted: int) -> str:
+    """The word that a scan noted."""
+    offset, length = divmod(noted, _WORD_LENGTHS)
+    return b"".join(_blocks(file, offset, offset + length)).decode(errors="replace")
+
+
+def line_of_word(file: LocalFile, noted: int) -> str:
+    return line_at(file, noted // _WORD_LENGTHS)
 
 
 def too_many_texts(file: LocalFile, name: str, most: int, most_bytes: int) -> DataError:
@@ -77,7 +73,7 @@ def too_many_texts(file: LocalFile, name: str, most: int, most_bytes: int) -> Da
         f"column {shown(name)} has too many distinct texts for a dictionary: the limit, for all columns "
         f"together, is {most:,} texts or {amount(most_bytes)}",
         where=file.name,
-        fix=f"hash={{{name!r}: 1_000_000}}, or drop=[{name!r}]",
+        fix=Fix({"hash": {name: 1_000_000}}, ", or ", {"drop": [name]}),
     )
 
 
@@ -93,17 +89,37 @@ def not_utf8(file: LocalFile, cell: bytes) -> DataError:
     return DataError.of(
         f"the cell {cell[:60]!r} is not UTF-8, as the rest of the file seemed to be",
         where=line_at(file, offset_of(file, cell.split(b'"')[0] or cell)),
-        fix='give its encoding, such as encoding="cp1252"',
+        fix=Fix("give its encoding, such as ", {"encoding": "cp1252"}),
     )
 
 
 def offset_of(file: LocalFile, text: bytes) -> int:
     offset, kept = 0, b""
     for block in _blocks(file, 0, file.size):
-        if (found := (kept + block).find(text)) >= 0:
+        found = (kept + block).find(text)
+        if found >= 0:
             return offset - len(kept) + found
         offset, kept = offset + len(block), block[-len(text) :]
     return 0
+
+
+def _open_quote(text: str, how: str, where: str) -> DataError:
+    cause = f"a quote in {shown(text.splitlines()[0])} {how}, so the rows after it would vanish into one cell"
+    fix = "close the quote or take it out; a quote inside a quoted cell is doubled"
+    return DataError.of(cause, where=where, fix=fix)
+
+
+def _wrong_list(dialect: Dialect, list_columns: Array, cell: str, where: str) -> DataError:
+    """The kernel does not say which column it is, but it is one whose lists have another length."""
+    count = len(lists.items(cell, dialect.marks))
+    suspects = list_columns[list_columns["length"] != count]
+    if not len(suspects):
+        suspects = list_columns[:1]
+    names = [dialect.names[position] for position in suspects["position"]]
+    columns = " or ".join(map(shown, names))
+    lengths = " or ".join(map(str, sorted(set(suspects["length"].tolist()))))
+    cause = f"column {columns} holds {shown(cell)}, a list of {count} where other rows have {lengths}"
+    return DataError.of(cause, where=where, fix=inference.unequal_lists_fix(names))
 
 
 def _wrong_width(dialect: Dialect, text: str, cells: Sequence[str], where: str, offset: int) -> DataError:
@@ -115,18 +131,21 @@ def _wrong_width(dialect: Dialect, text: str, cells: Sequence[str], where: str, 
     expected = f"the header on line {dialect.header_line} names" if dialect.header_line else "other rows have"
     if len(cells) < len(names):
         detail = f"column {shown(names[len(cells)])} is the first without one"
-        fix = "complete the row or take it out"
+        fixes = ["complete the row or take it out"]
     else:
         extra = next((cell for cell in cells[len(names) :] if cell), "")
         detail = f"{shown(extra)} comes after the last column, {shown(names[-1])}"
-        fix = "correct the row; a cell that holds the separator needs quotes"
+        fixes = ["correct the row; a cell that holds the separator needs quotes"]
     if offset == dialect.data_start and not dialect.header_line:
-        fix += f"; if it is a title, skiprows={where.rpartition(' ')[2]}"
+        line = int(where.rpartition(" ")[2])
+        fixes.append(Fix("if it is a title, ", {"skiprows": line}))
     if dialect.header_line:
-        fix += f"; if line {dialect.header_line} is not the header, skiprows={dialect.header_line}"
+        line = dialect.header_line
+        fixes.append(Fix(f"if line {line} is not the header, ", {"skiprows": line}))
+    fixes.append(Fix({"sep": ...}, " names another separator"))
     count = f"{len(cells):,} cells" if len(cells) > 1 else "1 cell"
-    found = f"this row has {count}, but {expected} {len(names):,}: {detail}. It reads {shown(text)}"
-    return DataError.of(found, where=where, fix=f"{fix}; sep= names another separator")
+    cause = f"this row has {count}, but {expected} {len(names):,}: {detail}. It reads {shown(text)}"
+    return DataError.of(cause, where=where, fix=Fix.joined("; ", fixes))
 
 
 def _record_at(file: LocalFile, dialect: Dialect, offset: int) -> tuple[str, list[str] | None]:
@@ -134,11 +153,12 @@ def _record_at(file: LocalFile, dialect: Dialect, offset: int) -> tuple[str, lis
     size = max(4 * dialect.row_bytes, 1 << 16)
     raw = b"".join(_blocks(file, offset, offset + size))
     text = ""
-    for number, line in enumerate(raw.splitlines(keepends=True)[:200]):
+    for number, line in enumerate(raw.splitlines(keepends=True)[:_LINES_OF_A_RECORD]):
         text += line.decode(errors="replace")
-        if (not number or dialect.quote.encode() in line) and (
-            cells := split_cells(text.rstrip("\r\n"), dialect.separator, dialect.quote)
-        ):
+        if number and dialect.quote.encode() not in line:
+            continue  # it cannot close the quote
+        cells = split_cells(text.rstrip("\r\n"), dialect.separator, dialect.quote)
+        if cells:
             return text.rstrip("\r\n"), cells
     return text, None
 

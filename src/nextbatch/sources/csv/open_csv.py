@@ -17,13 +17,13 @@ from nextbatch.core.trees import Array
 from nextbatch.sources.csv import scan
 from nextbatch.sources.csv.csv_source import CsvSource
 from nextbatch.sources.csv.dialect import Dialect, sniff
-from nextbatch.sources.csv.faults import LateCell
+from nextbatch.sources.csv.faults import LateCell, WrongList
 from nextbatch.sources.csv.harvest import Harvest
 from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.kernels.compiling import announcing_compilation
-from nextbatch.sources.csv.parser import WANTED, ParseSettings
+from nextbatch.sources.csv.parser import ParseSettings
 from nextbatch.sources.csv.scan import JOINS, ScannedFile, Scanner
-from nextbatch.sources.csv.scanned_columns import ScannedColumns
+from nextbatch.sources.csv.scanned_columns import ScannedColumns, ScanPlan
 from nextbatch.sources.csv.separators import with_short_separator
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile
@@ -56,31 +56,13 @@ def _open(files: Sequence[LocalFile], dialects: Sequence[Dialect], options: Read
         for dialect, file in dict(zip(dialects[::-1], files[::-1], strict=True)).items()
     }
     kinds = {number: forced[at] for number, at in enumerate(used) if at in forced}
-    worded = {
-        number
-        for dialect, own in positions.items()
-        for number, at in enumerate(own)
-        if at in dialect.text_columns
-    }
-    lengths: dict[int, int] = {}
-    for dialect, own in positions.items():
-        lists = dict(dialect.lists)
-        lengths = {number: lists[at] for number, at in enumerate(own) if at in lists} | lengths
+    plan = ScanPlan(positions, kinds, sum(file.size for file in files), options)
 
     def settings(dialect: Dialect) -> ParseSettings:
-        wanted = np.zeros(len(used), WANTED)
-        wanted["position"], wanted["kind"] = positions[dialect], interface.NUMBER
-        wanted["number"] = range(len(used))
-        for number in {*worded, *lengths, *kinds}:
-            kind, buckets = kinds.get(number, ("number" if number in lengths else "text", 0))
-            if kind == "number":
-                wanted["length"][number] = lengths.get(number, 0)
-            else:
-                wanted["kind"][number] = interface.HASH if buckets else interface.TEXT
-                wanted["buckets"][number] = buckets
-        return ParseSettings(dialect, wanted, options, _spacing(files, dialect))
+        return ParseSettings(dialect, plan.wanted(dialect), options, _spacing(files, dialect))
 
     with announcing_compilation(options):
+        # The first lines can mislead about a column; it is then scanned again as what it is.
         while True:
             all_settings = {dialect: settings(dialect) for dialect in positions}
             harvest = (
@@ -88,16 +70,17 @@ def _open(files: Sequence[LocalFile], dialects: Sequence[Dialect], options: Read
                 if len(files) == 1
                 else None
             )
-            scanned = _scanned(
-                files, [all_settings[dialect] for dialect in dialects], options.resources, harvest
-            )
-            findings = ScannedColumns(*scanned, used, kinds, options)
-            # The first lines can mislead about a column; it is then scanned again as what it is.
-            if not (misjudged := findings.misjudged()):
-                source = findings.source()
+            try:
+                scanned = _scanned(
+                    files, [all_settings[dialect] for dialect in dialects], options.resources, harvest
+                )
+            except WrongList as fault:
+                plan.doubt_lists(fault)
+                continue
+            source = ScannedColumns(*scanned, used, plan, options).source()
+            if source is not None:
                 source.harvest = harvest
                 return source
-            worded ^= misjudged
 
 
 def _dialects(

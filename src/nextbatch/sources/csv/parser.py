@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from nextbatch.cells import numerals
-from nextbatch.cells.markers import MISSING
+from nextbatch.cells.markers import MISSING, missing_numbers
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv import dictionaries
@@ -99,12 +98,7 @@ class Parser:
             self.width, self.places = int(widths.sum()), widths.cumsum() - widths
             picked = np.stack([positions, lengths], axis=1)
             cell_kinds = kinds.repeat(widths)
-        spelt = ReadOptions(decimal=dialect.decimal, thousands=dialect.thousands)
-        missing = [
-            float(number)
-            for text in options.na_values
-            if (number := numerals.plain(text, spelt) or numerals.plain(text, ReadOptions()))
-        ]
+        missing = missing_numbers(options.na_values, dialect.marks)
         self.layout = Layout(
             picked.astype(np.uint32),
             cell_kinds.astype(np.uint8),

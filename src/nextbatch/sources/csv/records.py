@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Literal
 
+from nextbatch.cells import lists, numerals
 from nextbatch.cells.markers import MISSING
 from nextbatch.core.errors import DataError, amount
 from nextbatch.storage.local import LocalFile
@@ -13,16 +14,17 @@ from nextbatch.storage.local import LocalFile
 LONGEST_ROW = 64 << 20
 BOM = b"\xef\xbb\xbf"
 
-_ENOUGH_BYTES, _ENOUGH_LINES, _MOST_LINES = 1 << 16, 8, 400
+# The head has as many lines as fit in these bytes, but enough to compare where lines are long.
+_ENOUGH_BYTES, _ENOUGH_LINES = 1 << 16, 8
+_MOST_LINES = numerals.ROWS_FOR_MARKS + 1  # with a header
+_DOS_END = "\x1a"
 _COMMENT = re.compile(r"\s*(#|//|%|@)")
-_DIGITS = r"(?:\d+\.\d*d[+-]\d+|(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)"  # Fortran writes 1.0D+00
-_NUMBER = rf"[+-]?(?:{_DIGITS}|inf|infinity|nan)"
 _SHAPES = re.compile(
-    rf"(?P<number>'?(?:{_NUMBER}|[+-]?\d*,\d+(?:e[+-]?\d+)?)'?)"
-    rf"|(?P<list>[\[({{][\[({{\s]*{_NUMBER}(?:[\])}}\[({{\s,;]++{_NUMBER})*+[\])}}\s,]+|{_NUMBER}(?:[\s,;]++{_NUMBER})++)"
+    rf"(?P<number>'?(?:{numerals.WITH_POINT}|{numerals.WITH_COMMA})'?)"
+    rf"|(?P<list>{lists.PATTERN})"
     r"|(?P<value>true|false|\W{0,2}\d[\d\W]*(?:t\d[\d\W]*)?(?:z|am|pm|utc)?"
     r"|\d{1,2}\W[a-z]{3,9}\W+\d[\d\W]*|[a-z]{3,9}\.? \d\d?, \d{4})",
-    re.IGNORECASE | re.ASCII,
+    numerals.FLAGS,
 )
 
 # A value is no plain number, but no name either: a date, a boolean, a price.
@@ -30,13 +32,15 @@ Shape = Literal["empty", "number", "list", "value", "word"]
 
 
 def shape_of(cell: str) -> Shape:
-    if (cell := cell.strip(" \t\u00a0")).isdecimal():
+    """What a cell looks like before the file's marks are known. `cells/` decides what it means."""
+    cell = cell.strip(" \t\u00a0")
+    if cell.isdecimal():
         return "number"
     if cell in MISSING:
         return "empty"
     if cell[:1].isalpha() and cell[0] not in "iInNtTfF" and " " not in cell:  # most names, with no regex
         return "word"
-    match = _SHAPES.fullmatch(cell.replace("\u2212", "-"))
+    match = _SHAPES.fullmatch(cell.replace(numerals.TRUE_MINUS, "-"))
     return match.lastgroup if match else "word"  # type: ignore[return-value]
 
 
@@ -59,18 +63,22 @@ class Record:
     @cached_property
     def is_plain(self) -> bool:
         """Whether it is surely just numbers, which spares a look at each cell of a wide row."""
-        joined = f"\n{chr(10).join(self.cells)}\n".encode()
+        joined = "\n".join(["", *self.cells, ""]).encode()
         unsigned = joined.replace(b"\n-", b"\n")
-        rest = unsigned.translate(None, b"0123456789")
-        lone = b"\n.\n" in unsigned or b"\n-\n" in joined
-        return not (
-            lone or rest.translate(None, b".\n") or b".." in rest or rest.count(b"\n") != len(self.cells) + 1
-        )
+        if b"\n.\n" in unsigned or b"\n-\n" in joined:  # a point or a sign with no digits
+            return False
+        points = unsigned.translate(None, b"0123456789")
+        has_other_characters = bool(points.translate(None, b".\n"))
+        has_line_breaks = points.count(b"\n") != len(self.cells) + 1
+        return not (has_other_characters or has_line_breaks or b".." in points)
 
     @cached_property
     def filled(self) -> int:
         """The cells up to the last that is not empty."""
-        return next((len(self.cells) - back for back, cell in enumerate(reversed(self.cells)) if cell), 0)
+        count = len(self.cells)
+        while count and not self.cells[count - 1]:
+            count -= 1
+        return count
 
     @property
     def is_comment(self) -> bool:
@@ -78,50 +86,59 @@ class Record:
 
 
 class Head:
+    """The first lines of a file. `skipped` is the number of lines that `skiprows=` reaches down to."""
+
     def __init__(self, file: LocalFile, skipped: int) -> None:
-        size = _ENOUGH_BYTES
-        while True:
-            raw = file.head(size)
-            lines = raw.splitlines(keepends=True)
-            whole = len(raw) == file.size
-            lines = lines if whole else lines[:-1]
-            plain = [
-                number
-                for number, line in enumerate(lines)
-                if number >= skipped and line.lstrip()[:1] not in b"#%@"
-            ]
-            if whole or len(plain) >= _ENOUGH_LINES or size >= LONGEST_ROW:
-                break
-            size *= 4
-        if not lines and not whole:
-            raise DataError.of(
-                f"its first line is longer than the limit of {amount(LONGEST_ROW)}", where=file.name
-            )
-        if len(plain) > _ENOUGH_LINES:
-            count = max(_ENOUGH_LINES, _ENOUGH_BYTES // len(lines[plain[1]]))
-            lines = lines[: plain[min(count, _MOST_LINES, len(plain)) - 1] + 1]
-        self.first_offset = len(BOM) * raw.startswith(BOM)
-        self._raw_lines = [lines[0][self.first_offset :], *lines[1:]] if lines else []
-        self.lines = [line.removeprefix(BOM).decode(errors="replace") for line in self._raw_lines]
+        lines = _first_lines(file, skipped)
+        self.first_offset = 0
+        if lines and lines[0].startswith(BOM):
+            self.first_offset, lines[0] = len(BOM), lines[0].removeprefix(BOM)
+        self._sizes = list(map(len, lines))
+        self.lines = [line.removeprefix(BOM).decode(errors="replace") for line in lines]
 
     def records(self, separator: str, quote: str, skipped: range | tuple[int, ...]) -> Iterator[Record]:
         """All that are not blank. One whose quote is still open where the head ends is left out."""
-        stop, number = self.first_offset, 0
-        while number < len(self.lines):
-            first, start, text = number, stop, ""
-            while number < len(self.lines):
-                text, stop, number = (
-                    text + self.lines[number],
-                    stop + len(self._raw_lines[number]),
-                    number + 1,
-                )
-                cells = [] if first in skipped else split_cells(text.rstrip("\r\n"), separator, quote)
-                if cells is None and _COMMENT.match(text):
-                    cells = [text.strip()]
-                if cells is not None:
-                    if any(cell not in ("", "\x1a") for cell in cells) or (len(cells) == 1 and quote in text):
-                        yield Record(first + 1, start, stop, text.rstrip("\r\n"), cells)
-                    break
+        first, text = 0, ""
+        start = stop = self.first_offset
+        for number, line in enumerate(self.lines):
+            text += line
+            stop += self._sizes[number]
+            cells = [] if first in skipped else split_cells(text.rstrip("\r\n"), separator, quote)
+            if cells is None and _COMMENT.match(text):
+                cells = [text.strip()]
+            if cells is None:
+                continue  # a quote is open, so the record goes on in the next line
+            is_quoted_gap = len(cells) == 1 and quote in text
+            if is_quoted_gap or any(cell not in ("", _DOS_END) for cell in cells):
+                yield Record(first + 1, start, stop, text.rstrip("\r\n"), cells)
+            first, text, start = number + 1, "", stop
+
+
+def _first_lines(file: LocalFile, skipped: int) -> list[bytes]:
+    size = _ENOUGH_BYTES
+    while True:
+        raw = file.head(size)
+        lines = raw.splitlines(keepends=True)
+        is_whole_file = len(raw) == file.size
+        if not is_whole_file:
+            lines = lines[:-1]  # the last may be cut short
+        # The numbers of the lines that are neither skipped, blank nor comments.
+        useful = [
+            number
+            for number, line in enumerate(lines)
+            if number >= skipped and line.lstrip()[:1] not in (b"", b"#", b"%", b"@")
+        ]
+        if is_whole_file or len(useful) >= _ENOUGH_LINES or size >= LONGEST_ROW:
+            break
+        size *= 4
+    if not lines and not is_whole_file:
+        cause = f"its first line is longer than the limit of {amount(LONGEST_ROW)}"
+        raise DataError.of(cause, where=file.name)
+    if len(useful) <= _ENOUGH_LINES:
+        return lines
+    fitting = _ENOUGH_BYTES // len(lines[useful[1]])  # the first may be a header
+    count = min(max(_ENOUGH_LINES, fitting), _MOST_LINES, len(useful))
+    return lines[: useful[count - 1] + 1]
 
 
 def split_cells(text: str, separator: str, quote: str) -> list[str] | None:
@@ -146,6 +163,7 @@ def split_cells(text: str, separator: str, quote: str) -> list[str] | None:
 
 @cache
 def _cell_pattern(separator: str, quote: str) -> re.Pattern[str]:
-    ends, blanks = r" \t" if separator == " " else re.escape(separator), " " if separator == "\t" else r" \t"
+    ends = r" \t" if separator == " " else re.escape(separator)
+    blanks = " " if separator == "\t" else r" \t"
     quoted = f"(?:{quote}(?P<quoted>(?:[^{quote}]++|{quote}{quote})*+){quote})?"
     return re.compile(f"[{blanks}]*+{quoted}(?P<rest>[^{ends}]*+)(?P<end>[{ends}]?)")

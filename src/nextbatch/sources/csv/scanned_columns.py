@@ -1,197 +1,407 @@
-"""What the scans of some files say about each column: its kind, its texts and its range."""
+"""From the scans of some files to their columns: each one's type, its texts and its range.
 
-from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+The kernels read a column as numbers, as lists or as text, by a guess from the first lines. If every cell fits
+a guess of numbers or lists, that settles it. Any other column is scanned as text, and `cells.inference` gives
+the verdict, as it does for a table.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from itertools import accumulate, chain, compress, pairwise
 
 import numpy as np
 
-from nextbatch.cells import inference, numerals
-from nextbatch.cells.markers import MISSING
-from nextbatch.core.errors import DataError, shown, warn
+from nextbatch.cells import categories, inference, lists, markers, numerals
+from nextbatch.cells.inference import CellError, TextColumn, Verdict
+from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import ReadOptions
-from nextbatch.core.ranges import Ranges
+from nextbatch.core.ranges import FLOAT64_EXACT, Ranges
 from nextbatch.core.schema import Column, Kind
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv import faults
 from nextbatch.sources.csv.csv_source import CsvSource
-from nextbatch.sources.csv.dialect import list_length
+from nextbatch.sources.csv.dialect import Dialect
 from nextbatch.sources.csv.kernels import interface
-from nextbatch.sources.csv.parser import widths_of
+from nextbatch.sources.csv.parser import WANTED, widths_of
 from nextbatch.sources.csv.scan import ScannedFile
 from nextbatch.sources.selection import Selection
 
+# Bytes. Up to here a faulty column is scanned again as text, for the same message as any source gives.
+# Beyond, its numbers might not fit the dictionary, so the kernel's first finding is reported as it is.
+_SMALL_DATA = 8 << 20
+
+
+class ScanPlan:
+    """How the kernels are to read each column. Columns are numbered here as the used ones, from 0."""
+
+    def __init__(
+        self,
+        positions: Mapping[Dialect, Sequence[int]],
+        forced: Mapping[int, tuple[Kind, int]],
+        total_bytes: int,
+        options: ReadOptions,
+    ) -> None:
+        self.forced, self._positions = forced, positions
+        has_one_grammar = len({dialect.marks for dialect in positions}) == 1
+        self.explains_faults = options.lenient or (total_bytes <= _SMALL_DATA and has_one_grammar)
+        self.doubted: set[int] = set()  # columns that are past guessing, so that the scans come to an end
+        self._as_text: set[int] = set()
+        self._list_lengths: dict[int, int] = {}
+        for dialect, own in positions.items():
+            lengths = dict(dialect.lists)
+            for number, position in enumerate(own):
+                if position in lengths:
+                    self._list_lengths.setdefault(number, lengths[position])
+                elif position in dialect.text_columns:
+                    self._as_text.add(number)
+        self._as_text -= self._list_lengths.keys()
+        for number, (kind, _) in forced.items():
+            if kind == "number":
+                self._as_text.discard(number)
+            else:
+                self.scan_as_text(number)
+
+    def wanted(self, dialect: Dialect) -> Array:
+        wanted = np.zeros(len(self._positions[dialect]), WANTED)
+        wanted["position"], wanted["kind"] = self._positions[dialect], interface.NUMBER
+        wanted["number"] = range(len(wanted))
+        wanted["length"][list(self._list_lengths)] = list(self._list_lengths.values())
+        for number in self._as_text:
+            _, buckets = self.forced.get(number, ("text", 0))
+            wanted["kind"][number] = interface.HASH if buckets else interface.TEXT
+            wanted["buckets"][number] = buckets
+        return wanted
+
+    def scan_as_numbers(self, number: int, list_length: int = 0) -> None:
+        self._as_text.discard(number)
+        if list_length:
+            self._list_lengths[number] = list_length
+
+    def scan_as_text(self, number: int) -> None:
+        self._as_text.add(number)
+        self._list_lengths.pop(number, None)
+        self.doubted.add(number)
+
+    def doubt_lists(self, fault: faults.WrongList) -> None:
+        """The kernel does not say which column's list was wrong, so all get a verdict."""
+        guessed = self._list_lengths.keys() - self.doubted
+        if not guessed or not self.explains_faults:
+            raise fault.error from None
+        for number in guessed:
+            self.scan_as_text(number)
+
 
 class ScannedColumns:
-    """Columns are numbered here as the used ones, from 0."""
-
     def __init__(
         self,
         files: Sequence[ScannedFile],
         statistics: Mapping[str, Array],
         used: Sequence[int],
-        kinds: Mapping[int, tuple[Kind, int]],
+        plan: ScanPlan,
         options: ReadOptions,
     ) -> None:
         dialect, self._wanted = files[0].settings.dialect, files[0].settings.wanted
-        self._files, self._used, self._kinds, self._names = files, used, kinds, dialect.names
-        self._options = replace(options, decimal=dialect.decimal, thousands=dialect.thousands or None)
-        self._rows = sum(file.rows for file in files)
+        self._files, self._used, self._plan, self._options = files, used, plan, options
+        self._names, self._marks = dialect.names, dialect.marks
         self._statistics = statistics
+        self._words = statistics["counts"][:, interface.IS_WORD]
         self._slots = np.append(0, widths_of(self._wanted).cumsum())
         self._text_numbers = np.flatnonzero(self._wanted["kind"] == interface.TEXT).tolist()
 
-    def misjudged(self) -> set[int]:
-        """Columns scanned as text with no word, or as numbers with too many. Just a few words are refused."""
-        strays = self._statistics["counts"][:, interface.IS_WORD]
-        late = {
-            number
-            for number in self._text_numbers
-            if number not in self._kinds and not strays[self._slots[number]]
-        }
-        candidates = np.flatnonzero(strays)
-        faulty = []
-        owners = self._slots.searchsorted(candidates, side="right") - 1
-        for slot, number in zip(candidates.tolist(), owners.tolist(), strict=True):
-            if self._wanted["kind"][number] == interface.NUMBER:
-                numbers = self._rows - self._statistics["missing"][slot]
-                is_text = (
-                    numbers < inference.NUMERIC_SHARE * (numbers + strays[slot]) or self._options.lenient
-                )
-                if is_text and number not in self._kinds and not self._wanted["length"][number]:
-                    late.add(number)
-                else:
-                    faulty.append((slot, number))
-        for file in self._files if faulty else ():
-            if here := [(file.strays[slot], slot, number) for slot, number in faulty if slot in file.strays]:
-                first, slot, number = min(here)
-                where, word = faults.word_at(file.file, first)
-                if "\0" in word:
-                    raise faults.zero_byte(file.file)
-                error = inference.stray_word(self._name(number), word, strays[slot], self._options).at(where)
-                raise faults.LateCell(error, self._used[number], word)
-        return late
+    def source(self) -> CsvSource | None:
+        """None if a guess was wrong. The plan is then corrected, for another scan."""
+        wrong_numbers = self._correct_numeric_guesses()
+        wrong_texts = self._correct_text_guesses()
+        if wrong_numbers or wrong_texts:
+            return None
+        raw_texts = self._raw_texts()
+        if self._correct_list_guesses(raw_texts):
+            return None
+        scanned = self._scanned_texts(raw_texts)
+        verdicts = {number: self._verdict(number, text) for number, text in scanned.items()}
+        late_lists = {number: verdict for number, verdict in verdicts.items() if verdict.list_length}
+        for number, verdict in late_lists.items():
+            self._plan.scan_as_numbers(number, verdict.list_length)
+            self._plan.doubted.add(number)
+        return None if late_lists else self._settled(scanned, verdicts)
 
-    def source(self) -> CsvSource:
-        flags = self._statistics["flags"]
-        fractional = flags & interface.FRACTION != 0
-        ranges = Ranges(
-            self._statistics["low"].copy(),
-            self._statistics["high"].copy(),
-            self._statistics["missing"].copy(),
-            fractional,
-            (flags & interface.ROUNDS32 != 0) | (flags & interface.WHOLE_ROUNDS32 != 0) & ~fractional,
-            flags & interface.ROUNDS64 != 0,
-            flags & interface.OVERFLOWS32 != 0,
-        )
-        read = {
-            at: Column(self._names[at], "hash" if buckets else "number", length or 1, (), buckets)
-            for at, (length, buckets) in zip(
-                self._used, self._wanted[["length", "buckets"]].tolist(), strict=True
-            )
-        }
-        columns = [read.get(at) or Column(name, "unread", 0) for at, name in enumerate(self._names)]
-        texts = self._texts()
-        meanings = {number: (own, np.arange(len(own), dtype=np.float64)) for number, own in texts.items()}
-        numbered = CsvSource(self._files, list(columns), ranges, dict(meanings), self._options)
-        for number, own in texts.items():
-            columns[self._used[number]], values = self._settle(number, own, numbered)
-            meanings[number], slot = (own, values), self._slots[number]
-            measured = Ranges.of(np.append(values, np.nan)[:, None])
-            for name, entries in vars(ranges).items():
-                entries[slot] = getattr(measured, name)[0]
-            counts = self._statistics["counts"][slot]
-            is_text = columns[self._used[number]].kind == "text"
-            ranges.missing[slot] = (
-                counts[interface.IS_EMPTY]
-                + counts[interface.IS_OWN_MARKER]
-                + counts[interface.IS_MARKER] * (not is_text)
-            )
-        source = CsvSource(self._files, columns, ranges, meanings, self._options)
-        dates = (meanings[number] for number in texts if columns[self._used[number]].kind == "date")
-        if orders := {inference.dayfirst_in(*meaning) for meaning in dates} - {None}:
-            source.spelling = {"dayfirst": orders.pop() if len(orders) == 1 else None}
+    def _settled(self, scanned: Mapping[int, "_ScannedText"], verdicts: Mapping[int, Verdict]) -> CsvSource:
+        columns, ranges = list(self._columns), self._ranges
+        meanings, has_new_codes = {}, False
+        for number, text in scanned.items():
+            verdict = verdicts[number]
+            column, values = text.settle(verdict)
+            columns[self._used[number]] = column
+            meanings[number] = text.raw, values
+            ranges.replace_columns(self._slots[number], text.ranges(verdict, values))
+            if verdict.kind == "text" and text.padding_changes(values):
+                has_new_codes = True
+            if verdict.doubt:
+                verdict.doubt.warn()
+        first, *others = self._files
+        if has_new_codes:
+            # The fingerprint is of the bytes, but a state from when padding made categories must not go on.
+            first = replace(first, notes={**first.notes, "digest": first.notes["digest"] + " trimmed"})
+        source = CsvSource([first, *others], columns, ranges, meanings, self._options)
+        source.spelling = inference.inferred_options(verdicts.values())
         return source
+
+    def _correct_numeric_guesses(self) -> bool:
+        """Send columns with words among their numbers to be scanned as text, or refuse them at once."""
+        as_text, refused = self._inexact_ids(), []
+        slots = np.flatnonzero(self._words)
+        owners = self._slots.searchsorted(slots, side="right") - 1
+        for slot, number in zip(slots.tolist(), owners.tolist(), strict=True):
+            if self._wanted["kind"][number] != interface.NUMBER:
+                continue
+            if number not in self._plan.doubted and self._needs_verdict(number, slot):
+                as_text.add(number)
+            else:
+                refused.append((slot, number))
+        for file in self._files:
+            found = [(file.strays[slot], slot, number) for slot, number in refused if slot in file.strays]
+            if found:
+                self._refuse_word(file, *min(found))
+        for number in as_text:
+            self._plan.scan_as_text(number)
+        return bool(as_text)
+
+    def _inexact_ids(self) -> set[int]:
+        """A lenient reading keeps integers that no dtype holds as text, so that they stay distinct."""
+        if not self._options.lenient:
+            return set()
+        ranges = self._ranges
+        slots = np.flatnonzero(ranges.rounds64 & (ranges.fractional | (ranges.missing > 0)))
+        return set((self._slots.searchsorted(slots, side="right") - 1).tolist()) - self._plan.doubted
+
+    def _needs_verdict(self, number: int, slot: int) -> bool:
+        """Whether a column with words could be anything but a numeric column with a few slips."""
+        if self._plan.explains_faults:
+            return True
+        if self._wanted["length"][number]:
+            return False
+        numbers = sum(file.rows for file in self._files) - self._statistics["missing"][slot]
+        is_numeric = numbers >= inference.NUMERIC_SHARE * (numbers + self._words[slot])
+        if not is_numeric and number not in self._plan.forced:
+            return True
+        file = next(file for file in self._files if slot in file.strays)
+        return _may_fool_the_kernel(
+            faults.word_at(file.file, file.strays[slot]), file.settings.dialect.marks, self._options
+        )
+
+    def _refuse_word(self, file: ScannedFile, noted: int, slot: int, number: int) -> None:
+        word = faults.word_at(file.file, noted)
+        if "\0" in word:
+            raise faults.zero_byte(file.file)
+        where, count = faults.line_of_word(file.file, noted), int(self._words[slot])
+        refusal = inference.non_numeric_cell(self._name(number), word.strip(), count, where, self._options)
+        raise faults.LateCell(refusal.error, self._used[number], refusal.text)
+
+    def _guessed_as_text(self) -> list[int]:
+        return [number for number in self._text_numbers if number not in self._plan.doubted]
+
+    def _correct_text_guesses(self) -> bool:
+        numeric = [number for number in self._guessed_as_text() if not self._words[self._slots[number]]]
+        for number in numeric:
+            self._plan.scan_as_numbers(number)
+        return bool(numeric)
+
+    def _correct_list_guesses(self, raw_texts: Mapping[int, list[str]]) -> bool:
+        """The kernels check lists that start late far sooner than a verdict would."""
+        found = False
+        for number in self._guessed_as_text():
+            length = lists.guess_length(inference.sample_of(raw_texts[number]), self._marks)
+            if length:
+                self._plan.scan_as_numbers(number, length)
+                found = True
+        return found
 
     def _name(self, number: int) -> str:
         return self._names[self._used[number]]
 
-    def _texts(self) -> dict[int, list[str]]:
-        numbers = self._text_numbers
-        found: dict[int, list[list[str]]] = {number: [] for number in numbers}
-        for file in self._files if numbers else ():
-            joined = file.arrays["texts"]
-            for number, (start, stop) in zip(
-                numbers, pairwise(accumulate(file.notes["text_sizes"], initial=0)), strict=True
-            ):
-                try:
-                    found[number].append(
-                        str(joined[start:stop].data, "utf-8").split("\0") if stop > start else []
-                    )
-                except UnicodeDecodeError as error:
-                    before, after = (
-                        error.object[: error.start].rpartition(b"\0")[2],
-                        error.object[error.start :].partition(b"\0")[0],
-                    )
-                    raise faults.not_utf8(file.file, before + after) from None
+    @cached_property
+    def _columns(self) -> list[Column]:
+        """As if every column that is read were numbers, or hashed."""
+        read = {}
+        for at, (length, buckets) in zip(
+            self._used, self._wanted[["length", "buckets"]].tolist(), strict=True
+        ):
+            read[at] = Column(
+                self._names[at], "hash" if buckets else "number", max(length, 1), buckets=buckets
+            )
+        return [read.get(at) or Column(name, "unread", 0) for at, name in enumerate(self._names)]
+
+    @cached_property
+    def _ranges(self) -> Ranges:
+        """Those of columns that were scanned as text mean nothing, until `_settled` replaces them."""
+
+        def has(flag: int) -> Array:
+            return np.asarray(self._statistics["flags"] & flag != 0)
+
+        provisional = has(interface.WHOLE_ROUNDS32) & ~has(interface.FRACTION) & ~has(interface.ROUNDS32)
+        return Ranges(
+            low=self._statistics["low"].copy(),
+            high=self._statistics["high"].copy(),
+            missing=self._statistics["missing"].copy(),
+            fractional=has(interface.FRACTION),
+            rounds32=has(interface.ROUNDS32) | provisional,
+            rounds64=has(interface.ROUNDS64),
+            overflows32=has(interface.OVERFLOWS32),
+            provisional32=provisional,
+        )
+
+    def _raw_texts(self) -> dict[int, list[str]]:
+        """The distinct texts of each column that was scanned as text, sorted, as the files have them."""
+        if not self._text_numbers:
+            return {}
+        by_file = [_texts_of(file) for file in self._files]
+        if len(by_file) == 1:
+            return dict(zip(self._text_numbers, by_file[0], strict=True))
+        by_column = zip(self._text_numbers, zip(*by_file, strict=True), strict=True)
+        return {number: sorted(set(chain(*parts))) for number, parts in by_column}
+
+    def _scanned_texts(self, raw_texts: Mapping[int, list[str]]) -> dict[int, "_ScannedText"]:
+        if not raw_texts:
+            return {}
+        # To find and count cells, this source reads a text as its position in `raw_texts`.
+        meanings = {number: (raw, np.arange(len(raw), dtype=float)) for number, raw in raw_texts.items()}
+        source = CsvSource(self._files, self._columns, self._ranges, meanings, self._options)
+        rows = Selection(source, self._options.resources)
         return {
-            number: parts[0] if len(parts) == 1 else sorted(set(chain(*parts)))
-            for number, parts in found.items()
+            number: _ScannedText(
+                name=self._name(number),
+                raw=raw,
+                cell_counts=self._statistics["counts"][self._slots[number]],
+                rows=rows,
+                slot=self._slots[number],
+                marks=self._marks,
+                options=self._options,
+            )
+            for number, raw in raw_texts.items()
         }
 
-    def _settle(self, number: int, texts: list[str], numbered: CsvSource) -> tuple[Column, Array]:
-        """The column, and the value of each of its texts."""
-        name, slot, (kind, _) = self._name(number), self._slots[number], self._kinds.get(number, (None, 0))
-        options, counts = self._options, self._statistics["counts"][slot]
-        share = counts[interface.IS_NUMBER] / max(counts[interface.IS_NUMBER] + counts[interface.IS_WORD], 1)
-
-        def first_of(chosen: Array) -> tuple[str, str]:
-            rows = Selection(numbered, options.resources)
-            row, _, code = rows.first(np.array([slot]), lambda codes: np.isin(codes, chosen))
-            return rows.where(row), texts[int(code)]
-
-        def first_word() -> tuple[str, str]:
-            markers = MISSING | set(options.na_values)
-            return first_of(
-                np.flatnonzero(
-                    [text not in markers and not numerals.plain(text.strip("'"), options) for text in texts]
-                )
-            )
-
-        judged = kind is None and not options.lenient and counts[interface.IS_WORD]
-        has_own_name = texts and texts[bisect_left(texts, name) % len(texts)] == name and not name.isdecimal()
-        if judged and share >= 0.5 and has_own_name:
-            where, _ = first_of(np.array([texts.index(name)]))
-            found = f"column {shown(name)} holds its own name among numbers: the header comes again"
-            raise DataError.of(
-                found, where=where, fix="load the files apart, as a list, or take the line out"
-            )
-        if judged and list_length(sample := texts[:: 1 + len(texts) // 20], options.decimal or "."):
-            where, word = first_of(np.array([texts.index(sample[0])]))
-            error = DataError.of(
-                f"column {shown(name)} holds lists, but not in all rows", where=where, fix=f"text=[{name!r}]"
-            )
-            raise faults.LateCell(error, self._used[number], word)
-        if judged and share >= inference.NUMERIC_SHARE:
-            where, word = first_word()
-            error = inference.stray_word(name, word, counts[interface.IS_WORD], options).at(where)
-            raise faults.LateCell(error, self._used[number], word)
+    def _verdict(self, number: int, text: "_ScannedText") -> Verdict:
+        kind, _ = self._plan.forced.get(number, (None, 0))
         try:
-            kind, values = (
-                ("text", None) if kind == "text" else inference.interpret(name, texts, options, kind)
-            )
-        except inference.CellError as refusal:
-            where, word = first_of(np.array([texts.index(refusal.text)]))
-            raise faults.LateCell(refusal.at(where), self._used[number], word) from None
-        if values is not None:
-            return Column(name, kind), values
-        if judged and share >= inference.SUSPECT_SHARE:
-            where, word = first_word()
-            warn(f"{where}: {inference.Doubt(word, share).message(name)}")
-        if not counts[interface.IS_OWN_MARKER]:
-            return Column(name, texts=texts, kind="text"), np.arange(len(texts), dtype=np.float64)
-        kept = np.array([text not in options.na_values for text in texts])
-        return Column(name, "text", texts=list(compress(texts, kept))), np.where(
-            kept, kept.cumsum() - 1, np.nan
+            return inference.infer(text.column, kind)
+        except CellError as refusal:
+            raise faults.LateCell(refusal.error, self._used[number], refusal.text) from None
+
+
+class _ScannedText:
+    """A column that was scanned as text. To the rules, raw texts that differ only in padding are one."""
+
+    def __init__(
+        self,
+        name: str,
+        raw: list[str],
+        cell_counts: Array,
+        rows: Selection,
+        slot: int,
+        marks: numerals.NumberMarks,
+        options: ReadOptions,
+    ) -> None:
+        self.raw, self._rows, self._slots, self._options = raw, rows, np.array([slot]), options
+        self._cell_counts = cell_counts  # by what the kernel took each cell for
+        cleaned = categories.cleaned(raw, options.na_values)
+        if cleaned is raw:
+            texts, self._codes = raw, np.arange(len(raw))
+            self._kernel_is_right = True
+        else:
+            texts, self._codes = categories.encode(cleaned)
+            self._kernel_is_right = not any(_may_fool_the_kernel(text, marks, options) for text in raw)
+        numbers, words = cell_counts[interface.IS_NUMBER], cell_counts[interface.IS_WORD]
+        self.column = TextColumn(
+            name=name,
+            texts=texts,
+            count_cells=partial(self._count_cells, len(texts)),
+            find_first=self._find_first,
+            has_gaps=bool(cell_counts[interface.IS_EMPTY] or (self._codes < 0).any()),
+            marks=marks,
+            options=options,
+            counted_share=numbers / (numbers + words) if self._kernel_is_right and words else None,
         )
+
+    def settle(self, verdict: Verdict) -> tuple[Column, Array]:
+        """The column, and the value of each raw text."""
+        name, texts = self.column.name, self.column.texts
+        values = np.append(verdict.values.astype(np.float64), np.nan)[self._codes]
+        if verdict.kind != "text":
+            return Column(name, verdict.kind), values
+        if name in self._options.kinds and texts is not self.raw:
+            # A recipe may hold categories that differ only in their padding, so it gets to see that.
+            is_kept = self._codes >= 0
+            texts, values = list(compress(self.raw, is_kept.tolist())), _ranks(is_kept)
+        return Column(name, "text", texts=texts), values
+
+    def ranges(self, verdict: Verdict, values: Array) -> Ranges:
+        ranges = verdict.ranges
+        if ranges is None:
+            ranges = Ranges.of(np.append(values, np.nan)[:, None])
+        elif ranges.largest[0] >= FLOAT64_EXACT and not ranges.fractional[0]:
+            # The kernels hold the value of a text as a float, and deliver such integers only from digits.
+            padded = next(text for text in self.raw if text != text.strip())
+            cause = f"column {shown(self.column.name)} has integers past 2**53, beside {shown(padded)}"
+            raise DataError.of(cause, where=self._rows.source.name, fix="take the spaces out of such cells")
+        missing = self._cell_counts[interface.IS_EMPTY]
+        if verdict.kind == "number" or not self._kernel_is_right:
+            missing += self._raw_counts[np.isnan(values)].sum()
+        else:
+            missing += self._cell_counts[interface.IS_OWN_MARKER]
+            if verdict.kind != "text":
+                missing += self._cell_counts[interface.IS_MARKER]
+        return replace(ranges, missing=np.array([missing]))
+
+    def padding_changes(self, codes: Array) -> bool:
+        """Whether the raw texts would have other codes if their padding counted."""
+        if self.column.texts is self.raw:
+            return False
+        is_kept = np.array([text not in self._options.na_values for text in self.raw])
+        return not np.array_equal(codes, _ranks(is_kept), equal_nan=True)
+
+    @cached_property
+    def _raw_counts(self) -> Array:
+        """The scan counts cells by their kind only, so this takes a pass over the file."""
+        counts = np.zeros(len(self.raw), np.int64)
+        for positions in self._rows.values(self._slots, np.float64):
+            np.add.at(counts, positions[~np.isnan(positions)].astype(np.int64), 1)
+        return counts
+
+    def _count_cells(self, size: int) -> Array:
+        is_kept = self._codes >= 0
+        return np.bincount(self._codes[is_kept], self._raw_counts[is_kept], size).astype(np.int64)
+
+    def _find_first(self, wanted: Collection[str]) -> tuple[str, str]:
+        texts = self.column.texts
+        codes = [code for code, text in enumerate(texts) if text in wanted]
+        positions = np.flatnonzero(np.isin(self._codes, codes))
+        row, _, position = self._rows.first(self._slots, lambda found: np.isin(found, positions))
+        return self._rows.where(row), texts[self._codes[int(position)]]
+
+
+def _may_fool_the_kernel(raw: str, marks: numerals.NumberMarks, options: ReadOptions) -> bool:
+    """Whether padding hides a number or a missing cell. The kernels trim cells, but not inside quotes."""
+    if raw in options.na_values:
+        return False
+    text = raw.strip()
+    if options.na_values and text in map(str.strip, options.na_values):
+        return True
+    return text != raw and (markers.is_marker(text) or bool(numerals.plain(text, marks)))
+
+
+def _ranks(is_kept: Array) -> Array:
+    """0, 1, 2, ... for the entries that are kept, and NaN for the others."""
+    return np.where(is_kept, is_kept.cumsum() - 1, np.nan)
+
+
+def _texts_of(file: ScannedFile) -> list[list[str]]:
+    joined, found = file.arrays["texts"], []
+    for start, stop in pairwise(accumulate(file.notes["text_sizes"], initial=0)):
+        try:
+            found.append(str(joined[start:stop].data, "utf-8").split("\0") if stop > start else [])
+        except UnicodeDecodeError as error:
+            before = error.object[: error.start].rpartition(b"\0")[2]
+            after = error.object[error.start :].partition(b"\0")[0]
+            raise faults.not_utf8(file.file, before + after) from None
+    return found

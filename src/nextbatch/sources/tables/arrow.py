@@ -19,9 +19,12 @@ from nextbatch.storage.copying import damaged, explained
 from nextbatch.storage.local import LocalFile
 
 _READ_BUFFER = 1 << 16  # for each column; without it a whole row group is read at once
-_MANY_TEXTS = 1000
+_MANY_TEXTS = 1000  # fewer sort quickly enough as they are
+# For 0 to 8 bytes, the mask that keeps that many leading bytes of a 64-bit number.
 _LEADING_BYTES = np.array([2**64 - 256 ** (8 - count) for count in range(9)], np.uint64)
-_LONG_BATCH = 1 << 15
+_LONG_BATCH = 1 << 15  # rows; a row group this long is worth the work that each chunk costs
+_INT64_DIGITS, _FLOAT64_DIGITS = 18, 15  # how many decimal digits each always holds
+_ROWS_TO_MEASURE = 16  # lists have one length, so a few rows tell their size
 
 
 def cells_of(column: Any) -> Cells:
@@ -43,13 +46,17 @@ def cells_of(column: Any) -> Cells:
         return _text_cells(column.cast(pa.dictionary(pa.int32(), pa.large_string())).unify_dictionaries())
     if types.is_dictionary(kind):
         return cells_of(column.cast(kind.value_type))
-    if types.is_decimal(kind) and kind.precision <= (18 if kind.scale == 0 else 15):
-        # By way of text, since the direct cast does not round correctly.
-        return cells_of(column.cast(pa.string()).cast(pa.int64() if kind.scale == 0 else pa.float64()))
+    # Decimals go by way of text, since the direct cast does not round correctly.
+    if types.is_decimal(kind) and kind.scale == 0 and kind.precision <= _INT64_DIGITS:
+        return cells_of(column.cast(pa.string()).cast(pa.int64()))
+    if types.is_decimal(kind) and kind.precision <= _FLOAT64_DIGITS:
+        return cells_of(column.cast(pa.string()).cast(pa.float64()))
     if _is_list(kind):
         lengths: Array = pc.list_value_length(column).fill_null(-1).to_numpy()
         items = cells_of(pc.list_flatten(column))
-        return of_flat_lists(Cells("number", items.values) if items.form == "empty" else items, lengths)
+        if items.kind == "empty":
+            items = Cells("number", items.values)
+        return of_flat_lists(items, lengths)
     if isinstance(kind, pa.BaseExtensionType) and _is_list(kind.storage_type):  # tensors
         return cells_of(pa.chunked_array([chunk.storage for chunk in column.chunks]))
     return of_objects(column.to_pylist())
@@ -62,10 +69,10 @@ def data_columns(schema: Any) -> list[int]:
 
 
 class ArrowFile(Part):
-    def __init__(self, file: LocalFile, form: str, resources: Resources) -> None:
+    def __init__(self, file: LocalFile, format_name: str, resources: Resources) -> None:
         self._file, self._threads = file, resources.threads > 1
-        self._parquet = extra("pyarrow.parquet", "parquet", file.name) if form == "Parquet" else None
-        self._explain = damaged(file.name, form)
+        self._parquet = extra("pyarrow.parquet", "parquet", file.name) if format_name == "Parquet" else None
+        self._explain = damaged(file.name, format_name)
         with file.stream():
             schema, self.rows = explained(self._outline, self._explain)
         self._fields = data_columns(schema)
@@ -87,8 +94,8 @@ class ArrowFile(Part):
         ]
         slots = len(positions)
         if nested and self.rows:
-            with closing(self._tables(nested, 16)) as tables:
-                first = next(tables).slice(0, 16)
+            with closing(self._tables(nested, _ROWS_TO_MEASURE)) as tables:
+                first = next(tables).slice(0, _ROWS_TO_MEASURE)
             slots += math.ceil(first.nbytes / len(first) / 4)
         return int(max(size, 1) * slots)
 
@@ -113,7 +120,10 @@ class ArrowFile(Part):
                 if self._parquet
                 else self._read_ipc(handle, fields, rows)
             )
-            while (table := explained(lambda: next(tables, None), self._explain)) is not None:
+            while True:
+                table = explained(lambda: next(tables, None), self._explain)
+                if table is None:
+                    return
                 if len(table):
                     yield table.select(names)
 
@@ -138,7 +148,8 @@ class ArrowFile(Part):
         for batch in self._record_batches(handle, sorted(fields))[1]:
             for start in range(0, len(batch), rows):
                 gathered.append(batch.slice(start, rows))
-                if (count := count + len(gathered[-1])) >= rows:
+                count += len(gathered[-1])
+                if count >= rows:
                     yield pa.Table.from_batches(gathered)
                     gathered, count = [], 0
         if gathered:
@@ -159,11 +170,12 @@ def _text_cells(encoded: Any) -> Cells:
     dictionary = encoded.chunks[-1].dictionary.fill_null("")
     order, distinct = _sorting_order(dictionary)
     texts = dictionary.take(order).to_pylist()
-    shift = int(texts[0] != "")  # missing comes first, as ""
-    ranks = np.zeros(len(order) + 1, np.int32)
-    ranks[order] = np.arange(shift, len(order) + shift)
+    if texts[0] != "":
+        texts.insert(0, "")  # missing comes first
+    ranks = np.zeros(len(order) + 1, np.int32)  # the last is for nulls
+    ranks[order] = np.arange(len(texts) - len(order), len(texts))
     indices = pa.chunked_array([chunk.indices for chunk in encoded.chunks]).fill_null(len(order))
-    return Cells("text", ranks.take(indices.to_numpy()), texts=[""] * shift + texts, ordered=distinct)
+    return Cells("text", ranks.take(indices.to_numpy()), texts=texts, ordered=distinct)
 
 
 def _sorting_order(texts: Any) -> tuple[Array, bool]:

@@ -27,7 +27,7 @@ class Need:
 
     @classmethod
     def of(cls, cells: Cells) -> "Need":
-        if cells.form == "text":
+        if cells.kind == "text":
             return cls()  # known only once all texts are
         if cells.values.dtype.kind == "f":
             return cls(floats=max(4, cells.values.itemsize))

@@ -7,7 +7,8 @@ import uuid
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Literal, TypeAlias
 
@@ -16,9 +17,9 @@ import numpy as np
 from nextbatch.core.errors import shown
 from nextbatch.core.trees import Array
 
-Form = Literal["number", "boolean", "date", "text", "empty"]
+CellKind = Literal["number", "boolean", "date", "text", "empty"]
 
-_SPELT = (
+_READ_AS_TEXT = (
     str,
     numbers.Real,
     decimal.Decimal,
@@ -32,25 +33,27 @@ _LISTS = (list, tuple, np.ndarray)
 
 
 class BadCells(Exception):
-    """Cells that cannot be read. `found` continues "column 'a' ..."; the caller adds the file."""
+    """Cells that cannot be read. `cause` continues "column 'a' ..."; the caller adds the file."""
 
-    def __init__(self, found: str, row: int = 0, fix: str | None = None) -> None:
-        self.found, self.row, self.fix = found, row, fix
+    def __init__(self, cause: str, row: int = 0, fix: str | None = None) -> None:
+        self.cause, self.row, self.fix = cause, row, fix
 
 
 @dataclass(slots=True)
 class Cells:
-    form: Form
+    """Some rows of one column."""
+
+    kind: CellKind
     values: Array  # (rows,), or (rows, width) for lists; for text, positions in `texts`
     missing: Array | None = None  # where `values` means nothing; floats may use NaN instead
-    texts: Sequence[str] = ()  # "" is missing
+    texts: list[str] = field(default_factory=list)  # "" is missing
     ordered: bool = False  # the texts are distinct and sorted
     ids: Array | None = None  # of the texts among all of the column's, once they have been looked up
 
     @property
     def is_blank(self) -> bool:
         """Whether it says nothing about the column's type."""
-        return self.form == "empty" or (self.form == "text" and not any(self.texts))
+        return self.kind == "empty" or (self.kind == "text" and not any(self.texts))
 
     @property
     def width(self) -> int:
@@ -69,8 +72,10 @@ def of_array(values: Array, missing: Array | None = None) -> Cells:
         if values.shape[1] == 1:
             return of_array(values[:, 0], None if missing is None else missing[:, 0])
     kind = values.dtype.kind
+    if kind == "b" and values.ndim == 1:
+        return Cells("boolean", values, missing)
     if kind in "biuf":
-        return Cells("boolean" if kind == "b" and values.ndim == 1 else "number", values, missing)
+        return Cells("number", values, missing)
     if kind in "Mm":
         # Microseconds, as for dates in text; float64 holds no more of a present-day date.
         seconds = values.astype(f"{kind}8[us]").astype(np.int64) / 1e6
@@ -86,7 +91,7 @@ def of_objects(objects: list[Any]) -> Cells:
     if any(issubclass(kind, _LISTS) for kind in kinds):
         return _of_lists(objects)
     if kinds - {str, type(None)}:
-        objects = [_spelt(cell, row) for row, cell in enumerate(objects)]
+        objects = [_cell_as_text(cell, row) for row, cell in enumerate(objects)]
     index: dict[str | None, int] = defaultdict(count().__next__)
     codes = np.fromiter(map(index.__getitem__, objects), np.int32, len(objects))
     return Cells("text", codes, texts=[text or "" for text in index])
@@ -98,9 +103,10 @@ def of_flat_lists(items: Cells, lengths: Array) -> Cells:
     if not present.any():
         return empty(len(lengths))
     first = int(present.argmax())
-    if items.form not in ("number", "boolean") or not lengths.max():
+    if items.kind not in ("number", "boolean") or not lengths.max():
         raise BadCells("holds lists that are not of numbers", first)
-    if (odd := present & (lengths != lengths[first])).any():
+    odd = present & (lengths != lengths[first])
+    if odd.any():
         row = int(odd.argmax())
         raise ragged(int(lengths[row]), int(lengths[first]), row)
     values = items.values.reshape(int(present.sum()), -1)
@@ -113,19 +119,19 @@ def of_flat_lists(items: Cells, lengths: Array) -> Cells:
 
 
 def ragged(length: int, expected: int, row: int) -> BadCells:
-    found = f"holds a list of {length} numbers, where earlier rows have {expected}"
-    return BadCells(found, row, "pad the lists to one length")
+    cause = f"holds a list of {length} numbers, where earlier rows have {expected}"
+    return BadCells(cause, row, "pad the lists to one length")
 
 
 def as_text(cells: Cells) -> Cells:
-    """For `text=` and `hash=`: the cells as a CSV file would spell them."""
-    if cells.form == "text":
+    """For `text=` and `hash=`: the cells as a CSV file would have them."""
+    if cells.kind == "text":
         return cells
     if cells.width > 1:
         raise BadCells("holds lists, which cannot be read as text")
     distinct, codes = np.unique(cells.values, return_inverse=True)
-    if cells.form == "date":
-        texts = ["" if np.isnan(value) else _spelt_date(value) for value in distinct]
+    if cells.kind == "date":
+        texts = ["" if np.isnan(value) else _date_as_text(value) for value in distinct]
     else:
         texts = ["" if value != value else str(value).removesuffix(".0") for value in distinct]
     if cells.missing is not None:
@@ -139,7 +145,7 @@ def _of_lists(objects: list[Any]) -> Cells:
         if isinstance(cell, _LISTS):
             lists.append(_numbers_in(cell, row))
             lengths[row] = len(lists[-1])
-        elif _spelt(cell, row):
+        elif _cell_as_text(cell, row):
             raise BadCells(f"holds {shown(cell)} among lists", row)
     return of_flat_lists(Cells("number", np.concatenate(lists)), lengths)
 
@@ -147,25 +153,29 @@ def _of_lists(objects: list[Any]) -> Cells:
 def _numbers_in(cell: Any, row: int) -> Array:
     try:
         values = np.asarray(cell)
-        values = np.asarray(values.tolist()) if values.dtype == object else values  # arrays in an array
-        if values.dtype.kind in "biufO":
-            return (values.astype(float) if values.dtype == object else values).ravel()
+        if values.dtype == object:  # arrays in an array
+            values = np.asarray(values.tolist())
+        if values.dtype == object:  # None among numbers
+            values = values.astype(float)
+        if values.dtype.kind in "biuf":
+            return values.ravel()
     except (TypeError, ValueError):
         pass
     raise BadCells("holds a list that is not of numbers alone", row)
 
 
-def _spelt(cell: Any, row: int) -> str:
+def _cell_as_text(cell: Any, row: int) -> str:
     if cell is None or type(cell).__name__ == "NAType":
         return ""
-    if isinstance(cell, _SPELT) or type(cell).__name__ in ("Interval", "Period"):
+    if isinstance(cell, _READ_AS_TEXT) or type(cell).__name__ in ("Interval", "Period"):
         return str(cell) if cell == cell else ""
-    if isinstance(cell, bytes) and (text := cell.decode(errors="ignore")).encode() == cell:
-        return text
+    if isinstance(cell, bytes):
+        with suppress(UnicodeDecodeError):
+            return cell.decode()
     raise BadCells(f"holds a {type(cell).__name__} value, which is no number, text, date or list", row)
 
 
-def _spelt_date(seconds: float) -> str:
+def _date_as_text(seconds: float) -> str:
     moment = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=seconds)
     return str(moment).removesuffix(" 00:00:00")
 

@@ -1,7 +1,7 @@
 """Two passes over a table's parts: one learns what its columns are, and one lays them out in rows."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from nextbatch.cells import inference, numerals
 from nextbatch.cells.inference import CellError
-from nextbatch.core.errors import DataError, listed, shown, warn
+from nextbatch.cells.numerals import NumberMarks
+from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.schema import Column
@@ -22,7 +24,7 @@ from nextbatch.sources.tables.table_column import TableColumn
 
 T = TypeVar("T")
 
-_ROWS_FOR_THREADS = 1 << 15
+_ROWS_FOR_THREADS = 1 << 15  # a shorter column is converted sooner than it is handed to a thread
 
 
 @dataclass
@@ -37,18 +39,25 @@ class Rows:
     def where(self, row: int) -> str:
         return f"{self.part.name}, row {self.start + row}"
 
-    def find(self, position: int, text: str) -> str | None:
+    def find(self, position: int, wanted: Collection[str]) -> tuple[str, str] | None:
+        """The place and text of the first cell that holds one of these texts."""
         cells = self.cells[position]
-        hits = np.isin(cells.values, [code for code, other in enumerate(cells.texts) if other == text])
-        return self.where(int(hits.argmax())) if hits.any() else None
+        hits = np.isin(cells.values, [code for code, text in enumerate(cells.texts) if text in wanted])
+        if not hits.any():
+            return None
+        row = int(hits.argmax())
+        return self.where(row), cells.texts[cells.values[row]]
 
 
 class TableRows:
+    """The parts as one run of chunks, with columns matched by name and errors given a place."""
+
     def __init__(self, parts: Sequence[Part], used: Sequence[int], options: ReadOptions) -> None:
         for part in parts:
-            if twice := [name for name, times in Counter(part.names).items() if times > 1]:
-                found = f"several columns are named {listed(twice)}"
-                raise DataError.of(found, where=part.name, fix="rename them")
+            twice = [name for name, times in Counter(part.names).items() if times > 1]
+            if twice:
+                cause = f"several columns are named {listed(twice)}"
+                raise DataError.of(cause, where=part.name, fix="rename them")
         first, *others = self._parts = parts
         matches = [used, *(options.match(first.names, first.name, part.names, part.name) for part in others)]
         self._places = [dict(zip(used, match, strict=True)) for match in matches]
@@ -87,8 +96,10 @@ class TableRows:
             yield
         except BadCells as bad:
             name = self._names[position]
-            fix = f"{bad.fix}, or drop=[{name!r}]" if bad.fix else f"drop=[{name!r}]"
-            raise DataError.of(f"column {shown(name)} {bad.found}", where=where(bad.row), fix=fix) from None
+            fix = Fix({"drop": [name]})
+            if bad.fix:
+                fix = Fix(bad.fix, ", or ", fix)
+            raise DataError.of(f"column {shown(name)} {bad.cause}", where=where(bad.row), fix=fix) from None
 
 
 _CELLS_A_JOB = 1 << 20
@@ -103,7 +114,8 @@ class Table:
     def __init__(
         self, parts: Sequence[Part], name: str, options: ReadOptions, labels: Sequence[int] = ()
     ) -> None:
-        self.parts, self.name, self._threads = parts, name, options.resources.threads
+        self.parts, self.name = parts, name
+        self._options, self._threads = options, options.resources.threads
         self.rows = sum(part.rows for part in parts)
         if not self.rows:
             raise DataError.of("the table has no rows", where=name, fix="check the step that made it")
@@ -115,7 +127,9 @@ class Table:
         self._reader = TableRows(parts, self.used, options)
         forced = options.forced(own, parts[0].name)
         forced |= {at: (options.kinds[names[at]], 0) for at in labels if names[at] in options.kinds}
-        self._surveys = {at: TableColumn(names[at], forced.get(at), options) for at in self.used}
+        self._table_columns = {
+            at: TableColumn(names[at], forced.get(at), options, len(parts)) for at in self.used
+        }
         self._rows_a_chunk = self.rows
         self._held: list[Rows] = []
         self.columns = [Column(name, "unread", 0) for name in names]
@@ -124,24 +138,22 @@ class Table:
 
     @property
     def spelling(self) -> dict[str, Any]:
-        found = {survey.dayfirst for survey in self._surveys.values()} - {None}
-        return {"dayfirst": found.pop()} if len(found) == 1 else {}
+        """The options of `load` that were inferred."""
+        verdicts = (column.verdict for column in self._table_columns.values())
+        return inference.inferred_options(filter(None, verdicts))
 
     def survey(self, advance: Callable[[int], None], rows_a_chunk: int | None = None) -> None:
         """Settle `columns` and `blocks`. Without `rows_a_chunk` the cells are held, and not read again."""
         self._rows_a_chunk = rows_a_chunk or self.rows
         unknown = [at for at in self.used if not rows_a_chunk or not self._known_as_floats(at)]
-        for rows in self._read(unknown) if unknown else ():
-            for position, cells in rows.cells.items():
-                with self._reader.blaming(position, rows.where):
-                    self._surveys[position].observe(cells)
-            if not rows_a_chunk:
-                self._held.append(rows)
-            advance(rows.count)
+        if unknown:
+            self._observe(unknown, advance, hold=not rows_a_chunk)
+        self._infer_types()
         for position in self.used:
             self.columns[position] = self._conclude(position)
         firsts = np.cumsum([0, *(column.width for column in self.columns)]).tolist()
-        for members, dtype in layout(self._roles, {at: survey.need for at, survey in self._surveys.items()}):
+        needs = {at: column.need for at, column in self._table_columns.items()}
+        for members, dtype in layout(self._roles, needs):
             slots = [slot for at in members for slot in range(firsts[at], firsts[at + 1])]
             self.blocks.append((np.array(slots, np.int64), dtype))
             self._members.append(members)
@@ -154,7 +166,23 @@ class Table:
                 done(start, arrays)
                 total = ranges if total is None else ranges.merged(total)
         assert total is not None
-        return total[np.argsort(np.concatenate([slots for slots, _ in self.blocks]))]
+        total = total[np.argsort(np.concatenate([slots for slots, _ in self.blocks]))]
+        first = 0
+        for position, table_column in self._table_columns.items():
+            width = self.columns[position].width
+            if table_column.knows_integers:
+                total.replace_columns(first, table_column.corrected(total[first : first + width]))
+            first += width
+        return total
+
+    def _observe(self, positions: Sequence[int], advance: Callable[[int], None], hold: bool) -> None:
+        for rows in self._read(positions):
+            for position, cells in rows.cells.items():
+                with self._reader.blaming(position, rows.where):
+                    self._table_columns[position].observe(cells)
+            if hold:
+                self._held.append(rows)
+            advance(rows.count)
 
     def _packing_jobs(self, into: Sequence[Array] | None) -> Iterator[Callable[[], _Piece]]:
         def job(columns: dict[int, Array], rows: slice, start: int) -> _Piece:
@@ -177,29 +205,44 @@ class Table:
 
     def _read(self, positions: Sequence[int]) -> Iterator[Rows]:
         return self._reader.read(
-            positions, self._rows_a_chunk, lambda at, cells: self._surveys[at].prepare(cells)
+            positions, self._rows_a_chunk, lambda at, cells: self._table_columns[at].prepare(cells)
         )
 
     def _convert(self, rows: Rows, position: int) -> Array:
-        return self._surveys[position].convert(rows.cells.pop(position))
+        return self._table_columns[position].convert(rows.cells.pop(position))
 
     def _known_as_floats(self, position: int) -> bool:
-        size, survey = self._reader.float_size(position), self._surveys[position]
-        if known := bool(size) and not survey.wants_text:
-            survey.observe(Cells("number", np.empty(0, f"f{size}")))
-        return known
+        """If so, the column is told, and needs no first pass."""
+        size, column = self._reader.float_size(position), self._table_columns[position]
+        if not size or column.wants_text:
+            return False
+        column.observe(Cells("number", np.empty(0, f"f{size}")))
+        return True
+
+    def _infer_types(self) -> None:
+        """As in a CSV file, the first rows give the marks of numbers, and a refused cell has a say too."""
+        cells = [text for column in self._table_columns.values() for text in column.first_texts]
+        errors: dict[NumberMarks, DataError] = {}
+        while True:
+            marks = numerals.infer_marks(cells, self._options)
+            if marks in errors:
+                raise errors[marks]
+            try:
+                for position, column in self._table_columns.items():
+                    column.infer(marks, partial(self._find_first, position))
+                return
+            except CellError as refusal:
+                errors[marks] = refusal.error
+                cells.append(refusal.text)
 
     def _conclude(self, position: int) -> Column:
-        survey = self._surveys[position]
-        try:
-            with self._reader.blaming(position, lambda _: self.name):
-                column = survey.conclude()
-        except CellError as error:
-            raise DataError.of(error.found, where=self._find(position, error.text), fix=error.fix) from None
-        if survey.doubt and column.kind == "text":
-            warn(f"{self._find(position, survey.doubt.word)}: {survey.doubt.message(survey.name)}")
+        table_column = self._table_columns[position]
+        with self._reader.blaming(position, lambda _: self.name):
+            column = table_column.conclude()
+        if table_column.verdict and table_column.verdict.doubt:
+            table_column.verdict.doubt.warn()
         return column
 
-    def _find(self, position: int, text: str) -> str:
-        places = (rows.find(position, text) for rows in self._held or self._read([position]))
-        return next(filter(None, places), self.name)
+    def _find_first(self, position: int, wanted: Collection[str]) -> tuple[str, str]:
+        places = (rows.find(position, wanted) for rows in self._held or self._read([position]))
+        return next(filter(None, places))

@@ -1,172 +1,210 @@
 """One column of a table: its type, learnt from all of its cells, and the values to store for them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
 
-from nextbatch.cells import categories, inference, numerals
-from nextbatch.cells.inference import CellError, Doubt
+from nextbatch.cells import categories, inference, markers, numerals
+from nextbatch.cells.inference import TextColumn, Verdict
+from nextbatch.cells.numerals import NumberMarks
+from nextbatch.core.errors import Fix
 from nextbatch.core.options import ReadOptions
-from nextbatch.core.ranges import FLOAT64_EXACT
+from nextbatch.core.ranges import FLOAT32_EXACT, FLOAT64_EXACT, Ranges
 from nextbatch.core.schema import Column, Kind
 from nextbatch.core.trees import Array
 from nextbatch.sources.tables.packing import Need
-from nextbatch.sources.tables.parts import BadCells, Cells, Form, as_text, ragged
-from nextbatch.sources.tables.spelt_numbers import lists_in, numbers_in
+from nextbatch.sources.tables.parts import BadCells, CellKind, Cells, as_text, ragged
 
-
-class DistinctTexts:
-    """Numbers texts as they come. One chunk that is in order already needs neither hashing nor sorting."""
-
-    def __init__(self) -> None:
-        self._only: Sequence[str] = ()
-        self._index: dict[str, int] = defaultdict(count().__next__)
-        self._counts = np.zeros(0, np.int64)
-
-    def __len__(self) -> int:
-        return len(self._only or self._index)
-
-    def add(self, cells: Cells) -> None:
-        if cells.ordered and not len(self):
-            self._only, cells.ids = cells.texts, np.arange(len(cells.texts))
-        ids = self.ids(cells)
-        self._counts = np.pad(self._counts, (0, len(self) - len(self._counts)))
-        np.add.at(self._counts, ids, np.bincount(cells.values, minlength=len(ids)))
-
-    def ids(self, cells: Cells) -> Array:
-        """The number of each of the chunk's texts."""
-        if cells.ids is None:
-            if self._only:
-                self._index = defaultdict(count(len(self._only)).__next__, zip(self._only, count()))
-                self._only = ()
-            cells.ids = np.fromiter(map(self._index.__getitem__, cells.texts), np.int64, len(cells.texts))
-        return cells.ids
-
-    def in_order(self) -> tuple[list[str], Array, Array]:
-        """The texts that some cell holds, sorted, with their numbers and their counts."""
-        seen, ids = self._only or list(self._index), np.flatnonzero(self._counts)
-        if not self._only:
-            ids = np.array(sorted(ids.tolist(), key=seen.__getitem__))
-        return np.fromiter(seen, object, len(seen))[ids].tolist(), ids, self._counts[ids]
+_NAN = Need(floats=4)  # what a missing cell asks of a dtype
 
 
 class TableColumn:
     """`prepare` each chunk (on any thread), `observe` them in order, `conclude`, and then `convert` them."""
 
-    def __init__(self, name: str, forced: tuple[Kind, int] | None, options: ReadOptions) -> None:
+    def __init__(self, name: str, forced: tuple[Kind, int] | None, options: ReadOptions, parts: int) -> None:
         self.name, self._options = name, options
-        self._kind = forced[0] if forced else None
+        self._forced_kind = forced[0] if forced else None
         self._buckets = forced[1] if forced else 0
-        self._form: Form = "empty"
-        self._width = 1
         self.need = Need()
-        self.doubt: Doubt | None = None
-        self.dayfirst: bool | None = None
+        self.verdict: Verdict | None = None  # on a column of text
+        self.first_texts: list[str] = []  # of the rows that the marks of numbers are inferred from
+        self._prepared_rows = 0
+        self._cell_kind: CellKind = "empty"
+        self._width = 1
+        self._has_gaps = False
         self._distinct = DistinctTexts()
-        self._table: Array = np.empty(0)  # what each distinct text becomes
-        self._absent = [float(text) for text in options.na_values if numerals.PLAIN.fullmatch(text)]
+        self._texts: list[str] = []  # sorted, as the verdict has them
+        self._text_ids: Array = np.empty(0, np.int64)
+        self._lookup: Array = np.empty(0)  # what each distinct text becomes
+        # Another part may hold floats, and then the packed values no longer show which were integers.
+        self._measures_integers = parts > 1
+        self._integers_round32: Array | None = None
+        self._missing_numbers = markers.missing_numbers(options.na_values, NumberMarks())
 
     @property
     def wants_text(self) -> bool:
-        return self._kind in ("text", "hash")
+        return self._forced_kind in ("text", "hash")
 
     def prepare(self, cells: Cells) -> Cells:
-        if self._absent and cells.form == "number":
-            absent = np.logical_or.reduce([cells.values == value for value in self._absent])
+        rows_to_note = numerals.ROWS_FOR_MARKS - self._prepared_rows
+        self._prepared_rows += len(cells.values)
+        if cells.kind == "text" and rows_to_note > 0:
+            self.first_texts += map(cells.texts.__getitem__, cells.values[:rows_to_note].tolist())
+        if cells.kind == "number" and self._missing_numbers:
+            absent = np.logical_or.reduce([cells.values == value for value in self._missing_numbers])
             cells.missing = absent if cells.missing is None else absent | cells.missing
         if self.wants_text:
             cells = as_text(cells)
-        if cells.form != "text":
+        if cells.kind != "text":
             return cells
-        texts = list(map(str.strip, cells.texts))
-        if markers := self._options.na_values:
-            texts = ["" if text in markers else text for text in texts]
-        if self._kind != "hash":
-            return cells if texts == cells.texts else Cells("text", cells.values, texts=texts)
-        buckets = np.array([categories.bucket(text, self._buckets) if text else -1 for text in texts])
-        return Cells("number", buckets[cells.values], (buckets < 0)[cells.values])
+        if self._forced_kind == "hash":
+            return self._hashed(cells)
+        texts = categories.cleaned(cells.texts, self._options.na_values)
+        return cells if texts is cells.texts else Cells("text", cells.values, texts=texts)
 
     def observe(self, cells: Cells) -> None:
-        self.need |= Need.of(cells)
+        need = Need.of(cells)
+        self.need |= need
         if cells.is_blank:
-            self.need |= Need(floats=4)
+            self.need |= _NAN
+            self._has_gaps = True
             return
-        if self._form == "empty":
-            self._form, self._width = cells.form, cells.width
-        if cells.form != self._form:
-            found = f"has {cells.form} cells here, but {self._form} cells before"
-            raise BadCells(found, fix=f"give it one type in all files, or text=[{self.name!r}]")
+        if self._cell_kind == "empty":
+            self._cell_kind, self._width = cells.kind, cells.width
+        if cells.kind != self._cell_kind:
+            cause = f"has {cells.kind} cells here, but {self._cell_kind} cells before"
+            raise BadCells(cause, fix=Fix("give it one type in all files, or ", {"text": [self.name]}))
         if cells.width != self._width:
             raise ragged(cells.width, self._width, 0)
-        if cells.form == "text":
+        if cells.kind == "text":
             self._distinct.add(cells)
             if len(self._distinct) > categories.MOST_TEXTS:
-                found = f"has more than {categories.MOST_TEXTS:,} distinct texts"
-                raise BadCells(found, fix=f"hash={{{self.name!r}: 1_000_000}}")
+                cause = f"has more than {categories.MOST_TEXTS:,} distinct texts"
+                raise BadCells(cause, fix=Fix({"hash": {self.name: 1_000_000}}))
+        elif self._measures_integers and need.largest > FLOAT32_EXACT:
+            self._measure_integers(cells)
+
+    def infer(self, marks: NumberMarks, find_first: Callable[[Collection[str]], tuple[str, str]]) -> None:
+        """Give a column of text its `verdict`. It may be called again with other marks."""
+        if self._cell_kind != "text":
+            return
+        texts, self._text_ids, counts = self._distinct.in_order()
+        if not texts[0]:
+            self._has_gaps = True
+            texts, self._text_ids, counts = texts[1:], self._text_ids[1:], counts[1:]
+        self._texts = texts
+        column = TextColumn(
+            self.name, texts, lambda: counts, find_first, self._has_gaps, marks, self._options
+        )
+        self.verdict = inference.infer(column, self._forced_kind)
 
     def conclude(self) -> Column:
-        if self._form == "text":
-            column = self._conclude_text()
-        elif self._kind == "hash":
+        if self.verdict:
+            column = self._conclude_text(self.verdict)
+        elif self._forced_kind == "hash":
             column = Column(self.name, "hash", buckets=self._buckets)
-        elif self._form == "empty":
-            column = Column(self.name, self._kind or "number")
-        elif self._kind not in (None, self._form):
-            found = f"has {self._form} cells, where {self._kind} cells are expected"
-            raise BadCells(found, fix="give it the type that it has in the data that like= stands for")
+        elif self._cell_kind == "empty":
+            column = Column(self.name, self._forced_kind or "number")
+        elif self._forced_kind not in (None, self._cell_kind):
+            cause = f"has {self._cell_kind} cells, where {self._forced_kind} cells are expected"
+            raise BadCells(cause, fix="give it the type that it has in the data that like= stands for")
         else:
-            column = Column(self.name, self._form, self._width)
+            column = Column(self.name, self._cell_kind, self._width)
         if self.need.floats and self.need.largest > FLOAT64_EXACT:
-            found = "has integers past 2**53 beside missing cells or fractions, and no dtype holds both"
-            raise BadCells(found, fix=f"fill the gaps, or text=[{self.name!r}] if they are ids")
+            cause = "has integers past 2**53 beside missing cells or fractions, and no dtype holds both"
+            raise BadCells(cause, fix=Fix("fill the gaps, or ", {"text": [self.name]}, " if they are ids"))
         if self.need.high >= 2**63:
-            found = f"holds {self.need.high}, an integer too large for int64"
-            raise BadCells(found, fix=f"text=[{self.name!r}] if it is an id")
+            cause = f"holds {self.need.high}, an integer too large for int64"
+            raise BadCells(cause, fix=Fix({"text": [self.name]}, " if it is an id"))
         return column
 
     def convert(self, cells: Cells) -> Array:
         """The values to store, with NaN for missing."""
         if cells.is_blank:
-            return np.full((len(cells.values), self._width) if self._width > 1 else len(cells.values), np.nan)
-        if cells.form == "text":
-            return self._table[self._distinct.ids(cells)].take(cells.values, axis=0)
+            rows = len(cells.values)
+            return np.full((rows, self._width) if self._width > 1 else rows, np.nan)
+        if cells.kind == "text":
+            return self._lookup[self._distinct.ids(cells)].take(cells.values, axis=0)
         if cells.missing is None or not self.need.floats:
             return cells.values
         values = cells.values.astype(self.need.dtype)
         np.putmask(values, cells.missing, np.nan)
         return values
 
-    def _conclude_text(self) -> Column:
-        texts, ids, counts = self._distinct.in_order()
-        if not texts[0]:
-            self.need |= Need(floats=4)
-            texts, ids, counts = texts[1:], ids[1:], counts[1:]
-        kind, values = self._meaning(texts, counts) if texts else (self._kind or "number", np.empty(0))
-        self.need |= Need.of(Cells("number", values))
-        self._width = values.shape[1] if values.ndim > 1 else 1
-        shape = len(self._distinct), *values.shape[1:]
-        self._table = np.full(shape, np.nan if self.need.floats else 0, self.need.dtype)
-        self._table[ids] = values
-        return Column(self.name, kind, self._width, texts if kind == "text" else ())
+    @property
+    def knows_integers(self) -> bool:
+        """Whether it has seen integers that its packed values may pass off as floats."""
+        return self._integers_round32 is not None or bool(self.verdict and self.verdict.ranges)
 
-    def _meaning(self, texts: list[str], counts: Array) -> tuple[Kind, Array]:
-        if self._kind in (None, "number"):
-            try:
-                values = lists_in(self.name, texts)
-                if values is None:
-                    values, self.doubt = numbers_in(
-                        self.name, texts, counts, self._options, self._kind == "number"
-                    )
-                if values is not None:
-                    return "number", values
-            except CellError:
-                if self._kind or not self._options.lenient:
-                    raise
-        if self._kind != "text":
-            kind, meanings = inference.interpret(self.name, texts, self._options, self._kind)
-            if meanings is not None:
-                self.dayfirst = inference.dayfirst_in(texts, meanings) if kind == "date" else None
-                return kind, meanings.astype(np.float32) if kind == "boolean" else meanings
-        return "text", np.arange(len(texts))
+    def corrected(self, packed: Ranges) -> Ranges:
+        """The ranges of its packed values, with what it knows of their integers."""
+        if self.verdict and self.verdict.ranges:
+            return replace(self.verdict.ranges, missing=packed.missing)
+        return replace(packed, rounds32=packed.rounds32 | self._integers_round32)
+
+    def _hashed(self, cells: Cells) -> Cells:
+        # Not `categories.cleaned`: whatever becomes of its rules, a cell's bucket must never change.
+        absent, texts = {"", *self._options.na_values}, map(str.strip, cells.texts)
+        buckets = np.array(
+            [-1 if text in absent else categories.bucket(text, self._buckets) for text in texts]
+        )
+        return Cells("number", buckets[cells.values], (buckets < 0)[cells.values])
+
+    def _measure_integers(self, cells: Cells) -> None:
+        values = cells.values if cells.missing is None else np.where(cells.missing, 0, cells.values)
+        rounds32 = Ranges.of(values.reshape(len(values), -1)).rounds32
+        if self._integers_round32 is not None:
+            rounds32 = rounds32 | self._integers_round32
+        self._integers_round32 = rounds32
+        self._measures_integers = not rounds32.all()
+
+    def _conclude_text(self, verdict: Verdict) -> Column:
+        values = verdict.values
+        self.need |= Need.of(Cells("number", values))
+        if self._has_gaps:
+            self.need |= _NAN
+        self._width = max(verdict.list_length, 1)
+        shape = len(self._distinct), *values.shape[1:]
+        self._lookup = np.full(shape, np.nan if self.need.floats else 0, self.need.dtype)
+        self._lookup[self._text_ids] = values
+        return Column(self.name, verdict.kind, self._width, self._texts if verdict.kind == "text" else ())
+
+
+class DistinctTexts:
+    """Numbers texts as they come. One chunk that is in order already needs neither hashing nor sorting."""
+
+    def __init__(self) -> None:
+        self._sorted_chunk: Sequence[str] = ()  # the texts, for as long as they all come from one such chunk
+        self._index: dict[str, int] = defaultdict(count().__next__)
+        self._counts = np.zeros(0, np.int64)
+
+    def __len__(self) -> int:
+        return len(self._sorted_chunk) + len(self._index)
+
+    def add(self, cells: Cells) -> None:
+        if cells.ordered and not len(self):
+            self._sorted_chunk, cells.ids = cells.texts, np.arange(len(cells.texts))
+        ids = self.ids(cells)
+        self._counts = np.pad(self._counts, (0, len(self) - len(self._counts)))
+        np.add.at(self._counts, ids, np.bincount(cells.values, minlength=len(ids)))
+
+    def ids(self, cells: Cells) -> Array:
+        """The number of each of the chunk's texts. Looking up a new text gives it the next number."""
+        if cells.ids is None:
+            if self._sorted_chunk:
+                next_number = count(len(self._sorted_chunk)).__next__
+                self._index = defaultdict(next_number, zip(self._sorted_chunk, count()))
+                self._sorted_chunk = ()
+            cells.ids = np.fromiter(map(self._index.__getitem__, cells.texts), np.int64, len(cells.texts))
+        return cells.ids
+
+    def in_order(self) -> tuple[list[str], Array, Array]:
+        """The texts that some cell holds, sorted, with their numbers and their counts."""
+        ids, texts = np.flatnonzero(self._counts), self._sorted_chunk
+        if not texts:
+            texts = list(self._index)
+            ids = np.array(sorted(ids.tolist(), key=texts.__getitem__))
+        return np.fromiter(texts, object, len(texts))[ids].tolist(), ids, self._counts[ids]

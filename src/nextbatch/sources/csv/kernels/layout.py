@@ -7,23 +7,19 @@ import numpy as np
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.bits import as_int, lowest_bit, matches
 from nextbatch.sources.csv.kernels.compiling import inner
+from nextbatch.sources.csv.kernels.interface import Layout, Workspace
 from nextbatch.sources.csv.kernels.lines import is_blank
+from nextbatch.sources.csv.kernels.numbers import NOT_A_NUMBER, parse_number
 
+_WHITE_SPACE = np.isin(np.arange(256), list(b" \t\r\n"))
 _BETWEEN_ITEMS = np.isin(np.arange(256), list(b" \t\r\n()[]{};,"))
 
 
 @inner
-def lay_out(
-    settings: Any,
-    text: Array,
-    ends: Array,
-    lines: Array,
-    rows: int,
-    columns: Array,
-    before: Array,
-    after: Array,
-) -> bool:
+def lay_out(settings: Any, layout: Layout, work: Workspace, rows: int) -> bool:
     """Write their borders, row after row. False, with `position` at it, if a list has the wrong length."""
+    text, ends, lines, before, after = work.text, work.ends, work.lines, work.before, work.after
+    columns, missing, digits = layout.columns, layout.missing, work.digits
     quote, decimal, cell = settings.quote, settings.decimal, 0
     for row in range(rows):
         first, lines[row] = as_int(lines[row]), cell
@@ -39,9 +35,19 @@ def lay_out(
                 stop = _unquoted(text, start, stop, quote)
             if not length:
                 before[cell], after[cell] = start - 1, stop
-            elif not _open_list(text, start, stop, decimal, before, after, cell, length):
-                settings.position = ends[position] + 1
-                return False
+            else:
+                start, stop = _without_padding(text, start, stop)
+                found = _open_list(text, start, stop, decimal, before, after, cell, length)
+                if found != length:
+                    if found > 1 or (
+                        found
+                        and _is_value(settings, text, before[cell] + 1, as_int(after[cell]), missing, digits)
+                    ):
+                        settings.position = ends[position] + 1
+                        return False
+                    # One marker, or nothing, stands for the whole list.
+                    for item in range(cell, cell + length):
+                        before[item], after[item] = start - 1, stop if found else start
             cell += max(length, 1)
     return True
 
@@ -65,9 +71,32 @@ def _unquoted(text: Array, at: int, stop: int, quote: int) -> int:
 
 
 @inner
+def _without_padding(text: Array, start: int, stop: int) -> tuple[int, int]:
+    """A cell's borders without the white space and no-break spaces that its quotes enclosed."""
+    while start < stop:
+        if _WHITE_SPACE[text[start]]:
+            start += 1
+        elif _WHITE_SPACE[text[stop - 1]]:
+            stop -= 1
+        elif stop - start >= 2 and _is_no_break_space(text, start):
+            start += 2
+        elif stop - start >= 2 and _is_no_break_space(text, stop - 2):
+            stop -= 2
+        else:
+            break
+    return start, stop
+
+
+@inner
+def _is_no_break_space(text: Array, at: int) -> bool:
+    return bool(text[at] == 0xC2 and text[at + 1] == 0xA0)
+
+
+@inner
 def _open_list(
     text: Array, start: int, stop: int, decimal: int, before: Array, after: Array, cell: int, length: int
-) -> bool:
+) -> int:
+    """Write the borders of the first `length` items, and count all."""
     found, previous = 0, start - 1
     for at in range(start, stop + 1):
         if at == stop or (_BETWEEN_ITEMS[text[at]] and text[at] != decimal):
@@ -76,10 +105,14 @@ def _open_list(
                     before[cell + found], after[cell + found] = previous, at
                 found += 1
             previous = at
-    if found == length:
-        return True
-    if found > 1 or (found and 48 <= text[after[cell] - 1] <= 57):
-        return False
-    for item in range(cell, cell + length):  # one marker, or nothing, stands for the whole list
-        before[item], after[item] = start - 1, stop if found else start
-    return True
+    return found
+
+
+@inner
+def _is_value(settings: Any, text: Array, start: int, stop: int, missing: Array, digits: Array) -> bool:
+    """Whether an item is a number, and not one that stands for a missing cell."""
+    value, _, marks, _ = parse_number(settings, text, start, stop, digits)
+    for marker in missing:
+        if value == marker:
+            return False
+    return marks != NOT_A_NUMBER and not np.isnan(value)

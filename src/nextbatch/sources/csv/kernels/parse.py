@@ -120,7 +120,7 @@ def parse(
         before, after = ends, ends[1:]
         if untrimmed or not settings.in_place:
             before, after, cells = work.before, work.after, rows * settings.width
-            if not lay_out(settings, text, ends, lines, rows, layout.columns, before, after):
+            if not lay_out(settings, layout, work, rows):
                 return WRONG_LIST
         odd = convert(settings, text, before, after, cells, work.values, work.marks, work.odd)
         known_cells = True

@@ -1,0 +1,64 @@
+"""Lists of numbers in one cell, such as `[0.1, 0.2]`, `70 80 82` or `[[1,2],[3,4]]`, which is read flat.
+
+The CSV kernels open lists too, in machine code. tests/cells/test_kernels.py holds them to `items`.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+
+from nextbatch.cells import markers, numerals
+from nextbatch.cells.numerals import NumberMarks
+
+BETWEEN_ITEMS = " \t\r\n()[]{};,"
+# With this share of lists a column holds lists, and its other cells are errors.
+LIST_SHARE = 0.9
+
+_NUMBER = numerals.WITH_POINT
+_IN_BRACKETS = rf"[\[({{][\[({{\s]*{_NUMBER}(?:[\])}}\[({{\s,;]++{_NUMBER})*+[\])}}\s,]+"
+_BARE = rf"{_NUMBER}(?:[\s,;]++{_NUMBER})++"
+PATTERN = f"{_IN_BRACKETS}|{_BARE}"
+
+_LIST = re.compile(PATTERN, numerals.FLAGS)
+_IN_PARENTHESES = re.compile(r"\([\d.]+\)")
+_LONGEST_GROUPED = 15  # characters; "120 130 140 150 160" is sooner five numbers than one
+_FIRST_LOOK = 10  # cells; if none of them is a list, the rest need no look
+
+
+def is_list(text: str, marks: NumberMarks) -> bool:
+    """What is sooner one number is none: `1,5`, the negative `(4.50)`, or `1,234` under `thousands=","`."""
+    text = text.strip().replace(numerals.TRUE_MINUS, "-")
+    if not _LIST.fullmatch(text) or _IN_PARENTHESES.fullmatch(text):
+        return False
+    return not numerals.has_decimal_comma(text) and not numerals.plain(text, marks)
+
+
+def may_be_one_number(text: str) -> bool:
+    """`1 250` may be, so a column in which all lists are like it holds no lists."""
+    return len(text) <= _LONGEST_GROUPED and numerals.is_grouped(text.strip())
+
+
+def items(text: str, marks: NumberMarks) -> list[str]:
+    """The texts between the brackets and separators. A comma is no separator where it is the decimal mark."""
+    return list(filter(None, text.strip().translate(_to_spaces(marks.decimal)).split(" ")))
+
+
+def usual_length(lists: Sequence[str], marks: NumberMarks) -> int:
+    return Counter(len(items(text, marks)) for text in lists).most_common(1)[0][0]
+
+
+def guess_length(cells: Sequence[str], marks: NumberMarks) -> int:
+    """The length of the lists that a column seems to hold, from some of its cells; 0 if it holds none."""
+    filled = [cell for cell in cells if not markers.is_marker(cell)]
+    if not any(is_list(cell, marks) for cell in filled[:_FIRST_LOOK]):
+        return 0
+    lists = [cell for cell in filled if is_list(cell, marks)]
+    if len(lists) < LIST_SHARE * len(filled) or all(map(may_be_one_number, lists)):
+        return 0
+    return usual_length(lists, marks)
+
+
+@cache
+def _to_spaces(decimal: str) -> dict[int, str]:
+    return {ord(character): " " for character in BETWEEN_ITEMS if character != decimal}
