@@ -30,6 +30,8 @@ CASES = {
     "padded table": ("frame", TWINS, {}),
     "line breaks in a table": ("frame", ["a\n", "a", "b\n", "c"], {}),
     "lists as codes": ("frame", ["1;2", "3;4", "1;2", "5;6"], {}),
+    "padded marker": ("csv", ["a", "?", " ?", "b"], {"na_values": " ?"}),
+    "minus zero": ("frame", ["-0", "NA", "0.5", "-0.0"], {}),
     "integers as text": ("frame", ["1", "", "300", "4"], {}),
     "large integers as text": ("frame", ["1", "2", "3", str(2**60 + 1)], {}),
 }
@@ -82,6 +84,12 @@ def test_a_released_recipe_finds_its_padded_categories_in_trimmed_data(pinned, f
     Path("recipe.json").write_text(json.dumps(pinned["padded"]["recipe"]))
     served = load(form, [cell.strip() for cell in PADDED], like="recipe.json")
     assert rows(served[:]) == pinned["padded"]["rows"]
+
+
+def test_a_category_of_only_spaces_gets_a_warning(pinned):
+    Path("recipe.json").write_text(json.dumps(pinned["padded"]["recipe"]).replace('" baker"', '" "'))
+    with pytest.warns(nextbatch.NextbatchWarning, match="only spaces"):
+        load("csv", PADDED, like="recipe.json")[:]
 
 
 @pytest.mark.parametrize("case", CASES)

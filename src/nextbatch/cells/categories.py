@@ -27,13 +27,21 @@ def are_padded(texts: list[str]) -> bool:
 
 
 def cleaned(texts: list[str], na_values: Sequence[str] = ()) -> list[str]:
-    """Each text without the spaces round it, and "" if it is in `na_values`. May give back the same list."""
+    """Each text without the spaces round it, and "" if it is in `na_values` with or without them.
+
+    If there is nothing to do, it gives back the same list.
+    """
+    absent = set(na_values)
+    texts = _blanked(texts, absent)
     if are_padded(texts):
-        texts = [text.strip(_SPACES) for text in texts]
-    absent = {text.strip(_SPACES) for text in na_values}
-    if absent and not absent.isdisjoint(texts):
-        texts = ["" if text in absent else text for text in texts]
+        texts = _blanked([text.strip(_SPACES) for text in texts], absent)
     return texts
+
+
+def _blanked(texts: list[str], absent: set[str]) -> list[str]:
+    if not absent or absent.isdisjoint(texts):
+        return texts
+    return ["" if text in absent else text for text in texts]
 
 
 def encode(texts: Sequence[str]) -> tuple[list[str], Array]:

@@ -298,7 +298,11 @@ def _read_numbers(column: TextColumn) -> Verdict:
         count = int(column.counts[column.is_word].sum())
         raise non_numeric_cell(column.name, word, count, where, column.options)
     numbers = [number for number in column.numbers if number is not None]
-    return _numeric_verdict(column, np.array(list(map(float, numbers)))[:, None], list_length=0)
+    values = np.array(list(map(float, numbers)))
+    for at in np.flatnonzero(values == 0).tolist():
+        if numerals.is_integer(numbers[at]):
+            values[at] = 0  # the integer -0 has no sign, which a table's fingerprint would see
+    return _numeric_verdict(column, values[:, None], list_length=0)
 
 
 def non_numeric_cell(name: str, word: str, count: int, where: str, options: ReadOptions) -> CellError:

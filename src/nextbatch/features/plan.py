@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.cells.categories import are_padded
+from nextbatch.cells.categories import are_padded, cleaned
+from nextbatch.core.errors import warn
 from nextbatch.core.schema import Column, Projection
 from nextbatch.core.trees import Array
 from nextbatch.features.dtypes import exact_dtype
@@ -132,6 +133,11 @@ def _codes_of(texts: Sequence[str], categories: Sequence[Any]) -> Array:
     codes = {str(value): code for code, value in enumerate(categories) if value is not None}
     # A text that is no category as it stands finds one that differs only in the spaces round it.
     if are_padded(list(codes)):
+        if "" in cleaned(list(filter(None, codes))):
+            warn(
+                "a category is only spaces, but such cells are read as missing, so none gets its code",
+                fix="give those cells a name, in the data and in the recipe",
+            )
         codes = {name.strip(): code for name, code in codes.items()} | codes
     unseen = len(categories)
     if are_padded(list(texts)):

@@ -382,12 +382,10 @@ class _ScannedText:
 
 def _may_fool_the_kernel(raw: str, marks: numerals.NumberMarks, options: ReadOptions) -> bool:
     """Whether padding hides a number or a missing cell. The kernels trim cells, but not inside quotes."""
-    if raw in options.na_values:
-        return False
     text = raw.strip()
-    if options.na_values and text in map(str.strip, options.na_values):
-        return True
-    return text != raw and (markers.is_marker(text) or bool(numerals.plain(text, marks)))
+    if text == raw or raw in options.na_values:
+        return False
+    return text in options.na_values or markers.is_marker(text) or bool(numerals.plain(text, marks))
 
 
 def _ranks(is_kept: Array) -> Array:
