@@ -5,16 +5,34 @@ import numpy as np
 import pytest
 from support import same
 
-from nextbatch.cells.categories import bucket
+from nextbatch.cells.categories import bucket, cleaned, encode
 from nextbatch.cells.inference import RULES, CellError, TextColumn, infer, rule_for
+from nextbatch.cells.numerals import infer_marks
 from nextbatch.core.options import ReadOptions
 
 DAY = datetime(2021, 3, 14, tzinfo=UTC).timestamp()
 
 
+def column_of(name, cells, options):
+    """The rules need no source: a list will do."""
+    cells = cleaned(list(cells), options.na_values)
+    texts, codes = encode(cells)
+    return TextColumn(
+        name=name,
+        texts=texts,
+        count_cells=lambda: np.bincount(codes[codes >= 0]),
+        find_first=lambda wanted: next(
+            (f"row {row}", cell) for row, cell in enumerate(cells) if cell in wanted
+        ),
+        has_gaps="" in cells,
+        marks=infer_marks(cells, options),
+        options=options,
+    )
+
+
 def meaning(cells, kind=None, **options):
     """The kind of a column with these cells and, unless it is text, the value of each."""
-    column = TextColumn.of("c", cells, ReadOptions(**options))
+    column = column_of("c", cells, ReadOptions(**options))
     verdict = infer(column, kind)
     if verdict.kind == "text":
         return "text", None
@@ -29,7 +47,7 @@ def refusal(cells, kind=None, **options):
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_each_rule_decides_its_example(rule):
-    assert rule_for(TextColumn.of("n", rule.example, ReadOptions())) is rule
+    assert rule_for(column_of("n", rule.example, ReadOptions())) is rule
 
 
 @pytest.mark.parametrize(
@@ -96,6 +114,7 @@ def test_words_stay_words(texts):
         ("14.03.2021 1:30", 5400),
         ("3/14/21 1:00 PM", 46800),
         ("14-Mar-2021", 0),
+        ("14MAR2021", 0),
         ("March 14, 2021", 0),
         ("Sun, 14 Mar 2021 00:01:00 -0100", 3660),
     ],

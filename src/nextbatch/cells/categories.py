@@ -3,7 +3,7 @@
 import operator
 import zlib
 from collections.abc import Sequence
-from itertools import count
+from itertools import compress, count
 
 import numpy as np
 
@@ -18,12 +18,12 @@ _SPACES = (
 )
 
 
-def are_padded(texts: list[str]) -> bool:
-    """Whether white space starts or ends any of them. Ids hold none at all, which is quick to see."""
+def padded_places(texts: list[str]) -> list[int]:
+    """Which texts start or end with white space. Ids hold none at all, which is quick to see."""
     joined = "".join(texts)
-    if not joined or joined.split(maxsplit=1) == [joined]:
-        return False
-    return list(map(str.strip, texts)) != texts
+    if joined.split(maxsplit=1) == [joined]:
+        return []
+    return list(compress(count(), map(operator.ne, texts, map(str.strip, texts))))
 
 
 def cleaned(texts: list[str], na_values: Sequence[str] = ()) -> list[str]:
@@ -33,9 +33,13 @@ def cleaned(texts: list[str], na_values: Sequence[str] = ()) -> list[str]:
     """
     absent = set(na_values)
     texts = _blanked(texts, absent)
-    if are_padded(texts):
-        texts = _blanked([text.strip(_SPACES) for text in texts], absent)
-    return texts
+    places = padded_places(texts)
+    if not places:
+        return texts
+    trimmed = texts.copy()
+    for place in places:
+        trimmed[place] = texts[place].strip(_SPACES)
+    return _blanked(trimmed, absent)
 
 
 def _blanked(texts: list[str], absent: set[str]) -> list[str]:
@@ -58,7 +62,7 @@ def encode(texts: Sequence[str]) -> tuple[list[str], Array]:
 
 def without_padding(codes: Array, texts: list[str]) -> tuple[Array, list[str]]:
     """Codes (NaN for missing) and their texts, once texts that differ only in their padding are one."""
-    if not are_padded(texts):
+    if not padded_places(texts):
         return codes, texts
     distinct, new_codes = encode(cleaned(texts))
     lookup = np.append(np.where(new_codes < 0, np.nan, new_codes), np.nan)

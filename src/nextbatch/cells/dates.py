@@ -34,6 +34,8 @@ _DAYS = [
         r"[A-Za-z]{6,9},( )[A-Za-z]{3,9} \d\d?, \d{4}": ["%A, %B %d, %Y"],
     }.items()
 ]
+# Every shape above has a separator or a month of letters between digits. Most words fail this one look.
+_MAY_BE_DAY = re.compile(r"[-/., ]|\d[A-Za-z]{3,9}\d{4}")
 _TIMES = [
     clock + zone
     for zone in ("", "%z", " %z")
@@ -43,6 +45,8 @@ _TIMES = [
 
 def formats_of(text: str) -> list[str]:
     """The formats of a day that the text has the shape of. It may still be no date in any of them."""
+    if not _MAY_BE_DAY.search(text):
+        return []
     parts = _DAY_AND_TIME.fullmatch(text.strip())
     if not parts:
         return []

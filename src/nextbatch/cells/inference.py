@@ -10,11 +10,11 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from nextbatch.cells import categories, dates, lists, markers, numerals
+from nextbatch.cells import dates, lists, markers, numerals
 from nextbatch.cells.numerals import NumberMarks
 from nextbatch.core.errors import DataError, Fix, shown, warn
 from nextbatch.core.options import ReadOptions
@@ -59,19 +59,6 @@ class TextColumn:
     options: ReadOptions
     counted_share: float | None = None  # `number_share`, if the source has counted it already
 
-    @classmethod
-    def of(cls, name: str, cells: Sequence[str], options: ReadOptions) -> Self:
-        """A column that is at hand as a list."""
-        cleaned = categories.cleaned(list(cells), options.na_values)
-        texts, codes = categories.encode(cleaned)
-
-        def find_first(wanted: Collection[str]) -> tuple[str, str]:
-            return next((f"row {row}", text) for row, text in enumerate(cleaned) if text in wanted)
-
-        counts = np.bincount(codes[codes >= 0], minlength=len(texts))
-        marks = numerals.infer_marks(cells, options)
-        return cls(name, texts, lambda: counts, find_first, "" in cleaned, marks, options)
-
     @cached_property
     def counts(self) -> Array:
         return self.count_cells()
@@ -83,7 +70,7 @@ class TextColumn:
     @cached_property
     def is_filled(self) -> Array:
         """For each text, whether it is no missing marker."""
-        return ~np.fromiter(map(markers.is_marker, self.texts), bool, len(self.texts))
+        return ~markers.are_markers(self.texts)
 
     @cached_property
     def numbers(self) -> list[str | None]:
@@ -112,9 +99,15 @@ class TextColumn:
     @cached_property
     def looks_numeric(self) -> bool:
         """Whether nearly all texts are numbers, plain or formatted, or placeholders for them."""
-        numbers = sum(bool(self.number(text) or numerals.formatted(text)) for text in self.sample)
-        placeholders = sum(map(markers.is_placeholder, self.sample))
-        return numbers > 0 and numbers + placeholders >= _FORMATTED_SHARE * len(self.sample)
+        numbers, others = 0, 0
+        for text in self.sample:
+            if self.number(text) or numerals.formatted(text):
+                numbers += 1
+            elif not markers.is_placeholder(text):
+                others += 1
+            if len(self.sample) - others < _FORMATTED_SHARE * len(self.sample):
+                return False
+        return numbers > 0
 
     def number(self, text: str) -> str | None:
         return "nan" if markers.is_marker(text) else numerals.plain(text, self.marks)

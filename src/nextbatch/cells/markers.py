@@ -3,8 +3,11 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
 from nextbatch.cells import numerals
 from nextbatch.cells.numerals import NumberMarks
+from nextbatch.core.trees import Array
 
 # They are missing among numbers, booleans and dates. Among words they are words: "None" may be a category.
 MISSING = frozenset(
@@ -19,6 +22,11 @@ _PLACEHOLDERS = frozenset({"-", "--", "---", ".", "..", "\u2013", "\u2014"})
 
 def is_marker(text: str) -> bool:
     return text.strip() in MISSING
+
+
+def are_markers(texts: Sequence[str]) -> Array:
+    """`is_marker` for many texts, with no Python step for each."""
+    return np.fromiter(map(MISSING.__contains__, map(str.strip, texts)), bool, len(texts))
 
 
 def is_placeholder(text: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.cells.categories import are_padded, cleaned
+from nextbatch.cells.categories import cleaned, padded_places
 from nextbatch.core.errors import warn
 from nextbatch.core.schema import Column, Projection
 from nextbatch.core.trees import Array
@@ -132,7 +132,7 @@ class Plan:
 def _codes_of(texts: Sequence[str], categories: Sequence[Any]) -> Array:
     codes = {str(value): code for code, value in enumerate(categories) if value is not None}
     # A text that is no category as it stands finds one that differs only in the spaces round it.
-    if are_padded(list(codes)):
+    if padded_places(list(codes)):
         if "" in cleaned(list(filter(None, codes))):
             warn(
                 "a category is only spaces, but such cells are read as missing, so none gets its code",
@@ -140,7 +140,7 @@ def _codes_of(texts: Sequence[str], categories: Sequence[Any]) -> Array:
             )
         codes = {name.strip(): code for name, code in codes.items()} | codes
     unseen = len(categories)
-    if are_padded(list(texts)):
+    if padded_places(list(texts)):
         texts = [text if text in codes else text.strip() for text in texts]
     return np.array([codes.get(text, unseen) for text in texts], np.float64)
 

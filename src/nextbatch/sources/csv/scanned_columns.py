@@ -310,7 +310,8 @@ class _ScannedText:
             self._kernel_is_right = True
         else:
             texts, self._codes = categories.encode(cleaned)
-            self._kernel_is_right = not any(_may_fool_the_kernel(text, marks, options) for text in raw)
+            padded = (raw[place] for place in categories.padded_places(raw))
+            self._kernel_is_right = not any(_may_fool_the_kernel(text, marks, options) for text in padded)
         numbers, words = cell_counts[interface.IS_NUMBER], cell_counts[interface.IS_WORD]
         self.column = TextColumn(
             name=name,
@@ -326,7 +327,9 @@ class _ScannedText:
     def settle(self, verdict: Verdict) -> tuple[Column, Array]:
         """The column, and the value of each raw text."""
         name, texts = self.column.name, self.column.texts
-        values = np.append(verdict.values.astype(np.float64), np.nan)[self._codes]
+        values = verdict.values.astype(np.float64)
+        if texts is not self.raw:
+            values = np.append(values, np.nan)[self._codes]
         if verdict.kind != "text":
             return Column(name, verdict.kind), values
         if name in self._options.kinds and texts is not self.raw:
@@ -337,7 +340,9 @@ class _ScannedText:
 
     def ranges(self, verdict: Verdict, values: Array) -> Ranges:
         ranges = verdict.ranges
-        if ranges is None:
+        if verdict.kind == "text" and len(verdict.values):
+            ranges = Ranges.of(np.array([[0.0], [np.nanmax(values)]]))  # the first and last code say it all
+        elif ranges is None:
             ranges = Ranges.of(np.append(values, np.nan)[:, None])
         elif ranges.largest[0] >= FLOAT64_EXACT and not ranges.fractional[0]:
             # The kernels hold the value of a text as a float, and deliver such integers only from digits.
@@ -357,7 +362,9 @@ class _ScannedText:
         """Whether the raw texts would have other codes if their padding counted."""
         if self.column.texts is self.raw:
             return False
-        is_kept = np.array([text not in self._options.na_values for text in self.raw])
+        is_kept = np.ones(len(self.raw), bool)
+        for text in set(self._options.na_values).intersection(self.raw):
+            is_kept[self.raw.index(text)] = False
         return not np.array_equal(codes, _ranks(is_kept), equal_nan=True)
 
     @cached_property

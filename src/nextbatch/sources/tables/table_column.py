@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -24,6 +25,11 @@ _NAN = Need(floats=4)  # what a missing cell asks of a dtype
 class TableColumn:
     """`prepare` each chunk (on any thread), `observe` them in order, `conclude`, and then `convert` them."""
 
+    # Only a column of text gets these, since a table may have thousands of others.
+    _texts: list[str]  # sorted, as the verdict has them
+    _text_ids: Array  # their numbers in `_distinct`
+    _lookup: Array  # by that number, what a text becomes
+
     def __init__(self, name: str, forced: tuple[Kind, int] | None, options: ReadOptions, parts: int) -> None:
         self.name, self._options = name, options
         self._forced_kind = forced[0] if forced else None
@@ -35,14 +41,14 @@ class TableColumn:
         self._cell_kind: CellKind = "empty"
         self._width = 1
         self._has_gaps = False
-        self._distinct = DistinctTexts()
-        self._texts: list[str] = []  # sorted, as the verdict has them
-        self._text_ids: Array = np.empty(0, np.int64)
-        self._lookup: Array = np.empty(0)  # what each distinct text becomes
         # Another part may hold floats, and then the packed values no longer show which were integers.
         self._measures_integers = parts > 1
         self._integers_round32: Array | None = None
         self._missing_numbers = markers.missing_numbers(options.na_values, NumberMarks())
+
+    @cached_property
+    def _distinct(self) -> "DistinctTexts":
+        return DistinctTexts()
 
     @property
     def wants_text(self) -> bool:
