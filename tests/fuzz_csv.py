@@ -100,7 +100,7 @@ def check_cells(path, rng):
     data = load(
         path, text, rng, sep=sep, header=None, decimal=".", text=texts, features=[0, *set(used) - {0}]
     )
-    dtype = rng.choice(["float64", data.sample()[0].dtype])
+    dtype = rng.choice(["float64", data[:1][0].dtype])
     x = np.concatenate([x for x, _ in data.batches(rng.choice([1, 7, 500]), dtype=dtype)])
     assert sorted(x[:, 0]) == list(range(count))
     for place, name in enumerate(data.features):

@@ -39,8 +39,8 @@ def test_the_order_depends_on_seed_and_epoch_alone(data):
     assert ids(data.batches(999, seed=3, epoch=1)) == second
     assert ids(data.batches(50, seed=4)) not in (first, second)
     assert ids(data.next_batch(len(data) // 4, seed=3) for _ in range(8)) == first + second
-    assert ids([loader.batch(1, 2)]) == second[100:150]
-    assert ids(loader.stream(0, 1, 2)) == [row for at, row in enumerate(first) if at // 50 % 2]
+    assert ids([loader._epochs.batch(1, 2)]) == second[100:150]
+    assert ids(loader._epochs.stream(0, 1, 2)) == [row for at, row in enumerate(first) if at // 50 % 2]
     drawn = data.batches(50)
     assert ids(drawn) == ids(data.batches(50, seed=drawn.seed))
 

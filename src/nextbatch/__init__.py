@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from nextbatch.checking import check
     from nextbatch.contract import Report, Spec
     from nextbatch.dataset import Dataset
-    from nextbatch.loader.epochs import Loader
+    from nextbatch.loader.loader import Loader
     from nextbatch.loading import load
 
 __all__ = [
@@ -28,7 +28,7 @@ __all__ = [
 # Imported on first use, so that `nextbatch --help` does not wait for NumPy.
 _HOMES = {
     "Dataset": "dataset",
-    "Loader": "loader.epochs",
+    "Loader": "loader.loader",
     "Report": "contract",
     "Spec": "contract",
     "check": "checking",

@@ -7,18 +7,32 @@ import numpy as np
 from nextbatch import frameworks
 from nextbatch.contract import DataSignature, Finding, Report, ReportBuilder, examine
 from nextbatch.core.errors import NextbatchError, shown
-from nextbatch.core.schema import Field
+from nextbatch.core.field import Field
 from nextbatch.core.trees import Array, Tree, map_tree, named_leaves
-from nextbatch.dataset import Dataset
+from nextbatch.dataset import Dataset, encoder_of
+from nextbatch.loader.collation import signature_of
 from nextbatch.loading import load
 from nextbatch.sources.arrays import as_tree
 
 
 def check(data: Any, y: Any = None, *, model: Any, loss: Any = None) -> Report:
-    """Say how the data fits the model: every problem with its cause and fix, and what would be adapted.
+    """Say whether the data fits a model: every problem with its cause and fix, and what would be adapted.
 
-    `data` is a Dataset or anything that `load` takes, such as a batch that was cut by hand. `model` and
-    `loss` are as for `Dataset.batches`. Nothing is raised, and nothing is changed.
+    Nothing is raised, and neither the data nor the model is changed. Print the Report to read it.
+
+    Args:
+        data: A Dataset, or anything that `load` takes, such as a batch that was cut by hand.
+        y: The labels, unless `data` is a Dataset.
+        model: The model, or a `Spec` of its shapes.
+        loss: The loss or its name, if the model does not know it.
+
+    Example:
+        >>> model = nextbatch.Spec((None, 10), (None, 2), "categorical_crossentropy")
+        >>> nextbatch.check(np.zeros((4, 10)), [0, 1, 1, 0], model=model).ok
+        True
+        >>> report = nextbatch.check(np.zeros((4, 10)), [0, 1, 1], model=model)
+        >>> print(report.problems[0].cause)
+        x has 4 rows, but y has 3 labels; each row needs one
     """
     report = ReportBuilder()
     try:
@@ -33,8 +47,7 @@ def _data_signature(data: Any, y: Any, report: ReportBuilder) -> DataSignature:
     if isinstance(data, Dataset):
         if y is not None:
             report.refuse("a Dataset brings its own labels, but y was given too", "`check(data, model=...)`")
-        x_fields, y_fields = data.fields()
-        return DataSignature(x_fields, y_fields, len(data), data.sample)
+        return signature_of(encoder_of(data))
     try:
         return _data_signature(load(data, y), None, report)
     except (NextbatchError, OSError) as error:
@@ -99,20 +112,21 @@ def _x_alone(x: Any, report: ReportBuilder) -> tuple[Tree[Field], list[Array]]:
             return None, []
         x = map_tree(lambda part: np.zeros((1, *np.shape(part)[1:]), np.float32), x)  # it still has a shape
     try:
-        data = load(x)
+        encoder = encoder_of(load(x))
     except (NextbatchError, OSError) as error:
         report.problems.append(Finding.from_error(error))
         return None, []
-    return data.fields()[0], data.sample()
+    return encoder.x_fields(), encoder.first_samples()
 
 
 def _y_alone(y: Any, report: ReportBuilder) -> Tree[Field]:
     y = map_tree(lambda part: [part] if _length(part) is None else part, y)
     counts = {_length(part) for _, part in named_leaves(y, "y")}
-    if len(counts) != 1 or not (count := counts.pop()):
+    count = counts.pop() if len(counts) == 1 else None
+    if not count:
         return None
     try:
-        return load(np.zeros((count, 1), np.uint8), y).fields()[1]
+        return encoder_of(load(np.zeros((count, 1), np.uint8), y)).y_fields()
     except NextbatchError as error:
         report.problems.append(Finding.from_error(error))
         return None

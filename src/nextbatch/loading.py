@@ -3,17 +3,18 @@
 import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeGuard
 
 import numpy as np
 
 from nextbatch import frameworks
-from nextbatch.core.errors import DataError, shown
+from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions, Reference, whole_number
 from nextbatch.core.resources import resources_of
-from nextbatch.dataset import Dataset, building
-from nextbatch.features.preparation import Missing, Preparation, Scale
-from nextbatch.features.recipe import Recipe
+from nextbatch.dataset import Dataset, encoder_of
+from nextbatch.features.applying import apply_recipe
+from nextbatch.features.learning import RecipeOptions, learn_recipe
+from nextbatch.features.recipe import Missing, Recipe, Scale, read_recipe
 
 Columns: TypeAlias = Reference | Iterable[Reference] | None
 Groups: TypeAlias = Columns | Mapping[str, Columns]
@@ -47,14 +48,61 @@ def load(
     cache_dir: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Dataset:
-    """Open a file, files, a URL, a table or arrays as a Dataset, checking every cell that will be used.
+    """Open your data as a Dataset, checking every cell that will be used.
 
-    docs/reference.md describes each option.
+    Most data needs only `label=`: how a file is written is worked out from the file. `print(data)` shows what
+    was understood. Columns are given by name or by position, where -1 is the last, alone or in a list.
+
+    Args:
+        source: A path, a glob, a list of paths or a URL; a pandas, Polars or Arrow table; an array, a tensor
+            or a list of rows; or a dict or tuple of arrays, for a model with several inputs.
+        y: The labels, one a row, beside arrays, a .npy file or a table. It may be the path of a .npy file.
+        label: The column or columns to predict. A dict of them makes y a dict.
+        features: The columns that make x, in this order; by default all others. A dict makes x a dict.
+        drop: Columns to leave out of x, such as ids. `Dataset.column` can still read them.
+        text: Columns to read as categories, even if they look like numbers or dates.
+        classes: The labels in the order in which to number them from 0, or "sorted".
+        shape: The shape of one row of x, such as (28, 28, 1). One axis may be -1.
+        sep: What separates the cells of a line, or " " for any run of spaces and tabs.
+        header: The line that names the columns, counted from 0, or None if there is none.
+        skiprows: How many lines to skip at the top of the file, or a list of their numbers from 0.
+        decimal: The decimal mark, "." or ",".
+        thousands: The mark that groups digits, such as the "," of 1,250.
+        encoding: The file's encoding, such as "utf-8" or "cp1252".
+        na_values: Further spellings of a missing cell, such as [-999, "unknown"].
+        dayfirst: Whether the date 01/02/2024 lies in February.
+        scale: "standard" gives each feature mean 0 and spread 1, "minmax" puts it into 0..1, and a number
+            such as 255 divides by it. After a split, the statistics come from the training part.
+        missing: What becomes of missing cells, which otherwise are NaN. "mean" or a number fills them, and
+            "drop" leaves out their rows.
+        one_hot: The columns that get a 0/1 feature for each of their values, or True for all text columns.
+        hash: A number of buckets for each column whose texts are too many to number: {"user": 100_000}.
+        like: A Dataset, its recipe, or the path of a saved one. The data is then prepared just as that was,
+            which is what test data and data to predict on need.
+        memory: How much to spend on rows that are kept or read ahead: bytes, or such as "500MB". The data
+            may be far larger.
+        threads: How many threads read; by default this process's share of the cores.
+        cache_dir: The folder for indexes, downloads and unpacked files; by default NEXTBATCH_CACHE_DIR, or
+            else the user's cache folder.
+        progress: Whether long work shows a progress bar; by default it does in a terminal or a notebook.
+
+    Raises:
+        DataError: The data is bad or ambiguous, or an option does not suit it. The message says where, why,
+            and what to do.
+
+    Example:
+        >>> data = nextbatch.load("pets.csv", label="kind", drop="id", scale="standard")
+        >>> train, validation = data.split(0.75, 0.25)
+        >>> x, y = train.next_batch(4)
+        >>> x.shape, y.shape
+        ((4, 2), (4,))
     """
     options = ReadOptions(
         label=_references(label, "label"),
         features=None if features is None else _references(features, "features"),
         drop=_references(drop, "drop"),
+        label_groups=_groups(label, "label"),
+        feature_groups=_groups(features, "features"),
         text=_references(text, "text"),
         hash=_buckets(hash),
         sep=sep,
@@ -67,28 +115,50 @@ def load(
         dayfirst=dayfirst,
         resources=resources_of(memory, threads, cache_dir, progress, frameworks.local_ranks()),
     )
-    preparation = Preparation(
-        _groups(features, "features"),
-        _groups(label, "label"),
-        list(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else classes,
-        None
-        if shape is None
-        else [whole_number(axis, "an axis of shape=") for axis in np.ravel(shape).tolist()],
-        _plain(scale),
-        _plain(missing),
-        one_hot if isinstance(one_hot, bool) else _references(one_hot, "one_hot"),
+    asked = RecipeOptions(
+        classes=list(classes) if _are_several(classes) else _plain(classes),
+        shape=_axes(shape),
+        scale=_plain(scale),
+        missing=_plain(missing),
+        one_hot=one_hot if isinstance(one_hot, bool) else _references(one_hot, "one_hot"),
     )
     if like is None:
-        return Dataset(building.learn(source, y, options, preparation))
-    settled = {"features": features, "text": text, "classes": classes, "shape": shape, "scale": scale}
-    settled |= {"missing": None if missing == "drop" else missing, "one_hot": one_hot or None, "hash": hash}
-    if given := [f"{name}=" for name, value in settled.items() if value is not None]:
-        found = f"like= settles {', '.join(given)} as the training data had it"
-        raise DataError.of(found, fix=f"pass {', '.join(given)} only where the training data is loaded")
-    recipe = (
-        like.recipe if isinstance(like, Dataset) else like if isinstance(like, Recipe) else Recipe.open(like)
+        return Dataset(learn_recipe(source, y, options, asked), trains=True)
+    _refuse_beside_like(
+        features=features,
+        text=text,
+        classes=classes,
+        shape=shape,
+        scale=scale,
+        missing=None if missing == "drop" else missing,
+        one_hot=one_hot or None,
+        hash=hash,
     )
-    return Dataset(building.apply(source, y, options, recipe, drops="drop" in (missing, recipe.missing)))
+    recipe = _recipe_of(like)
+    drops_rows = "drop" in (missing, recipe.missing)
+    return Dataset(apply_recipe(source, y, options, recipe, drops_rows), trains=False)
+
+
+def _refuse_beside_like(**settled: Any) -> None:
+    if given := ", ".join(f"{name}=" for name, value in settled.items() if value is not None):
+        cause = f"like= settles {given} as the training data had it"
+        raise DataError.of(cause, fix=f"pass {given} only where the training data is loaded")
+
+
+def _recipe_of(like: Dataset | Recipe | str | os.PathLike[str]) -> Recipe:
+    if isinstance(like, Dataset):
+        return encoder_of(like).recipe
+    return like if isinstance(like, Recipe) else read_recipe(like)
+
+
+def _are_several(value: Any) -> TypeGuard[Iterable[Any]]:
+    return isinstance(value, Iterable) and not isinstance(value, str)
+
+
+def _axes(shape: int | Sequence[int] | None) -> list[int] | None:
+    if shape is None:
+        return None
+    return [whole_number(axis, "an axis of shape=") for axis in np.ravel(shape).tolist()]
 
 
 def _references(columns: Groups, option: str) -> tuple[Reference, ...]:
@@ -96,12 +166,11 @@ def _references(columns: Groups, option: str) -> tuple[Reference, ...]:
         return ()
     if isinstance(columns, Mapping):
         return tuple(dict.fromkeys(name for group in columns.values() for name in _references(group, option)))
-    given = [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
-    if odd := [
-        name for name in given if isinstance(name, bool) or not isinstance(name, str | numbers.Integral)
-    ]:
-        fix = "labels in an array go second: load(x, y)" if option == "label" else None
-        raise DataError.of(f"{option}= takes column names or positions, not {shown(odd[0])}", fix=fix)
+    given: list[Any] = list(columns) if _are_several(columns) else [columns]
+    for name in given:
+        if isinstance(name, bool) or not isinstance(name, str | numbers.Integral):
+            fix = "labels in an array go second: load(x, y)" if option == "label" else None
+            raise DataError.of(f"{option}= takes column names or positions, not {shown(name)}", fix=fix)
     return tuple(str(name) if isinstance(name, str) else int(name) for name in given)
 
 
@@ -113,7 +182,9 @@ def _groups(columns: Groups, option: str) -> dict[str, tuple[Reference, ...]] | 
 
 def _buckets(hashed: Mapping[Reference, int] | None) -> dict[Reference, int]:
     if not isinstance(hashed, Mapping | None):
-        raise DataError.of("hash= takes a number of buckets for each column", fix='hash={"user": 100_000}')
+        raise DataError.of(
+            "hash= takes a number of buckets for each column", fix=Fix({"hash": {"user": 100_000}})
+        )
     buckets = {name: whole_number(count, "a number of buckets", 1) for name, count in (hashed or {}).items()}
     if max(buckets.values(), default=0) > 2**32:
         raise DataError.of("hash= gives at most 2**32 buckets")
@@ -128,9 +199,10 @@ def _lines(skiprows: int | Iterable[int] | None) -> int | tuple[int, ...]:
 
 def _markers(na_values: Any) -> tuple[str, ...]:
     if isinstance(na_values, Mapping):
-        raise DataError.of("na_values= applies to every column", fix='na_values=["-200", "unknown"]')
-    several = isinstance(na_values, Iterable) and not isinstance(na_values, str)
-    return tuple(map(str, na_values if several else [] if na_values is None else [na_values]))
+        raise DataError.of("na_values= applies to every column", fix=Fix({"na_values": ["-200", "unknown"]}))
+    if na_values is None:
+        return ()
+    return tuple(map(str, na_values)) if _are_several(na_values) else (str(na_values),)
 
 
 def _plain(value: Any) -> Any:

@@ -7,7 +7,7 @@ import nextbatch
 from nextbatch.cli.inspection import column_profile
 from nextbatch.cli.inspection.snippet import python_lines
 from nextbatch.core.errors import printable
-from nextbatch.sources import selection
+from nextbatch.sources import source
 
 ROWS = 300
 
@@ -21,7 +21,7 @@ def random():
 def sampled(monkeypatch):
     """A sample and pieces far smaller than the file, as they are for a huge one."""
     monkeypatch.setattr(column_profile, "_MOST_SAMPLED", 30)
-    monkeypatch.setattr(selection, "CELLS_A_JOB", 100)
+    monkeypatch.setattr(source, "CELLS_PER_JOB", 100)
 
 
 def found(report):

@@ -39,7 +39,7 @@ def test_batches_on_a_device_equal_those_on_the_cpu(name, route, free, tmp_path,
     model = Spec((None, len(data.features)), (None, 3), "categorical_crossentropy")
     size, on_device = len(data) // 7, {"to": name.split()[0], "device": "cpu"}
     loader, plain = (data.batches(size, seed=0, model=model, **more) for more in (on_device, {}))
-    assert loader._delivery.feed.keeps == bool(free)
+    assert loader._epochs.collator.prefetcher.keeps == bool(free)
     expected = [*plain, *plain]
     found = [*loader, *loader]  # all are held, so one that was overwritten would show
     cursor = [data.next_batch(len(data) * share // 4, seed=0, model=model, **on_device) for share in (3, 5)]
@@ -62,7 +62,7 @@ def test_workers_finish_a_resumed_epoch(tmp_path):
     next(running)
     resumed.load_state_dict(loader.state_dict())
     with pytest.raises(ValueError, match="whole epochs"):
-        frameworks.handover.refuse_resumed(resumed)
+        frameworks.handover.refuse_resumed(resumed._epochs)
     through_workers = resumed.to_torch(num_workers=2, multiprocessing_context="spawn")
     for expected in (running, loader):
         same(np.concatenate([x for x, _ in through_workers]), np.concatenate([x for x, _ in expected]))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from nextbatch.core.errors import ColumnPositionError, DataError, Fix
-from nextbatch.dataset import Dataset
+from nextbatch.dataset import Dataset, encoder_of
 from nextbatch.loading import load
 
 _NAMING_COLUMNS = ("label", "features", "drop", "text", "one_hot", "hash")
@@ -18,7 +18,7 @@ def open_data(keywords: Mapping[str, Any]) -> Dataset:
         as_name = Fix({error.option: str(error.position)}, quote="'")
         fix = Fix(error.fix or "", "; for a column with that name, ", as_name)
         raise DataError.of(error.cause, where=error.where, fix=fix) from error
-    names = [column.name for column in data._view.rows.source.columns]
+    names = encoder_of(data).samples.schema.names
     for keyword in _NAMING_COLUMNS:
         for position in _positions(keywords.get(keyword), keyword):
             _refuse_two_meanings(keyword, position, names)

@@ -9,7 +9,7 @@ from nextbatch.contract.pairing import pair, spread
 from nextbatch.contract.report import Report, ReportBuilder
 from nextbatch.contract.signatures import DataSignature, Dtype, ModelInput, ModelOutput, ModelSignature
 from nextbatch.contract.transform_rules import Transform, defer_to_transform
-from nextbatch.core.schema import Field
+from nextbatch.core.field import Field
 from nextbatch.core.trees import Tree, leaves, map_tree
 
 # How to get a wider dtype, by what asked for the narrow one. {} is the dtype that would do.

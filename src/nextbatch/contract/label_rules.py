@@ -11,7 +11,7 @@ from nextbatch.contract.shape_rules import aligned, reshape, squeezed
 from nextbatch.contract.signatures import Dtype, ModelOutput, Row, Shape
 from nextbatch.contract.value_rules import check_cast, check_finite, first_wrong, narrowed, number_text
 from nextbatch.core.errors import Fix, listed, plural
-from nextbatch.core.schema import Field
+from nextbatch.core.field import Field
 from nextbatch.core.trees import Array
 
 _INDEX = np.dtype(np.int64)  # of class numbers

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 from nextbatch.contract.report import ReportBuilder, load_with
 from nextbatch.contract.signatures import ModelInput, ModelOutput
 from nextbatch.core.errors import Fix, ShapeError, listed, plural
-from nextbatch.core.schema import Field
+from nextbatch.core.field import Field
 from nextbatch.core.trees import Tree, leaves, rebuild
 
 Port = TypeVar("Port", bound=ModelInput | ModelOutput)  # an input or an output of the model

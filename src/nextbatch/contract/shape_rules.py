@@ -11,7 +11,7 @@ from nextbatch.contract.adaptation import Step
 from nextbatch.contract.report import Finding, ReportBuilder, load_with
 from nextbatch.contract.signatures import DataSignature, LayerKind, ModelInput, ModelSignature, Row, Shape
 from nextbatch.core.errors import Fix, plural
-from nextbatch.core.schema import Field
+from nextbatch.core.field import Field
 
 _MOST_COLOURS = 4  # red, green, blue and alpha
 _MOST_SIGNALS = 16  # an axis this short, beside a longer one, is a sensor's channels rather than time

@@ -8,7 +8,7 @@ import numpy as np
 
 from nextbatch.contract.losses import Loss
 from nextbatch.contract.report import ReportBuilder
-from nextbatch.core.schema import Field
+from nextbatch.core.field import Field
 from nextbatch.core.trees import Array, Tree
 
 Shape: TypeAlias = tuple[int | None, ...]  # as a model declares it, with None for an axis of any length

@@ -14,7 +14,7 @@ import numpy as np
 from nextbatch.contract.report import ReportBuilder, load_with
 from nextbatch.contract.signatures import Dtype, ModelInput
 from nextbatch.core.errors import DataError, Fix, listed, plural, shown
-from nextbatch.core.schema import Field
+from nextbatch.core.field import Field
 from nextbatch.core.trees import Array
 
 JAX_WIDE_TYPES = "`jax.config.update('jax_enable_x64', True)`"

@@ -7,11 +7,14 @@ import contextlib
 import math
 import weakref
 from collections import deque
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from nextbatch.core.trees import Array
+
+Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
 _SMALLEST = 1 << 17  # the allocator itself keeps smaller blocks at hand
 _ALIGNMENT = 64  # a cache line; JAX shares such arrays instead of copying them

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from nextbatch.core.errors import ColumnPositionError, DataError, Fix, listed, nearest, shown
@@ -19,6 +19,9 @@ class ReadOptions:
     label: Sequence[Reference] = ()
     features: Sequence[Reference] | None = None
     drop: Sequence[Reference] = ()
+    # The columns of each array, where `label=` or `features=` was a dict.
+    label_groups: Mapping[str, Sequence[Reference]] | None = None
+    feature_groups: Mapping[str, Sequence[Reference]] | None = None
     optional: Sequence[str] = ()  # read like labels, if the source has them
     text: Sequence[Reference] = ()
     hash: Mapping[Reference, int] = field(default_factory=dict)
@@ -32,7 +35,34 @@ class ReadOptions:
     encoding: str | None = None
     na_values: Sequence[str] = ()  # beside the usual markers
     dayfirst: bool | None = None
+    values_unchanged: bool = False  # batches are likely to take the columns as they are read
     resources: Resources = field(default_factory=Resources)
+
+    @property
+    def chooses_columns(self) -> bool:
+        return bool(self.label or self.drop) or self.features is not None
+
+    @property
+    def follows_recipe(self) -> bool:
+        """Whether `like=` has filled in the options for the columns."""
+        return bool(self.kinds)
+
+    def for_column(self, names: Sequence[str], position: int, as_text: bool) -> "ReadOptions":
+        """For reading just one column, whatever it holds."""
+        name = names[position]
+        as_text = as_text or position in find(self.text, names, "text", "")
+        return replace(
+            self,
+            features=[name],
+            text=[name] if as_text else [],
+            label=(),
+            drop=(),
+            optional=(),
+            hash={},
+            kinds={},
+            lenient=True,
+            values_unchanged=False,
+        )
 
     def roles(self, names: Sequence[str], where: str) -> tuple[list[int], list[int]]:
         """The positions of the features and of the labels among a source's column names."""
@@ -80,16 +110,18 @@ class ReadOptions:
         extra = [name for name in others if name not in known] if self.features is None else []
         present = {name: position for position, name in enumerate(others)}
         absent = [name for name in wanted if name not in present]
-        if absent or extra:
-            shared = [name for name in wanted if name in present]
-            differences = [f"lacks {listed(absent)}"] * bool(absent) + [f"adds {listed(extra)}"] * bool(extra)
-            raise DataError.of(
-                f"its columns differ from those of {first}: it {' and '.join(differences)}",
-                where=other,
-                fix="give the files the same header"
-                + f", or name shared columns: features=[{listed(shared)}]" * bool(shared),
-            )
-        return [present[name] for name in wanted]
+        if not absent and not extra:
+            return [present[name] for name in wanted]
+        differences = []
+        if absent:
+            differences.append(f"lacks {listed(absent)}")
+        if extra:
+            differences.append(f"adds {listed(extra)}")
+        fix = Fix("give the files the same header")
+        if shared := [name for name in wanted if name in present]:
+            fix = Fix(fix, ", or name shared columns: ", {"features": shared if len(shared) <= 8 else [...]})
+        cause = f"its columns differ from those of {first}: it {' and '.join(differences)}"
+        raise DataError.of(cause, where=other, fix=fix)
 
 
 def find(references: Iterable[Reference], names: Sequence[str], option: str, where: str) -> list[int]:

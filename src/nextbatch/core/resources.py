@@ -17,7 +17,6 @@ class Resources:
     threads: int = 1
     cache_dir: str | os.PathLike[str] | None = None
     progress: bool | None = None  # None: only in a terminal or a notebook
-    wants_values: bool = False  # batches are likely to take the columns as they are
 
 
 def resources_of(

@@ -1,12 +1,19 @@
-"""Columns as a source holds them, requests to read them, and arrays as a Dataset delivers them."""
+"""The named, typed columns of a source.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+Every value is a number, and has a slot: its place in a row of all the values that are read. A list of three
+numbers is one column with three slots, and a column that nobody asked for has none.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, groupby, pairwise
+from typing import Any, Literal, Self, TypeAlias, overload
 
 import numpy as np
 
-from nextbatch.core.ranges import Ranges
+from nextbatch.core.counting import expand
 from nextbatch.core.trees import Array
 
 WIDE_CELLS = 512  # from here on a row is worth a read, and an index entry, of its own
@@ -16,10 +23,10 @@ Kind = Literal["number", "boolean", "date", "text", "hash", "unread"]
 
 @dataclass(frozen=True, slots=True)
 class Column:
-    """One column of a source. Its values are numbers, in `width` consecutive slots of the source's row.
+    """One column, with `width` values in each row.
 
     A boolean reads as 0 or 1, a date as seconds since 1970, a text as its position in `texts`, a hashed
-    text as its bucket and a missing cell as NaN. A column that nobody asked for is unread, with no slots.
+    text as its bucket, and a missing cell as NaN.
     """
 
     name: str
@@ -27,58 +34,192 @@ class Column:
     width: int = 1
     texts: Sequence[str] = ()  # distinct and sorted
     buckets: int = 0
+    # An array has a dtype and a row shape of its own. Those of a table's column follow from its values.
+    dtype: np.dtype[Any] | None = None
+    shape: tuple[int, ...] | None = None
 
     @property
     def slot_names(self) -> list[str]:
-        return [self.name] if self.width == 1 else [f"{self.name}[{at}]" for at in range(self.width)]
+        if self.width == 1:
+            return [self.name]
+        return [f"{self.name}[{place}]" for place in range(self.width)]
+
+
+@dataclass(frozen=True, slots=True)
+class ColumnRun:
+    """Neighbouring columns that differ only in name: each holds one number, or each is unread."""
+
+    names: Sequence[str]
+    kind: Kind = "number"
+    dtype: np.dtype[Any] | None = None
+
+    @property
+    def width(self) -> int:
+        """The slots of all its columns."""
+        return 0 if self.kind == "unread" else len(self.names)
+
+    def column(self, offset: int) -> Column:
+        return Column(self.names[offset], self.kind, min(self.width, 1), dtype=self.dtype)
+
+
+Entry: TypeAlias = Column | ColumnRun
 
 
 @dataclass(frozen=True)
-class Stored:
-    """An array that the user passed in, which is delivered with its own shape and dtype."""
+class NumberedNames(Sequence[str]):
+    """The names "0", "1", ... of a matrix's columns, each made only when it is asked for."""
 
-    columns: Sequence[int]
-    shape: tuple[int, ...]  # of one row
-    dtype: np.dtype[Any]
+    numbers: range
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self.numbers)
+
+    @overload
+    def __getitem__(self, place: int) -> str: ...
+    @overload
+    def __getitem__(self, place: slice) -> "NumberedNames": ...
+    def __getitem__(self, place: int | slice) -> "str | NumberedNames":
+        if isinstance(place, slice):
+            return NumberedNames(self.numbers[place])
+        return str(self.numbers[place])
 
 
-@dataclass(frozen=True, eq=False)
-class Scaling:
-    """An entry a slot in each. NaN becomes `fill`, and then a value becomes `(value - shift) / divisor`."""
+class Schema:
+    """Columns in order. A run of like columns is one entry, so that thousands cost no more than one."""
 
-    fill: Array
-    shift: Array
-    divisor: Array
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self.entries = list(entries)
+        counts = [len(entry.names) if isinstance(entry, ColumnRun) else 1 for entry in self.entries]
+        # The first column, and the first slot, of each entry; and then the number of them.
+        self._entry_columns = list(accumulate(counts, initial=0))
+        self._entry_slots = list(accumulate((entry.width for entry in self.entries), initial=0))
+        self.slot_count = self._entry_slots[-1]
+
+    @classmethod
+    def of(cls, columns: Iterable[Column]) -> Self:
+        """From a table's single columns, with like neighbours joined into runs."""
+        entries: list[Entry] = []
+        for (kind, width), alike in groupby(columns, lambda column: (column.kind, column.width)):
+            if kind == "unread" or (kind == "number" and width == 1):
+                entries.append(ColumnRun([column.name for column in alike], kind))
+            else:
+                entries += alike
+        return cls(entries)
+
+    def __len__(self) -> int:
+        return self._entry_columns[-1]
+
+    def __getitem__(self, position: int) -> Column:
+        number = bisect_right(self._entry_columns, position) - 1
+        entry = self.entries[number]
+        if isinstance(entry, ColumnRun):
+            return entry.column(position - self._entry_columns[number])
+        return entry
+
+    def __iter__(self) -> Iterator[Column]:
+        for entry in self.entries:
+            if isinstance(entry, ColumnRun):
+                yield from map(entry.column, range(len(entry.names)))
+            else:
+                yield entry
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [name for entry in self.entries for name in _names_of(entry)]
+
+    @cached_property
+    def cells(self) -> int:
+        """The values in a row, with one for each unread column, since reading has to pass it."""
+        return self.slot_count + len(self.positions_of_kind("unread"))
 
     @property
-    def rescaled(self) -> Array:
-        """For each slot, whether the values that are present change."""
-        return np.asarray((self.shift != 0) | (self.divisor != 1))
+    def are_arrays(self) -> bool:
+        """Whether the columns came with dtypes of their own, rather than with names that a user gave them."""
+        return all(entry.dtype is not None for entry in self.entries)
+
+    @cached_property
+    def first_slots(self) -> Array:
+        """The first slot of each column, and then the number of slots."""
+        widths = [min(e.width, 1) if isinstance(e, ColumnRun) else e.width for e in self.entries]
+        return np.append(0, np.repeat(widths, np.diff(self._entry_columns)).cumsum()).astype(np.int64)
+
+    def slots(self, positions: Sequence[int] | Array) -> Array:
+        """The slots of some columns, in their order."""
+        positions = np.asarray(positions, np.int64)
+        firsts = self.first_slots[positions]
+        return expand(firsts, self.first_slots[positions + 1] - firsts)
+
+    def column_at(self, slot: int) -> Column:
+        return self[int(self.first_slots.searchsorted(slot, side="right")) - 1]
+
+    def entry_slots(self, number: int) -> Array:
+        return np.arange(self._entry_slots[number], self._entry_slots[number + 1])
+
+    def entries_at(self, slots: Array) -> list[int]:
+        """The numbers of the entries that hold any of these slots."""
+        return list(map(int, np.unique(np.searchsorted(self._entry_slots, slots, side="right") - 1)))
+
+    def single_columns(self) -> Iterator[tuple[int, Column]]:
+        """Each column that is in no run, with its position. All that are not plain numbers are among them."""
+        for position, entry in zip(self._entry_columns, self.entries, strict=False):
+            if isinstance(entry, Column):
+                yield position, entry
+
+    def positions_of_kind(self, kind: Kind) -> Array:
+        matches = np.array([entry.kind == kind for entry in self.entries], bool)
+        return np.flatnonzero(matches.repeat(np.diff(self._entry_columns)))
+
+    def position(self, name: str) -> int | None:
+        return self._positions.get(name)
+
+    def positions(self, wanted: "Schema") -> Array:
+        """Where this schema has each column of another, by name. All must be here."""
+        found = []
+        for entry in wanted.entries:
+            names = _names_of(entry)
+            if isinstance(names, NumberedNames) and self._are_numbered(names.numbers):
+                found.append(np.arange(names.numbers.start, names.numbers.stop))
+            else:
+                found.append(np.array([self._positions[name] for name in names], np.int64))
+        return np.concatenate(found)
+
+    def select(self, positions: Sequence[int] | Array) -> "Schema":
+        """Some of the columns, in the order given."""
+        positions = np.asarray(positions, np.int64)
+        numbers = np.searchsorted(self._entry_columns, positions, side="right") - 1
+        breaks = np.flatnonzero((np.diff(positions) != 1) | (np.diff(numbers) != 0)) + 1
+        entries = []
+        for start, stop in pairwise([0, *breaks.tolist(), len(positions)]):
+            entry = self.entries[numbers[start]]
+            if isinstance(entry, ColumnRun):
+                offset = int(positions[start]) - self._entry_columns[numbers[start]]
+                entry = replace(entry, names=entry.names[offset : offset + stop - start])
+            entries.append(entry)
+        return Schema(entries)
+
+    def count_unnamed(self) -> int:
+        """How many columns are known only by their positions."""
+        count = 0
+        for first, entry in zip(self._entry_columns, self.entries, strict=False):
+            names = _names_of(entry)
+            if names == NumberedNames(range(first, first + len(names))):
+                count += len(names)
+            else:
+                count += sum(name == str(position) for position, name in enumerate(names, first))
+        return count
+
+    def _are_numbered(self, positions: range) -> bool:
+        """Whether the columns at these positions are a matrix's, so that no name has to be looked up."""
+        names = _names_of(self.entries[0])
+        return names == NumberedNames(range(len(names))) and positions.stop <= len(names)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return dict(zip(self.names, range(len(self)), strict=True))
 
 
-@dataclass(frozen=True, eq=False)
-class Projection:
-    """A request for some slots as one `(rows, len(slots))` array. Any scaling comes before the cast."""
-
-    slots: Array  # int64
-    dtype: np.dtype[Any]
-    scaling: Scaling | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Field:
-    """One array of x or y as a Dataset delivers it when no model or dtype asks for a change."""
-
-    key: str  # as messages name it: "x", "y", "x['ids']"
-    shape: tuple[int, ...]  # of one row; (length, features) for windows
-    dtype: np.dtype[Any]
-    # Over all of the dataset's rows, measured on first use. An entry for each value of a flattened row
-    # (for windows, of one step).
-    ranges: Callable[[], Ranges]
-    # All rows in order, a few MB at a time, in a dtype that holds them exactly (for windows, x is steps).
-    chunks: Callable[[], Iterator[Array]]
-    where: Callable[[int], str]  # a row of `chunks` in words: "train.csv, line 39" or "row 37"
-    names: Sequence[str] | None = None  # an entry for each of `ranges`; None for arrays
-    classes: Sequence[Any] | None = None  # set if these are labels numbered 0..K-1 by nextbatch
-    codes: Mapping[int, int] = field(default_factory=dict)  # entry of `ranges` to its number of categories
-    id_like: Sequence[str] = ()  # text columns that differ in most rows and that `text=` does not name
+def _names_of(entry: Entry) -> Sequence[str]:
+    return entry.names if isinstance(entry, ColumnRun) else [entry.name]

@@ -1,1 +1,1 @@
-"""From a source's columns to x and y: roles, encodings, scaling, and the recipe that records them."""
+"""From the columns of a source to x and y: the recipe, how it is learnt, and how it is applied."""

@@ -1,62 +1,147 @@
-"""Everything that was learnt from the training data, to apply to other data or to keep as JSON."""
+"""The recipe: all that was learnt from the training data, to apply to other data or to keep as JSON."""
 
 import json
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from nextbatch.core.errors import DataError
-from nextbatch.core.schema import Column, Scaling
+from nextbatch.core.errors import DataError, Fix
+from nextbatch.core.projection import Scaling
+from nextbatch.core.schema import Column, Schema
 from nextbatch.core.trees import Array, Tree, leaves
-from nextbatch.features.decoding import decode
-from nextbatch.features.output import Output
-from nextbatch.features.preparation import Missing, Scale, is_filling
+from nextbatch.sources.arrays import as_array
 
 FORMAT = "nextbatch recipe"
 VERSION = 1
 
+Scale: TypeAlias = Literal["standard", "minmax"] | float | None
+Missing: TypeAlias = Literal["mean", "drop"] | float | None
+
+
+def is_filling(missing: Missing) -> bool:
+    return missing not in (None, "drop")
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayRecipe:
+    """How one array of x or y is made from named columns, whatever source they come from."""
+
+    columns: Schema
+    shape: tuple[int, ...]  # of one row
+    dtype: np.dtype[Any]
+    # For each column that is delivered as codes, the value of each code. None stands for a missing cell.
+    categories: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    one_hot: frozenset[str] = frozenset()
+    scaling: Scaling | None = None
+    array_shape: tuple[int, ...] | None = None  # of a row, where the user passed an array
+
+    @property
+    def size(self) -> int:
+        """How many values a row has. A one-hot column gives one for each category."""
+        return self.columns.slot_count + sum(len(self.categories[name]) - 1 for name in self.one_hot)
+
+    @property
+    def names(self) -> list[str]:
+        """The name of each value in a row."""
+        if self.columns.slot_count == len(self.columns) and not self.one_hot:
+            return list(self.columns.names)
+        names = []
+        for column in self.columns:
+            if column.name in self.one_hot:
+                values = self.categories[column.name]
+                names += [f"{column.name}={'<missing>' if value is None else value}" for value in values]
+            else:
+                names += column.slot_names
+        return names
+
+    @cached_property
+    def coded_columns(self) -> list[int]:
+        """The positions of the columns that hold codes or buckets, which are never scaled."""
+        hashed = self.columns.positions_of_kind("hash").tolist()
+        if not self.categories:
+            return list(hashed)
+        named = [position for position, name in enumerate(self.columns.names) if name in self.categories]
+        return sorted({*hashed, *named})
+
+    @property
+    def coded_slots(self) -> Array:
+        """For each slot of the columns, whether it is a code."""
+        coded = np.zeros(self.columns.slot_count, bool)
+        coded[self.columns.slots(self.coded_columns)] = True
+        return coded
+
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """The columns, types, codes, classes and statistics of a Dataset. `load(..., like=recipe)` applies it."""
+    """What a Dataset learnt from its training rows: columns, types, codes, classes and statistics.
 
-    x: Tree[Output]
-    y: Tree[Output]
+    Other data must be prepared in just the same way before a model sees it. `data.recipe` gives the recipe,
+    and `nextbatch.load(other, like=recipe)` applies it.
+
+    Example:
+        >>> train = nextbatch.load([[10.0], [20.0], [30.0]], scale="minmax")
+        >>> nextbatch.load([[15.0]], like=train.recipe)[0]
+        (array([0.25], dtype=float32), None)
+    """
+
+    x: Tree[ArrayRecipe]
+    y: Tree[ArrayRecipe]
     scale: Scale
     missing: Missing
     binary: bool  # the labels are numbers, all 0 or 1
     unnamed_columns: int
-    spelling: Mapping[str, Any]  # the options of `load` that say how cells are written
-
-    @property
-    def fills(self) -> bool:
-        return is_filling(self.missing)
-
-    @property
-    def classes(self) -> list[Any] | None:
-        if not isinstance(self.y, Output) or len(self.y.columns) > 1 or not self.y.categories:
-            return None
-        return list(self.y.categories[self.y.columns[0].name])
+    cell_options: Mapping[str, Any]  # the options of `load` that say how cells are written
 
     def decode(self, predictions: Any, *, logits: bool | None = None) -> Array:
-        """Labels as the data spells them, from indices, or from a model's scores or probabilities.
+        """Turn a model's predictions back into labels as the data spells them.
 
-        One score a row is taken for a probability if all lie in 0..1, else for a logit; `logits=` says which.
+        Args:
+            predictions: A class number for each sample, or a row of scores or probabilities for each.
+            logits: Matters only for two classes and one score a sample. True says that the scores are logits,
+                and False that they are probabilities. By default they are taken for probabilities if all lie
+                in 0..1.
+
+        Example:
+            >>> data = nextbatch.load([[1.0], [2.0], [3.0]], ["cat", "dog", "eel"])
+            >>> data.recipe.decode([[0.1, 0.2, 0.7], [0.8, 0.1, 0.1]]).tolist()
+            ['eel', 'cat']
         """
-        if not isinstance(self.y, Output) or sum(self.y.widths) > 1:
-            raise DataError.of("decode() needs data with one label a row", fix="load(..., label=...)")
-        classes = [0, 1] if self.binary and self.classes is None else self.classes
-        return decode(predictions, classes, logits)
+        if not isinstance(self.y, ArrayRecipe) or self.y.size > 1:
+            fix = Fix("load(..., ", {"label": ...}, ")")
+            raise DataError.of("decode() needs data with one label a row", fix=fix)
+        classes = classes_of(self)
+        if classes is None and self.binary:
+            classes = [0, 1]
+        return _decode(predictions, classes, logits)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it as versioned JSON, for `load(..., like=path)`."""
-        content = {"format": FORMAT, "version": VERSION, **vars(self)}
-        content |= {"x": _tree_to_json(self.x), "y": _tree_to_json(self.y)}
+        """Write the recipe to a JSON file, which every later release of nextbatch opens.
+
+        Args:
+            path: The file to write. `nextbatch.load(other, like=path)` reads it.
+
+        Example:
+            >>> nextbatch.load([[10.0], [30.0]], scale="minmax").recipe.save("recipe.json")
+            >>> nextbatch.load([[20.0]], like="recipe.json")[0]
+            (array([0.5], dtype=float32), None)
+        """
+        content = {
+            "format": FORMAT,
+            "version": VERSION,
+            "x": _tree_to_json(self.x),
+            "y": _tree_to_json(self.y),
+            "scale": self.scale,
+            "missing": self.missing,
+            "binary": self.binary,
+            "unnamed_columns": self.unnamed_columns,
+            "spelling": self.cell_options,
+        }
         target = Path(path).expanduser()
         unfinished = target.with_name(f"{target.name}.{os.getpid()}.tmp")
         try:
@@ -65,83 +150,135 @@ class Recipe:
         finally:
             unfinished.unlink(missing_ok=True)
 
-    @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> "Recipe":
-        fix = 'like=train, or the file that train.recipe.save("recipe.json") wrote'
-        try:
-            content = json.loads(Path(path).expanduser().read_bytes())
-            if content["format"] != FORMAT:
-                raise ValueError("its format is another")
-            if content["version"] <= VERSION:
-                x, y = _tree_from_json(content["x"]), _tree_from_json(content["y"])
-                return cls(x, y, *(content[field.name] for field in fields(cls)[2:]))
-        except OSError as error:
-            raise DataError.of(
-                f"the recipe cannot be read: {error.strerror}", where=str(path), fix=fix
-            ) from error
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise DataError.of("this is not a recipe, or it is damaged", where=str(path), fix=fix) from error
-        found = f"the recipe has version {content['version']}, and this release reads up to {VERSION}"
-        raise DataError.of(found, where=str(path), fix="upgrade nextbatch")
-
     def __repr__(self) -> str:
-        features = sum(sum(output.widths) for output in leaves(self.x))
+        features = sum(array.size for array in leaves(self.x))
         return f"Recipe({features} features, scale={self.scale!r}, missing={self.missing!r})"
 
 
-def _tree_to_json(tree: Tree[Output]) -> dict[str, Any] | None:
+def classes_of(recipe: Recipe) -> list[Any] | None:
+    """What each label stands for, if there is one label a row and nextbatch has numbered it."""
+    y = recipe.y
+    if not isinstance(y, ArrayRecipe) or len(y.columns) > 1 or not y.categories:
+        return None
+    return list(y.categories[y.columns[0].name])
+
+
+def column_names(arrays: Tree[ArrayRecipe]) -> list[str]:
+    return [name for array in leaves(arrays) for name in array.columns.names]
+
+
+def read_recipe(path: str | os.PathLike[str]) -> Recipe:
+    fix = 'like=train, or the file that train.recipe.save("recipe.json") wrote'
+    try:
+        content = json.loads(Path(path).expanduser().read_bytes())
+        if content["format"] != FORMAT:
+            raise ValueError("its format is another")
+        if content["version"] <= VERSION:
+            return Recipe(
+                x=_tree_from_json(content["x"]),
+                y=_tree_from_json(content["y"]),
+                scale=content["scale"],
+                missing=content["missing"],
+                binary=content["binary"],
+                unnamed_columns=content["unnamed_columns"],
+                cell_options=content["spelling"],
+            )
+    except OSError as error:
+        raise DataError.of(
+            f"the recipe cannot be read: {error.strerror}", where=str(path), fix=fix
+        ) from error
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise DataError.of("this is not a recipe, or it is damaged", where=str(path), fix=fix) from error
+    cause = f"the recipe has version {content['version']}, and this release reads up to {VERSION}"
+    raise DataError.of(cause, where=str(path), fix="upgrade nextbatch")
+
+
+def _decode(predictions: Any, classes: Sequence[Any] | None, logits: bool | None) -> Array:
+    values = np.atleast_1d(as_array(predictions, "predictions"))
+    if values.dtype.kind not in "biuf" or values.ndim > 2 or np.isnan(values).any():
+        cause = f"predictions must be rows of numbers with no NaN, not {values.dtype} {values.shape}"
+        raise DataError.of(cause, fix="pass the model's output for a batch")
+    scores_a_row = values.shape[1] if values.ndim == 2 else 1
+    if scores_a_row > 1:
+        if classes is not None and scores_a_row < len(classes):
+            cause = f"the predictions have {scores_a_row} scores a row, but there are {len(classes)} classes"
+            raise DataError.of(cause, fix="decode with the recipe of the data that the model was trained on")
+        values = values.argmax(axis=1)
+    values = values.reshape(len(values))
+    if classes is None:
+        return values
+    if len(classes) == 2 and values.dtype.kind == "f":
+        if logits is None:
+            logits = bool(((values < 0) | (values > 1)).any())
+        values = values > (0 if logits else 0.5)
+    unknown = (values < 0) | (values >= len(classes)) | (values % 1 != 0)
+    if unknown.any():
+        raise DataError.of(
+            f"{values[unknown][0]} is not the index of one of the {len(classes)} classes",
+            where=f"row {unknown.argmax()}",
+            fix="pass indices, or scores with a row a sample (for one sample, scores[None])",
+        )
+    are_of_one_type = len(set(map(type, classes))) == 1
+    return np.array(classes, None if are_of_one_type else object)[values.astype(np.int64)]
+
+
+def _tree_to_json(tree: Tree[ArrayRecipe]) -> dict[str, Any] | None:
     if tree is None:
         return None
-    form = "dict" if isinstance(tree, dict) else "tuple" if isinstance(tree, tuple) else "array"
-    keys = list(tree) if isinstance(tree, dict) else None
-    return {"form": form, "keys": keys, "arrays": [_output_to_json(output) for output in leaves(tree)]}
+    arrays = [_array_to_json(array) for array in leaves(tree)]
+    if isinstance(tree, dict):
+        return {"form": "dict", "keys": list(tree), "arrays": arrays}
+    return {"form": "tuple" if isinstance(tree, tuple) else "array", "keys": None, "arrays": arrays}
 
 
-def _tree_from_json(content: Mapping[str, Any] | None) -> Tree[Output]:
+def _tree_from_json(content: Mapping[str, Any] | None) -> Tree[ArrayRecipe]:
     if content is None:
         return None
-    outputs = [_output_from_json(output) for output in content["arrays"]]
+    arrays = [_array_from_json(array) for array in content["arrays"]]
     if content["form"] == "dict":
-        return dict(zip(content["keys"], outputs, strict=True))
-    return tuple(outputs) if content["form"] == "tuple" else outputs[0]
+        return dict(zip(content["keys"], arrays, strict=True))
+    return tuple(arrays) if content["form"] == "tuple" else arrays[0]
 
 
-def _output_to_json(output: Output) -> dict[str, Any]:
-    def finite(values: Array) -> list[float | None]:
-        return [None if math.isnan(value) else value for value in values.tolist()]
-
+def _array_to_json(array: ArrayRecipe) -> dict[str, Any]:
+    scaling = None
+    if array.scaling is not None:
+        scaling = {
+            name: [None if math.isnan(value) else value for value in values.tolist()]
+            for name, values in vars(array.scaling).items()
+        }
     return {
         "columns": [
-            {"name": c.name, "kind": c.kind, "width": c.width, "buckets": c.buckets} for c in output.columns
+            {"name": column.name, "kind": column.kind, "width": column.width, "buckets": column.buckets}
+            for column in array.columns
         ],
-        "shape": output.shape,
-        "array_shape": output.array_shape,
-        "dtype": output.dtype.name,
-        "categories": {name: list(values) for name, values in output.categories.items()},
-        "one_hot": sorted(output.one_hot),
-        "scaling": output.scaling and {name: finite(values) for name, values in vars(output.scaling).items()},
+        "shape": array.shape,
+        "array_shape": array.array_shape,
+        "dtype": array.dtype.name,
+        "categories": {name: list(values) for name, values in array.categories.items()},
+        "one_hot": sorted(array.one_hot),
+        "scaling": scaling,
     }
 
 
-def _output_from_json(content: Mapping[str, Any]) -> Output:
-    columns = [Column(**column) for column in content["columns"]]
-    slots = sum(column.width for column in columns)
-
-    def per_slot(values: Sequence[float | None]) -> Array:
-        return np.array(values, np.float64).reshape(slots)
-
-    scaling = content["scaling"] and Scaling(
-        **{name: per_slot(values) for name, values in content["scaling"].items()}
-    )
-    output = Output(
+def _array_from_json(content: Mapping[str, Any]) -> ArrayRecipe:
+    columns = Schema.of(Column(**column) for column in content["columns"])
+    scaling = None
+    if content["scaling"] is not None:
+        per_slot = {
+            name: np.array(values, np.float64).reshape(columns.slot_count)
+            for name, values in content["scaling"].items()
+        }
+        scaling = Scaling(**per_slot)
+    array = ArrayRecipe(
         columns,
         tuple(content["shape"]),
         np.dtype(content["dtype"]),
-        content["categories"],
-        frozenset(content["one_hot"]),
-        scaling,
-        content["array_shape"] and tuple(content["array_shape"]),
+        categories=content["categories"],
+        one_hot=frozenset(content["one_hot"]),
+        scaling=scaling,
+        array_shape=None if content["array_shape"] is None else tuple(content["array_shape"]),
     )
-    if math.prod(output.shape) != sum(output.widths) or output.dtype.kind not in "biufc":
+    if math.prod(array.shape) != array.size or array.dtype.kind not in "biufc":
         raise ValueError("its shape or dtype does not suit its columns")
-    return output
+    return array

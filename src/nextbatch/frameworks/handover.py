@@ -15,7 +15,7 @@ _FILES = {"torch": "torch_batches", "jax": "jax_batches", "tf": "tf_batches"}
 
 
 class Batches(Protocol):
-    """What the adapters need of a Loader."""
+    """What the adapters need of the epochs behind a Loader."""
 
     @property
     def epoch(self) -> int: ...
@@ -26,7 +26,7 @@ class Batches(Protocol):
     @property
     def resumed(self) -> bool: ...
     @property
-    def model(self) -> Any: ...
+    def model_packages(self) -> set[str]: ...
     def __len__(self) -> int: ...
     def state_dict(self) -> dict[str, Any]: ...
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
@@ -83,9 +83,10 @@ def narrows(to: str) -> bool:
 
 def to_keras(loader: Batches) -> Any:
     # Without a model to tell Keras 3 from tf-keras, the result suits whichever are in use.
-    packages = packages_of(loader.model)
     names = ("keras", "tf_keras")
-    chosen = [name for name in names if name in packages] or [name for name in names if name in sys.modules]
+    chosen = [name for name in names if name in loader.model_packages] or [
+        name for name in names if name in sys.modules
+    ]
     return _imported("keras_batches").sequence_of(loader, tuple(chosen or [require("keras").__name__]))
 
 

@@ -20,7 +20,7 @@ from nextbatch.contract.signatures import (
     Shape,
     number_dtype,
 )
-from nextbatch.core.schema import Field
+from nextbatch.core.field import Field
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, rebuild
 from nextbatch.frameworks import keras_layers as layers
 from nextbatch.frameworks import keras_losses

@@ -25,7 +25,7 @@ from nextbatch.contract.signatures import (
     Row,
 )
 from nextbatch.core.errors import Fix
-from nextbatch.core.schema import Field
+from nextbatch.core.field import Field
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, rebuild
 from nextbatch.frameworks.models import read_loss
 

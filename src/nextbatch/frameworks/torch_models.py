@@ -15,7 +15,7 @@ from torch import nn
 from nextbatch.contract import DataSignature
 from nextbatch.contract.signatures import Activation, ModelInput, ModelOutput, ModelSignature, number_dtype
 from nextbatch.contract.value_rules import check_ids
-from nextbatch.core.schema import Field
+from nextbatch.core.field import Field
 from nextbatch.core.trees import Array, Tree, leaves, map_tree
 from nextbatch.frameworks.probing import NonsenseRun, Probe, TrialResult, call, outputs_of
 

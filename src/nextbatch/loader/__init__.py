@@ -1,1 +1,1 @@
-"""Epochs, positions and the hand-over of batches."""
+"""From an order to batches: schedules, reading ahead, collation, epochs, states and devices."""

@@ -1,41 +1,46 @@
-"""The options of `batches` and `next_batch`, checked."""
+"""The options of `batches` and `next_batch`."""
 
 import numbers
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 from nextbatch import frameworks
 from nextbatch.core.errors import DataError, shown
-from nextbatch.order.steps import Steps
+from nextbatch.features.classes import Weights
 
+Batch: TypeAlias = tuple[Any, Any]
+Transform: TypeAlias = Callable[[Any, Any], Batch]
 Shard: TypeAlias = tuple[int, int] | bool | None
-Weights: TypeAlias = bool | Mapping[Any, float] | Sequence[float] | None
 
 
-@dataclass(frozen=True)
-class Cutting:
-    size: int
-    shard: tuple[int, int]
-    drop_last: bool
+class OrderOptions(NamedTuple):
+    """They decide which samples come when."""
 
-    def steps(self, start: int, stop: int, min_rows: int = 1) -> Steps:
-        steps = Steps(start, stop, self.size, self.shard, self.drop_last, min_rows)
-        if not steps.count and not start:
-            ranks = f" on each of {steps.world} ranks" if steps.world > 1 else ""
-            raise DataError.of(
-                f"drop_last=True leaves no batch: {stop:,} rows do not fill one of {self.size:,}{ranks}",
-                fix="drop_last=False"
-                + (f", or a batch size of at most {stop // steps.world}" if stop >= steps.world else ""),
-            )
-        return steps
+    shuffle: bool | None = None
+    seed: int | None = None
+    epoch: int | None = None
+    balance: Weights = None
+    shard: Shard = None
+
+
+class OutputOptions(NamedTuple):
+    """They decide the form in which a batch is handed over."""
+
+    dtype: Any = None
+    model: Any = None
+    loss: Any = None
+    to: str = "numpy"
+    device: Any = None
+    transform: Transform | None = None
 
 
 def rank_and_world(shard: Shard) -> tuple[int, int]:
-    if shard is None or isinstance(shard, bool):
-        return frameworks.current_rank() if shard else (0, 1)
-    pair = isinstance(shard, tuple | list) and len(shard) == 2
-    if not (pair and all(isinstance(part, numbers.Integral) for part in shard) and 0 <= shard[0] < shard[1]):
-        found = f"shard={shown(shard)} is not (rank, world_size) with a rank from 0 to world_size - 1"
-        raise DataError.of(found, fix="shard=(0, 2) on the first of two ranks, or shard=True")
-    return int(shard[0]), int(shard[1])
+    if shard is None or shard is False:
+        return 0, 1
+    if shard is True:
+        return frameworks.current_rank()
+    is_pair = isinstance(shard, tuple | list) and len(shard) == 2
+    if is_pair and all(isinstance(part, numbers.Integral) for part in shard) and 0 <= shard[0] < shard[1]:
+        return int(shard[0]), int(shard[1])
+    cause = f"shard={shown(shard)} is not (rank, world_size) with a rank from 0 to world_size - 1"
+    raise DataError.of(cause, fix="shard=(0, 2) on the first of two ranks, or shard=True")

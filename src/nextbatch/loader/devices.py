@@ -4,11 +4,11 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from typing import Any, TypeVar
 
+from nextbatch.core.counting import pieces
 from nextbatch.frameworks import Device
-from nextbatch.loader.prefetch import Feed
+from nextbatch.loader.prefetch import SMALLEST_CHUNK, Prefetcher
 from nextbatch.loader.schedule import Epoch, Span, samples_of
 from nextbatch.order.shuffle import Order
-from nextbatch.sources.selection import pieces
 
 T = TypeVar("T")
 
@@ -17,25 +17,22 @@ _CHUNK_BYTES = 128 << 20
 _CHUNK_ROWS = 1 << 16
 
 
-class DeviceFeed:
-    def __init__(self, host: Feed, device: Device, sharded: bool) -> None:
-        self._host, self._device = host, device
-        self._tables: list[Any] | None = None
+class DevicePrefetcher:
+    def __init__(self, host: Prefetcher, device: Device, sharded: bool) -> None:
+        self._host, self._device, self._count = host, device, len(host.samples)
+        self._copy: list[Any] | None = None
+        fits = self._count * host.sample_bytes <= KEPT_SHARE * device.free_bytes()
         # A rank must not read all of a file that it would otherwise read only its share of.
-        fits = host.samples.count * host.sample_bytes <= KEPT_SHARE * device.free_bytes()
         self.keeps = fits and (host.in_memory or not sharded)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_tables": None}
+        return vars(self) | {"_copy": None}
 
     def batches_a_chunk(self, size: int) -> int:
         if not self.keeps:
             return self._host.batches_a_chunk(size)
-        return max(
-            1,
-            min(_CHUNK_BYTES // self._host.sample_bytes, _CHUNK_ROWS, max(self._host.samples.count, 1024))
-            // size,
-        )
+        rows = min(_CHUNK_BYTES // self._host.sample_bytes, _CHUNK_ROWS, max(self._count, SMALLEST_CHUNK))
+        return max(1, rows // size)
 
     def chunks(
         self, spans: Iterable[tuple[T, Span]], world: int
@@ -43,9 +40,10 @@ class DeviceFeed:
         if not self.keeps:
             yield from self._streamed(spans, world)
             return
-        tables = self._tables = self._tables or self._copy_all()
+        if self._copy is None:
+            self._copy = self._copy_all()
         for tag, span in spans:
-            yield tag, self._device.gather(tables, samples_of(span))
+            yield tag, self._device.gather(self._copy, samples_of(span))
 
     def join(self, parts: Sequence[Any]) -> Any:
         return self._device.join(parts)
@@ -59,8 +57,7 @@ class DeviceFeed:
                 yield tag, tensors
 
     def _copy_all(self) -> list[Any]:
-        count = self._host.samples.count
-        in_order = Epoch(Order(count, None, None), None, None)
-        spans = ((None, [(in_order, samples)]) for samples in pieces(count, self._host.batches_a_chunk(1)))
-        with closing(self._streamed(spans, 1)) as chunks:
-            return self._device.hold((tensors for _, tensors in chunks), count)
+        in_order = Epoch(Order(self._count, None, None))
+        parts = pieces(self._count, self._host.batches_a_chunk(1))
+        with closing(self._streamed(((None, [(in_order, samples)]) for samples in parts), 1)) as chunks:
+            return self._device.hold((tensors for _, tensors in chunks), self._count)

@@ -1,169 +1,126 @@
-"""Reads the samples of some positions as one chunk, by the quickest route that the data allows."""
+"""Reads the samples of some positions as one chunk of finished arrays, on threads and ahead of the caller."""
 
+import math
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
 from itertools import chain
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from nextbatch.contract import Fit
 from nextbatch.core.buffers import allocate
+from nextbatch.core.projection import row_bytes
 from nextbatch.core.threads import Workers
 from nextbatch.core.trees import Array
-from nextbatch.features.plan import Plan
+from nextbatch.features.encoder import Encoder
 from nextbatch.frameworks import Device
-from nextbatch.loader.pools import Lot, Lots
+from nextbatch.loader.pools import PoolReader
 from nextbatch.loader.schedule import Span, samples_of
-from nextbatch.sources.row_store import Kept, row_bytes
-from nextbatch.sources.samples import Samples
-from nextbatch.sources.selection import Selection
+from nextbatch.sources.row_store import Job
 
 T = TypeVar("T")
-
-Job: TypeAlias = Callable[[], list[Any]]
-Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
 _CHUNK_BYTES = 4 << 20
 _CHUNK_ROWS = 1 << 15  # their row numbers stay in the CPU's cache
 _CHUNK_CELLS = 1 << 21
+SMALLEST_CHUNK = 1024  # rows; `next_batch` on tiny data then gets several epochs at once
 _SMALL_BYTES = 1 << 20  # an epoch that is gathered sooner than a thread is woken
 _LEAST_AHEAD_BYTES = 128 << 20
 _TURN_FOR_WORKERS = 50e-6  # seconds
 
 
-class Feed:
-    def __init__(
-        self, samples: Samples, x: Sequence[Plan], y: Sequence[Plan], kept: Kept, fit: Fit | None = None
-    ) -> None:
-        self.samples, self._plans, self._inputs, self._kept = samples, [*x, *y], len(x), kept
-        self._dtypes = [plan.output.dtype for plan in self._plans] if fit is None else fit.dtypes
-        self._adapt = None if fit is None else fit.adapt
-        planned = list(zip(self._plans, self._dtypes, strict=True))
-        self._projections = [plan.projection(dtype) for plan, dtype in planned]
-        length = 1 if samples.windows is None else samples.windows.shape.length
-        finished = max(
-            sum(plan.size * dtype.itemsize for plan, dtype in planned), row_bytes(self._projections)
-        )
-        self.sample_bytes = max(length * finished, 0 if fit is None else fit.row_bytes)
-        self._keeps = self._rows_to_keep()
-        self.in_memory = self._keeps is not None or samples.rows.source.in_memory
+class _Pending(NamedTuple, Generic[T]):
+    tag: T
+    span: Span
+    arrays: Future[list[Any]]
+
+
+class Prefetcher:
+    def __init__(self, encoder: Encoder, fit: Fit) -> None:
+        self.encoder, self._fit, self.samples = encoder, fit, encoder.samples
+        self._projections = encoder.projections(fit.dtypes)
+        sizes = (array.recipe.size for array in encoder.arrays)
+        finished = sum(size * dtype.itemsize for size, dtype in zip(sizes, fit.dtypes, strict=True))
+        largest_row = max(finished, row_bytes(self._projections))
+        self.sample_bytes = max(math.prod(self.samples.steps) * largest_row, fit.row_bytes)
+        self.in_memory = self.samples.in_memory or self.samples.can_be_kept(self._projections)
 
     def batches_a_chunk(self, size: int) -> int:
-        rows = min(_CHUNK_BYTES // self.sample_bytes, _CHUNK_ROWS, max(self.samples.count, 1024))
+        rows = min(_CHUNK_BYTES // self.sample_bytes, _CHUNK_ROWS, max(len(self.samples), SMALLEST_CHUNK))
         if not self.in_memory:
-            rows = min(rows, _CHUNK_CELLS // self.samples.rows.source.cells)
+            rows = min(rows, _CHUNK_CELLS // self.samples.schema.cells)
         return max(1, rows // size)
 
     def read(self, samples: Array) -> list[Array]:
-        """Now, on this thread, and without making a kept copy."""
-        tables = None if self._keeps is None else self._kept.find(self._keeps, self._projections)
-        return self._job(samples, tables, allocate)()
+        """Now, and on this thread."""
+        return self._adapted(self.encoder.read(samples, self._fit.dtypes))
 
     def chunks(
         self, spans: Iterable[tuple[T, Span]], world: int, device: Device | None = None
     ) -> Generator[tuple[T, list[Any]], None, None]:
         """Each span's tag and arrays. The caller's thread works out the rows, and workers read them."""
-        tables = self._tables(0)
-        if device is None and self.in_memory and self.samples.count * self.sample_bytes <= _SMALL_BYTES:
-            yield from ((tag, self._job(samples_of(span), tables, allocate)()) for tag, span in spans)
+        if device is None and self.in_memory and len(self.samples) * self.sample_bytes <= _SMALL_BYTES:
+            samples = self.samples.stored(self._projections, upcoming=len(self.samples))
+            for tag, span in spans:
+                yield tag, self._finish(samples.fetch(samples_of(span), self._projections, allocate), None)
             return
-        resources = self.samples.rows.resources
-        allowed = max(resources.memory // 2, _LEAST_AHEAD_BYTES) // self.sample_bytes
+        pending: deque[_Pending[T]] = deque()
         spans = iter(spans)
-        pending: deque[tuple[T, Span, Future[list[Any]]]] = deque()
         while True:
-            with Workers(resources.threads) as workers:
-                lots, depth = Lots(self.samples, self._projections, workers, world), 1
-                while not workers.forked:
-                    while len(pending) < depth and (following := next(spans, None)):
-                        tag, span = following
-                        rows = sum(len(positions) for _, positions in span)
-                        tables = tables or self._tables(rows)
-                        pending.append((tag, span, workers.submit(self._job_for(span, tables, lots, device))))
-                        depth = min(max(allowed // rows, 1), resources.threads + 2)
-                    if not pending:
-                        return
-                    if pending[0][2].done() and not pending[min(1, len(pending) - 1)][2].done():
-                        # A step that holds the GIL keeps workers from starting their next job.
-                        time.sleep(_TURN_FOR_WORKERS)
-                    yield pending[0][0], pending.popleft()[2].result()
+            with Workers(self.samples.resources.threads) as workers:
+                yield from self._read_ahead(spans, pending, workers, world, device)
+                if not workers.forked:
+                    return
             # A forked child starts again from the chunks that its parent's threads were making.
-            spans = chain([(tag, span) for tag, span, _ in pending], spans)
+            spans = chain([(chunk.tag, chunk.span) for chunk in pending], spans)
             pending.clear()
 
     def join(self, parts: Sequence[Any]) -> Any:
         return np.concatenate(parts)
 
-    def _tables(self, asked: int) -> list[Array] | None:
-        return (
-            None if self._keeps is None else self._kept.when_worth_it(self._keeps, self._projections, asked)
-        )
-
-    def _rows_to_keep(self) -> Selection | None:
-        rows, source = self.samples.rows, self.samples.rows.source
-        room = rows.resources.memory // row_bytes(self._projections)
-        if self.samples.windows is None:
-            if source.in_memory:
-                return None
-            if source.rows <= room and not rows.is_whole:  # one copy then serves every part
-                return Selection(source, rows.resources)
-        return rows if rows.count <= room else None
-
-    def _job_for(self, span: Span, tables: list[Array] | None, lots: Lots, device: Device | None) -> Job:
+    def _read_ahead(
+        self,
+        spans: Iterator[tuple[T, Span]],
+        pending: deque[_Pending[T]],
+        workers: Workers,
+        world: int,
+        device: Device | None,
+    ) -> Iterator[tuple[T, list[Any]]]:
+        """Until the spans end, or this process turns out to be a forked child."""
+        samples, resources, projections = self.samples, self.samples.resources, self._projections
+        pools = PoolReader(samples, projections, workers, world)
         new = allocate if device is None else device.allocate
-        if tables is None and span[0][0].order.blocks is not None:
-            job: Job = partial(self._gather_lots, lots.places(span), new)
-        else:
-            job = self._job(samples_of(span), tables, new)
-        return job if device is None else lambda: device.upload(job())
+        samples_ahead = max(resources.memory // 2, _LEAST_AHEAD_BYTES) // self.sample_bytes
+        depth = 1
+        while not workers.forked:
+            while len(pending) < depth and (following := next(spans, None)):
+                tag, span = following
+                count = sum(len(positions) for _, positions in span)
+                if samples is self.samples:  # once they are in a row store, this loop holds on to it
+                    samples = samples.stored(projections, upcoming=count)
+                first_epoch, _ = span[0]
+                if samples.in_memory or first_epoch.order.blocks is None:
+                    job = samples.fetch(samples_of(span), projections, new)
+                else:
+                    job = pools.fetch(span, new)
+                pending.append(_Pending(tag, span, workers.submit(partial(self._finish, job, device))))
+                del job  # it holds the chunk's memory
+                depth = min(max(samples_ahead // count, 1), resources.threads + 2)
+            if not pending:
+                return
+            if len(pending) > 1 and pending[0].arrays.done() and not pending[1].arrays.done():
+                # A step that holds the GIL keeps workers from starting their next job.
+                time.sleep(_TURN_FOR_WORKERS)
+            # No name holds the chunk, so that its memory is free as soon as the caller is done with it.
+            yield pending[0].tag, pending.popleft().arrays.result()
 
-    def _job(self, samples: Array, tables: list[Array] | None, new: Allocate) -> Job:
-        rows, windows = self.samples.rows, self.samples.windows
-        if tables is not None:
-            if windows is not None:
-                places = windows.starts(samples)
-            else:
-                places = samples if self._keeps is rows else rows.rows(samples)
-            return lambda: self._finish(self._gather(tables, places, new))
-        covered, starts = self.samples.cover(samples)
-        into = [
-            new((len(covered), len(projection.slots)), projection.dtype) for projection in self._projections
-        ]
-        read = rows.source.reading(covered, self._projections, into)
-        return lambda: self._finish(read() if starts is None else self._gather(read(), starts, new))
+    def _finish(self, job: Job, device: Device | None) -> list[Any]:
+        arrays = self._adapted(self.encoder.finish(job(), self._fit.dtypes))
+        return arrays if device is None else device.upload(arrays)
 
-    def _gather(self, tables: list[Array], places: Array, new: Allocate) -> list[Array]:
-        if (windows := self.samples.windows) is None:
-            return [self._take(table, places, new) for table in tables]
-        x = [_windows_at(table, places, windows.shape.length) for table in tables[: self._inputs]]
-        return x + [
-            self._take(table, places + windows.shape.span - 1, new) for table in tables[self._inputs :]
-        ]
-
-    def _take(self, table: Array, places: Array, new: Allocate) -> Array:
-        out = new((len(places), table.shape[1]), table.dtype)
-        self.samples.rows.source.take(table, places, out)
-        return out
-
-    def _gather_lots(self, parts: list[tuple[Lot, Array]], new: Allocate) -> list[Array]:
-        gathered = [self._gather(lot.tables(), places, new) for lot, places in parts]
-        return self._finish(
-            gathered[0] if len(parts) == 1 else list(map(self.join, zip(*gathered, strict=True)))
-        )
-
-    def _finish(self, arrays: list[Array]) -> list[Array]:
-        finished = list(map(Plan.finish, self._plans, arrays, self._dtypes))
-        return self._adapt(finished) if self._adapt else finished
-
-
-def _windows_at(table: Array, starts: Array, length: int) -> Array:
-    width = table.shape[1]
-    if not len(starts):
-        return np.empty((0, length, width), table.dtype)
-    windows: Array = sliding_window_view(table.reshape(-1), length * width)[starts * width]
-    return windows.reshape(-1, length, width)
+    def _adapted(self, arrays: list[Array]) -> list[Array]:
+        return arrays if self._fit.adapt is None else self._fit.adapt(arrays)

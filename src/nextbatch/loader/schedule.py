@@ -1,26 +1,35 @@
 """The order of every epoch of a loader."""
 
-from collections.abc import Sequence
+import secrets
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
+from nextbatch.core.errors import DataError
+from nextbatch.core.options import whole_number
 from nextbatch.core.trees import Array
+from nextbatch.features.classes import draw_weights, required
+from nextbatch.features.encoder import Encoder
+from nextbatch.features.recipe import classes_of
+from nextbatch.loader.batch_options import OrderOptions
 from nextbatch.order.balance import Balance
 from nextbatch.order.permutation import derive
-from nextbatch.order.shuffle import CELL_BYTES, Mixing, Order
-from nextbatch.sources.samples import Groups, Samples
+from nextbatch.order.shuffle import Order
+from nextbatch.sources.groups import Groups
 from nextbatch.storage.spill import take_rows
 
-_LONGEST_POOLED_WINDOW = 1 << 14  # cells; past this, the overlap between blocks would outweigh them
+_SEED_BITS = 48  # they survive any JSON reader
 
 
 @dataclass(frozen=True, eq=False)
 class Epoch:
+    """Which sample stands at each position of one epoch."""
+
     order: Order
-    balance: Balance | None
-    members: Array | None
+    balance: Balance | None = None
+    members: Array | None = None  # the samples, class after class
 
     def samples(self, positions: Array) -> Array:
         return self.balanced(self.order(positions))
@@ -40,34 +49,44 @@ def samples_of(span: Span) -> Array:
 
 
 class Schedule:
-    def __init__(
-        self, samples: Samples, shuffled: bool, seed: int, balance: tuple[Groups, Array] | None
-    ) -> None:
-        self.count, self.shuffled, self.seed, self.balance = samples.count, shuffled, seed, balance
-        self.mixing = _mixing(samples) if shuffled else None
+    """`trains` says whether the data is shuffled by default."""
+
+    def __init__(self, encoder: Encoder, options: OrderOptions, *, trains: bool, sharded: bool) -> None:
+        balanced = options.balance is not None and options.balance is not False
+        self.shuffled = (trains or balanced) if options.shuffle is None else bool(options.shuffle)
+        self.has_own_seed = options.seed is not None
+        if balanced and not self.shuffled:
+            cause = "balance= draws rows at random, so it cannot keep their order"
+            raise DataError.of(cause, fix="shuffle=True")
+        if sharded and self.shuffled and not self.has_own_seed:
+            cause = "shard= needs a seed: every rank must shuffle alike, or rows are lost and repeated"
+            raise DataError.of(cause, fix="seed=0, the same on every rank")
+        if self.has_own_seed:
+            self.seed = whole_number(options.seed, "seed")
+        else:
+            self.seed = secrets.randbits(_SEED_BITS) if self.shuffled else 0
+        self.count = len(encoder.samples)
+        self.mixing = encoder.samples.mixing() if self.shuffled else None
+        self.weights: Array | None = None
+        self._classes: Groups | None = None
+        if balanced:
+            self._classes = required(encoder.classes, encoder.has_labels, "balance=")
+            self.weights = draw_weights(options.balance, self._classes, classes_of(encoder.unfitted))
         self._latest: tuple[tuple[int, int], Epoch] | None = None
 
     def epoch(self, number: int) -> Epoch:
         latest = self._latest
         if latest is None or latest[0] != (self.seed, number):
-            key = derive(self.seed, number)
-            order = Order(self.count, key if self.shuffled else None, self.mixing)
-            if self.balance is None:
-                epoch = Epoch(order, None, None)
-            else:
-                classes, weights = self.balance
-                epoch = Epoch(order, Balance(classes.sizes, weights, derive(key, "balance")), classes.members)
-            latest = self._latest = (self.seed, number), epoch
+            latest = self._latest = (self.seed, number), self._draw(derive(self.seed, number))
         return latest[1]
 
+    def key(self, epoch: int) -> Hashable:
+        """Equal for epochs of the same data that have the same order."""
+        return self.seed, epoch, self.shuffled, None if self.weights is None else self.weights.tobytes()
 
-def _mixing(samples: Samples) -> Mixing | None:
-    source, memory = samples.rows.source, samples.rows.resources.memory
-    if source.in_memory or samples.rows.count * int(source.first_slots[-1]) * CELL_BYTES <= memory:
-        return None
-    if samples.windows is None:
-        return Mixing.choose(samples.count, source.cells, memory)
-    shape = samples.windows.shape
-    if shape.span * source.cells > _LONGEST_POOLED_WINDOW:
-        return None
-    return Mixing.choose(samples.count, source.cells * min(shape.stride, shape.span), memory)
+    def _draw(self, key: int) -> Epoch:
+        order = Order(self.count, key if self.shuffled else None, self.mixing)
+        if self._classes is None or self.weights is None:
+            return Epoch(order)
+        balance = Balance(self._classes.sizes, self.weights, derive(key, "balance"))
+        return Epoch(order, balance, self._classes.members)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from nextbatch.core.counting import apportion, by_value
+from nextbatch.core.counting import apportion, by_value, turns
 from nextbatch.core.errors import DataError
 from nextbatch.core.trees import Array
 from nextbatch.order.permutation import Permutation, derive, noise
@@ -98,10 +98,8 @@ def _deal(pieces: Iterable[Array], quotas: Array, seed: int | None) -> Iterator[
     seen = np.zeros(len(quotas), np.int64)
     for codes in pieces:
         parts = np.empty(len(codes), np.int64)
-        for code, positions in by_value(codes):
-            turns = np.arange(seen[code], seen[code] + len(positions))
-            seen[code] += len(positions)
+        for code, positions, places in turns(codes, seen):
             if seed is not None:
-                turns = Permutation(int(ends[code, -1]), derive(seed, "split", code))(turns)
-            parts[positions] = ends[code].searchsorted(turns, side="right")
+                places = Permutation(int(ends[code, -1]), derive(seed, "split", code))(places)
+            parts[positions] = ends[code].searchsorted(places, side="right")
         yield parts

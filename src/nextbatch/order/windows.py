@@ -21,12 +21,14 @@ class WindowShape:
 
     def cover(self, starts: Array) -> tuple[Array, Array]:
         """The rows that windows at `starts` need, shared by neighbours, and each start's place there."""
-        gaps = np.diff(starts, append=starts[-1] + self.span)
+        gaps = np.diff(starts, append=starts[-1:] + self.span)
         added = np.where((gaps < 0) | (gaps > self.span), self.span, gaps)
         return expand(starts, added), added.cumsum() - added
 
 
-class Windows:
+class WindowLayout:
+    """Where the windows lie among rows that are cut into stretches."""
+
     def __init__(self, shape: WindowShape, stretch_starts: Array, rows: int) -> None:
         self.shape = shape
         lengths = np.diff(stretch_starts, append=rows)
@@ -39,5 +41,5 @@ class Windows:
 
     def starts(self, windows: Array) -> Array:
         """The first row of each window."""
-        origins = self._origins[self._ends.searchsorted(windows, side="right") if len(self._ends) > 1 else 0]
-        return windows * self.shape.stride + origins  # type: ignore[no-any-return]
+        stretches = self._ends.searchsorted(windows, side="right") if len(self._ends) > 1 else 0
+        return np.asarray(windows * self.shape.stride + self._origins[stretches])

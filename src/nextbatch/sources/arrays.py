@@ -2,50 +2,130 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+import os
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+import xxhash
 
 from nextbatch.cells import categories
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import ReadOptions
+from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import FLOAT64_EXACT
-from nextbatch.core.schema import Column, Stored
+from nextbatch.core.schema import Column, ColumnRun, Entry, Kind, NumberedNames, Schema
 from nextbatch.core.trees import Array, Tree, leaves, named_leaves, rebuild
-from nextbatch.sources.matrix import Block, MatrixSource
-from nextbatch.sources.source import Source
+from nextbatch.sources.roles import ColumnGroup, Roles, both_give_labels, roles_by_name
+from nextbatch.sources.row_store import Block, RowStore
+from nextbatch.sources.stored_source import StoredSource
+from nextbatch.storage.local import LocalFile
+
+_BYTES_HASHED_AT_ONCE = 1 << 20
 
 
-def open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
-    """The columns of a lone 2-D x are named "0", "1", ...; any other array is one wide column."""
+class ArraySource(StoredSource):
+    """Each array is an entry of the schema and a block of the store. None is copied, so any may change."""
+
+    options_name_columns = True  # unless they named the arrays of an .npz file
+
+    def __init__(self, schema: Schema, blocks: Sequence[Block], as_given: Roles) -> None:
+        is_mapped = any(isinstance(block.values, np.memmap) and block.values.filename for block in blocks)
+        super().__init__("arrays", schema, RowStore(blocks), in_memory=not is_mapped)
+        self._as_given = as_given
+        self._checksums: dict[int, Hashable] = {}  # of the entries that something was learnt from
+
+    def read(self, rows: Array, entries: Sequence[int]) -> list[Array]:
+        self.store.verify()
+        return [self.store.blocks[entry].take(rows) for entry in entries]
+
+    def roles(self, options: ReadOptions) -> Roles:
+        """x and y as they were given, unless options choose among the columns of a 2-D x."""
+        x, y = self._as_given
+        if not (self.options_name_columns and options.chooses_columns):
+            return self._as_given
+        if y is not None and options.label:
+            raise both_give_labels(self.name)
+        if not isinstance(x, ColumnGroup) or len(x.array_shape or ()) != 1:
+            cause = "label=, features= and drop= choose among columns, but x is not one 2-D array"
+            raise DataError.of(cause, fix="slice the array yourself, and pass the labels as y")
+        chosen, y = roles_by_name(self.schema.names[: len(x.positions)], options, self.name, y)
+        if isinstance(chosen, ColumnGroup):
+            chosen = ColumnGroup(chosen.positions, (len(chosen.positions),))
+        return Roles(chosen, y)
+
+    def watch(self, slots: Array) -> None:
+        for entry in self.schema.entries_at(slots):
+            if entry not in self._checksums:
+                self._checksums[entry] = _checksum(self.store.blocks[entry])
+
+    def look_for_changes(self) -> None:
+        """Comparing checksums is many times quicker than measuring again."""
+        watched = list(self._checksums.items())
+        if any(_checksum(self.store.blocks[entry]) != checksum for entry, checksum in watched):
+            self._forget_measurements()
+            self._checksums = {}
+            self.revision += 1
+
+
+def open_arrays(
+    x: Any, y: Any, options: ReadOptions, mapped: Sequence[tuple[Array, LocalFile]] = ()
+) -> ArraySource:
+    """`mapped` has the file behind each array that nextbatch has mapped itself."""
     x, y = as_tree(x), as_tree(y)
     if not leaves(x):
         raise DataError.of("there is no x", fix="load(x, y) with the samples in x")
-    columns: list[Column] = []
+    entries: list[Entry] = []
     blocks: list[Block] = []
-    stored: list[Stored] = []
-    slot = 0
+    groups: list[ColumnGroup] = []
+    columns = slots = 0
     for name, given in [*named_leaves(x, "x"), *named_leaves(y, "y")]:
         values, texts = _as_numbers(as_array(given, name), name)
         if name not in options.kinds:  # a recipe may hold labels that differ only in their padding
             values, texts = categories.without_padding(values, texts)
         _check_rows(values, name, len(blocks[0].values) if blocks else None)
-        width = math.prod(values.shape[1:])
-        first = len(columns)
-        if name == "x" and values.ndim == 2:
-            columns += [Column(str(position)) for position in range(width)]
-        else:
-            kind = "text" if texts else "boolean" if values.dtype == bool else "number"
-            columns.append(Column(name, kind, width, texts))  # type: ignore[arg-type]
-        stored.append(Stored(range(first, len(columns)), values.shape[1:], values.dtype.newbyteorder("=")))
-        blocks.append(Block(values, np.arange(slot, slot + width)))
-        slot += width
-    in_memory = not any(isinstance(block.values, np.memmap) and block.values.filename for block in blocks)
-    source = MatrixSource("arrays", columns, blocks, in_memory=in_memory)
-    in_order = iter(stored)
-    source.stored = rebuild(x, in_order), rebuild(y, in_order)
-    return source
+        entry = _entry_for(name, values, texts)
+        count = entry.width if isinstance(entry, ColumnRun) else 1
+        file = next((file for array, file in mapped if array is values), None)
+        entries.append(entry)
+        blocks.append(Block(values, Projection(np.arange(slots, slots + entry.width), values.dtype), file))
+        groups.append(ColumnGroup(np.arange(columns, columns + count), values.shape[1:]))
+        columns, slots = columns + count, slots + entry.width
+    if not options.follows_recipe:
+        _refuse_text_options(options)
+    in_order = iter(groups)
+    return ArraySource(Schema(entries), blocks, Roles(rebuild(x, in_order), rebuild(y, in_order)))
+
+
+def _entry_for(name: str, values: Array, texts: list[str]) -> Entry:
+    """The columns of a lone 2-D x are named "0", "1", ...; any other array is one wide column."""
+    dtype, shape = values.dtype.newbyteorder("="), values.shape[1:]
+    if name == "x" and values.ndim == 2:
+        return ColumnRun(NumberedNames(range(shape[0])), dtype=dtype)
+    kind: Kind = "boolean" if values.dtype == bool else "number"
+    return Column(name, "text" if texts else kind, math.prod(shape), texts, dtype=dtype, shape=shape)
+
+
+def _refuse_text_options(options: ReadOptions) -> None:
+    if options.na_values:
+        raise DataError.of("na_values= is for files and tables", fix="x = np.where(x == marker, np.nan, x)")
+    if options.text or options.hash:
+        raise DataError.of("text= and hash= are for files and tables", fix="load(pandas.DataFrame(x), ...)")
+
+
+def _checksum(block: Block) -> Hashable:
+    """Something that changes whenever the block's values do."""
+    values = block.values
+    if block.file is not None:  # reading it would be refused
+        return None
+    if isinstance(values, np.memmap) and values.mode == "r" and os.path.isfile(values.filename or ""):
+        status = os.stat(str(values.filename))  # it may be far too large to read for each loader
+        return status.st_size, status.st_mtime_ns
+    digest = xxhash.xxh3_64()
+    step = max(1, _BYTES_HASHED_AT_ONCE // values[:1].nbytes)
+    for start in range(0, len(values), step):
+        digest.update(np.ascontiguousarray(values[start : start + step]).reshape(-1).view(np.uint8).data)
+    return digest.intdigest()
 
 
 def as_tree(given: Any) -> Tree[Any]:

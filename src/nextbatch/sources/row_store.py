@@ -1,84 +1,233 @@
-"""Kept copies: data that fits in `memory` is read once, and gathered from afterwards."""
+"""The row store: decoded rows in row-major NumPy arrays, in memory or mapped from a file.
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any
+All rows that are not parsed on each read lie in one: a user's arrays, a table, the rows that are kept between
+epochs, and the pools of a shuffle. Nothing here waits for a compiler.
+"""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, BinaryIO, Self, TypeAlias
 
 import numpy as np
 
-from nextbatch.core.progress import progress
-from nextbatch.core.schema import WIDE_CELLS, Projection
-from nextbatch.core.threads import in_order
+from nextbatch.core.buffers import Allocate
+from nextbatch.core.projection import Projection, row_bytes
 from nextbatch.core.trees import Array
-from nextbatch.sources.selection import Selection
-from nextbatch.sources.source import Source
+from nextbatch.storage.cache_folder import require_space
+from nextbatch.storage.local import LocalFile
+from nextbatch.storage.spill import take_rows
 
-_KEPT_AT_ONCE = 64 << 20
+Job: TypeAlias = Callable[[], list[Array]]  # runs once, often on another thread
+Reader: TypeAlias = Callable[[Array, Sequence[Projection], list[Array]], Job]
+CopyRows: TypeAlias = Callable[[Array, Array, Array], object]  # as `out[:] = values[rows]`
+
+_CELLS_PER_TILE = 1 << 16  # cast and scaled together, within the CPU's cache
+_PAGE = 4096
 
 
-def row_bytes(projections: Iterable[Projection]) -> int:
-    return sum(len(projection.slots) * projection.dtype.itemsize for projection in projections)
+@dataclass(frozen=True, eq=False)
+class Block:
+    """One projection of all rows."""
 
+    values: Array  # rows first; any further axes are read flat
+    holds: Projection
+    file: LocalFile | None = None  # that it is mapped from
 
-class Kept:
-    """What a source's Datasets share, within `memory`. A copy answers only the picks that it was made for."""
-
-    def __init__(self) -> None:
-        self._copies: dict[Hashable, list[Array]] = {}
-        self._served: dict[Hashable, int] = {}
+    def take(self, rows: Array) -> Array:
+        return take_rows(self.values, rows).reshape(len(rows), len(self.holds.slots))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kept, ()
+        """A pickle names a file that is mapped read-only, rather than holding all of it."""
+        values = self.values
+        if not isinstance(values, np.memmap) or values.mode != "r" or not values.filename:
+            return Block, (values, self.holds)
+        if not values.flags.c_contiguous and self.file is None:
+            return Block, (values, self.holds)
+        whole: Any = values
+        while isinstance(whole.base, np.memmap):  # a slice keeps the offset of the whole
+            whole = whole.base
+        offset = whole.offset + values.ctypes.data - whole.ctypes.data
+        order = "C" if values.flags.c_contiguous else "F"
+        return _mapped_block, (self.file or values.filename, self.holds, offset, values.shape, order)
 
-    def find(self, rows: Selection, projections: Sequence[Projection]) -> list[Array] | None:
-        return self._copies.get(_key(rows, projections))
 
-    def when_worth_it(
-        self, rows: Selection, projections: Sequence[Projection], asked: int
-    ) -> list[Array] | None:
-        """The copy, for a caller who is about to serve `asked` rows, or None if it should read them itself.
+def _mapped_block(
+    place: LocalFile | str, holds: Projection, offset: int, shape: tuple[int, ...], order: Any = "C"
+) -> Block:
+    if not isinstance(place, LocalFile):
+        return Block(np.memmap(place, holds.dtype, "r", offset, shape, order), holds)
+    os.close(place.open())
+    return Block(np.memmap(place.path, holds.dtype, "r", offset, shape, order), holds, place)
 
-        Wide rows are read at random as quickly as in order. A large copy of them is made only once they have
-        all been served, so that the first batch does not wait and a single pass takes no memory.
-        """
-        key = _key(rows, projections)
-        served = self._served.get(key, 0)
-        is_large = rows.source.cells >= WIDE_CELLS and rows.count * row_bytes(projections) > _KEPT_AT_ONCE
-        if is_large and served < rows.count:
-            self._served[key] = served + asked
-            return None
-        read = rows.source.already_read(projections)
-        tables = self._copies.pop(key, None) or (read if rows.is_whole else None)
-        if tables is None:
-            self._make_room(rows.resources.memory - rows.count * row_bytes(projections))
-            tables = [
-                np.empty((rows.count, len(projection.slots)), projection.dtype) for projection in projections
+
+@dataclass(frozen=True)
+class _Copy:
+    """Some columns of one block, and where they go in a projection's array."""
+
+    block: Block
+    origin: Array | slice
+    target: Array | slice
+
+
+class RowStore:
+    """It gives any projection of its blocks' slots. One that a block holds just so is a plain copy."""
+
+    def __init__(self, blocks: Sequence[Block], copy_rows: CopyRows = take_rows) -> None:
+        self.blocks, self._copy_rows = blocks, copy_rows
+        self._by_projection = {block.holds: block for block in blocks}
+        self._files = [block.file for block in blocks if block.file is not None]
+        self._copies: dict[bytes, list[_Copy]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RowStore, (self.blocks, self._copy_rows)
+
+    @classmethod
+    def empty(
+        cls,
+        layout: Iterable[Projection],
+        rows: int,
+        allocate: Allocate = np.empty,
+        copy_rows: CopyRows = take_rows,
+    ) -> Self:
+        """In memory, with a block for each projection, still to be filled."""
+        blocks = [Block(allocate((rows, len(holds.slots)), holds.dtype), holds) for holds in layout]
+        return cls(blocks, copy_rows)
+
+    @classmethod
+    def from_file(cls, file: LocalFile) -> tuple[Self, dict[str, Any]]:
+        """What a RowWriter wrote, and its notes."""
+        with file.stream() as stream:
+            stream.seek(file.size - 8)
+            stream.seek(int.from_bytes(stream.read(8), "little"))
+            contents = json.loads(stream.read()[:-8])
+        blocks = []
+        for slots, dtype, offset in contents["blocks"]:
+            holds = Projection(np.array(slots, np.int64), np.dtype(dtype))
+            blocks.append(_mapped_block(file, holds, offset, (contents["rows"], len(slots))))
+        return cls(blocks), contents["notes"]
+
+    def __len__(self) -> int:
+        return len(self.blocks[0].values)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(block.values.nbytes for block in self.blocks)
+
+    def filling(self, reader: Reader, parts: Iterable[Array]) -> Iterator[Job]:
+        """Jobs that read each part of a source's rows into the next rows of the store."""
+        layout = [block.holds for block in self.blocks]
+        start = 0
+        for rows in parts:
+            yield reader(rows, layout, [block.values[start : start + len(rows)] for block in self.blocks])
+            start += len(rows)
+
+    def cast(self, layout: Sequence[Projection]) -> "RowStore":
+        """The same blocks in other dtypes."""
+        with np.errstate(invalid="ignore"):  # as in `_convert`
+            blocks = [
+                Block(block.values.astype(holds.dtype, copy=False), holds)
+                for block, holds in zip(self.blocks, layout, strict=True)
             ]
-            parts = map(rows.rows, rows.job_pieces())
-            size = rows.source.row_bytes
-            with progress(f"Reading {rows.source.name}", round(rows.count * size), rows.resources) as advance:
-                for arrays in in_order(
-                    fillers(rows.source, projections, parts, tables), rows.resources.threads
-                ):
-                    advance(round(len(arrays[0]) * size))
-        self._copies[key] = tables
-        return tables
+        return RowStore(blocks, self._copy_rows)
 
-    def _make_room(self, allowed: int) -> None:
-        for key, tables in reversed(list(self._copies.items())):
-            allowed -= sum(table.nbytes for table in tables)
-            if allowed < 0:
-                self._copies.pop(key, None)
+    def values(self, projection: Projection) -> Array:
+        """All rows of a projection that the store was made for."""
+        return self._by_projection[projection].values
+
+    def reader(self, rows: Array, projections: Sequence[Projection], into: list[Array]) -> Job:
+        plain, converted = [], []
+        for projection, out in zip(projections, into, strict=True):
+            if (block := self._by_projection.get(projection)) is not None:
+                plain.append((block.values, out.reshape(len(rows), *block.values.shape[1:])))
+            else:
+                converted.append((projection, self._copies_for(projection.slots), out))
+        return partial(self._read, rows, plain, converted, into)
+
+    def verify(self) -> None:
+        """Refuse files that have changed. Touching a mapped page of a truncated one kills the process."""
+        for file in self._files:
+            os.close(file.open())
+
+    def _read(
+        self,
+        rows: Array,
+        plain: list[tuple[Array, Array]],
+        converted: list[tuple[Projection, list[_Copy], Array]],
+        results: list[Array],
+    ) -> list[Array]:
+        self.verify()
+        for values, out in plain:
+            self._copy_rows(values, rows, out)
+        if converted:
+            _convert(rows, converted)
+        self.verify()
+        return results
+
+    def _copies_for(self, slots: Array) -> list[_Copy]:
+        key = slots.tobytes()
+        if key not in self._copies:
+            copies = []
+            for block in self.blocks:
+                place_of_slot = np.full(max(block.holds.slots.max(), slots.max()) + 1, -1)
+                place_of_slot[block.holds.slots] = np.arange(len(block.holds.slots))
+                origin = place_of_slot[slots]
+                target = np.flatnonzero(origin >= 0)
+                if len(target):
+                    copies.append(_Copy(block, _as_slice(origin[target]), _as_slice(target)))
+            self._copies[key] = copies
+        return self._copies[key]
 
 
-def fillers(
-    source: Source, projections: Sequence[Projection], parts: Iterable[Array], tables: list[Array]
-) -> Iterator[Callable[[], list[Array]]]:
-    """Jobs that read each part of the rows into the next rows of the tables."""
-    start = 0
-    for rows in parts:
-        yield source.reading(rows, projections, [table[start : start + len(rows)] for table in tables])
-        start += len(rows)
+class RowWriter:
+    """Writes a row store to a file: the blocks, then their description as JSON, then where that starts."""
+
+    def __init__(self, out: BinaryIO, layout: Sequence[Projection], rows: int) -> None:
+        self._out, self._layout, self._rows = out, layout, rows
+        self._offsets, self._end = [], 0
+        for holds in layout:
+            self._offsets.append(self._end)
+            self._end += rows * row_bytes([holds])
+            self._end += -self._end % _PAGE
+        require_space(os.path.dirname(out.name), self._end)
+
+    def write(self, first_row: int, arrays: Sequence[Array]) -> None:
+        """Some consecutive rows of each block."""
+        for holds, offset, array in zip(self._layout, self._offsets, arrays, strict=True):
+            self._out.seek(offset + first_row * row_bytes([holds]))
+            self._out.write(array.data)
+
+    def finish(self, notes: Mapping[str, Any]) -> None:
+        blocks = [
+            [holds.slots.tolist(), holds.dtype.str, offset]
+            for holds, offset in zip(self._layout, self._offsets, strict=True)
+        ]
+        self._out.seek(self._end)
+        self._out.write(json.dumps({"rows": self._rows, "blocks": blocks, "notes": notes}).encode())
+        self._out.write(self._end.to_bytes(8, "little"))
 
 
-def _key(rows: Selection, projections: Sequence[Projection]) -> Hashable:
-    return None if rows.is_whole else rows, *projections
+@np.errstate(invalid="ignore")  # rows that `missing="drop"` leaves out may hold NaN in an integer column
+def _convert(rows: Array, wanted: list[tuple[Projection, list[_Copy], Array]]) -> None:
+    """Choose, scale and cast columns, a tile of rows at a time."""
+    blocks = {copy.block for _, copies, _ in wanted for copy in copies}
+    step = max(1, _CELLS_PER_TILE // sum(len(block.holds.slots) for block in blocks))
+    for start in range(0, len(rows), step):
+        tiles = {block: block.take(rows[start : start + step]) for block in blocks}
+        for projection, copies, out in wanted:
+            target = out[start : start + step]
+            values = target if projection.scaling is None else np.empty(target.shape)
+            for copy in copies:
+                values[:, copy.target] = tiles[copy.block][:, copy.origin]
+            if projection.scaling is not None:
+                projection.scaling.apply(values)
+                target[:] = values
+
+
+def _as_slice(positions: Array) -> Array | slice:
+    """NumPy copies a slice several times faster than a list of positions."""
+    if (np.diff(positions) == 1).all():
+        return slice(int(positions[0]), int(positions[-1]) + 1)
+    return positions

@@ -1,95 +1,216 @@
-"""Some rows of a source, and passes over them."""
+"""Some rows of a source: what a Dataset counts, what passes go over, and what a loader reads."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
-from typing import Any, TypeVar
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import xxhash
 
+from nextbatch.core.buffers import Allocate
+from nextbatch.core.counting import pieces
 from nextbatch.core.progress import progress
+from nextbatch.core.projection import Projection, row_bytes
+from nextbatch.core.ranges import Ranges
 from nextbatch.core.resources import Resources
-from nextbatch.core.schema import Projection
 from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array
-from nextbatch.sources.source import Source
+from nextbatch.order.shuffle import CELL_BYTES, Mixing
+from nextbatch.sources.row_store import Job, RowStore
+from nextbatch.sources.source import Source, arrays_for
+from nextbatch.sources.statistics import Statistics
+from nextbatch.sources.stored_source import KeptRows, StoredSource
 from nextbatch.storage.spill import spilled, take_rows
 
 T = TypeVar("T")
 
-CELLS_A_JOB = 1 << 19
-_ROWS_A_PIECE = 1 << 18
+
+class Cell(NamedTuple):
+    row: int
+    place: int  # among the slots that were searched
+    value: Any
 
 
-def pieces(count: int, size: int = _ROWS_A_PIECE) -> Iterator[Array]:
-    """0..count-1 in pieces, so that nothing the size of the data is ever built."""
-    return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
+class Selection(Source):
+    """It wraps a source, and numbers the chosen rows from 0. With none chosen, it has them all."""
 
+    steps: tuple[int, ...] = ()  # the axes that a sample's x has before those of a row
+    label_row_is_in_x = True
 
-def pieces_of(values: Array) -> Iterator[Array]:
-    return (take_rows(values, piece) for piece in pieces(len(values)))
-
-
-class Selection:
-    """The rows are numbered 0..count-1 here; `rows` turns those numbers into the source's."""
-
-    def __init__(self, source: Source, resources: Resources, chosen: Array | None = None) -> None:
+    def __init__(
+        self, source: Source, resources: Resources, chosen: Array | None = None, kept: KeptRows | None = None
+    ) -> None:
         self.source, self.resources, self._chosen = source, resources, chosen
-        self.count = source.rows if chosen is None else len(chosen)
+        self.name, self.schema, self.in_memory = source.name, source.schema, source.in_memory
         self.is_whole = chosen is None
-        self.row_dtype = np.dtype(np.uint32 if source.rows < 2**32 else np.int64)
+        self.copy_rows = source.copy_rows  # type: ignore[method-assign]
+        self._kept = kept or KeptRows(resources)
 
-    def rows(self, numbers: Array) -> Array:
-        return numbers if self._chosen is None else take_rows(self._chosen, numbers).astype(np.int64)
+    # As a source.
 
-    def narrowed(self, numbers: Iterable[Array]) -> "Selection":
-        return Selection(self.source, self.resources, spilled(map(self.rows, numbers), self.row_dtype))
+    def __len__(self) -> int:
+        return len(self.source if self._chosen is None else self._chosen)
+
+    def source_rows(self, rows: Array) -> Array:
+        return rows if self._chosen is None else take_rows(self._chosen, rows).astype(np.int64)
+
+    def read(self, rows: Array, entries: Sequence[int]) -> list[Array]:
+        return self.source.read(self.source_rows(rows), entries)
+
+    def reader(self, rows: Array, projections: Sequence[Projection], into: list[Array]) -> Job:
+        return self.source.reader(self.source_rows(rows), projections, into)
+
+    def ranges(self, slots: Array) -> Ranges:
+        return self.source.ranges(slots) if self.is_whole else self.statistics.ranges[slots]
+
+    def where(self, row: int) -> str:
+        return self.source.where(int(self.source_rows(np.array([row]))[0]))
+
+    @property
+    def rows_per_job(self) -> int:
+        return self.source.rows_per_job
+
+    @property
+    def row_bytes(self) -> float:
+        return self.source.row_bytes
+
+    def watch(self, slots: Array) -> None:
+        self.source.watch(slots)
+
+    def take_decoded(self) -> RowStore | None:
+        decoded = self.source.take_decoded()  # even a part takes them, which frees their memory
+        return decoded if self.is_whole else None
+
+    # Other selections.
+
+    def narrowed(self, rows: Iterable[Array]) -> "Selection":
+        """Some of its rows, given in pieces."""
+        dtype = np.uint32 if len(self.source) < 2**32 else np.int64
+        return Selection(self.source, self.resources, spilled(map(self.source_rows, rows), dtype), self._kept)
+
+    def widened(self) -> "Selection":
+        """All rows of its source."""
+        return Selection(self.source, self.resources, None, self._kept)
 
     def over(self, source: Source) -> "Selection":
-        """The same rows of another reading of the same data."""
+        """The same rows of another reading of the data, with nothing measured or kept."""
         return Selection(source, self.resources, self._chosen)
 
-    def where(self, number: int) -> str:
-        return self.source.where(int(self.rows(np.array([number]))[0]))
+    @property
+    def feature_rows(self) -> "Selection":
+        """The rows that x is made from."""
+        return self
 
-    def job_pieces(self) -> Iterator[Array]:
-        """All its numbers, as many at a time as one job reads."""
-        return pieces(self.count, max(1, CELLS_A_JOB // self.source.cells))
+    @cached_property
+    def digest(self) -> str:
+        """Stands for the chosen rows, in their order. Loader states store it."""
+        if self.is_whole:
+            return "all"
+        digest = xxhash.xxh3_64()
+        for rows in pieces(len(self)):
+            digest.update(self.source_rows(rows).astype("<i8").data)
+        return digest.hexdigest()
+
+    def description(self) -> dict[str, Any]:
+        """What a loader state records of these samples."""
+        return {"data": self.source.fingerprint, "rows": len(self), "split": self.digest, "windows": None}
+
+    # Passes over the rows.
 
     def sweep(
-        self,
-        projections: Sequence[Projection],
-        work: Callable[[Array, list[Array]], T],
-        doing: str = "Reading",
+        self, projection: Projection, work: Callable[[Array, Array], T], doing: str = "Reading"
     ) -> Generator[T, None, None]:
-        """`work(numbers, arrays)` for all rows in order, a piece at a time, on threads."""
+        """`work(rows, values)` for all rows in order, a piece at a time, on threads."""
 
-        def job(numbers: Array, read: Callable[[], list[Array]]) -> tuple[int, T]:
-            return len(numbers), work(numbers, read())
+        def job(rows: Array, read: Job) -> tuple[int, T]:
+            (values,) = read()
+            return len(rows), work(rows, values)
 
+        self.watch(projection.slots)
         jobs = (
-            partial(job, numbers, self.source.reading(self.rows(numbers), projections))
-            for numbers in self.job_pieces()
+            partial(job, rows, self.reader(rows, [projection], arrays_for([projection], len(rows))))
+            for rows in pieces(len(self), self.rows_per_job)
         )
-        row_bytes = self.source.row_bytes
-        bar = progress(f"{doing} {self.source.name}", round(self.count * row_bytes), self.resources)
+        size = self.row_bytes
+        bar = progress(f"{doing} {self.name}", round(len(self) * size), self.resources)
         with bar as advance, closing(in_order(jobs, self.resources.threads)) as results:
             for count, result in results:
-                advance(round(count * row_bytes))
+                advance(round(count * size))
                 yield result
 
     def values(self, slots: Array, dtype: Any) -> Generator[Array, None, None]:
         """Some slots of all rows, in pieces."""
-        return self.sweep([Projection(slots, np.dtype(dtype))], lambda _, arrays: arrays[0])
+        return self.sweep(Projection(slots, np.dtype(dtype)), lambda _, values: values)
 
-    def first(
-        self, slots: Array, test: Callable[[Array], Array], dtype: Any = np.float64
-    ) -> tuple[int, int, Any]:
-        """The row, place in `slots` and value of the first cell that passes `test`; row -1 if none does."""
-        row = 0
-        with closing(self.values(slots, dtype)) as found:
-            for values in found:
+    def first(self, slots: Array, test: Callable[[Array], Array], dtype: Any = np.float64) -> Cell | None:
+        """The first cell in these slots that passes `test`."""
+        rows_before = 0
+        with closing(self.values(slots, dtype)) as all_values:
+            for values in all_values:
                 if len(hits := np.argwhere(test(values))):
-                    return row + int(hits[0, 0]), int(hits[0, 1]), values[tuple(hits[0])].item()
-                row += len(values)
-        return -1, -1, None
+                    row, place = hits[0].tolist()
+                    return Cell(rows_before + row, place, values[row, place].item())
+                rows_before += len(values)
+        return None
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        """Of all slots, from one pass that scaling and the checks against a model share."""
+        slots = np.arange(self.schema.slot_count)
+        exact = self.source.ranges(slots)
+        projection = Projection(slots, np.dtype(np.float64))
+        measured = self.sweep(projection, lambda _, values: Statistics.of(values), "Measuring")
+        return reduce(Statistics.merged, measured).with_integers_of(exact)
+
+    # Reading for a loader.
+
+    def fetch(self, samples: Array, projections: Sequence[Projection], allocate: Allocate) -> Job:
+        """A job that gives an array of these samples for each projection."""
+        return self.reader(samples, projections, arrays_for(projections, len(samples), allocate))
+
+    @property
+    def can_be_read_in_any_order(self) -> bool:
+        """A cell counts at its largest, so that dtypes do not change the order."""
+        return self.in_memory or len(self) * self.schema.slot_count * CELL_BYTES <= self.resources.memory
+
+    def mixing(self) -> Mixing | None:
+        """How a shuffle has to mix blocks of samples. None if they can be read in any order."""
+        if self.can_be_read_in_any_order:
+            return None
+        return Mixing.choose(len(self), self.schema.cells, self.resources.memory)
+
+    def fits_in_memory(self, projections: Sequence[Projection]) -> bool:
+        return len(self) * row_bytes(projections) <= self.resources.memory
+
+    def can_be_kept(self, projections: Sequence[Projection]) -> bool:
+        return not self.in_memory and self.fits_in_memory(projections)
+
+    def stored(self, projections: Sequence[Projection], upcoming: int | None = None) -> "Selection":
+        """The same samples from a row store if they are kept in one, or else itself.
+
+        A loader says how many samples it is about to serve, and the store is then filled if that pays.
+        """
+        if not self.can_be_kept(projections):
+            return self
+        whole = self.widened()
+        if whole.fits_in_memory(projections):  # one store then serves every part
+            kept = whole.kept_source(projections, upcoming)
+            return self if kept is None else self.over(kept)
+        kept = self.kept_source(projections, upcoming)
+        return self if kept is None else Selection(kept, self.resources)
+
+    def kept_source(self, projections: Sequence[Projection], upcoming: int | None) -> StoredSource | None:
+        """Just these rows, one after the other in a row store."""
+        if not self.fits_in_memory(projections):
+            return None
+        store = self._kept.store(self, self.digest, projections, upcoming)
+        return None if store is None else StoredSource(self.name, self.schema, store)
+
+    def pooled(
+        self, parts: Iterable[Array], count: int, projections: Sequence[Projection], allocate: Allocate
+    ) -> tuple["Selection", Iterator[Job]]:
+        """`count` of the samples, part after part, in a new row store; and a job to read each part."""
+        store = RowStore.empty(projections, count, allocate, self.copy_rows)
+        pool = Selection(StoredSource(self.name, self.schema, store), self.resources)
+        return pool, store.filling(self.reader, parts)

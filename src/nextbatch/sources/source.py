@@ -1,96 +1,169 @@
-"""What every source offers."""
+"""The source protocol: a length, a schema, and a way to read any rows. All else has a default."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, reduce
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+import xxhash
 
-from nextbatch.core.counting import expand
+from nextbatch.core.buffers import Allocate, allocate
+from nextbatch.core.counting import pieces
+from nextbatch.core.errors import DataError
+from nextbatch.core.options import ReadOptions
+from nextbatch.core.projection import Projection, exact_dtype
 from nextbatch.core.ranges import Ranges
-from nextbatch.core.schema import Column, Projection, Stored
-from nextbatch.core.trees import Array, Tree
+from nextbatch.core.schema import Schema
+from nextbatch.core.trees import Array
+from nextbatch.sources.roles import Roles, roles_by_name
+from nextbatch.sources.row_store import Block, Job, RowStore
+from nextbatch.storage.spill import take_rows
+
+CELLS_PER_JOB = 1 << 19
+_CELLS_MEASURED_AT_ONCE = 1 << 18  # they stay in the CPU's cache
 
 
 class Source(ABC):
-    """Rows of numbers with random access. It can be pickled, and read by many threads at once."""
+    """Rows with random access, as they were at `load`. It can be pickled, and read by many threads."""
 
     name: str  # for messages; never holds credentials
-    rows: int  # at least 1
-    columns: Sequence[Column]
-    in_memory: bool  # any row is as quick to get as any other, and nothing is gained by a kept copy
+    schema: Schema
+
+    in_memory = False  # any row is as quick to get as any other, and nothing is gained by keeping a copy
     file_starts: Sequence[int] = (0,)  # the first row of each file
     understood: Sequence[str] = ()  # short phrases for repr: the format, the dialect
-    stored: tuple[Tree[Stored], Tree[Stored]] | None = None  # x and y, where they came as arrays
-    spelling: Mapping[str, Any] = MappingProxyType({})  # options that were inferred, such as dayfirst
-    chosen = False  # features=, label= and drop= named the arrays of an .npz file, and so name no columns
-    labels: Sequence[int] = ()  # the last columns, where they came as a y beside a table
+    inferred: Mapping[str, Any] = MappingProxyType({})  # options of `load` that reading worked out
 
     @abstractmethod
-    def reading(
-        self, rows: Array, projections: Sequence[Projection], into: list[Array] | None = None
-    ) -> Callable[[], list[Array]]:
-        """Prepare to read `rows` (int64; any order, repeats allowed; sorted runs are quickest).
+    def __len__(self) -> int:
+        """The number of rows, at least 1."""
 
-        The result is called once, often on another thread, and gives a C-ordered array for each pick:
-        those of `into`, or new ones.
-        Small Python steps belong here, since that thread has to wait for the GIL at each of its own.
+    @abstractmethod
+    def read(self, rows: Array, entries: Sequence[int]) -> list[Array]:
+        """For each of these entries of the schema, an array of numbers with a row for each of `rows`.
+
+        `rows` is int64, in any order, and may have repeats. The dtypes must hold the values exactly.
         """
 
-    @abstractmethod
-    def ranges(self) -> Ranges:
-        """An entry a slot, over all rows. Measured at most once."""
+    # What follows has defaults, which need only `read`.
 
-    @abstractmethod
-    def where(self, row: int) -> str:
-        """A row in words: "train.csv, line 39" or "row 37"."""
+    def reader(self, rows: Array, projections: Sequence[Projection], into: list[Array]) -> Job:
+        """A job that fills an array of `into` for each projection, and gives them.
 
-    @abstractmethod
-    def fingerprint(self) -> str:
-        """A hash of the content, free of paths and times. Loader states store it, so it must never change."""
+        A source overrides this if it can write straight into the batch. Small Python steps then belong here,
+        outside the job, since its thread has to wait for the GIL at each of its own.
+        """
+        entries = self.schema.entries_at(np.concatenate([projection.slots for projection in projections]))
 
-    def read(self, rows: Array, projections: Sequence[Projection]) -> list[Array]:
-        return self.reading(rows, projections)()
+        def job() -> list[Array]:
+            blocks = [
+                Block(values, Projection(self.schema.entry_slots(entry), values.dtype))
+                for entry, values in zip(entries, self.read(rows, entries), strict=True)
+            ]
+            return RowStore(blocks).reader(np.arange(len(rows)), projections, into)()
+
+        return job
+
+    def ranges(self, slots: Array) -> Ranges:
+        """Of these slots, over all rows. Each entry is measured once, when it is first asked for."""
+        entries = self.schema.entries_at(slots)
+        for entry in entries:
+            if entry not in self._entry_ranges:
+                self._entry_ranges[entry] = reduce(Ranges.merged, map(_measured, self._all_rows(entry)))
+        measured = np.concatenate([self.schema.entry_slots(entry) for entry in entries])
+        joined = Ranges.side_by_side([self._entry_ranges[entry] for entry in entries])
+        return joined[measured.searchsorted(slots)]
 
     @cached_property
-    def first_slots(self) -> Array:
-        """The first slot of each column, and then the number of slots."""
-        return np.cumsum([0, *(column.width for column in self.columns)], dtype=np.int64)
+    def fingerprint(self) -> str:
+        """A hash of the content, free of paths and times. Loader states store it, so it must never change."""
+        entries = self.schema.entries_at(np.arange(self.schema.slot_count))
+        return hash_content((piece for entry in entries for piece in self._all_rows(entry)), self.schema)
 
     @property
-    def cells(self) -> int:
-        """The values in a row, with one for each unread column."""
-        return int(self.first_slots[-1]) + self._unread
+    def rows_per_job(self) -> int:
+        """The block size: how many rows a pass over the data reads at once."""
+        return max(1, CELLS_PER_JOB // self.schema.cells)
 
     @property
     def row_bytes(self) -> float:
         """Roughly what reading a row takes, for progress bars."""
-        return 4 * self.cells
+        return 4 * self.schema.cells
 
-    def slots(self, columns: Sequence[int]) -> Array:
-        """The slots of some columns, in their order."""
-        positions = np.array(columns, np.int64)
-        firsts = self.first_slots[positions]
-        widths = self.first_slots[positions + 1] - firsts
-        return expand(firsts, widths)
+    def where(self, row: int) -> str:
+        """A row in words: "train.csv, line 39" or "row 37"."""
+        return f"row {row}"
 
-    def already_read(self, projections: Sequence[Projection]) -> list[Array] | None:
-        """All rows, if opening the source gave just these picks. They are handed over only once."""
+    def roles(self, options: ReadOptions) -> Roles:
+        """Which columns make x, and which y."""
+        return roles_by_name(self.schema.names, options, self.name)
+
+    def with_column(self, position: int, as_text: bool) -> "Source":
+        """The same rows, with a column read that was left unread or hashed. A source with none is that."""
+        return self
+
+    # For sources that can decode rows ahead of their use.
+
+    def take_decoded(self) -> RowStore | None:
+        """All rows, if opening the source had to decode them anyway. They are handed over once."""
         return None
 
-    def take(self, table: Array, places: Array, out: Array) -> None:
-        """Rows of a 2-D table that was read from this source."""
-        table.take(places, 0, out, "clip")
+    @staticmethod
+    def copy_rows(values: Array, rows: Array, out: Array) -> None:
+        """How to gather rows that were read from this source and kept."""
+        take_rows(values, rows, out)
 
-    def ranges_of(self, slots: Array) -> Ranges:
-        """A source that has to measure may leave the other slots alone."""
-        return self.ranges()[slots]
+    # For sources whose values the user can still change.
 
-    def column_at(self, slot: int) -> Column:
-        return self.columns[int(self.first_slots.searchsorted(slot, side="right")) - 1]
+    revision = 0  # it rises each time that they turn out to have changed
+
+    def watch(self, slots: Array) -> None:  # noqa: B027
+        """Something is about to be learnt from these slots."""
+
+    def look_for_changes(self) -> None:  # noqa: B027
+        """If watched values have changed, forget what was measured and raise `revision`."""
+
+    def _read_exactly(self, rows: Array, entries: Sequence[int]) -> list[Array]:
+        """`read`, for a source that has a `reader` and `ranges` of its own."""
+        all_slots = map(self.schema.entry_slots, entries)
+        projections = [Projection(slots, exact_dtype(self.ranges(slots))) for slots in all_slots]
+        return self.reader(rows, projections, arrays_for(projections, len(rows)))()
+
+    def _forget_measurements(self) -> None:
+        self._entry_ranges.clear()
+        vars(self).pop("fingerprint", None)
 
     @cached_property
-    def _unread(self) -> int:
-        return int((np.diff(self.first_slots) == 0).sum())
+    def _entry_ranges(self) -> dict[int, Ranges]:
+        return {}
+
+    def _all_rows(self, entry: int) -> Iterator[Array]:
+        slots = self.schema.entry_slots(entry)
+        self.watch(slots)
+        for rows in pieces(len(self), max(1, _CELLS_MEASURED_AT_ONCE // len(slots))):
+            (values,) = self.read(rows, [entry])
+            yield values.reshape(len(rows), len(slots))
+
+
+def arrays_for(projections: Iterable[Projection], rows: int, new: Allocate = allocate) -> list[Array]:
+    return [new((rows, len(projection.slots)), projection.dtype) for projection in projections]
+
+
+def hash_content(values: Iterable[Array], schema: Schema) -> str:
+    """A fingerprint of the bytes of some arrays, and of the texts that their codes stand for."""
+    digest = xxhash.xxh3_128()
+    for piece in values:
+        digest.update(np.ascontiguousarray(piece).view(np.uint8).data)
+    for _, column in schema.single_columns():
+        if column.texts:
+            digest.update("\0".join(column.texts).encode(errors="surrogatepass"))
+    return digest.hexdigest()
+
+
+def _measured(values: Array) -> Ranges:
+    if values.dtype.kind == "c":
+        fix = "x = np.stack([x.real, x.imag], axis=-1)"
+        raise DataError.of("complex numbers cannot be checked, cast or scaled", fix=fix)
+    return Ranges.of(values)

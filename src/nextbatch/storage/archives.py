@@ -1,11 +1,10 @@
-"""Tell a file's format from its content, and take it out of its compression or archive."""
+"""Takes a file out of its compression or archive, which its content tells."""
 
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from pathlib import PurePosixPath
-from typing import IO, BinaryIO, Literal
+from typing import IO, BinaryIO
 
 from nextbatch.core.errors import DataError, listed
 from nextbatch.core.progress import progress
@@ -13,8 +12,6 @@ from nextbatch.core.resources import Resources
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.copying import check_unpacked_size, copy, damaged, explained
 from nextbatch.storage.local import LocalFile
-
-Format = Literal["text", "Parquet", "Arrow", ".npy", ".npz", "spreadsheet"]
 
 MAX_LAYERS = 3
 
@@ -24,35 +21,32 @@ _COMPRESSIONS = {
     "xz": rb"\xfd7zXZ\0",
     "zst": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
 }
-_FORMATS: dict[Format, bytes] = {
-    "Parquet": rb"PAR1\x15",
-    "Arrow": rb"ARROW1\0\0|\xff\xff\xff\xff...\0",
-    ".npy": rb"\x93NUMPY",
-    "spreadsheet": rb"\xd0\xcf\x11\xe0",
-}
-_ZIP, _TAR = rb"PK(\x03\x04|\x05\x06)", rb".{257}ustar[\0 ]"
-_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
+_ZIP = rb"PK(\x03\x04|\x05\x06)"
 _NOT_DATA = re.compile(
     r"(^|/)(__MACOSX/|\.[^/.]|(readme|licen[cs]e)[^/]*$)|\.(names|md|pdf)$|/$", re.IGNORECASE
 )
 
 
-def unpack(file: LocalFile, resources: Resources) -> tuple[Format, LocalFile]:
-    """The format of the data, and the file that holds it bare: `file` itself, or a copy in the cache."""
+def unpack(
+    file: LocalFile, resources: Resources, is_one_document: Callable[[Collection[str]], bool]
+) -> tuple[LocalFile, Collection[str]]:
+    """The file that holds the data bare: `file` itself, or a copy in the cache.
+
+    A zip archive that `is_one_document` knows by its members is left as it is, and comes with their names.
+    """
     for _ in range(MAX_LAYERS + 1):
-        head = file.head(264)
-        if compression := next((c for c, magic in _COMPRESSIONS.items() if _starts(head, magic)), None):
+        head = file.head(16)
+        compression = next((name for name, magic in _COMPRESSIONS.items() if _starts(head, magic)), None)
+        if compression:
             file = _decompress(file, compression, resources)
         elif _starts(head, _ZIP):
             members = zip_members(file)
-            if _WORKBOOK_PARTS & members.keys():
-                return "spreadsheet", file
-            if members and all(member.endswith(".npy") for member in members):
-                return ".npz", file
+            if is_one_document(members):
+                return file, members
             member = _only_member(file, list(members))
             file = unzip(file, member, members[member], resources)
         else:
-            return _bare_format(file, head), file
+            return file, ()
     found = f"it is packed more than {MAX_LAYERS} times over"
     raise DataError.of(found, where=file.name, fix="unpack it yourself and load the result")
 
@@ -136,19 +130,3 @@ def _only_member(file: LocalFile, members: list[str]) -> str:
         where=file.name,
         fix=f"name one, or several with *: load({f'zip://{data[0]}::{file.name}'!r})",
     )
-
-
-def _bare_format(file: LocalFile, head: bytes) -> Format:
-    if not head:
-        raise DataError.of("the file is empty", where=file.name, fix="check the step that wrote it")
-    for form, magic in _FORMATS.items():
-        if _starts(head, magic):
-            return form
-    if _starts(head, _TAR):
-        fix = f"name the files in it: load({f'tar://**/*.csv::{file.name}'!r})"
-        raise DataError.of("this is a tar archive", where=file.name, fix=fix)
-    suffixes = {suffix.lower() for suffix in PurePosixPath(file.name).suffixes[-2:]}
-    if suffixes & {".json", ".jsonl", ".ndjson"}:
-        fix = "read it into a table first: load(pandas.read_json(...))"
-        raise DataError.of("JSON is not a format that nextbatch reads", where=file.name, fix=fix)
-    return "text"

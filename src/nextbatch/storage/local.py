@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
@@ -149,6 +149,10 @@ def _outwait_tick(stamp: Stamp) -> None:
     age = (time.time_ns() - written) / 1e9
     if abs(age) < tick:
         time.sleep(tick - age)
+
+
+def name_of_all(files: Sequence[LocalFile]) -> str:
+    return files[0].name if len(files) == 1 else f"{files[0].name} and {len(files) - 1:,} more"
 
 
 def local_files(place: str) -> list[LocalFile]:

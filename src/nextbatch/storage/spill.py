@@ -3,11 +3,12 @@
 import mmap
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from nextbatch.core.counting import pieces
 from nextbatch.core.errors import DataError
 from nextbatch.core.trees import Array
 
@@ -16,10 +17,10 @@ _TOUCHED_AT_ONCE = 32 << 20
 _PAGES_A_FAULT = 64 << 10  # Linux maps this much round each page that is touched
 
 
-def spilled(pieces: Iterable[Array], dtype: Any) -> Array:
+def spilled(parts: Iterable[Array], dtype: Any) -> Array:
     """Join 1-D pieces: in memory while they are small, else in a nameless file that is mapped."""
     spill = Spill(dtype)
-    for piece in pieces:
+    for piece in parts:
         spill.append(piece)
     return spill.finish()
 
@@ -83,3 +84,8 @@ def _read_only_map(values: Array) -> mmap.mmap | None:
     if isinstance(values, np.memmap) and values.mode == "r" and hasattr(mmap, "MADV_DONTNEED"):
         return values._mmap  # type: ignore[attr-defined, no-any-return]
     return None
+
+
+def pieces_of(values: Array) -> Iterator[Array]:
+    """An array that may have been spilled, a piece at a time."""
+    return (take_rows(values, rows) for rows in pieces(len(values)))

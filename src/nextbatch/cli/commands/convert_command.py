@@ -17,7 +17,7 @@ from nextbatch.cli.output_files import check_targets, staged
 from nextbatch.core.errors import DataError, listed, printable, warn
 from nextbatch.core.progress import progress
 from nextbatch.core.trees import Array, leaves, named_leaves
-from nextbatch.dataset import Dataset
+from nextbatch.dataset import Dataset, encoder_of
 from nextbatch.storage.cache_folder import require_space
 
 _BATCH_BYTES = 4 << 20  # large enough that the work for each batch does not count
@@ -37,7 +37,8 @@ def run(arguments: Namespace) -> int:
     if arguments.recipe:
         targets.append(_beside(out, "recipe.json"))
     check_targets(targets, sources, arguments.force)
-    size = max(1, _BATCH_BYTES // data._view.feed.sample_bytes)
+    row_bytes = sum(array.nbytes for part in data[:1] for array in leaves(part))
+    size = max(1, _BATCH_BYTES // row_bytes)
     with staged(targets, arguments.force) as parts:
         with closing(data.batches(size, shuffle=False, dtype=arguments.dtype)) as loader:
             written = _write(data, (leaves(x) + leaves(y) for x, y in loader), parts[: len(files)], out)
@@ -56,7 +57,7 @@ def run(arguments: Namespace) -> int:
 
 def _files(data: Dataset, out: Path) -> list[Path]:
     """OUT.npy and OUT_y.npy; for several inputs, names such as OUT_x_ids.npy."""
-    x, y = data.fields()
+    x, y = data[:1]
     keys = [key for key, _ in named_leaves(x, "x") + named_leaves(y, "y")]
     files = [out if key == "x" else _beside(out, "_".join(re.findall(r"\w+", key)) + ".npy") for key in keys]
     if len({file.name.casefold() for file in files}) < len(files):
@@ -77,7 +78,7 @@ def _write(data: Dataset, batches: Iterable[list[Array]], parts: Sequence[Path],
     total = sum(dtype.itemsize * math.prod(shape) for dtype, shape in forms)
     require_space(out.parent, total)
     with ExitStack() as stack:
-        advance = stack.enter_context(progress(f"Writing {out}", total, data._view.rows.resources))
+        advance = stack.enter_context(progress(f"Writing {out}", total, encoder_of(data).samples.resources))
         streams = [stack.enter_context(open(part, "wb")) for part in parts]
         for stream, (dtype, shape) in zip(streams, forms, strict=True):
             header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}

@@ -99,7 +99,7 @@ def featured(inspection: Inspection, most: int) -> list[int]:
 def column_line(columns: ColumnProfile, slot: int) -> ColumnLine:
     kind, missing = str(columns.kinds[slot]), int(columns.ranges.missing[slot])
     low, high = (value_text(ends[slot], kind) for ends in (columns.ranges.low, columns.ranges.high))
-    if missing == columns.rows.count:
+    if missing == len(columns.rows):
         values = "empty"
     elif kind == "text":
         values = f"{counted(len(columns.texts(slot)), 'text')}: {_ends(columns.texts(slot))}"

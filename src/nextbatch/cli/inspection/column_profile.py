@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nextbatch.core.schema import Projection
-from nextbatch.core.trees import Array, leaves
-from nextbatch.dataset.view import View
+from nextbatch.core.projection import Projection
+from nextbatch.core.trees import Array
+from nextbatch.features.encoder import Encoder
 
 _SAMPLE_CELLS = 4_000_000  # 32 MB as float64
 _FEWEST_SAMPLED = 16  # rows, however wide they are
@@ -25,27 +25,32 @@ class Distribution:
 class ColumnProfile:
     """Every attribute has an entry a slot of the source, so each value of a list or an array is a column."""
 
-    def __init__(self, view: View) -> None:
-        self.rows, source = view.rows, view.rows.source
-        slots = np.arange(source.first_slots[-1])
-        self._owners = [column for column in source.columns for _ in range(column.width)]
-        self.names = [name for column in source.columns for name in column.slot_names]
-        self.unread = [column.name for column in source.columns if column.kind == "unread"]
-        self.ranges = view.statistics.ranges(slots)
-        kinds = np.array([column.kind for column in self._owners])
-        self.kinds = np.where(kinds == "number", np.where(self.ranges.fractional, "float", "integer"), kinds)
-        self.is_number = np.isin(self.kinds, _NUMBER_KINDS)
-        self.is_feature, self.is_label, self.is_coded = np.zeros((3, len(slots)), bool)
-        for plans, role in ((view.prepared.x, self.is_feature), (view.prepared.y, self.is_label)):
-            for plan in leaves(plans):
-                role[plan.slots], self.is_coded[plan.slots] = True, plan.output.coded_slots
+    def __init__(self, encoder: Encoder) -> None:
+        self.rows, schema = encoder.samples, encoder.samples.schema
+        slots = np.arange(schema.slot_count)
+        self._owners = [column for column in schema for _ in range(column.width)]
+        self.names = [name for column in schema if column.width for name in column.slot_names]
+        self.unread = [schema.names[position] for position in schema.positions_of_kind("unread")]
+        self.ranges = self.rows.ranges(slots)
         # Integers past 2**53 may differ although their float64 ranges do not.
         self.varies = (self.ranges.low < self.ranges.high) | self.ranges.rounds64
-        size = min(max(_SAMPLE_CELLS // source.cells, _FEWEST_SAMPLED), _MOST_SAMPLED, self.rows.count)
-        self.sampled_rows = np.sort(np.random.default_rng(0).choice(self.rows.count, size, replace=False))
-        (self.sample,) = source.read(
-            self.rows.rows(self.sampled_rows), [Projection(slots, np.dtype(np.float64))]
-        )
+
+        kinds = np.array([column.kind for column in self._owners])
+        number_kinds = np.where(self.ranges.fractional, "float", "integer")
+        self.kinds = np.where(kinds == "number", number_kinds, kinds)
+        self.is_number = np.isin(self.kinds, _NUMBER_KINDS)
+
+        self.is_feature, self.is_label, self.is_coded = np.zeros((3, len(slots)), bool)
+        for array in encoder.arrays:
+            has_role = self.is_feature if array.role == "x" else self.is_label
+            has_role[array.slots] = True
+            self.is_coded[array.slots] = array.recipe.coded_slots
+
+        size = min(max(_SAMPLE_CELLS // schema.cells, _FEWEST_SAMPLED), _MOST_SAMPLED, len(self.rows))
+        self.sampled_rows = np.sort(np.random.default_rng(0).choice(len(self.rows), size, replace=False))
+        (self.sample,) = self.rows.fetch(
+            self.sampled_rows, [Projection(slots, np.dtype(np.float64))], np.empty
+        )()
 
     def __len__(self) -> int:
         return len(self.names)

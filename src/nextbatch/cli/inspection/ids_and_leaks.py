@@ -11,9 +11,9 @@ import numpy as np
 
 from nextbatch.cli.inspection.column_profile import ColumnProfile
 from nextbatch.cli.inspection.label_profile import LabelProfile
-from nextbatch.core.schema import Projection
+from nextbatch.core.projection import Projection
 from nextbatch.core.trees import Array
-from nextbatch.sources.samples import Groups
+from nextbatch.sources.groups import Groups
 
 _FEWEST_ROWS = 8  # fewer rows show any pattern by chance
 _FEWEST_SHUFFLED_IDS = 20  # fewer small numbers may well all differ by chance
@@ -107,7 +107,7 @@ class _NamesClass(_Claim):
 
 
 def find_ids_and_leaks(columns: ColumnProfile, labels: LabelProfile | None) -> IdsAndLeaks:
-    ranges, rows = columns.ranges, columns.rows.count
+    ranges, rows = columns.ranges, len(columns.rows)
     usable = columns.is_feature & columns.varies & (ranges.missing == 0) & ~ranges.rounds64
     usable &= rows >= _FEWEST_ROWS
     label_slots = np.flatnonzero(columns.is_label & columns.varies)[:_MOST_LABELS]
@@ -145,9 +145,7 @@ def _try_on_all_rows(claims: Sequence[_Claim], columns: ColumnProfile, label_slo
     places = [slots.searchsorted(claim.slots) for claim in claims]
     label_places = slots.searchsorted(label_slots)
     projection = Projection(slots, np.dtype(np.float64))
-    with closing(
-        columns.rows.sweep([projection], lambda rows, read: (rows, read[0]), "Confirming")
-    ) as pieces:
+    with closing(columns.rows.sweep(projection, lambda rows, values: (rows, values), "Confirming")) as pieces:
         for rows, values in pieces:
             for claim, own in zip(claims, places, strict=True):
                 claim.see(rows, values[:, own], values[:, label_places])

@@ -13,8 +13,8 @@ from nextbatch.cli.inspection.observations import Observation, observe
 from nextbatch.cli.inspection.picture_detection import Pictures, find_pictures
 from nextbatch.cli.inspection.snippet import python_lines
 from nextbatch.core.trees import Array, Tree, leaves, named_leaves
-from nextbatch.dataset import Dataset
-from nextbatch.features.plan import Plan
+from nextbatch.dataset import Dataset, encoder_of
+from nextbatch.features.array_encoder import ArrayEncoder
 
 BATCH_SIZE = 32  # of the batch that is shown, and in the Python lines
 _FIRST_ROWS = 5
@@ -48,20 +48,21 @@ class Inspection:
 @np.errstate(invalid="ignore", over="ignore")  # infinities are a finding, not a warning
 def inspect(data: Dataset, keywords: Mapping[str, Any]) -> Inspection:
     """`keywords` are the arguments of `load` that made the data."""
-    view, columns = data._view, ColumnProfile(data._view)
-    labels = measure_labels(view)
-    pictures = find_pictures(view, columns, labels)
-    findings = observe(view, columns, labels, find_ids_and_leaks(columns, labels), pictures)
+    encoder = encoder_of(data)
+    columns = ColumnProfile(encoder)
+    labels = measure_labels(encoder)
+    pictures = find_pictures(encoder, columns, labels)
+    findings = observe(encoder, columns, labels, find_ids_and_leaks(columns, labels), pictures)
     first_x, first_y = data[:_FIRST_ROWS]
-    source = view.rows.source
+    source = encoder.samples.source
     return Inspection(
         name=source.name,
         rows=len(data),
-        rows_left_out=source.rows - len(data),
+        rows_left_out=len(source) - len(data),
         read_as=source.understood,
         columns=columns,
-        x=_delivered("x", view.prepared.x, first_x),
-        y=_delivered("y", view.prepared.y, first_y),
+        x=_delivered("x", encoder.x, first_x),
+        y=_delivered("y", encoder.y, first_y),
         labels=labels,
         pictures=pictures,
         findings=findings,
@@ -69,9 +70,9 @@ def inspect(data: Dataset, keywords: Mapping[str, Any]) -> Inspection:
     )
 
 
-def _delivered(side: str, plans: Tree[Plan], first_rows: Tree[Array]) -> list[Delivered]:
+def _delivered(side: str, encoders: Tree[ArrayEncoder], first_rows: Tree[Array]) -> list[Delivered]:
     arrays = []
-    for (key, plan), rows in zip(named_leaves(plans, side), leaves(first_rows), strict=True):
+    for (key, array), rows in zip(named_leaves(encoders, side), leaves(first_rows), strict=True):
         batch_shape = (BATCH_SIZE, *rows.shape[1:])
-        arrays.append(Delivered(key, batch_shape, plan.output.names, rows.reshape(len(rows), -1)))
+        arrays.append(Delivered(key, batch_shape, array.recipe.names, rows.reshape(len(rows), -1)))
     return arrays

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.core.schema import Field
+from nextbatch.core.field import Field
 from nextbatch.core.trees import Array
-from nextbatch.dataset.classes import label_classes
-from nextbatch.dataset.view import View
-from nextbatch.sources.samples import Groups
+from nextbatch.features.classes import label_classes
+from nextbatch.features.encoder import Encoder
+from nextbatch.sources.groups import Groups
 
 # The page draws the label along the file in this many steps.
 _FEWEST_STRETCHES = 30
@@ -31,9 +31,9 @@ class LabelProfile:
     along: Array  # a row for each stretch of the file: the share of each class, or the mean amount
 
 
-def measure_labels(view: View) -> LabelProfile | None:
+def measure_labels(encoder: Encoder) -> LabelProfile | None:
     """None unless each row has one class or one amount."""
-    field, rows = view.y_fields(), view.rows.count
+    field, rows = encoder.y_fields(), len(encoder.samples)
     if not isinstance(field, Field) or len(field.classes or ()) > _MOST_CLASSES:
         return None
     groups = label_classes(field, min(max(_FEW_CLASSES, rows // _ROWS_A_CLASS), _MOST_CLASSES))

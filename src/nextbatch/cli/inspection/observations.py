@@ -12,7 +12,8 @@ from nextbatch.cli.inspection.picture_detection import Pictures
 from nextbatch.contract.value_rules import number_text
 from nextbatch.core.errors import Fix, listed, plural, shown
 from nextbatch.core.trees import Array, leaves
-from nextbatch.dataset.view import View
+from nextbatch.features.encoder import Encoder
+from nextbatch.features.recipe import is_filling
 
 _FAR_APART = 1000  # the widest column's range over the narrowest's
 _LOPSIDED = 10  # the largest class over the smallest
@@ -33,16 +34,16 @@ class Observation:
 
 
 def observe(
-    view: View,
+    encoder: Encoder,
     columns: ColumnProfile,
     labels: LabelProfile | None,
     patterns: IdsAndLeaks,
     pictures: Pictures | None,
 ) -> list[Observation]:
     """The gravest first."""
-    texts = {name for one in leaves(view.x_fields()) for name in one.id_like}
+    texts = {name for one in leaves(encoder.x_fields()) for name in one.id_like}
     ids = np.union1d(patterns.ids, np.flatnonzero([name in texts for name in columns.names]))
-    constant = ~columns.varies & np.isin(columns.ranges.missing, (0, columns.rows.count))
+    constant = ~columns.varies & np.isin(columns.ranges.missing, (0, len(columns.rows)))
     useless = [
         ("equals_label", patterns.copies, "equal to the label in every row, so a model would only copy it"),
         ("reveals_label", patterns.stand_ins, "one value for each class, which gives the label away"),
@@ -54,12 +55,12 @@ def observe(
         for kind, slots, cause in useless
         if len(slots)
     ]
-    observations += _not_finite(columns, view.prepared.outline.fills)
+    observations += _not_finite(columns, is_filling(encoder.unfitted.missing))
     if labels is not None:
-        observations += [*_order(labels, columns.rows.count), *_balance(labels)]
-    if view.prepared.outline.scale is None:
-        observations += [*_large_integers(view, columns), *_scales(columns, ids)]
-    if pictures is not None and len(leaves(view.prepared.outline.x)[0].shape) == 1:
+        observations += [*_order(labels, len(columns.rows)), *_balance(labels)]
+    if encoder.unfitted.scale is None:
+        observations += [*_large_integers(encoder, columns), *_scales(columns, ids)]
+    if pictures is not None and len(leaves(encoder.unfitted.x)[0].shape) == 1:
         cause = f"The sampled rows look like pictures of {' x '.join(map(str, pictures.shape))} values"
         observations.append(Observation("pictures", cause, Fix({"shape": pictures.shape})))
     return observations
@@ -129,7 +130,7 @@ def _balance(labels: LabelProfile) -> Iterator[Observation]:
         yield Observation("imbalanced", cause, Fix("data.batches(size, balance=True), or data.class_weights"))
 
 
-def _large_integers(view: View, columns: ColumnProfile) -> Iterator[Observation]:
+def _large_integers(encoder: Encoder, columns: ColumnProfile) -> Iterator[Observation]:
     slots = np.flatnonzero(
         columns.ranges.rounds32 & columns.is_feature & columns.is_number & ~columns.is_coded
     )
@@ -140,7 +141,7 @@ def _large_integers(view: View, columns: ColumnProfile) -> Iterator[Observation]
     example = ""
     if len(changed):
         example = f" ({number_text(changed[0])} would become {number_text(float(np.float32(changed[0])))})"
-    dtypes = {str(plan.output.dtype) for plan in leaves(view.prepared.x) if np.isin(plan.slots, slots).any()}
+    dtypes = {str(array.recipe.dtype) for array in leaves(encoder.x) if np.isin(array.slots, slots).any()}
     yield Observation(
         "float32_rounds",
         f"{_named(columns, slots)}: integers that float32 would change{example}, "

@@ -10,8 +10,8 @@ import numpy as np
 from nextbatch.cli.inspection.column_profile import ColumnProfile
 from nextbatch.cli.inspection.label_profile import LabelProfile
 from nextbatch.core.trees import Array
-from nextbatch.dataset.view import View
-from nextbatch.features.plan import Plan
+from nextbatch.features.array_encoder import ArrayEncoder
+from nextbatch.features.encoder import Encoder
 
 _JUDGED = 100  # rows that decide the layout
 _SHOWN = 24  # of those, on the page
@@ -28,18 +28,22 @@ class Pictures:
     classes: list[Any]  # of each picture; empty without classes
 
 
-def find_pictures(view: View, columns: ColumnProfile, labels: LabelProfile | None) -> Pictures | None:
-    plan = view.prepared.x
-    if not isinstance(plan, Plan) or plan.output.one_hot or not columns.is_number[plan.slots].all():
+def find_pictures(encoder: Encoder, columns: ColumnProfile, labels: LabelProfile | None) -> Pictures | None:
+    array = encoder.x
+    if (
+        not isinstance(array, ArrayEncoder)
+        or array.recipe.one_hot
+        or not columns.is_number[array.slots].all()
+    ):
         return None
     random = np.random.default_rng(0)
     chosen = random.permutation(len(columns.sample))[:_JUDGED]
-    rows = np.nan_to_num(columns.sample[np.ix_(chosen, plan.slots)], posinf=0, neginf=0)
+    rows = np.nan_to_num(columns.sample[np.ix_(chosen, array.slots)], posinf=0, neginf=0)
     rows /= np.abs(rows).max() or 1
     apart = np.abs(rows - rows[:, random.permutation(rows.shape[1])]).mean()  # any two values of a row
     if apart == 0:
         return None
-    roughness = {shape: _roughness(_laid_out(rows, shape)) / apart for shape in _layouts(plan.output.shape)}
+    roughness = {shape: _roughness(_laid_out(rows, shape)) / apart for shape in _layouts(array.recipe.shape)}
     shape = min(roughness, key=roughness.__getitem__, default=None)
     if shape is None or roughness[shape] > _ROUGHEST:
         return None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.core.schema import Projection
+from nextbatch.core.projection import Projection
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.kernels.interface import DTYPES

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.core.errors import DataError
+from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.progress import progress
 from nextbatch.core.resources import Resources
@@ -18,68 +18,77 @@ from nextbatch.sources.csv import scan
 from nextbatch.sources.csv.csv_source import CsvSource
 from nextbatch.sources.csv.dialect import Dialect, sniff
 from nextbatch.sources.csv.faults import LateCell, WrongList
-from nextbatch.sources.csv.harvest import Harvest
 from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.kernels.compiling import announcing_compilation
 from nextbatch.sources.csv.parser import ParseSettings
 from nextbatch.sources.csv.scan import JOINS, ScannedFile, Scanner
 from nextbatch.sources.csv.scanned_columns import ScannedColumns, ScanPlan
+from nextbatch.sources.csv.scanned_rows import ScannedRows
 from nextbatch.sources.csv.separators import with_short_separator
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile
 
 # Such a file is scanned sooner than it is looked up, which matters once there are many.
 _TINY_FILE, _FEW_FILES = 256 << 10, 32
+_INDEX_ENTRIES = 1 << 19  # about as many, until the step between them reaches its largest
+_SMALLEST_STEP, _LARGEST_STEP = 128, 4096  # bytes; reading a row parses up to one step of others
 
 
 def open_csv(files: Sequence[LocalFile], options: ReadOptions) -> CsvSource:
+    """A bad cell far down may show that a dialect was wrong. It is then found again with that in view."""
     files, options = with_short_separator(list(files), options)
     late_cells: list[tuple[int, str]] = []
     errors: dict[object, DataError] = {}
     while True:
         dialects = _dialects(files, options, late_cells)
-        if (reading := tuple(dialect.reading for dialect in dialects)) in errors:
-            raise errors[reading]
+        attempt = tuple(dialect.reading for dialect in dialects)
+        if attempt in errors:
+            raise errors[attempt]
         try:
             return _open(files, dialects, options)
         except LateCell as late:
-            errors[reading] = late.error
+            errors[attempt] = late.error
             late_cells.append(late.cell)
 
 
+def _open_again(files: Sequence[LocalFile], dialects: Sequence[Dialect], options: ReadOptions) -> CsvSource:
+    """In the same dialects, since other options could lead to another header and so to other rows."""
+    try:
+        return _open(files, dialects, options)
+    except LateCell as late:
+        raise late.error from None
+
+
 def _open(files: Sequence[LocalFile], dialects: Sequence[Dialect], options: ReadOptions) -> CsvSource:
-    names = dialects[0].names
-    used, forced = options.used(names, files[0].name), options.forced(names, files[0].name)
-    roles = [np.searchsorted(used, role) for role in options.roles(names, files[0].name) if role]
-    positions = {
-        dialect: options.match(names, files[0].name, dialect.names, file.name)
-        for dialect, file in dict(zip(dialects[::-1], files[::-1], strict=True)).items()
-    }
-    kinds = {number: forced[at] for number, at in enumerate(used) if at in forced}
-    plan = ScanPlan(positions, kinds, sum(file.size for file in files), options)
-
-    def settings(dialect: Dialect) -> ParseSettings:
-        return ParseSettings(dialect, plan.wanted(dialect), options, _spacing(files, dialect))
-
+    names, first_name, size = dialects[0].names, files[0].name, sum(file.size for file in files)
+    used, forced = options.used(names, first_name), options.forced(names, first_name)
+    roles = [np.searchsorted(used, role) for role in options.roles(names, first_name) if role]
+    positions: dict[Dialect, list[int]] = {}
+    for file, dialect in zip(files, dialects, strict=True):
+        if dialect not in positions:
+            positions[dialect] = options.match(names, first_name, dialect.names, file.name)
+    kinds = {number: forced[position] for number, position in enumerate(used) if position in forced}
+    plan = ScanPlan(positions, kinds, size, options)
     with announcing_compilation(options):
         # The first lines can mislead about a column; it is then scanned again as what it is.
         while True:
-            all_settings = {dialect: settings(dialect) for dialect in positions}
-            harvest = (
-                Harvest.worth_trying(all_settings[dialects[0]], roles, files[0].size, scan.PIECE)
-                if len(files) == 1
-                else None
-            )
+            settings = {
+                dialect: ParseSettings(dialect, plan.wanted(dialect), options, _index_step(size, dialect))
+                for dialect in positions
+            }
+            of_each_file = [settings[dialect] for dialect in dialects]
+            scanned_rows = None
+            if len(files) == 1:
+                scanned_rows = ScannedRows.worth_trying(of_each_file[0], roles, size, scan.PIECE)
             try:
-                scanned = _scanned(
-                    files, [all_settings[dialect] for dialect in dialects], options.resources, harvest
-                )
+                scanned, statistics = _scan_all(files, of_each_file, options.resources, scanned_rows)
             except WrongList as fault:
                 plan.doubt_lists(fault)
                 continue
-            source = ScannedColumns(*scanned, used, plan, options).source()
+            source = ScannedColumns(scanned, statistics, used, plan, options).source()
             if source is not None:
-                source.harvest = harvest
+                source.scanned_rows = scanned_rows
+                source.open_again = partial(_open_again, files, dialects)
                 return source
 
 
@@ -88,72 +97,76 @@ def _dialects(
 ) -> list[Dialect]:
     """A file that starts exactly as the first does, header included, is written like it."""
     first = sniff(files[0], options, late_cells)
-    top = files[0].head(first.data_start) if first.header_line and len(files) > 1 else None
+    preamble = files[0].head(first.data_start) if first.header_line and len(files) > 1 else None
     dialects = [first]
-    dialects += [
-        first if top and file.head(len(top)) == top else sniff(file, options, late_cells)
-        for file in files[1:]
-    ]
+    for file in files[1:]:
+        starts_alike = preamble is not None and file.head(len(preamble)) == preamble
+        dialects.append(first if starts_alike else sniff(file, options, late_cells))
     # A last column that is empty in some files is still a column.
     widths = {len(dialect.names) for dialect in dialects if not dialect.header_line}
-    if len(widths) > 1 and (last := (max(widths) - 1, "0")) not in late_cells:
-        return _dialects(files, options, [*late_cells, last])
+    if len(widths) > 1:
+        last_cell = max(widths) - 1, "0"
+        if last_cell not in late_cells:
+            return _dialects(files, options, [*late_cells, last_cell])
     return dialects
 
 
-def _spacing(files: Sequence[LocalFile], dialect: Dialect) -> int:
-    """Wide rows get an index entry each. For narrow ones the step grows with the data, to bound the index."""
+def _index_step(size: int, dialect: Dialect) -> int:
+    """The bytes between index entries. Wide rows get an entry each."""
     if len(dialect.names) >= WIDE_CELLS:
         return 0
-    return min(max(1 << (sum(file.size for file in files) >> 19).bit_length(), 128), 4096)
+    power_of_two = 1 << (size // _INDEX_ENTRIES).bit_length()
+    return min(max(power_of_two, _SMALLEST_STEP), _LARGEST_STEP)
 
 
-def _scanned(
+def _scan_all(
     files: Sequence[LocalFile],
     all_settings: Sequence[ParseSettings],
     resources: Resources,
-    harvest: Harvest | None,
+    scanned_rows: ScannedRows | None,
 ) -> tuple[list[ScannedFile], dict[str, Array]]:
     """Each file's index, and the statistics of them all."""
-    cache, total = Cache(resources), sum(file.size for file in files)
+    cache, size = Cache(resources), sum(file.size for file in files)
     # Small files are scanned side by side, and large ones each by all threads.
-    together = len(files) > 1 and _TINY_FILE < total / len(files) < 2 * resources.threads * scan.PIECE
+    side_by_side = len(files) > 1 and _TINY_FILE < size / len(files) < 2 * resources.threads * scan.PIECE
+    threads = 1 if side_by_side else resources.threads
 
     def scan_one(file: LocalFile, settings: ParseSettings) -> tuple[dict[str, Any], dict[str, Array]]:
-        run = partial(Scanner(file, settings, 1 if together else resources.threads, harvest).run, advance)
+        run = partial(Scanner(file, settings, threads, scanned_rows).run, advance)
         if len(files) > _FEW_FILES and file.size <= _TINY_FILE:
             return run()
         return cache.arrays(["csv", file.identity(), settings.key], file.name, run)
 
     scanned: list[ScannedFile] = []
     statistics: dict[str, Array] = {}
-    with progress(f"Scanning {files[0].name}", total, resources) as advance:
+    with progress(f"Scanning {files[0].name}", size, resources) as advance:
         jobs = [partial(scan_one, file, settings) for file, settings in zip(files, all_settings, strict=True)]
-        with closing(in_order(jobs, resources.threads) if together else (job() for job in jobs)) as results:
+        results = in_order(jobs, resources.threads) if side_by_side else (job() for job in jobs)
+        with closing(results):
             for file, settings, (notes, arrays) in zip(files, all_settings, results, strict=True):
                 own = {name: arrays.pop(name) for name in JOINS}
-                statistics = (
-                    {name: join(statistics[name], own[name]) for name, join in JOINS.items()}
-                    if statistics
-                    else own
+                for name, join in JOINS.items():
+                    statistics[name] = join(statistics[name], own[name]) if scanned else own[name]
+                with_words = np.flatnonzero(own["counts"][:, interface.IS_WORD])
+                first_words = dict(
+                    zip(with_words.tolist(), own["first_word"][with_words].tolist(), strict=True)
                 )
-                strays = np.flatnonzero(own["counts"][:, interface.IS_WORD])
-                first_words = dict(zip(strays.tolist(), own["first_word"][strays].tolist(), strict=True))
                 scanned.append(ScannedFile(file, settings, notes, arrays, first_words))
-    _check_rows(scanned)
+    _check_row_counts(scanned)
     return scanned, statistics
 
 
-def _check_rows(scanned: Sequence[ScannedFile]) -> None:
-    for one in scanned:
-        if (dialect := one.settings.dialect).promised_rows not in (None, one.rows):
+def _check_row_counts(files: Sequence[ScannedFile]) -> None:
+    for scanned in files:
+        dialect = scanned.settings.dialect
+        if dialect.promised_rows not in (None, scanned.rows):
             raise DataError.of(
-                f"this line is too short to be a row, and as a count it is wrong: {one.rows:,} rows "
+                f"this line is too short to be a row, and as a count it is wrong: {scanned.rows:,} rows "
                 f"follow, not {dialect.promised_rows:,}",
-                where=f"{one.file.name}, line {dialect.lines_above}",
-                fix=f"complete the row, or skiprows={dialect.lines_above}",
+                where=f"{scanned.file.name}, line {dialect.lines_above}",
+                fix=Fix("complete the row, or ", {"skiprows": dialect.lines_above}),
             )
-    if not any(one.rows for one in scanned):
-        has = "a header but no rows" if scanned[0].settings.dialect.header_line else "no rows"
-        fix = "header=None if that line is a row"
-        raise DataError.of(f"the file is empty: it has {has}", where=scanned[0].file.name, fix=fix)
+    if not any(scanned.rows for scanned in files):
+        has = "a header but no rows" if files[0].settings.dialect.header_line else "no rows"
+        fix = Fix({"header": None}, " if that line is a row")
+        raise DataError.of(f"the file is empty: it has {has}", where=files[0].file.name, fix=fix)

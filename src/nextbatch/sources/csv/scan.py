@@ -21,7 +21,6 @@ from nextbatch.core.counting import expand
 from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv import dictionaries, faults
-from nextbatch.sources.csv.harvest import Harvest
 from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.kernels.interface import (
     INDEX_OFFSET,
@@ -41,13 +40,13 @@ from nextbatch.sources.csv.parser import (
 )
 from nextbatch.sources.csv.readahead import ask_for_stretch
 from nextbatch.sources.csv.records import LONGEST_ROW
+from nextbatch.sources.csv.scanned_rows import ScannedRows
 from nextbatch.storage.local import LocalFile
 
 PIECE = 1 << 20  # loader states hold a hash of the pieces' hashes, so this must never change
 MOST_TEXT_BYTES = 1 << 30  # of distinct texts, in one thread's dictionary
 
 _PIECES_AHEAD = 16  # that the system is asked to fetch while the threads are at work
-_VARIANT_NOTE = "spelling"  # as cached scans name it; another name would void them all
 
 # How the statistics of threads, and of files, add up.
 JOINS: dict[str, Callable[[Array, Array], Array]] = {
@@ -187,14 +186,14 @@ class ScannedFile:
     @property
     def variant(self) -> int:
         """The variant of the vector conversion that the scan found its numbers to need."""
-        return int(self.notes[_VARIANT_NOTE])
+        return int(self.notes["variant"])
 
     @cached_property
     def index(self) -> tuple[Array, Array]:
         return read_only(self.arrays["index_rows"]), read_only(self.arrays["index_offsets"])
 
 
-Scanned: TypeAlias = tuple[Piece, list[Array], int]  # with its harvested values, and the thread's number
+Scanned: TypeAlias = tuple[Piece, list[Array], int]  # with its values, and the thread's number
 Pieces: TypeAlias = Generator[Scanned, None, None]
 
 
@@ -202,9 +201,14 @@ class Scanner:
     """Scans one file. It tries the ways to find the pieces' first lines, from the quickest to the surest."""
 
     def __init__(
-        self, file: LocalFile, settings: ParseSettings, threads: int, harvest: Harvest | None = None
+        self, file: LocalFile, settings: ParseSettings, threads: int, scanned_rows: ScannedRows | None = None
     ) -> None:
-        self._file, self._settings, self._dialect, self._harvest = file, settings, settings.dialect, harvest
+        self._file, self._settings, self._dialect, self._scanned_rows = (
+            file,
+            settings,
+            settings.dialect,
+            scanned_rows,
+        )
         self._pieces = range(math.ceil(file.size / PIECE))
         self._threads = min(threads, len(self._pieces))
         self._quote = settings.dialect.quote.encode()
@@ -286,7 +290,9 @@ class Scanner:
 
     def _scan(self, number: int, find_start: Callable[[memoryview, int], int]) -> Scanned:
         request, values = (
-            self._harvest.request() if self._harvest and self._harvest.is_alive else (NO_REQUEST, [])
+            self._scanned_rows.request()
+            if self._scanned_rows and self._scanned_rows.is_alive
+            else (NO_REQUEST, [])
         )
         thread = self._idle.pop()
         try:
@@ -300,9 +306,9 @@ class Scanner:
 
     def _checked(self, pieces: Pieces, descriptor: int, advance: Callable[[int], None]) -> list[Piece] | None:
         """None if a guess was wrong."""
-        expected, checked, harvest = self._dialect.data_start, [], self._harvest
-        if harvest:
-            harvest.start()
+        expected, checked, scanned_rows = self._dialect.data_start, [], self._scanned_rows
+        if scanned_rows:
+            scanned_rows.start()
         for number, (piece, values, thread) in enumerate(pieces):
             end = min((number + 1) * PIECE, self._file.size)
             right_start = expected if expected < end else None  # a long line may cover a whole piece
@@ -321,14 +327,14 @@ class Scanner:
                 ahead = end + _PIECES_AHEAD * PIECE
                 ask_for_stretch(descriptor, ahead, min(ahead + _PIECES_AHEAD * PIECE, self._file.size))
             if (
-                harvest
+                scanned_rows
                 and (
                     self._scanners[thread].statistics.flags[self._settings.parser.places] & interface.ROUNDS32
                 ).any()
             ):
-                harvest.give_up()  # float32 will not be what is asked for
-            if harvest:
-                harvest.add(values, piece.rows, thread)
+                scanned_rows.give_up()  # float32 will not be what is asked for
+            if scanned_rows:
+                scanned_rows.add(values, piece.rows, thread)
             if piece.start is not None:
                 expected = piece.stop
             checked.append(piece)
@@ -356,7 +362,7 @@ class Scanner:
             variant |= int(scanner.record[0]["variant"])
         notes = {
             "digest": xxhash.xxh3_128_hexdigest(b"".join(piece.digest for piece in pieces)),
-            _VARIANT_NOTE: variant,
+            "variant": variant,
             "longest_span": int(np.diff(arrays["index_offsets"]).max(initial=0)),
             "text_sizes": list(map(len, texts)),
         }
@@ -385,8 +391,8 @@ class Scanner:
         may_be_too_many = sum(part.size[0] for part in parts) > MOST_TEXTS
         if may_be_too_many and sum(text.count(0) for text in texts) > MOST_TEXTS:
             raise self._too_many_texts(max(parts, key=lambda part: part.size[0]))
-        if self._harvest:
-            self._harvest.note_texts(numbers, list(map(dictionaries.columns_of, parts)), ranks)
+        if self._scanned_rows:
+            self._scanned_rows.note_texts(numbers, list(map(dictionaries.columns_of, parts)), ranks)
         return texts
 
 

@@ -144,7 +144,7 @@ class ScannedColumns:
             # The fingerprint is of the bytes, but a state from when padding made categories must not go on.
             first = replace(first, notes={**first.notes, "digest": first.notes["digest"] + " trimmed"})
         source = CsvSource([first, *others], columns, ranges, meanings, self._options)
-        source.spelling = inference.inferred_options(verdicts.values())
+        source.inferred = inference.inferred_options(verdicts.values())
         return source
 
     def _correct_numeric_guesses(self) -> bool:
@@ -383,8 +383,9 @@ class _ScannedText:
         texts = self.column.texts
         codes = [code for code, text in enumerate(texts) if text in wanted]
         positions = np.flatnonzero(np.isin(self._codes, codes))
-        row, _, position = self._rows.first(self._slots, lambda found: np.isin(found, positions))
-        return self._rows.where(row), texts[self._codes[int(position)]]
+        cell = self._rows.first(self._slots, lambda found: np.isin(found, positions))
+        assert cell is not None
+        return self._rows.where(cell.row), texts[self._codes[int(cell.value)]]
 
 
 def _may_fool_the_kernel(raw: str, marks: numerals.NumberMarks, options: ReadOptions) -> bool:

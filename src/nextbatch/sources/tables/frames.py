@@ -1,7 +1,7 @@
-"""pandas, Polars and Arrow tables, and labels beside them, as parts of a table."""
+"""pandas, Polars and Arrow tables, and labels beside them, as a source."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -11,21 +11,57 @@ import numpy as np
 from narwhals.exceptions import DuplicateError
 
 from nextbatch.core.errors import DataError
+from nextbatch.core.options import ReadOptions
 from nextbatch.sources.arrays import as_array
 from nextbatch.sources.tables.parts import Cells, Chunk, Part, empty, of_array, of_objects
+from nextbatch.sources.tables.table import Table
+from nextbatch.sources.tables.table_source import TableSource, open_in_memory
 
 _MANY_ROWS = 10_000
 
 
+def open_frames(tables: Sequence[Any], y: Any, y_is_table: bool, options: ReadOptions) -> TableSource:
+    if len(tables) == 1:
+        frames = [Frame(tables[0], type(tables[0]).__name__)]
+    else:
+        frames = [Frame(table, f"table {number}") for number, table in enumerate(tables)]
+    name = frames[0].name if len(frames) == 1 else f"{len(frames)} tables"
+    labels = [] if y is None else frames[0].add_labels(y, y_is_table)
+    source = open_in_memory(Table(frames, name, options, labels), options)
+    source.label_count = len(labels)
+    # The user may go on changing the tables, so the columns that the source does not hold are copied too.
+    schema = source.schema
+    left_out = {schema.names[at] for kind in ("unread", "hash") for at in schema.positions_of_kind(kind)}
+    copies = [frame.copy_of(left_out) for frame in frames] if left_out else []
+    source.open_again = partial(open_frames, copies, None, False)
+    return source
+
+
 class Frame(Part):
     def __init__(self, table: Any, name: str) -> None:
-        self.name = name
-        self.rows, self.names, self._columns = _columns_of(table, name)
+        self.name, self._table = name, _plain_table(table, name)
+        self.rows, self.names, self._columns = _columns_of(self._table)
+
+    def copy_of(self, names: Collection[str]) -> Any:
+        """A table of these columns, which no change to the user's table or its arrays can reach."""
+        frame = nw.from_native(self._table, eager_only=True)
+        frame = frame[:, [position for position, name in enumerate(frame.columns) if str(name) in names]]
+        if frame.implementation.is_pandas_like():
+            return frame.clone().to_native()
+        # Polars and Arrow never change a column, but one may be a view of a NumPy array.
+        views = [
+            position
+            for position, dtype in enumerate(frame.schema.values())
+            if dtype.is_numeric() or dtype.is_temporal() or dtype in (nw.Array, nw.List)
+        ]
+        if views:
+            frame = frame.with_columns(frame[np.arange(len(frame)), views].iter_columns())
+        return frame.to_native()
 
     def add_labels(self, y: Any, is_table: bool) -> list[int]:
         """Append `y`, row for row whatever its index, and give the positions of its columns."""
         if is_table:
-            rows, names, columns = _columns_of(y, "y")
+            rows, names, columns = _columns_of(_plain_table(y, "y"))
         elif isinstance(series := nw.from_native(y, series_only=True, pass_through=True), nw.Series):
             rows, names, columns = len(series), ["y"], [partial(_cells_of, series)]
         else:
@@ -48,17 +84,27 @@ class Frame(Part):
             yield self.rows, [self._columns[position] for position in positions]
 
 
-def _columns_of(table: Any, where: str) -> tuple[int, list[str], list[Callable[[], Cells]]]:
-    if (pyarrow := sys.modules.get("pyarrow")) and isinstance(table, pyarrow.Table | pyarrow.RecordBatch):
+def _plain_table(table: Any, where: str) -> Any:
+    """With its rows at hand, and without the index that pandas stores among Arrow's columns."""
+    pyarrow = sys.modules.get("pyarrow")
+    if pyarrow and isinstance(table, pyarrow.Table | pyarrow.RecordBatch):
         from nextbatch.sources.tables import arrow
 
-        table = table.select(arrow.data_columns(table.schema))
-        return len(table), table.schema.names, [partial(arrow.cells_of, column) for column in table.columns]
+        return pyarrow.table(table).select(arrow.data_columns(table.schema))
     try:
         frame = nw.from_native(table)
     except DuplicateError as error:
         raise DataError.of(" ".join(str(error).split()), where=where, fix="rename the columns") from None
-    frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+    return (frame.collect() if isinstance(frame, nw.LazyFrame) else frame).to_native()
+
+
+def _columns_of(table: Any) -> tuple[int, list[str], list[Callable[[], Cells]]]:
+    pyarrow = sys.modules.get("pyarrow")
+    if pyarrow and isinstance(table, pyarrow.Table):
+        from nextbatch.sources.tables import arrow
+
+        return len(table), table.schema.names, [partial(arrow.cells_of, column) for column in table.columns]
+    frame = nw.from_native(table, eager_only=True)
     columns = [partial(_cells_of, series) for series in frame.iter_columns()]
     return len(frame), list(map(str, frame.columns)), list(columns)
 

@@ -1,46 +1,104 @@
-"""DataFrames, and Parquet and Arrow files, as a source: in memory if they fit, else mapped from the cache."""
+"""A table as a source: decoded once into a row store, in memory if it fits and else in the cache."""
 
-import json
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from nextbatch.core.counting import pieces
 from nextbatch.core.extras import extra
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.progress import progress
+from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.resources import Resources
-from nextbatch.core.schema import Column
+from nextbatch.core.schema import Column, Schema
 from nextbatch.core.trees import Array
-from nextbatch.sources.mapped import map_block
-from nextbatch.sources.matrix import Block, MatrixSource
-from nextbatch.sources.tables.parts import Part
+from nextbatch.sources.roles import ColumnGroup, Roles, roles_by_name
+from nextbatch.sources.row_store import RowStore, RowWriter
+from nextbatch.sources.source import Source, hash_content
+from nextbatch.sources.stored_source import StoredSource
 from nextbatch.sources.tables.table import Table
 from nextbatch.storage.cache import Cache
-from nextbatch.storage.cache_folder import require_space
-from nextbatch.storage.local import LocalFile
+from nextbatch.storage.local import LocalFile, name_of_all
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 4 << 20, 64 << 20
-_ALIGNMENT = 4096
+_CACHED_FIELDS = ("name", "kind", "width", "texts", "buckets")
 
 
-def open_parts(
-    parts: Sequence[Part], name: str, options: ReadOptions, labels: Sequence[int] = ()
-) -> MatrixSource:
-    return _in_memory(Table(parts, name, options, labels), lambda _: None, labels=labels)
+class TableSource(StoredSource):
+    """`open_again` opens the table as it was at `load`, for the columns that are not stored."""
+
+    open_again: Callable[[ReadOptions], Source]
+    label_count = 0  # the last columns, where they came as a y beside the table
+
+    def __init__(
+        self, table: Table, schema: Schema, store: RowStore, ranges: Ranges, options: ReadOptions
+    ) -> None:
+        super().__init__(table.name, schema, store, in_memory=store.blocks[0].file is None)
+        self._ranges, self._options = ranges, options
+        starts = accumulate((part.rows for part in table.parts), initial=0)
+        filled = [(start, part.name) for start, part in zip(starts, table.parts, strict=False) if part.rows]
+        self.file_starts = [start for start, _ in filled]
+        self.file_names = [name for _, name in filled]
+
+    def ranges(self, slots: Array) -> Ranges:
+        return self._ranges[slots]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the packed bytes, so a change of packing would void the states that users have stored."""
+        file = self.store.blocks[0].file
+        if file is None:
+            return hash_content(self._packed_rows(), self.schema)
+        notes, _ = Cache(self._options.resources).arrays(
+            ["fingerprint", file.identity()],
+            self.name,
+            lambda: ({"hash": hash_content(self._packed_rows(), self.schema)}, {}),
+        )
+        return str(notes["hash"])
+
+    def roles(self, options: ReadOptions) -> Roles:
+        own = len(self._own_names)
+        y = ColumnGroup(range(own, len(self.schema))) if self.label_count else None
+        return roles_by_name(self._own_names, options, self.name, y)
+
+    def with_column(self, position: int, as_text: bool) -> Source:
+        if self.schema[position].kind not in ("unread", "hash"):
+            return self
+        return self.open_again(self._options.for_column(self._own_names, position, as_text))
+
+    @property
+    def _own_names(self) -> list[str]:
+        return self.schema.names[: len(self.schema) - self.label_count]
+
+    def _packed_rows(self) -> Iterator[Array]:
+        self.store.verify()
+        for block in self.store.blocks:
+            yield from map(block.take, pieces(len(self), self.rows_per_job))
 
 
-def open_table_files(files: Sequence[LocalFile], form: str, name: str, options: ReadOptions) -> MatrixSource:
+def open_in_memory(
+    table: Table, options: ReadOptions, advance: Callable[[int], None] = lambda _: None
+) -> TableSource:
+    table.survey(advance)
+    store = RowStore.empty(_layout(table), table.rows)
+    ranges = table.pack([block.values for block in store.blocks], lambda _, arrays: advance(len(arrays[0])))
+    source = TableSource(table, Schema.of(table.columns), store, ranges, options)
+    source.inferred = table.spelling
+    return source
+
+
+def open_table_files(files: Sequence[LocalFile], format_name: str, options: ReadOptions) -> TableSource:
+    """Parquet or Arrow files."""
+    name, resources = name_of_all(files), options.resources
     pyarrow = extra("pyarrow", "parquet", name)
     from nextbatch.sources.tables.arrow import ArrowFile
 
-    resources = options.resources
-    parts = [ArrowFile(file, form, resources) for file in files]
+    parts = [ArrowFile(file, format_name, resources) for file in files]
     table = Table(parts, name, options)
     row_bytes = parts[0].row_bytes(table.used)
     with progress(f"Reading {name}", 2 * table.rows * row_bytes, resources) as advance:
@@ -50,14 +108,18 @@ def open_table_files(files: Sequence[LocalFile], form: str, name: str, options: 
 
         chunk = _rows_a_chunk(table.rows, row_bytes, resources.memory)
         if chunk is None:
-            source = _in_memory(table, advance_rows)
+            source = open_in_memory(table, options, advance_rows)
         else:
-            reading = replace(options, resources=Resources())
-            key = ["table", [file.identity() for file in files], repr(reading)]
+            key = [
+                "table",
+                [file.identity() for file in files],
+                repr(replace(options, resources=Resources())),
+            ]
             write = partial(_write, table, chunk, advance_rows)
-            source = _Converted(table, Cache(resources).file(key, name, write, table.rows), resources)
+            source = _open_cached(table, Cache(resources).file(key, name, write, table.rows), options)
     pyarrow.default_memory_pool().release_unused()
-    source.understood = [form]
+    source.understood = [format_name]
+    source.open_again = partial(open_table_files, files, format_name)
     return source
 
 
@@ -68,71 +130,31 @@ def _rows_a_chunk(rows: int, row_bytes: int, memory: int) -> int | None:
     return min(max(memory // 16, _SMALLEST_CHUNK), _LARGEST_CHUNK) // row_bytes + 1
 
 
-def _in_memory(table: Table, advance: Callable[[int], None], labels: Sequence[int] = ()) -> MatrixSource:
-    table.survey(advance)
-    arrays = [np.empty((table.rows, len(slots)), dtype) for slots, dtype in table.blocks]
-    ranges = table.pack(arrays, lambda _, pieces: advance(len(pieces[0])))
-    blocks = [Block(array, slots) for array, (slots, _) in zip(arrays, table.blocks, strict=True)]
-    source = MatrixSource(table.name, table.columns, blocks, in_memory=True, ranges=ranges, **_places(table))
-    source.labels, source.spelling = list(labels), table.spelling
-    return source
-
-
-def _places(table: Table) -> dict[str, Any]:
-    starts = [0, *accumulate(part.rows for part in table.parts[:-1])]
-    filled = [(start, part.name) for start, part in zip(starts, table.parts, strict=True) if part.rows]
-    return {"file_starts": [start for start, _ in filled], "file_names": [name for _, name in filled]}
+def _layout(table: Table) -> list[Projection]:
+    return [Projection(slots, dtype) for slots, dtype in table.blocks]
 
 
 def _write(table: Table, rows_a_chunk: int, advance: Callable[[int], None], out: BinaryIO) -> None:
-    """The blocks one after another, then their description as JSON, and then where that starts."""
     table.survey(advance, rows_a_chunk)
-    row_sizes = [len(slots) * dtype.itemsize for slots, dtype in table.blocks]
-    *offsets, end = 0, *accumulate(table.rows * size + -table.rows * size % _ALIGNMENT for size in row_sizes)
-    require_space(os.path.dirname(out.name), end)
+    writer = RowWriter(out, _layout(table), table.rows)
 
-    def store(start: int, pieces: list[Array]) -> None:
-        for offset, size, piece in zip(offsets, row_sizes, pieces, strict=True):
-            out.seek(offset + start * size)
-            out.write(piece.data)
-        advance(len(pieces[0]))
+    def write_rows(first_row: int, arrays: list[Array]) -> None:
+        writer.write(first_row, arrays)
+        advance(len(arrays[0]))
 
-    ranges = table.pack(None, store)
-    description = {
-        "columns": [[getattr(column, field) for field in Column.__slots__] for column in table.columns],
-        "blocks": [[s.tolist(), dtype.str, at] for (s, dtype), at in zip(table.blocks, offsets, strict=True)],
+    ranges = table.pack(None, write_rows)
+    notes: dict[str, Any] = {
+        "columns": [[getattr(column, field) for field in _CACHED_FIELDS] for column in table.columns],
         "ranges": {field: [values.tolist(), values.dtype.str] for field, values in vars(ranges).items()},
-        "spelling": table.spelling,
+        "inferred": table.spelling,
     }
-    out.seek(end)
-    out.write(json.dumps(description).encode() + end.to_bytes(8, "little"))
+    writer.finish(notes)
 
 
-class _Converted(MatrixSource):
-    def __init__(self, table: Table, file: LocalFile, resources: Resources) -> None:
-        with file.stream() as stream:
-            stream.seek(file.size - 8)
-            stream.seek(int.from_bytes(stream.read(8), "little"))
-            description = json.loads(stream.read()[:-8])
-        blocks = [
-            map_block(file, np.array(slots, np.int64), dtype, offset, (table.rows, len(slots)))
-            for slots, dtype, offset in description["blocks"]
-        ]
-        super().__init__(
-            table.name,
-            [Column(*fields) for fields in description["columns"]],
-            blocks,
-            in_memory=False,
-            ranges=Ranges(**{field: np.array(*array) for field, array in description["ranges"].items()}),
-            files=[file],
-            **_places(table),
-        )
-        self.spelling, self._cache = description["spelling"], Cache(resources)
-
-    def fingerprint(self) -> str:
-        if self._fingerprint is None:
-            key, measure = ["fingerprint", self.files[0].identity()], super().fingerprint
-            self._fingerprint = self._cache.arrays(key, self.name, lambda: ({"hash": measure()}, {}))[0][
-                "hash"
-            ]
-        return str(self._fingerprint)
+def _open_cached(table: Table, file: LocalFile, options: ReadOptions) -> TableSource:
+    store, notes = RowStore.from_file(file)
+    schema = Schema.of(Column(*fields) for fields in notes["columns"])
+    ranges = Ranges(**{field: np.array(values, dtype) for field, (values, dtype) in notes["ranges"].items()})
+    source = TableSource(table, schema, store, ranges, options)
+    source.inferred = notes["inferred"]
+    return source

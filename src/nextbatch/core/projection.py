@@ -1,0 +1,71 @@
+"""A request to read some slots of each row as one array."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from nextbatch.core.ranges import Ranges
+from nextbatch.core.trees import Array
+
+Role = Literal["x", "y"]
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """An entry a slot in each. NaN becomes `fill`, and then a value becomes `(value - shift) / divisor`."""
+
+    fill: Array
+    shift: Array
+    divisor: Array
+
+    @property
+    def rescaled(self) -> Array:
+        """For each slot, whether the values that are present change."""
+        return np.asarray((self.shift != 0) | (self.divisor != 1))
+
+    def apply(self, values: Array) -> None:
+        """Change float64 rows in place."""
+        np.copyto(values, self.fill, where=np.isnan(values))
+        values -= self.shift
+        values /= self.divisor
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Some slots as one `(rows, len(slots))` array. Any scaling comes before the cast.
+
+    Projections that give the same values are equal, so that rows which were kept for one serve the other.
+    """
+
+    slots: Array  # int64
+    dtype: np.dtype[Any]
+    scaling: Scaling | None = None
+    role: Role = "y"  # a window gives all of its rows as x, and one row as y
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Projection) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @cached_property
+    def _key(self) -> tuple[Any, ...]:
+        statistics = () if self.scaling is None else vars(self.scaling).values()
+        return self.slots.tobytes(), self.dtype, *(values.tobytes() for values in statistics)
+
+
+def row_bytes(projections: Iterable[Projection]) -> int:
+    return sum(len(projection.slots) * projection.dtype.itemsize for projection in projections)
+
+
+def exact_dtype(ranges: Ranges) -> np.dtype[Any]:
+    """A dtype to compare values in."""
+    return np.dtype(np.int64 if ranges.rounds64.any() else np.float64)
+
+
+def is_whole(ranges: Ranges) -> bool:
+    """Whether every cell holds an integer."""
+    return not ranges.fractional.any() and not ranges.missing.any()

@@ -1,0 +1,454 @@
+"""The Dataset: a source, some of its rows, and the recipe that makes them x and y."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nextbatch import summary
+from nextbatch.core.errors import DataError
+from nextbatch.core.options import Reference, whole_number
+from nextbatch.core.trees import Array, leaves, map_tree, rebuild
+from nextbatch.features.classes import MOST_STRATA, Weights, label_classes, required
+from nextbatch.features.encoder import Encoder
+from nextbatch.features.recipe import Recipe, classes_of
+from nextbatch.features.value_checks import measured_again
+from nextbatch.loader.batch_options import Batch, OrderOptions, OutputOptions, Shard, Transform
+from nextbatch.loader.epochs import Epochs
+from nextbatch.loader.loader import Loader
+from nextbatch.loader.next_batch import NextBatch
+from nextbatch.order.windows import WindowShape
+from nextbatch.sources.groups import Groups, column_values, groups_of
+from nextbatch.sources.selection import Selection
+from nextbatch.sources.splits import Split
+from nextbatch.sources.windows import Series, Windows
+
+
+class Dataset:
+    """Rows that are ready to be batched. `nextbatch.load` makes one.
+
+    `len(data)` is the number of samples, and `print(data)` says how the data was understood.
+
+    Example:
+        >>> data = nextbatch.load(np.zeros((100, 10), "float32"), np.arange(100) % 2)
+        >>> print(data)
+        Dataset of 100 rows from arrays
+          x      float32 (n, 10)
+          y      int64 (n,)
+          order  shuffled
+        >>> x, y = data.next_batch(32)
+    """
+
+    def __init__(self, encoder: Encoder, *, trains: bool, scattered: bool = False) -> None:
+        self._latest_encoder = encoder
+        self._trains = trains  # it is shuffled by default, and the first part of a split gives the statistics
+        self._scattered = scattered  # its rows were drawn at random
+        self._next_batch = NextBatch(len(encoder.samples), trains)
+        self._served: set[Hashable] = set()
+
+    def __len__(self) -> int:
+        return len(self._encoder.samples)
+
+    def __repr__(self) -> str:
+        return summary.as_text(self._encoder, self._trains)
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self._encoder, self._trains)
+
+    def __getitem__(self, rows: Any) -> Batch:
+        """`(x, y)` for some rows, in the data's own order.
+
+        Args:
+            rows: A row number, a slice, a list of row numbers, or a mask with a boolean for each row.
+
+        Example:
+            >>> data = nextbatch.load([[1, 2], [3, 4], [5, 6]], [0, 1, 0])
+            >>> x, y = data[1:]
+            >>> x.tolist(), y.tolist()
+            ([[3, 4], [5, 6]], [1, 0])
+        """
+        encoder, chosen = self._encoder, _row_numbers(rows, len(self))
+        arrays = encoder.read(chosen.reshape(-1))
+        shaped = (array.reshape((*chosen.shape, *array.shape[1:]))[()] for array in arrays)
+        return rebuild(encoder.x, shaped), rebuild(encoder.y, shaped)
+
+    @property
+    def features(self) -> Any:
+        """The name of each value in a row of x. For a dict x, it is a dict of such lists.
+
+        Example:
+            >>> nextbatch.load("pets.csv", label="kind").features
+            ['id', 'weight', 'colour']
+        """
+        return map_tree(lambda array: array.names, self._encoder.unfitted.x)
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """`classes[i]` is what label i stands for. It is None if the labels are numbers left as they are.
+
+        Example:
+            >>> nextbatch.load("pets.csv", label="kind").classes
+            ['cat', 'dog']
+        """
+        return classes_of(self._encoder.unfitted)
+
+    @property
+    def categories(self) -> dict[str, list[Any]]:
+        """For each column that is delivered as codes or one-hot, the value behind each code.
+
+        Example:
+            >>> nextbatch.load("pets.csv", label="kind").categories
+            {'colour': ['black', 'brown', 'white']}
+        """
+        recipe = self._encoder.unfitted
+        arrays = leaves(recipe.x)
+        if self.classes is None:  # several columns of labels
+            arrays += leaves(recipe.y)
+        return {name: list(values) for array in arrays for name, values in array.categories.items()}
+
+    @property
+    def class_weights(self) -> dict[int, float]:
+        """A weight for each label, under which all classes count alike in a loss.
+
+        A class with no rows in this Dataset gets 1.
+
+        Example:
+            >>> nextbatch.load(np.zeros((5, 2)), [0, 0, 0, 0, 1]).class_weights
+            {0: 0.625, 1: 2.5}
+        """
+        encoder = self._checked_encoder()
+        classes = required(encoder.classes, encoder.has_labels, "class_weights")
+        weights = len(self) / (len(classes.sizes) * classes.sizes)
+        absent = dict.fromkeys(range(len(self.classes or ())), 1.0)
+        return absent | dict(zip(classes.values.tolist(), weights.tolist(), strict=True))
+
+    @property
+    def recipe(self) -> Recipe:
+        """What was learnt from the training rows. Save it, decode predictions with it, or pass it as `like=`.
+
+        Example:
+            >>> nextbatch.load("pets.csv", label="kind", scale="standard").recipe
+            Recipe(3 features, scale='standard', missing=None)
+        """
+        return self._encoder.recipe
+
+    def column(self, name: Reference) -> Array:
+        """One column's values as the data had them at `load`, in the order of unshuffled batches.
+
+        It is for matching predictions to rows. For windows, the values are those of each label's row.
+
+        Args:
+            name: The column's name or position. It may be one that `drop=` left out.
+
+        Example:
+            >>> data = nextbatch.load("pets.csv", label="kind", drop="id")
+            >>> data.column("id")[:3].tolist()
+            [101, 102, 103]
+        """
+        return column_values(self._encoder.samples, name)
+
+    def batches(
+        self,
+        size: int,
+        *,
+        shuffle: bool | None = None,
+        seed: int | None = None,
+        epoch: int = 0,
+        drop_last: bool = False,
+        dtype: Any = None,
+        model: Any = None,
+        loss: Any = None,
+        to: str = "numpy",
+        device: Any = None,
+        balance: Weights = None,
+        shard: Shard = None,
+        transform: Transform | None = None,
+    ) -> Loader:
+        """Make a Loader. Each `for` loop over it is one epoch of `(x, y)` pairs, with every row once.
+
+        y is None if the data has no labels. The arrays of a batch are yours to keep and to change.
+
+        Args:
+            size: The rows in a batch. With `shard=`, that is on each rank.
+            shuffle: Whether each epoch has a new random order. By default it has, except for the later parts
+                of a split and for `like=` data, whose predictions should line up with their rows.
+            seed: A whole number that fixes the order of every epoch. By default a new one is drawn.
+            epoch: The first epoch to serve, counted from 0.
+            drop_last: Whether to leave out a last batch that has fewer than `size` rows.
+            dtype: The dtype of x, such as "float32". A cast that would spoil a value is refused.
+            model: The model to be trained, or a `Spec` of its shapes. The batches are reshaped and cast to
+                suit it, and data that cannot fit raises a ShapeError with the cause and the fix.
+            loss: The loss or its name, if the model does not know it. It decides the form of y.
+            to: The kind of array to give: "numpy", "torch", "jax" or "tf".
+            device: The device to put them on, such as "cuda". It needs `to=`.
+            balance: True draws all classes equally often. A list or dict gives each class its share.
+            shard: `(rank, world_size)` gives this process its own share of each epoch, and True finds those
+                numbers from the running job. Shuffling then needs the same `seed` on every rank.
+            transform: A function from `x, y` to `x, y`, which is called on each batch of NumPy arrays.
+
+        Example:
+            >>> data = nextbatch.load(np.zeros((100, 784), "float32"), np.arange(100) % 10)
+            >>> model = nextbatch.Spec((None, 28, 28), (None, 10), "categorical_crossentropy")
+            >>> for x, y in data.batches(64, model=model):
+            ...     print(x.shape, y.shape)
+            (64, 28, 28) (64, 10)
+            (36, 28, 28) (36, 10)
+        """
+        epochs = Epochs(
+            self._checked_encoder(),
+            size,
+            OrderOptions(shuffle=shuffle, seed=seed, epoch=epoch, balance=balance, shard=shard),
+            OutputOptions(dtype=dtype, model=model, loss=loss, to=to, device=device, transform=transform),
+            drop_last=drop_last,
+            trains=self._trains,
+            served=self._served,
+        )
+        return Loader(epochs)
+
+    def next_batch(
+        self,
+        size: int,
+        *,
+        shuffle: bool | None = None,
+        seed: int | None = None,
+        epoch: int | None = None,
+        drop_last: bool = False,
+        dtype: Any = None,
+        model: Any = None,
+        loss: Any = None,
+        to: str = "numpy",
+        device: Any = None,
+        balance: Weights = None,
+        shard: Shard = None,
+        transform: Transform | None = None,
+    ) -> Batch:
+        """The next `size` rows as `(x, y)`, as often as you like. Each epoch is shuffled anew.
+
+        A batch that reaches the end of an epoch is filled up from the next. The first call fixes `shuffle`,
+        `seed`, `epoch`, `balance` and `shard`; later calls may leave them out, but not change them. All other
+        options may differ from call to call. Several threads may call it at once.
+
+        Args:
+            size: The rows in the batch. With `shard=`, that is on each rank.
+            shuffle: Whether each epoch has a new random order. By default it has, except for the later parts
+                of a split and for `like=` data.
+            seed: A whole number that fixes the order of every epoch. By default a new one is drawn.
+            epoch: The epoch to start in, 0 by default.
+            drop_last: Changes nothing, since no batch is short. `batches` and `next_batch` can thus be given
+                the same options.
+            dtype: The dtype of x, such as "float32". A cast that would spoil a value is refused.
+            model: The model to be trained, or a `Spec` of its shapes. The batch is reshaped and cast to suit
+                it, and data that cannot fit raises a ShapeError with the cause and the fix.
+            loss: The loss or its name, if the model does not know it. It decides the form of y.
+            to: The kind of array to give: "numpy", "torch", "jax" or "tf".
+            device: The device to put them on, such as "cuda". It needs `to=`.
+            balance: True draws all classes equally often. A list or dict gives each class its share.
+            shard: `(rank, world_size)` or True, as for `batches`.
+            transform: A function from `x, y` to `x, y`, which is called on the batch's NumPy arrays.
+
+        Example:
+            >>> data = nextbatch.load(np.zeros((100, 10)), np.arange(100) % 2)
+            >>> for step in range(5):
+            ...     x, y = data.next_batch(64)
+            >>> x.shape, data.epochs_completed
+            ((64, 10), 3)
+        """
+        options = shuffle, seed, epoch, balance, shard, dtype, model, loss, to, device, transform
+        return self._next_batch.take(size, options, self._checked_encoder)
+
+    @property
+    def epochs_completed(self) -> int:
+        """How many whole epochs `next_batch` has handed over.
+
+        Example:
+            >>> data = nextbatch.load(np.zeros((10, 3)))
+            >>> x, _ = data.next_batch(25)
+            >>> data.epochs_completed
+            2
+        """
+        return self._next_batch.epochs_completed
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position of `next_batch`, to save beside the model's weights. It can be written as JSON.
+
+        Example:
+            >>> data = nextbatch.load(np.zeros((10, 3)))
+            >>> x, _ = data.next_batch(14)
+            >>> state = data.state_dict()
+            >>> state["epoch"], state["position"]
+            (1, 4)
+        """
+        return self._next_batch.state_dict(self._encoder)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make `next_batch` go on from a saved position.
+
+        Args:
+            state: What `state_dict` gave. A state of other data is refused.
+
+        Example:
+            >>> data, resumed = nextbatch.load(np.eye(10)), nextbatch.load(np.eye(10))
+            >>> x, _ = data.next_batch(4)
+            >>> resumed.load_state_dict(data.state_dict())
+            >>> np.array_equal(resumed.next_batch(4)[0], data.next_batch(4)[0])
+            True
+        """
+        self._next_batch.load_state_dict(state, self._checked_encoder())
+
+    def split(
+        self, *sizes: float, seed: int = 0, shuffle: bool = True, stratify: Any = None, group: Any = None
+    ) -> tuple["Dataset", ...]:
+        """Cut the data into Datasets that share no row, such as for training and validation.
+
+        The first part is the one to train on. It alone gives the statistics for `scale=` and `missing=`, and
+        it alone is shuffled by default. Windows are always cut by position, or else by `group`.
+
+        Args:
+            sizes: The size of each part: fractions that add up to 1, or counts that add up to the rows.
+            seed: A whole number that fixes which rows go where.
+            shuffle: False cuts by position, so that earlier rows train and later ones validate.
+            stratify: What each part gets its fair share of. By default that is the label, if it names
+                classes. True insists on that, False turns it off, and a column or an array says by what.
+            group: A column, or an array with a value for each row. Rows with the same value stay in one part,
+                so that one patient or customer is never on both sides.
+
+        Example:
+            >>> data = nextbatch.load(np.zeros((100, 3)), np.arange(100) % 2)
+            >>> train, validation = data.split(0.8, 0.2)
+            >>> len(train), len(validation)
+            (80, 20)
+        """
+        counts_windows = all(isinstance(size, int) for size in sizes) and sum(sizes) == len(self)
+        if self._windows is not None and counts_windows:
+            sizes = tuple(size / len(self) for size in sizes)
+        split, scattered = self._split(sizes, seed, shuffle, stratify, group)
+        return self._parts([split.only(part) for part in range(len(sizes))], scattered)
+
+    def folds(
+        self, k: int, *, seed: int = 0, shuffle: bool = True, stratify: Any = None, group: Any = None
+    ) -> list[tuple["Dataset", ...]]:
+        """Pairs `(train, validation)` for cross-validation, in which each row validates once.
+
+        Each pair has statistics of its own, from its training part.
+
+        Args:
+            k: The number of pairs, at least 2.
+            seed: A whole number that fixes which rows go where.
+            shuffle: False makes each validation part a stretch of consecutive rows.
+            stratify: What each part gets its fair share of, as for `split`.
+            group: A column or an array whose equal values stay in one part, as for `split`.
+
+        Example:
+            >>> data = nextbatch.load(np.zeros((90, 3)), np.arange(90) % 2)
+            >>> [(len(train), len(validation)) for train, validation in data.folds(3)]
+            [(60, 30), (60, 30), (60, 30)]
+        """
+        k = whole_number(k, "the number of folds", 2)
+        split, scattered = self._split([1 / k] * k, seed, shuffle, stratify, group)
+        return [self._parts([split.without(fold), split.only(fold)], scattered) for fold in range(k)]
+
+    def windows(self, length: int, horizon: int = 1, stride: int = 1, *, group: Any = None) -> "Dataset":
+        """A Dataset whose samples are runs of consecutive rows, for forecasting and other sequence models.
+
+        No window crosses from one file or series to the next, or over a row that was left out.
+
+        Args:
+            length: The rows in a window.
+            horizon: How many rows after a window's last its label lies.
+            stride: How many rows after one window's start the next starts.
+            group: A column, or an array with a value for each row, that tells several series apart.
+
+        Example:
+            >>> days = np.arange(10)
+            >>> x, y = nextbatch.load(days[:, None], 10 * days).windows(3)[0]
+            >>> x.tolist(), int(y)
+            ([[0], [1], [2]], 30)
+        """
+        if self._windows is not None or self._scattered:
+            what = "were drawn at random by a split" if self._windows is None else "are windows already"
+            raise DataError.of(
+                f"windows need consecutive rows, but these {what}",
+                fix=f"make them once, and split them afterwards: data.windows({length}).split(0.8, 0.2)",
+            )
+        encoder = self._checked_encoder()
+        horizon = whole_number(horizon, "horizon", 0) if encoder.has_labels else 0
+        shape = WindowShape(whole_number(length, "length", 1), horizon, whole_number(stride, "stride", 1))
+        series = None if group is None else Series.of(encoder.samples, group)
+        windows = Windows(encoder.samples, shape, series)
+        return Dataset(replace(encoder, samples=windows), trains=self._trains)
+
+    @property
+    def _encoder(self) -> Encoder:
+        """Parts of a split share their arrays, so another may have noticed that they changed."""
+        if self._latest_encoder.revision != self._latest_encoder.samples.source.revision:
+            self._latest_encoder = measured_again(self._latest_encoder)
+        return self._latest_encoder
+
+    def _checked_encoder(self) -> Encoder:
+        """For work that relies on what was measured, since the user's arrays may have changed."""
+        self._latest_encoder.samples.source.look_for_changes()
+        return self._encoder
+
+    @property
+    def _windows(self) -> Windows | None:
+        samples = self._encoder.samples
+        return samples if isinstance(samples, Windows) else None
+
+    def _split(
+        self, sizes: Sequence[float], seed: int, shuffle: bool, stratify: Any, group: Any
+    ) -> tuple[Split, bool]:
+        """It is the rows that are split, also for windows. Gives too whether the parts are scattered."""
+        rows, windows = self._checked_encoder().samples.feature_rows, self._windows
+        groups = None if group is None else groups_of(rows, group, "group")
+        is_random = bool(shuffle) and (windows is None or groups is not None)
+        strata = None
+        if is_random and windows is None:
+            strata = self._strata(stratify)
+        elif stratify is not None and stratify is not False:
+            cause = "a split by position, as any of windows is, cannot be stratified"
+            raise DataError.of(cause, fix="stratify=None")
+        elif windows is not None and windows.series is not None and groups is None:
+            strata = windows.series.within(rows)  # each series is cut by itself
+        split = Split(rows, sizes, whole_number(seed, "seed") if is_random else None, strata, groups)
+        return split, self._scattered or (is_random and groups is None)
+
+    def _strata(self, stratify: Any) -> Groups | None:
+        encoder = self._encoder
+        if stratify is None:
+            return label_classes(encoder.y_fields(), MOST_STRATA)
+        if stratify is True:
+            return required(encoder.classes, encoder.has_labels, "stratify=True")
+        if stratify is False:
+            return None
+        return groups_of(encoder.samples, stratify, "stratify")
+
+    def _parts(self, parts: Sequence[Selection], scattered: bool) -> tuple["Dataset", ...]:
+        encoder, windows = self._encoder, self._windows
+        training = parts[0] if self._trains else encoder.training
+        datasets = []
+        for rows in parts:
+            samples = rows if windows is None else Windows(rows, windows.shape, windows.series)
+            own = replace(encoder, samples=samples, training=training)
+            datasets.append(Dataset(own, trains=self._trains and rows is parts[0], scattered=scattered))
+        return tuple(datasets)
+
+
+def encoder_of(data: Dataset) -> Encoder:
+    """The samples and the recipe behind a Dataset, for `check` and the command line."""
+    return data._checked_encoder()
+
+
+def _row_numbers(rows: Any, count: int) -> Array:
+    if isinstance(rows, slice):
+        return np.arange(*rows.indices(count))
+    chosen = np.asarray(rows)
+    if chosen.dtype == bool and chosen.shape == (count,):
+        return np.flatnonzero(chosen)
+    if isinstance(rows, tuple) or (chosen.size and chosen.dtype.kind not in "iu"):
+        raise TypeError(
+            "data[...] takes a row number, a slice, a list of them or a mask; data.column() takes a name"
+        )
+    if chosen.size and not (-count <= chosen.min() and chosen.max() < count):
+        raise IndexError(f"row {max(chosen.min(), chosen.max(), key=abs)} is beyond the {count:,} rows")
+    return chosen.astype(np.int64) % count

@@ -1,0 +1,129 @@
+"""`like=`: reads other data by a finished recipe, and refuses data that is not of its kind."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nextbatch.core.errors import DataError, listed, shown
+from nextbatch.core.options import ReadOptions
+from nextbatch.core.schema import Column
+from nextbatch.core.trees import leaves, map_tree
+from nextbatch.features.encoder import Encoder
+from nextbatch.features.recipe import ArrayRecipe, Recipe, column_names
+from nextbatch.features.value_checks import check_dtype, check_labels, complete_rows
+from nextbatch.sources.formats import open_source
+from nextbatch.sources.selection import Selection
+from nextbatch.sources.source import Source
+
+_SAME_COLUMNS = "give it the columns that the training data had"
+
+
+def apply_recipe(given: Any, y: Any, options: ReadOptions, recipe: Recipe, drops_rows: bool) -> Encoder:
+    source = open_source(given, y, _options_for(recipe, options))
+    has_labels = _has_labels(source, recipe)
+    if y is not None and not has_labels:
+        cause = "y was given, but the recipe has no labels of that form"
+        raise DataError.of(cause, fix="pass them as in training")
+    _check_unnamed_columns(source, recipe)
+    for array in leaves(recipe.x) + leaves(recipe.y if has_labels else None):
+        for column in array.columns:
+            _check_column(source, column)
+    for array in leaves(recipe.x):
+        _check_axes(source, array)
+    if has_labels:
+        recipe = replace(recipe, y=map_tree(lambda array: _widened_for(source, array), recipe.y))
+    labels = leaves(recipe.y if has_labels else None)
+    arrays = leaves(recipe.x) + labels
+    rows = Selection(source, options.resources)
+    if drops_rows:
+        positions = np.concatenate([source.schema.positions(array.columns) for array in arrays])
+        rows = complete_rows(rows, np.unique(positions))
+    for array in labels:
+        check_labels(rows, array, source.schema.are_arrays)
+    for array in arrays:
+        check_dtype(rows, array)
+    return Encoder(rows, recipe, training=None, has_labels=has_labels)
+
+
+def _options_for(recipe: Recipe, options: ReadOptions) -> ReadOptions:
+    """The recipe says which columns to read and as what, so nothing is inferred again."""
+    labels = column_names(recipe.y)
+    if strangers := [name for name in options.label if isinstance(name, str) and name not in labels]:
+        cause = f"label= names {listed(strangers)}, but the recipe's label is {listed(labels) or None}"
+        raise DataError.of(cause, fix="leave out label=; like= finds the label if the data has it")
+    columns = [column for array in leaves(recipe.x) + leaves(recipe.y) for column in array.columns]
+    inherited = {
+        name: value for name, value in recipe.cell_options.items() if getattr(options, name) in (None, ())
+    }
+    return replace(
+        options,
+        label=(),
+        drop=(),
+        features=list(dict.fromkeys(column_names(recipe.x))),
+        optional=labels,
+        kinds={column.name: column.kind for column in columns if column.kind != "hash"},
+        hash={column.name: column.buckets for column in columns if column.kind == "hash"},
+        **inherited,
+    )
+
+
+def _has_labels(source: Source, recipe: Recipe) -> bool:
+    """A test file may lack the label's column, or have it with nothing in it."""
+    positions = []
+    for name in column_names(recipe.y):
+        position = source.schema.position(name)
+        if position is None or not source.schema[position].width:
+            return False
+        positions.append(position)
+    return bool(positions) and bool(
+        (source.ranges(source.schema.slots(positions)).missing < len(source)).any()
+    )
+
+
+def _check_unnamed_columns(source: Source, recipe: Recipe) -> None:
+    """Without names, one column more or less may shift all the others. Only a last label can be absent."""
+    count, expected = source.schema.count_unnamed(), recipe.unnamed_columns
+    absent = [str(position) for position in range(count, expected)]
+    if expected and count != expected and not (absent and absent == column_names(recipe.y)):
+        cause = f"the training data had {expected} columns without names, but this has {count}"
+        raise DataError.of(cause, where=source.name, fix=_SAME_COLUMNS)
+
+
+def _check_column(source: Source, wanted: Column) -> None:
+    position = source.schema.position(wanted.name)
+    column = None if position is None else source.schema[position]
+    if column is not None and column.kind == "text" and wanted.kind != "text":
+        cause = f"{shown(wanted.name)} holds text, but in the recipe it is numbers"
+        raise DataError.of(cause, where=source.name, fix="pass it as the training data had it")
+    if column is None or column.width != wanted.width:
+        has = f"{column.width} values a row" if column is not None and column.width else "no such column"
+        cause = (
+            f"the recipe has {shown(wanted.name)} with {wanted.width} values a row, but this data has {has}"
+        )
+        raise DataError.of(cause, where=source.name, fix=_SAME_COLUMNS)
+
+
+def _check_axes(source: Source, array: ArrayRecipe) -> None:
+    """Refuse an array whose axes are not those of the training data. A flat row has none to confuse."""
+
+    def long_axes(shape: tuple[int, ...] | None) -> list[int]:
+        return [size for size in shape or () if size > 1]
+
+    shape = source.schema[source.schema.positions(array.columns)[0]].shape
+    axes = long_axes(shape)
+    if len(axes) > 1 and axes not in (long_axes(array.array_shape), long_axes(array.shape)):
+        trained = array.array_shape or array.shape
+        raise DataError.of(
+            f"its rows have shape {shape}, but those of the training data had {trained}",
+            where=source.name,
+            fix="move its axes to the same places, as with np.moveaxis(x, 1, -1)",
+        )
+
+
+def _widened_for(source: Source, labels: ArrayRecipe) -> ArrayRecipe:
+    """Amounts that happened to be whole in training may have fractions here."""
+    if labels.dtype.kind not in "iu" or labels.categories:
+        return labels
+    slots = source.schema.slots(source.schema.positions(labels.columns))
+    return replace(labels, dtype=np.dtype(np.float32)) if source.ranges(slots).fractional.any() else labels

@@ -1,0 +1,166 @@
+"""One array's recipe at work on one source: what to read, and what is left to do to a chunk afterwards."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nextbatch.cells.categories import cleaned, padded_places
+from nextbatch.core.errors import warn
+from nextbatch.core.projection import Projection, Role, Scaling, exact_dtype
+from nextbatch.core.schema import Column
+from nextbatch.core.trees import Array
+from nextbatch.features.recipe import ArrayRecipe
+from nextbatch.sources.source import Source
+
+
+@dataclass(frozen=True)
+class Recoding:
+    """From the values that a source gives for one column to the recipe's codes."""
+
+    place: int  # among the array's slots
+    values: Array  # sorted
+    codes: Array
+    unseen_code: int
+    missing_code: float
+
+    def __call__(self, given: Array) -> Array:
+        otherwise = np.where(given == given, self.unseen_code, self.missing_code)
+        if not len(self.values):
+            return otherwise
+        nearest = np.minimum(self.values.searchsorted(given), len(self.values) - 1)
+        return np.where(self.values[nearest] == given, self.codes[nearest], otherwise)
+
+
+class ArrayEncoder:
+    """`fills` says that a missing category gets a code, as other missing cells get a value."""
+
+    def __init__(self, recipe: ArrayRecipe, source: Source, role: Role, fills: bool = False) -> None:
+        self.recipe, self.role, self._source, self._fills = recipe, role, source, fills
+        self.positions = source.schema.positions(recipe.columns)
+        self.slots = source.schema.slots(self.positions)
+        self.recodings: list[Recoding] = []
+        self._one_hot: list[tuple[int, int]] = []  # place, number of categories
+        self._recodes_numbers = False
+        self._scaling = recipe.scaling
+        if self._scaling is not None:  # the fill of a coded column depends on the source
+            self._scaling = replace(self._scaling, fill=self._scaling.fill.copy())
+        self._projections: dict[np.dtype[Any], Projection] = {}
+        for position in recipe.coded_columns:
+            column = source.schema[self.positions[position]]
+            self._add_coded_column(column, int(recipe.columns.first_slots[position]))
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the source's own read gives the values, leaving only the shape."""
+        return not self.recodings and not self._one_hot
+
+    def projection(self, dtype: np.dtype[Any]) -> Projection:
+        """What to read, for `finish` to give `dtype`."""
+        if dtype not in self._projections:
+            read_as = dtype
+            if not self.is_direct and (dtype != np.float32 or self._recodes_numbers):
+                read_as = exact_dtype(self._source.ranges(self.slots))
+            self._projections[dtype] = Projection(self.slots, read_as, self._needed_scaling(), self.role)
+        return self._projections[dtype]
+
+    def finish(self, values: Array, dtype: np.dtype[Any]) -> Array:
+        """Turn freshly read values, slots on the last axis, into the array. It changes `values`."""
+        leading_axes = values.shape[:-1]
+        if not self.is_direct:
+            values = values.reshape(math.prod(leading_axes), values.shape[-1])
+            for recoding in self.recodings:
+                codes = recoding(values[:, recoding.place])
+                values[:, recoding.place] = (
+                    codes if values.dtype.kind == "f" else np.nan_to_num(codes, nan=-1)
+                )
+            values = self._expand(values, dtype) if self._one_hot else values.astype(dtype, copy=False)
+        return values.reshape(*leading_axes, *self.recipe.shape)
+
+    def _needed_scaling(self) -> Scaling | None:
+        scaling = self._scaling
+        if scaling is None or scaling.rescaled.any():
+            return scaling
+        gets_filled = ~np.isnan(scaling.fill) & (self._source.ranges(self.slots).missing > 0)
+        return scaling if gets_filled.any() else None
+
+    def _add_coded_column(self, column: Column, place: int) -> None:
+        if self._fills and self._scaling is not None and column.kind in ("text", "hash"):
+            # The source then reads a missing cell as one more text, or one more bucket.
+            self._scaling.fill[place] = len(column.texts) + column.buckets
+        categories = self.recipe.categories.get(column.name)
+        if categories is None:
+            return
+        if column.name in self.recipe.one_hot:
+            self._one_hot.append((place, len(categories)))
+        if column.kind == "text" and categories is not column.texts:
+            self._add_text_recoding(column.texts, categories, place)
+        elif column.kind not in ("text", "hash"):
+            self._add_number_recoding(categories, place)
+
+    def _add_text_recoding(self, texts: Sequence[str], categories: Sequence[Any], place: int) -> None:
+        missing_code = self._missing_code(categories)
+        codes = _codes_of(texts, categories)
+        if self._fills:
+            codes = np.append(codes, missing_code)
+        values = np.arange(len(codes))
+        if not np.array_equal(values, codes):
+            self.recodings.append(Recoding(place, values, codes, len(categories), missing_code))
+
+    def _add_number_recoding(self, categories: Sequence[Any], place: int) -> None:
+        numbers = map(_number, categories)
+        code_of = {number: code for code, number in enumerate(numbers) if number is not None}
+        values = sorted(code_of)
+        codes = np.array([code_of[value] for value in values])
+        missing_code = self._missing_code(categories)
+        self.recodings.append(Recoding(place, np.array(values), codes, len(categories), missing_code))
+        self._recodes_numbers = True
+
+    def _missing_code(self, categories: Sequence[Any]) -> float:
+        """A filled cell is the last category if training had gaps, and else an unseen one."""
+        if not self._fills:
+            return np.nan
+        if len(categories) and categories[-1] is None:
+            return len(categories) - 1
+        return len(categories)
+
+    def _expand(self, values: Array, dtype: np.dtype[Any]) -> Array:
+        wide = np.zeros((len(values), self.recipe.size), dtype)
+        flat, row_starts = wide.reshape(-1), np.arange(len(wide)) * wide.shape[1]
+        origin = target = 0
+        for place, count in self._one_hot:
+            wide[:, target : target + place - origin] = values[:, origin:place]
+            target += place - origin
+            known = np.flatnonzero((values[:, place] >= 0) & (values[:, place] < count))
+            flat[row_starts[known] + target + values[known, place].astype(np.int64)] = 1
+            origin, target = place + 1, target + count
+        wide[:, target:] = values[:, origin:]
+        return wide
+
+
+def _codes_of(texts: Sequence[str], categories: Sequence[Any]) -> Array:
+    codes = {str(value): code for code, value in enumerate(categories) if value is not None}
+    # A text that is no category as it stands finds one that differs only in the spaces round it.
+    if padded_places(list(codes)):
+        if "" in cleaned(list(filter(None, codes))):
+            warn(
+                "a category is only spaces, but such cells are read as missing, so none gets its code",
+                fix="give those cells a name, in the data and in the recipe",
+            )
+        codes = {name.strip(): code for name, code in codes.items()} | codes
+    unseen = len(categories)
+    if padded_places(list(texts)):
+        texts = [text if text in codes else text.strip() for text in texts]
+    return np.array([codes.get(text, unseen) for text in texts], np.float64)
+
+
+def _number(value: Any) -> float | None:
+    """A class as the number that it names, so that `classes=["1", "2"]` finds numeric labels."""
+    if not isinstance(value, str):
+        return int(value) if isinstance(value, bool) else value
+    try:
+        return float(value)
+    except ValueError:
+        return None

@@ -1,0 +1,140 @@
+"""A recipe at work on some samples of a source: it gives their x and y."""
+
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from nextbatch.core.buffers import allocate
+from nextbatch.core.field import Field
+from nextbatch.core.projection import Projection
+from nextbatch.core.ranges import Ranges
+from nextbatch.core.trees import Array, Tree, leaves, map_tree, named_leaves, rebuild
+from nextbatch.features.array_encoder import ArrayEncoder
+from nextbatch.features.classes import label_classes
+from nextbatch.features.recipe import ArrayRecipe, Recipe, is_filling
+from nextbatch.features.scaling import fit_scaling, ranges_after
+from nextbatch.sources.groups import Groups
+from nextbatch.sources.selection import Selection
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """Nothing is measured until it is needed, so that a split can first say which rows train."""
+
+    samples: Selection
+    unfitted: Recipe  # without its statistics, unless it came whole from other data
+    training: Selection | None  # the rows that give the statistics; None under `like=`
+    has_labels: bool
+    id_like: Set[str] = frozenset()  # text columns that differ in most rows
+    revision: int = 0  # of the source, when this was made
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        recipe, training = self.unfitted, self.training
+        if training is None or (recipe.scale is None and not is_filling(recipe.missing)):
+            return recipe
+
+        def fitted(array: ArrayRecipe) -> ArrayRecipe:
+            return replace(array, scaling=fit_scaling(training, array, recipe.scale, recipe.missing))
+
+        return replace(recipe, x=map_tree(fitted, recipe.x))
+
+    @cached_property
+    def x(self) -> Tree[ArrayEncoder]:
+        fills = is_filling(self.recipe.missing)
+        return map_tree(lambda array: ArrayEncoder(array, self.samples.source, "x", fills), self.recipe.x)
+
+    @cached_property
+    def y(self) -> Tree[ArrayEncoder]:
+        return map_tree(lambda array: ArrayEncoder(array, self.samples.source, "y"), self.label_recipes)
+
+    @property
+    def label_recipes(self) -> Tree[ArrayRecipe]:
+        return self.unfitted.y if self.has_labels else None
+
+    @cached_property
+    def arrays(self) -> list[ArrayEncoder]:
+        """Those of x, and then those of y. Lists of arrays and of dtypes have this order too."""
+        return leaves(self.x) + leaves(self.y)
+
+    @cached_property
+    def classes(self) -> Groups | None:
+        """The samples grouped by label, if the labels are classes."""
+        return label_classes(self.y_fields())
+
+    def projections(self, dtypes: Sequence[np.dtype[Any]]) -> list[Projection]:
+        return list(map(ArrayEncoder.projection, self.arrays, dtypes))
+
+    def finish(self, values: Sequence[Array], dtypes: Sequence[np.dtype[Any]]) -> list[Array]:
+        return list(map(ArrayEncoder.finish, self.arrays, values, dtypes))
+
+    def read(self, samples: Array, dtypes: Sequence[np.dtype[Any]] | None = None) -> list[Array]:
+        """Now and on this thread, by default in the recipe's dtypes. It has no rows kept."""
+        dtypes = dtypes or [array.recipe.dtype for array in self.arrays]
+        projections = self.projections(dtypes)
+        job = self.samples.stored(projections).fetch(samples, projections, allocate)
+        return self.finish(job(), dtypes)
+
+    def first_samples(self) -> list[Array]:
+        """Just enough to try a model or a transform on."""
+        return self.read(np.arange(min(2, len(self.samples))))
+
+    def x_fields(self) -> Tree[Field]:
+        """x as the checks against a model see it."""
+        rows, steps = self.samples.feature_rows, self.samples.steps
+        fields = (self._field(key, array, rows, steps) for key, array in named_leaves(self.x, "x"))
+        return rebuild(self.x, fields)
+
+    def y_fields(self) -> Tree[Field]:
+        fields = (self._field(key, array, self.samples, ()) for key, array in named_leaves(self.y, "y"))
+        return rebuild(self.y, fields)
+
+    def _field(self, key: str, array: ArrayEncoder, rows: Selection, steps: tuple[int, ...]) -> Field:
+        recipe, is_label = array.recipe, array.role == "y"
+
+        def chunks(dtype: np.dtype[Any] = recipe.dtype) -> Iterator[Array]:
+            return rows.sweep(array.projection(dtype), lambda _, values: array.finish(values, dtype))
+
+        @cache
+        def ranges() -> Ranges:
+            # A part's labels are few enough to read again, which spares a pass over every feature.
+            if array.is_direct and (rows.is_whole or not is_label):
+                return ranges_after(rows.ranges(array.slots), array.projection(recipe.dtype).scaling)
+            exact = np.dtype(np.float64) if recipe.dtype.kind == "f" else recipe.dtype
+            return reduce(
+                Ranges.merged, (Ranges.of(chunk.reshape(len(chunk), -1)) for chunk in chunks(exact))
+            )
+
+        classes, id_like = None, []
+        if is_label and recipe.size == 1:
+            classes = recipe.categories.get(recipe.columns[0].name)
+        if not is_label:
+            id_like = [name for name in recipe.categories if name in self.id_like - recipe.one_hot]
+        return Field(
+            key,
+            (*steps, *recipe.shape),
+            recipe.dtype,
+            ranges,
+            chunks,
+            where=rows.where,
+            names=None if rows.schema.are_arrays else recipe.names,
+            classes=classes,
+            codes=_code_counts(recipe),
+            id_like=id_like,
+        )
+
+
+def _code_counts(recipe: ArrayRecipe) -> dict[int, int]:
+    """The number of categories, for each place in a row that holds a code."""
+    counts, added_by_one_hot = {}, 0
+    for position in recipe.coded_columns:
+        column = recipe.columns[position]
+        count = column.buckets or len(recipe.categories[column.name])
+        if column.name in recipe.one_hot:
+            added_by_one_hot += len(recipe.categories[column.name]) - 1
+        else:
+            counts[int(recipe.columns.first_slots[position]) + added_by_one_hot] = count
+    return counts

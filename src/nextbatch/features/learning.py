@@ -1,0 +1,299 @@
+"""Learns a recipe from a source: the codes, shape and dtype of each array of x and y."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from nextbatch.core.counting import tally
+from nextbatch.core.errors import DataError, Fix, listed, shown
+from nextbatch.core.options import ReadOptions, Reference, find
+from nextbatch.core.projection import exact_dtype, is_whole
+from nextbatch.core.ranges import FLOAT32_EXACT, Ranges
+from nextbatch.core.schema import Schema
+from nextbatch.core.trees import Array, Tree, leaves, map_tree
+from nextbatch.features.encoder import Encoder
+from nextbatch.features.recipe import ArrayRecipe, Missing, Recipe, Scale, is_filling
+from nextbatch.features.value_checks import check_labels, complete_rows, warn_of_twin_classes
+from nextbatch.sources.formats import open_source
+from nextbatch.sources.roles import ColumnGroup
+from nextbatch.sources.selection import Selection
+from nextbatch.sources.source import Source
+
+_CELL_OPTIONS = ("decimal", "thousands", "na_values", "dayfirst")
+_FEWEST_IDS = 8  # fewer distinct texts than this say nothing, however short the table
+_MOST_ONE_HOT = 100_000
+_FLOAT32, _FLOAT64, _INT32, _INT64 = map(np.dtype, ("float32", "float64", "int32", "int64"))
+
+
+@dataclass(frozen=True)
+class RecipeOptions:
+    """The options of `load` that turn columns into features, checked."""
+
+    classes: Sequence[Any] | Literal["sorted"] | None = None
+    shape: Sequence[int] | None = None
+    scale: Scale = None
+    missing: Missing = None
+    one_hot: bool | Sequence[Reference] = False
+
+    def __post_init__(self) -> None:
+        is_divisor = _is_finite(self.scale) and self.scale != 0
+        if not is_divisor and not _is_none_or(self.scale, "standard", "minmax"):
+            fix = Fix(
+                {"scale": "standard"}, ", ", {"scale": "minmax"}, ", or a divisor such as ", {"scale": 255}
+            )
+            raise DataError.of(f"scale={shown(self.scale)} is not a way to scale", fix=fix)
+        if not _is_finite(self.missing) and not _is_none_or(self.missing, "mean", "drop"):
+            fix = Fix(
+                {"missing": "mean"}, ", ", {"missing": "drop"}, ", or a number such as ", {"missing": 0}
+            )
+            raise DataError.of(f"missing={shown(self.missing)} is not a way to treat missing cells", fix=fix)
+        if not isinstance(self.classes, list) and not _is_none_or(self.classes, "sorted"):
+            in_order = Fix("the labels in the order to number them: ", {"classes": ["no", "yes"]})
+            fix = Fix({"classes": "sorted"}, ", or ", in_order)
+            raise DataError.of(f"classes={shown(self.classes)} is not a list of classes", fix=fix)
+
+
+def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions) -> Encoder:
+    """The statistics are left for later, when it is known which rows train."""
+    values_unchanged = asked.scale is None and not is_filling(asked.missing) and not options.feature_groups
+    source = open_source(given, y, replace(options, values_unchanged=values_unchanged))
+    roles = source.roles(options)
+    rows = Selection(source, options.resources)
+    if asked.missing == "drop":
+        rows = complete_rows(rows, np.concatenate([_positions(roles.x), _positions(roles.y)]))
+    learner = _Learner(rows, asked, _id_like(source, options))
+    labels = learner.labels(roles.y)
+    for array, group in zip(leaves(labels), leaves(roles.y), strict=True):
+        check_labels(rows, array, are_an_array=group.array_shape is not None)
+        if asked.classes is None:
+            warn_of_twin_classes(array)
+    recipe = Recipe(
+        x=learner.features(roles.x),
+        y=labels,
+        scale=asked.scale,
+        missing=asked.missing,
+        binary=learner.are_binary(roles.y),
+        unnamed_columns=source.schema.count_unnamed(),
+        cell_options={name: getattr(options, name) for name in _CELL_OPTIONS} | dict(source.inferred),
+    )
+    return Encoder(rows, recipe, training=rows, has_labels=labels is not None, id_like=learner.id_like)
+
+
+class _Learner:
+    """Makes each array's recipe from the rows that `load` kept."""
+
+    def __init__(self, rows: Selection, asked: RecipeOptions, id_like: set[str]) -> None:
+        self._rows, self._source, self._schema = rows, rows.source, rows.schema
+        self._asked, self.id_like = asked, id_like
+
+    def features(self, groups: Tree[ColumnGroup]) -> Tree[ArrayRecipe]:
+        one_hot = self._one_hot_columns(_positions(groups))
+        arrays = map_tree(lambda group: self._feature_array(group, one_hot), groups)
+        return arrays if self._asked.shape is None else _reshaped(arrays, self._asked.shape)
+
+    def labels(self, groups: Tree[ColumnGroup]) -> Tree[ArrayRecipe]:
+        arrays = map_tree(self._label_array, groups)
+        has_one_label = isinstance(arrays, ArrayRecipe) and arrays.size == 1
+        if self._asked.classes is not None and not has_one_label:
+            has = "no labels" if arrays is None else "more than one label a row"
+            cause = f"classes= numbers one column of labels, but the data has {has}"
+            raise DataError.of(cause, fix=Fix({"label": -1}))
+        return arrays
+
+    def are_binary(self, groups: Tree[ColumnGroup]) -> bool:
+        """Whether there is one label a row, and it is always 0 or 1."""
+        slots = self._schema.slots(_positions(groups))
+        if len(slots) != 1:
+            return False
+        dtype = self._schema.column_at(slots[0]).dtype
+        if dtype is not None and dtype.kind == "c":
+            return False
+        ranges = self._source.ranges(slots)
+        return bool(ranges.low[0] >= 0 and ranges.high[0] <= 1 and not ranges.fractional[0])
+
+    def _feature_array(self, group: ColumnGroup, one_hot: Array) -> ArrayRecipe:
+        positions = np.asarray(group.positions)
+        columns = self._schema.select(positions)
+        is_one_hot = np.isin(positions, one_hot)
+        is_text = np.isin(positions, self._schema.positions_of_kind("text"))
+        with_missing = is_filling(self._asked.missing)
+        array = ArrayRecipe(
+            columns,
+            shape=(),
+            dtype=_FLOAT32,
+            categories={
+                self._schema[position].name: self._categories(position, with_missing)
+                for position in positions[is_one_hot | is_text].tolist()
+            },
+            one_hot=frozenset(self._schema[position].name for position in positions[is_one_hot].tolist()),
+            array_shape=group.array_shape,
+        )
+        for name in array.one_hot:
+            if (count := len(array.categories[name])) > _MOST_ONE_HOT:
+                cause = f"one-hot rows for the {count:,} values of column {shown(name)} would be too wide"
+                fix = Fix({"hash": {name: 1000}}, ", or keep codes")
+                raise DataError.of(cause, where=self._source.name, fix=fix)
+        shape = (array.size,) if group.array_shape is None or array.one_hot else group.array_shape
+        # A one-hot column delivers only 0 and 1, whatever it held.
+        return replace(array, shape=shape, dtype=self._feature_dtype(group, columns, positions[~is_one_hot]))
+
+    def _feature_dtype(self, group: ColumnGroup, columns: Schema, plain_columns: Array) -> np.dtype[Any]:
+        if self._asked.scale is not None:
+            has_large_codes = any(column.buckets >= FLOAT32_EXACT for _, column in columns.single_columns())
+            return _FLOAT64 if has_large_codes else _FLOAT32
+        if group.array_shape is not None:
+            return np.dtype(columns[0].dtype)
+        if not len(plain_columns):
+            return _FLOAT32
+        slots, missing = self._schema.slots(plain_columns), self._asked.missing
+        ranges = self._ranges_for_dtype(slots)
+        if missing == "drop":
+            ranges = replace(ranges, missing=np.zeros_like(ranges.missing))
+        elif isinstance(missing, int | float):
+            filled = ranges.with_fill(np.where(ranges.missing > 0, float(missing), np.nan))
+            ranges = replace(ranges, rounds32=filled.rounds32, overflows32=filled.overflows32)
+        return self._table_dtype(ranges, slots)
+
+    def _label_array(self, group: ColumnGroup) -> ArrayRecipe:
+        columns = self._schema.select(group.positions)
+        first, classes, is_one_value = columns[0], self._asked.classes, columns.slot_count == 1
+        categories: dict[str, Sequence[Any]] = {
+            column.name: column.texts for _, column in columns.single_columns() if column.kind == "text"
+        }
+        if is_one_value and classes is not None:
+            if isinstance(classes, str):
+                classes = self._categories(group.positions[0], with_missing=False)
+            categories = {first.name: _checked_classes(classes)}
+        elif is_one_value and first.kind == "boolean" and group.array_shape is None:
+            categories = {first.name: [False, True]}
+        if group.array_shape is not None:
+            return ArrayRecipe(
+                columns, group.array_shape, _INT64 if categories else np.dtype(first.dtype), categories
+            )
+        dtype = _INT64 if is_one_value and categories else self._label_dtype(group)
+        if dtype.kind == "f" and first.dtype is not None:  # columns of an array, which keeps its dtype
+            dtype = first.dtype
+        return ArrayRecipe(columns, () if is_one_value else (columns.slot_count,), dtype, categories)
+
+    def _label_dtype(self, group: ColumnGroup) -> np.dtype[Any]:
+        slots = self._schema.slots(group.positions)
+        ranges = self._ranges_for_dtype(slots)
+        ranges = replace(ranges, missing=np.zeros_like(ranges.missing))  # a missing label is refused
+        return _INT64 if is_whole(ranges) else self._table_dtype(ranges, slots)
+
+    def _ranges_for_dtype(self, slots: Array) -> Ranges:
+        """Fractions of a second do not make it fine to round a date by minutes."""
+        ranges = self._source.ranges(slots)
+        is_date = np.isin(slots, self._schema.slots(self._schema.positions_of_kind("date")))
+        is_rounded = is_date & ranges.fractional & (ranges.largest > FLOAT32_EXACT)
+        return replace(ranges, rounds32=ranges.rounds32 | is_rounded)
+
+    def _table_dtype(self, ranges: Ranges, slots: Array) -> np.dtype[Any]:
+        """float32, unless that would change a value."""
+        if not ranges.rounds32.any() and not ranges.overflows32.any():
+            return _FLOAT32
+        if is_whole(ranges):
+            return _INT32 if ranges.low.min() >= -(2**31) and ranges.high.max() < 2**31 else _INT64
+        if not ranges.rounds64.any():
+            return _FLOAT64
+        large, inexact = ranges.rounds64.argmax(), (ranges.fractional | (ranges.missing > 0)).argmax()
+        name = self._schema.column_at(slots[large]).name
+        why = f"column {shown(self._schema.column_at(slots[inexact]).name)} has fractions or missing cells"
+        if ranges.largest[large] >= 2**63:
+            why = "some are past int64"
+        own_array = f"an array of its own: features={{'ids': [{name!r}], 'rest': [...]}}"
+        raise DataError.of(
+            f"column {shown(name)} has integers that float64 would change, and {why}, so no dtype holds all",
+            where=self._source.name,
+            fix=Fix({"drop": [name]}, " if it is an id, ", {"text": [name]}, " for codes, or ", own_array),
+        )
+
+    def _categories(self, position: int, with_missing: bool) -> Sequence[Any]:
+        column, slots = self._schema[position], self._schema.slots([position])
+        ranges = self._source.ranges(slots)
+        values: Sequence[Any]
+        if column.kind == "text":
+            values = column.texts
+        elif column.kind == "hash":
+            values = range(column.buckets)
+        else:
+            distinct, _ = tally(
+                piece[piece == piece] for piece in self._rows.values(slots, exact_dtype(ranges))
+            )
+            number = float if ranges.fractional[0] else int
+            values = list(map(bool if column.kind == "boolean" else number, distinct.tolist()))
+        return [*values, None] if with_missing and ranges.missing[0] else values
+
+    def _one_hot_columns(self, features: Array) -> Array:
+        asked, where = self._asked.one_hot, self._source.name
+        if asked is False:
+            return np.empty(0, np.int64)
+        if asked is True:
+            chosen = np.intersect1d(features, self._schema.positions_of_kind("text"))
+            names = [self._schema[position].name for position in chosen]
+            if ids := [name for name in names if name in self.id_like]:
+                raise DataError.of(
+                    f"one_hot=True would give nearly every row a feature of its own: {listed(ids)} "
+                    "differs in most rows, like a name or an id",
+                    where=where,
+                    fix=Fix({"drop": ids}, ", or ", {"text": ids}, " if they are categories"),
+                )
+            return chosen
+        chosen = np.array(find(asked, self._schema.names, "one_hot", where), np.int64)
+        for position, is_feature in zip(chosen, np.isin(chosen, features), strict=True):
+            column = self._schema[position]
+            if not is_feature or column.width > 1:
+                cause = f"one_hot= names {shown(column.name)}, which is not a feature with one value a row"
+                raise DataError.of(
+                    cause, where=where, fix="take it out; labels become one-hot through model="
+                )
+        return chosen
+
+
+def _positions(groups: Tree[ColumnGroup]) -> Array:
+    return np.concatenate([np.empty(0, np.int64), *(group.positions for group in leaves(groups))])
+
+
+def _id_like(source: Source, options: ReadOptions) -> set[str]:
+    """The text columns that differ in most rows, unless the user asked for their codes."""
+    many = max(_FEWEST_IDS, len(source) // 2 + 1)
+    columns = source.schema.single_columns()
+    suspects = {position: column.name for position, column in columns if len(column.texts) >= many}
+    if not suspects:
+        return set()
+    asked = options.forced(source.schema.names, source.name)
+    return {name for position, name in suspects.items() if position not in asked}
+
+
+def _checked_classes(classes: Sequence[Any]) -> list[Any]:
+    plain = [value.item() if isinstance(value, np.generic) else value for value in classes]
+    are_names = all(isinstance(value, str | int | float) for value in plain)
+    if not plain or not are_names or len(set(plain)) < len(plain):
+        cause = f"classes=[{listed(plain)}] must name each class once, as text or a number"
+        raise DataError.of(cause, fix=Fix({"classes": "sorted"}))
+    return plain
+
+
+def _reshaped(x: Tree[ArrayRecipe], shape: Sequence[int]) -> ArrayRecipe:
+    if not isinstance(x, ArrayRecipe):
+        raise DataError.of("shape= describes one array, but x has several", fix="reshape them in transform=")
+    known = math.prod(axis for axis in shape if axis != -1)
+    full = tuple(x.size // max(known, 1) if axis == -1 else int(axis) for axis in shape)
+    if math.prod(full) != x.size or min(full, default=1) < 1 or list(shape).count(-1) > 1:
+        raise DataError.of(
+            f"shape={tuple(shape)} holds {known} values, but a row has {x.size}",
+            fix="give the shape of one row, without the batch axis; label= and drop= take out other columns",
+        )
+    return replace(x, shape=full)
+
+
+def _is_none_or(value: object, *words: str) -> bool:
+    return value is None or (isinstance(value, str) and value in words)
+
+
+def _is_finite(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)

@@ -1,0 +1,103 @@
+"""What `scale=` and `missing=` do to each slot, worked out from the training rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nextbatch.core.errors import DataError, Fix, shown
+from nextbatch.core.projection import Scaling
+from nextbatch.core.ranges import Ranges
+from nextbatch.core.trees import Array
+from nextbatch.features.recipe import ArrayRecipe, Missing, Scale, is_filling
+from nextbatch.sources.selection import Selection
+from nextbatch.sources.statistics import Moments
+
+_TOO_LARGE_TO_SQUARE = 1e150
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def fit_scaling(training: Selection, array: ArrayRecipe, scale: Scale, missing: Missing) -> Scaling:
+    """Fill first and then scale, as a SimpleImputer followed by a scaler does."""
+    slots = training.schema.slots(training.schema.positions(array.columns))
+    fill = _fill_values(training, slots, array.dtype, missing)
+    if array.dtype == np.float16 and scale is None and missing != "mean" and np.isinf(np.float16(fill[0])):
+        raise DataError.of(f"missing={missing} is too large for {array.dtype}", fix=Fix({"missing": 0}))
+    shift, divisor = np.zeros(len(slots)), np.ones(len(slots))
+    if scale == "standard":
+        shift, divisor = _standard(training, slots, fill)
+    elif scale == "minmax":
+        shift, divisor = _minmax(_filled(training.ranges(slots), fill))
+    elif scale is not None:
+        divisor[:] = scale
+    coded = array.coded_slots
+    fill[coded], shift[coded], divisor[coded] = np.nan, 0, 1
+    broken = ~np.isfinite(shift + divisor)
+    if missing == "mean":
+        broken |= ~np.isfinite(fill) & ~coded
+    if broken.any():
+        raise _infinite_value(training, slots[broken][:1])
+    return Scaling(fill, shift, divisor)
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def ranges_after(ranges: Ranges, scaling: Scaling | None) -> Ranges:
+    """The ranges of some slots once they are filled and scaled."""
+    if scaling is None:
+        return ranges
+    ranges = _filled(ranges, scaling.fill)
+    unscaled, empty = ~scaling.rescaled, ranges.low > ranges.high
+    ends = (np.array([ranges.low, ranges.high]) - scaling.shift) / scaling.divisor
+    return replace(
+        Ranges.of(np.where(empty, np.nan, ends)),
+        missing=ranges.missing,
+        fractional=ranges.fractional | ~unscaled,
+        rounds32=ranges.rounds32 & unscaled,
+        rounds64=ranges.rounds64 & unscaled,
+    )
+
+
+def _fill_values(training: Selection, slots: Array, dtype: np.dtype, missing: Missing) -> Array:
+    if missing == "mean":
+        means = training.statistics.moments.mean[slots]
+        return means if dtype.kind == "f" else np.rint(means)  # only data that is read like this has gaps
+    return np.full(len(slots), missing if is_filling(missing) else np.nan, np.float64)
+
+
+def _filled(ranges: Ranges, fill: Array) -> Ranges:
+    gets_filled = (ranges.missing > 0) & ~np.isnan(fill)
+    if not gets_filled.any():
+        return ranges
+    with_fill = ranges.with_fill(np.where(gets_filled, fill, np.nan))
+    return replace(with_fill, missing=np.where(gets_filled, 0, ranges.missing))
+
+
+def _minmax(ranges: Ranges) -> tuple[Array, Array]:
+    """The shift and the divisor. A constant column becomes 0."""
+    low, high = ranges.low, ranges.high
+    return np.where(low <= high, low, 0), np.where(low < high, high - low, 1)
+
+
+def _standard(training: Selection, slots: Array, fill: Array) -> tuple[Array, Array]:
+    ranges, moments = training.statistics.ranges[slots], training.statistics.moments[slots]
+    filled_cells = np.where(np.isnan(fill), 0, ranges.missing)
+    moments = moments.merged(Moments(filled_cells, np.nan_to_num(fill), np.zeros(len(slots))))
+    spread = np.sqrt(moments.squares / np.maximum(moments.count, 1))
+    # Rounding can give a constant column a tiny spread, and a mean that is not quite its value.
+    ranges = _filled(ranges, fill)
+    varies = (ranges.low < ranges.high) & (spread != 0)
+    constant, _ = _minmax(ranges)
+    return np.where(varies, moments.mean, constant), np.where(varies, spread, 1)
+
+
+def _infinite_value(training: Selection, slot: Array) -> DataError:
+    cell = training.first(slot, lambda values: np.abs(values) > _TOO_LARGE_TO_SQUARE)
+    row, value = (0, None) if cell is None else (cell.row, cell.value)
+    column = training.schema.column_at(slot[0])
+    as_missing = "x[np.isinf(x)] = np.nan" if column.dtype is not None else Fix({"na_values": [str(value)]})
+    return DataError.of(
+        f"column {shown(column.name)} holds {value}, so it has no mean or spread",
+        where=training.where(row),
+        fix=Fix(
+            as_missing, " with ", {"missing": "mean"}, " or ", {"missing": "drop"}, ", or drop= the column"
+        ),
+    )

@@ -1,0 +1,174 @@
+"""What `load` refuses in the rows, or drops on request, once it knows each column's role."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nextbatch.core.counting import tally
+from nextbatch.core.errors import DataError, Fix, listed, nearest, shown, warn
+from nextbatch.core.projection import Projection
+from nextbatch.core.trees import Array
+from nextbatch.features.array_encoder import ArrayEncoder, Recoding
+from nextbatch.features.encoder import Encoder
+from nextbatch.features.recipe import ArrayRecipe
+from nextbatch.sources.selection import Selection
+
+
+def complete_rows(rows: Selection, positions: Sequence[int] | Array) -> Selection:
+    """The rows with no missing cell in these columns."""
+    slots = rows.schema.slots(positions)
+    missing = rows.source.ranges(slots).missing
+    if not missing.any():
+        return rows
+    with_gaps = Projection(slots[missing > 0], np.dtype(np.float64))
+    kept = rows.narrowed(
+        rows.sweep(with_gaps, lambda numbers, values: numbers[~np.isnan(values).any(axis=1)])
+    )
+    if not len(kept):
+        worst = rows.schema.column_at(slots[missing.argmax()]).name
+        raise DataError.of(
+            f'missing="drop" leaves no rows; column {shown(worst)} alone lacks {missing.max():,} cells',
+            where=rows.name,
+            fix=Fix({"drop": [worst]}, ", or ", {"missing": "mean"}),
+        )
+    return kept
+
+
+def check_labels(rows: Selection, recipe: ArrayRecipe, are_an_array: bool) -> None:
+    """Refuse a missing label, and one that is not among the classes. An array of amounts may have gaps."""
+    encoder = ArrayEncoder(recipe, rows.source, "y")
+    if recipe.categories or not are_an_array:
+        _refuse_missing_labels(rows, encoder.slots)
+    for recoding in encoder.recodings:
+        slot, unseen = _unseen_values(rows, encoder, recoding)
+        if not len(unseen):
+            continue
+        column = rows.schema.column_at(slot[0])
+        classes = recipe.categories[column.name]
+        spelt = [column.texts[int(value)] if column.kind == "text" else _plain(value) for value in unseen]
+        close = nearest(str(spelt[0]), map(str, classes))
+        hint = f"; is {shown(spelt[0])} meant to be {shown(close[0])}?" if close else ""
+        first = rows.first(slot, unseen[0].__eq__, unseen.dtype)
+        raise DataError.of(
+            f"the labels {listed(spelt)} are not among the classes {listed(classes, 20)}{hint}",
+            where=first and rows.where(first.row),
+            fix="correct the labels, or name every class in classes= where the training data is loaded",
+        )
+
+
+def warn_of_twin_classes(recipe: ArrayRecipe) -> None:
+    """Labels such as "yes" and "Yes." would train as two classes. Single letters may well differ in case."""
+    for name, classes in recipe.categories.items():
+        seen: dict[str, str] = {}
+        for text in (label for label in classes if isinstance(label, str) and len(label) > 1):
+            twin = seen.setdefault(unicodedata.normalize("NFKC", text).casefold().strip(" ."), text)
+            if twin != text:
+                warn(
+                    f"the label {shown(name)} has both {shown(twin)} and {shown(text)}, "
+                    "which become two classes",
+                    fix="spell them alike, or list every class in classes= if they do differ",
+                )
+                return
+
+
+def check_dtype(rows: Selection, recipe: ArrayRecipe) -> None:
+    """Refuse values that the dtype, which was chosen for other values, cannot hold."""
+    dtype, scaling = recipe.dtype, recipe.scaling
+    if dtype.kind == "c" or (scaling is not None and scaling.rescaled.any()):
+        return
+    slots, plain = rows.schema.slots(rows.schema.positions(recipe.columns)), ~recipe.coded_slots
+    ranges = rows.source.ranges(slots)
+    low, high = _limits(dtype)
+    if dtype.kind == "f":
+        suspect = plain & (ranges.largest > high)
+        rounded = plain & (ranges.rounds32 if dtype.itemsize < 8 else ranges.rounds64)
+        if rounded.any():
+            name = rows.schema.column_at(slots[rounded.argmax()]).name
+            cause = f"the recipe's {dtype} rounds integers in column {shown(name)}"
+            warn(cause, where=rows.name, fix='batches(dtype="float64")')
+    else:
+        beyond = ranges.fractional | (ranges.low < low) | (ranges.high > high)
+        suspect = (plain & beyond) | (ranges.missing > 0)
+    if not suspect.any():
+        return
+    fill = np.full(len(slots), np.nan)
+    # Filling goes through float64, which integers past 2**53 would not survive.
+    if scaling is not None and not ranges.rounds64.any():
+        fill = np.where(plain, scaling.fill, 0)
+
+    def does_not_fit(values: Array) -> Array:
+        values = np.where(np.isnan(values), fill[suspect], values)
+        outside = (values < low) | (values > high)
+        if dtype.kind == "f":
+            return np.asarray(outside & np.isfinite(values))
+        return np.asarray(outside | (values != np.trunc(values)))
+
+    if cell := rows.first(slots[suspect], does_not_fit):
+        name = rows.schema.column_at(slots[suspect][cell.place]).name
+        held = "a missing cell" if np.isnan(cell.value) else _plain(cell.value)
+        raise DataError.of(
+            f"column {shown(name)} holds {held}, which the recipe's {dtype} cannot",
+            where=rows.where(cell.row),
+            fix=Fix("correct it, or load the training data with ", {"scale": "standard", "missing": "mean"}),
+        )
+
+
+def measured_again(earlier: Encoder) -> Encoder:
+    """For arrays that have changed. New values must suit what `load` settled from the old ones."""
+    source = earlier.samples.source
+    training = None if earlier.training is None else earlier.training.over(source)
+    encoder = replace(
+        earlier, samples=earlier.samples.over(source), training=training, revision=source.revision
+    )
+    rows = encoder.samples.feature_rows
+    if encoder.training is not None:
+        for array in encoder.arrays:
+            if encoder.recipe.missing == "drop" and rows.ranges(array.slots).missing.any():
+                raise _changed('a row that missing="drop" kept now has a missing cell')
+            for recoding in array.recodings:
+                slot, unseen = _unseen_values(rows, array, recoding)
+                if len(unseen):
+                    name = rows.schema.column_at(slot[0]).name
+                    raise _changed(f"column {shown(name)} now holds {_plain(unseen[0])}, which has no code")
+    for array in encoder.arrays:
+        check_dtype(rows, array.recipe)
+    return encoder
+
+
+def _changed(how: str) -> DataError:
+    cause = f"the arrays have changed since they were loaded: {how}"
+    return DataError.of(cause, fix="call nextbatch.load() again, after the last change")
+
+
+def _refuse_missing_labels(rows: Selection, slots: Array) -> None:
+    missing = rows.source.ranges(slots).missing
+    if missing.any() and (gap := rows.first(slots, np.isnan)):
+        others = f", and in {missing[gap.place] - 1:,} more rows" if missing[gap.place] > 1 else ""
+        raise DataError.of(
+            f"the label {shown(rows.schema.column_at(slots[gap.place]).name)} is missing here{others}",
+            where=rows.where(gap.row),
+            fix=Fix({"missing": "drop"}, " leaves out the rows with a missing cell"),
+        )
+
+
+def _unseen_values(rows: Selection, encoder: ArrayEncoder, recoding: Recoding) -> tuple[Array, Array]:
+    """The slot that is recoded, and those of its values that the recipe has no code for."""
+    slot = encoder.slots[recoding.place : recoding.place + 1]
+    given, _ = tally(rows.values(slot, encoder.projection(encoder.recipe.dtype).dtype))
+    return slot, given[recoding(given) == recoding.unseen_code]
+
+
+def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+    if dtype.kind == "f":
+        return -float(np.finfo(dtype).max), float(np.finfo(dtype).max)
+    if dtype.kind == "b":
+        return 0, 1
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+def _plain(value: float) -> float:
+    """As the user would write it."""
+    return int(value) if float(value).is_integer() and abs(value) < 2**64 else float(value)

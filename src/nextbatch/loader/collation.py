@@ -1,0 +1,118 @@
+"""Settles the form of a loader's batches before the first, and cuts each chunk into such `(x, y)` pairs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, chain, pairwise, repeat
+from typing import Any, Self
+
+from nextbatch import frameworks
+from nextbatch.contract import DataSignature, Fit, examine, raise_problems, raise_warnings
+from nextbatch.core.errors import DataError, listed
+from nextbatch.core.trees import map_tree, rebuild
+from nextbatch.features.encoder import Encoder
+from nextbatch.features.recipe import column_names
+from nextbatch.loader.batch_options import Batch, OutputOptions, Transform
+from nextbatch.loader.devices import DevicePrefetcher
+from nextbatch.loader.prefetch import Prefetcher
+
+
+@dataclass(frozen=True, eq=False)
+class Collator:
+    host: Prefetcher
+    prefetcher: Prefetcher | DevicePrefetcher
+    fit: Fit
+    convert: Callable[[Any], Any] | None  # from one NumPy array to the framework's tensor
+
+    @classmethod
+    def of(
+        cls, encoder: Encoder, options: OutputOptions, *, size: int, short_batch: bool, sharded: bool
+    ) -> Self:
+        """Fit the data to the model, dtype and framework, or raise one error with every reason why not."""
+        convert = frameworks.converter(options.to, options.device)
+        _refuse_label_among_features(encoder)
+        data = signature_of(encoder, size, short_batch)
+        has_model = options.model is not None or options.loss is not None
+        model = frameworks.describe(options.model, options.loss, data) if has_model else None
+        narrow = frameworks.narrows(options.to)
+        fit = examine(data, model, dtype=options.dtype, narrow=narrow, transform=options.transform)
+        raise_problems(fit.report, has_model=has_model)
+        raise_warnings(fit.report)
+        host = Prefetcher(encoder, fit)
+        # A transform works on NumPy batches, which then have to be moved one by one.
+        if options.transform is None and (device := frameworks.accelerator(options.to, options.device)):
+            return cls(host, DevicePrefetcher(host, device, sharded), fit, None)
+        return cls(host, host, fit, convert)
+
+    def as_numpy(self) -> "Collator":
+        return Collator(self.host, self.host, self.fit, None)
+
+    def batches(
+        self, arrays: list[Any], size: int, full: int, odd_sizes: Sequence[int], transform: Transform | None
+    ) -> Iterator[Batch]:
+        """`full` batches of `size` rows and then the odd ones, all as views that share no row.
+
+        Only built-in iterators take part, so that no Python code runs for a plain batch.
+        """
+        cut = full * size
+        odd = list(pairwise(accumulate(odd_sizes, initial=cut)))
+        views: list[Iterator[Any]] = []
+        for array in arrays:
+            stacked = array[:cut].reshape(full, size, *array.shape[1:])
+            views.append(chain(stacked, [array[start:stop] for start, stop in odd]))
+        if transform is None and self.convert is not None:
+            views = [map(self.convert, view) for view in views]
+        batches: Iterator[Batch]
+        if self._is_nested:
+            batches = map(self._arranged, zip(*views, strict=True))
+        else:
+            batches = zip(views[0], repeat(None) if self.fit.y is None else views[1], strict=False)
+        if transform is None:
+            return batches
+        # In a generator, a StopIteration from the transform is an error rather than the end of the chunk.
+        return (self._converted(transform(*batch)) for batch in batches)
+
+    def batch(self, arrays: list[Any], transform: Transform | None) -> Batch:
+        """All of the arrays as one batch."""
+        if transform is None and self.convert is not None:
+            arrays = [self.convert(array) for array in arrays]
+        if self._is_nested:
+            x, y = self._arranged(arrays)
+        else:
+            x, y = arrays[0], None if self.fit.y is None else arrays[1]
+        return (x, y) if transform is None else self._converted(transform(x, y))
+
+    @cached_property
+    def _is_nested(self) -> bool:
+        return isinstance(self.fit.x, dict | tuple) or isinstance(self.fit.y, dict | tuple)
+
+    def _arranged(self, arrays: Sequence[Any]) -> Batch:
+        in_order = iter(arrays)
+        return rebuild(self.fit.x, in_order), rebuild(self.fit.y, in_order)
+
+    def _converted(self, batch: Batch) -> Batch:
+        """What a transform returned, handed over."""
+        if not isinstance(batch, tuple | list) or len(batch) != 2:
+            cause = f"transform= must return the pair (x, y), but it returned {type(batch).__name__}"
+            raise DataError.of(cause, fix="transform=lambda x, y: (x, y)")
+        x, y = batch
+        if self.convert is None:
+            return x, y
+        return map_tree(self.convert, x), map_tree(self.convert, y)
+
+
+def signature_of(encoder: Encoder, size: int | None = None, short_batch: bool = False) -> DataSignature:
+    """The data as the checks against a model see it."""
+    x, y = encoder.x_fields(), encoder.y_fields()
+    return DataSignature(x, y, len(encoder.samples), encoder.first_samples, size, short_batch)
+
+
+def _refuse_label_among_features(encoder: Encoder) -> None:
+    labels = set(column_names(encoder.unfitted.y))
+    if not labels or not encoder.samples.label_row_is_in_x:
+        return
+    if both := [name for name in column_names(encoder.unfitted.x) if name in labels]:
+        raise DataError.of(
+            f"{listed(both)} is in both label= and features=, so the model would be given its answer",
+            fix="take it out of features=; or, to forecast it from its own past, data.windows(length)",
+        )

@@ -1,0 +1,145 @@
+"""One column as the data had it at `load`: its own values, or the rows grouped by it."""
+
+import numbers
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from nextbatch.core.counting import pieces, tally, turns
+from nextbatch.core.errors import DataError, shown
+from nextbatch.core.options import Reference, find
+from nextbatch.core.projection import exact_dtype, is_whole
+from nextbatch.core.schema import Column
+from nextbatch.core.trees import Array
+from nextbatch.sources.selection import Selection
+from nextbatch.storage.spill import Spill, pieces_of, spilled, take_rows
+
+
+class Groups:
+    """Samples grouped by a value each: a class, a patient, a series."""
+
+    def __init__(self, per_sample: Array, values: Array, sizes: Array) -> None:
+        self._per_sample, self.values, self.sizes = per_sample, values, sizes
+
+    @classmethod
+    def of(cls, values: Iterable[Array], dtype: np.dtype[Any], limit: float = np.inf) -> Self:
+        """It gives up once there are more than `limit` distinct values; only `values` then means anything."""
+        spill = Spill(dtype)
+
+        def noted() -> Iterator[Array]:
+            for piece in values:
+                spill.append(piece)
+                yield piece
+
+        distinct, sizes = tally(noted(), limit)
+        return cls(spill.finish(), distinct, sizes)
+
+    def codes(self) -> Iterator[Array]:
+        """Each sample's position in `values`, in pieces."""
+        return (self.values.searchsorted(piece) for piece in pieces_of(self._per_sample))
+
+    def codes_at(self, samples: Array) -> Array:
+        return self.values.searchsorted(take_rows(self._per_sample, samples))
+
+    @cached_property
+    def firsts(self) -> Array:
+        """The first sample of each group."""
+        firsts, done = np.full(len(self.values), -1), 0
+        for codes in self.codes():
+            new = np.flatnonzero(firsts[codes] < 0)
+            new_codes, first_of_each = np.unique(codes[new], return_index=True)
+            firsts[new_codes] = done + new[first_of_each]
+            done += len(codes)
+            if firsts.min() >= 0:
+                break
+        return firsts
+
+    @cached_property
+    def members(self) -> Array:
+        """All samples, group after group, each group in its own order."""
+        dtype = np.uint32 if len(self._per_sample) < 2**32 else np.int64
+        if len(self.sizes) == 1:
+            return spilled(pieces(len(self._per_sample)), dtype)
+        spill, filled, done = Spill(dtype), self._starts(), 0
+        for codes in self.codes():
+            for _, positions, places in turns(codes, filled):
+                spill.append(positions + done, at=int(places[0]))
+            done += len(codes)
+        return spill.finish()
+
+    def places(self) -> Array:
+        """Each sample's place among `members`."""
+        spill, filled = Spill(np.int64), self._starts()
+        for codes in self.codes():
+            piece = np.empty(len(codes), np.int64)
+            for _, positions, places in turns(codes, filled):
+                piece[positions] = places
+            spill.append(piece)
+        return spill.finish()
+
+    def _starts(self) -> Array:
+        return np.asarray(self.sizes.cumsum() - self.sizes)
+
+
+def names_a_column(by: Any) -> bool:
+    return isinstance(by, str | numbers.Integral)
+
+
+def groups_of(rows: Selection, by: Any, option: str) -> Groups:
+    """The rows grouped by a column, or by an array with a value for each of them."""
+    if not names_a_column(by):
+        return _groups_of_array(np.asarray(by), len(rows), option)
+    rows, column, slots = _with_column(rows, by if isinstance(by, str) else int(by), option)
+    if column.width > 1:
+        raise DataError.of(f"{option}= names {shown(column.name)}, which has {column.width} values a row")
+    ranges = rows.source.ranges(slots)
+    if ranges.missing[0] and (gap := rows.first(slots, np.isnan)):
+        cause = f"{option}= names {shown(column.name)}, which is missing here"
+        raise DataError.of(cause, where=rows.where(gap.row), fix="fill it in, or take the row out")
+    dtype = exact_dtype(ranges)
+    return Groups.of((values[:, 0] for values in rows.values(slots, dtype)), dtype)
+
+
+def column_values(rows: Selection, reference: Reference) -> Array:
+    """A column's values as the data spells them: numbers, booleans, dates or texts."""
+    read_rows, column, slots = _with_column(rows, reference, "column")
+    ranges = read_rows.source.ranges(slots)
+    if ranges.rounds64.any() and not is_whole(ranges):  # no dtype holds them all
+        read_rows, column, slots = _with_column(rows, reference, "column", as_text=True)
+        ranges = read_rows.source.ranges(slots)
+    whole = is_whole(ranges)
+    values = np.concatenate(list(read_rows.values(slots, np.int64 if whole else np.float64)))
+    if column.width == 1:
+        values = values[:, 0]
+    present = values == values
+    if column.kind == "text":
+        codes = np.where(present, values, len(column.texts)).astype(np.int64)
+        return np.array([*column.texts, None], object)[codes]
+    if column.kind == "date":
+        with np.errstate(invalid="ignore"):
+            moments = np.rint(values * 1e6).astype(np.int64).view("datetime64[us]")
+        return np.where(present, moments, np.datetime64("NaT"))
+    return values.astype(bool) if column.kind == "boolean" and whole else values
+
+
+def _with_column(
+    rows: Selection, reference: Reference, option: str, as_text: bool = False
+) -> tuple[Selection, Column, Array]:
+    """The same rows in a source that has read the column, the column, and its slots there."""
+    (position,) = find([reference], rows.schema.names, option, rows.name)
+    column = rows.schema[position]
+    if as_text or column.kind in ("unread", "hash"):
+        rows = rows.over(rows.source.with_column(position, as_text or column.kind == "hash"))
+        position = rows.schema.names.index(column.name)
+    return rows, rows.schema[position], rows.schema.slots([position])
+
+
+def _groups_of_array(values: Array, count: int, option: str) -> Groups:
+    if values.shape != (count,):
+        raise DataError.of(
+            f"{option}= takes a column or {count:,} values, one a row, not shape {values.shape}"
+        )
+    _, codes = np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)
+    return Groups.of([codes], codes.dtype)
