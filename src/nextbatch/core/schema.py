@@ -173,17 +173,20 @@ class Schema:
         return np.flatnonzero(matches.repeat(np.diff(self._entry_columns)))
 
     def position(self, name: str) -> int | None:
-        return self._positions.get(name)
+        if name in self._named_positions:
+            return self._named_positions[name]
+        is_number = name.isdecimal() and name == str(int(name))
+        return int(name) if is_number and int(name) < self._numbered_count else None
 
     def positions(self, wanted: "Schema") -> Array:
         """Where this schema has each column of another, by name. All must be here."""
         found = []
         for entry in wanted.entries:
             names = _names_of(entry)
-            if isinstance(names, NumberedNames) and self._are_numbered(names.numbers):
+            if isinstance(names, NumberedNames) and names.numbers.stop <= self._numbered_count:
                 found.append(np.arange(names.numbers.start, names.numbers.stop))
             else:
-                found.append(np.array([self._positions[name] for name in names], np.int64))
+                found.append(np.array(list(map(self.position, names)), np.int64))
         return np.concatenate(found)
 
     def select(self, positions: Sequence[int] | Array) -> "Schema":
@@ -202,23 +205,19 @@ class Schema:
 
     def count_unnamed(self) -> int:
         """How many columns are known only by their positions."""
-        count = 0
-        for first, entry in zip(self._entry_columns, self.entries, strict=False):
-            names = _names_of(entry)
-            if names == NumberedNames(range(first, first + len(names))):
-                count += len(names)
-            else:
-                count += sum(name == str(position) for position, name in enumerate(names, first))
-        return count
-
-    def _are_numbered(self, positions: range) -> bool:
-        """Whether the columns at these positions are a matrix's, so that no name has to be looked up."""
-        names = _names_of(self.entries[0])
-        return names == NumberedNames(range(len(names))) and positions.stop <= len(names)
+        return self._numbered_count + sum(name == str(at) for name, at in self._named_positions.items())
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
-        return dict(zip(self.names, range(len(self)), strict=True))
+    def _numbered_count(self) -> int:
+        """The first columns, where they are a matrix's. They are found without a look at their names."""
+        names = _names_of(self.entries[0])
+        return len(names) if names == NumberedNames(range(len(names))) else 0
+
+    @cached_property
+    def _named_positions(self) -> dict[str, int]:
+        entries = self.entries[1:] if self._numbered_count else self.entries
+        names = (name for entry in entries for name in _names_of(entry))
+        return {name: position for position, name in enumerate(names, self._numbered_count)}
 
 
 def _names_of(entry: Entry) -> Sequence[str]:

@@ -6,12 +6,13 @@ from functools import cached_property
 from itertools import accumulate, chain, pairwise, repeat
 from typing import Any, Self
 
+import numpy as np
+
 from nextbatch import frameworks
 from nextbatch.contract import DataSignature, Fit, examine, raise_problems, raise_warnings
 from nextbatch.core.errors import DataError, listed
-from nextbatch.core.trees import map_tree, rebuild
+from nextbatch.core.trees import leaves, map_tree, rebuild
 from nextbatch.features.encoder import Encoder
-from nextbatch.features.recipe import column_names
 from nextbatch.loader.batch_options import Batch, OutputOptions, Transform
 from nextbatch.loader.devices import DevicePrefetcher
 from nextbatch.loader.prefetch import Prefetcher
@@ -108,10 +109,11 @@ def signature_of(encoder: Encoder, size: int | None = None, short_batch: bool = 
 
 
 def _refuse_label_among_features(encoder: Encoder) -> None:
-    labels = set(column_names(encoder.unfitted.y))
-    if not labels or not encoder.samples.label_row_is_in_x:
+    if not encoder.has_labels or not encoder.samples.label_row_is_in_x:
         return
-    if both := [name for name in column_names(encoder.unfitted.x) if name in labels]:
+    features = np.concatenate([array.positions for array in leaves(encoder.x)])
+    labels = np.concatenate([array.positions for array in leaves(encoder.y)])
+    if both := [encoder.samples.schema[position].name for position in features[np.isin(features, labels)]]:
         raise DataError.of(
             f"{listed(both)} is in both label= and features=, so the model would be given its answer",
             fix="take it out of features=; or, to forecast it from its own past, data.windows(length)",
