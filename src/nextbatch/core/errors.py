@@ -92,11 +92,11 @@ class NextbatchError(_Problem):
 
     Example:
         >>> try:
-        ...     nextbatch.load("absent.csv")
+        ...     nextbatch.load("nowhere/a.csv")
         ... except nextbatch.NextbatchError as error:
         ...     print(error.where)
         ...     print(error.cause)
-        absent.csv
+        nowhere/a.csv
         there is no such file
     """
 

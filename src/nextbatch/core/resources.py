@@ -6,9 +6,10 @@ import os
 import re
 from dataclasses import dataclass
 
-from nextbatch.core.errors import DataError, shown
+from nextbatch.core.errors import DataError, Fix, shown
 
 _MOST_THREADS = 32
+_POWERS = {None: 0, "K": 1, "M": 2, "G": 3, "T": 4}
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,11 @@ def _bytes(memory: float | str) -> int:
     match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([KMGT])(I?))?B?\s*", str(memory).upper())
     if match is None:
         raise DataError.of(
-            f"memory={shown(memory)} is not an amount", fix='memory="500MB", or a number of bytes'
+            f"memory={shown(memory)} is not an amount", fix=Fix({"memory": "500MB"}, ", or a number of bytes")
         )
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " "))
+    number, prefix, is_binary = match.groups()
+    base = 1024 if is_binary else 1000
+    return int(float(number) * base ** _POWERS[prefix])
 
 
 def _own_cores(ranks: int) -> int:

@@ -205,7 +205,9 @@ class _Learner:
         why = f"column {shown(self._schema.column_at(slots[inexact]).name)} has fractions or missing cells"
         if ranges.largest[large] >= 2**63:
             why = "some are past int64"
-        own_array = f"an array of its own: features={{'ids': [{name!r}], 'rest': [...]}}"
+        own_array = Fix.described(
+            f"an array of its own: features={{'ids': [{name!r}], 'rest': [...]}}", {"features": ...}
+        )
         raise DataError.of(
             f"column {shown(name)} has integers that float64 would change, and {why}, so no dtype holds all",
             where=self._source.name,

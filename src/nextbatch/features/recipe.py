@@ -168,7 +168,7 @@ def column_names(arrays: Tree[ArrayRecipe]) -> list[str]:
 
 
 def read_recipe(path: str | os.PathLike[str]) -> Recipe:
-    fix = 'like=train, or the file that train.recipe.save("recipe.json") wrote'
+    fix = Fix.described('like=train, or the file that train.recipe.save("recipe.json") wrote', {"like": ...})
     try:
         content = json.loads(Path(path).expanduser().read_bytes())
         if content["format"] != FORMAT:
