@@ -1,6 +1,6 @@
 """Spaces round a text are no part of it, and what was stored while they were keeps its meaning.
 
-released.json is what this file writes when it is run as a script with the first release on the path.
+padded-1.json is what this file writes when it is run as a script with the first release on the path.
 """
 
 import csv
@@ -15,7 +15,7 @@ import pytest
 
 import nextbatch
 
-PINNED = Path(__file__).resolve().parent / "released.json"
+PINNED = Path(__file__).resolve().parents[1] / "stored" / "padded-1.json"
 PADDED = [" smith", " clerk", " smith", " baker"]
 TWINS = ["clerk", " clerk", "smith ", "clerk "]
 # The source's form, its cells, and the options of `load`.

@@ -1,12 +1,10 @@
-import os
+"""A local file's proof that it has not changed."""
+
 import pickle
-import threading
 
 import pytest
 
 from nextbatch import DataError
-from nextbatch.core import progress as bars
-from nextbatch.core.resources import Resources
 from nextbatch.storage.local import LocalFile
 
 
@@ -54,17 +52,3 @@ def test_identity_changes_with_a_rewrite_right_after_a_look(write):
         seen.add(LocalFile(path).identity())
         rewrite_in_place(path)
     assert len(seen) == 5
-
-
-@pytest.mark.parametrize(
-    ("wanted", "delay", "shown"), [(True, 0, True), (True, 3600, False), (False, 0, False), (None, 0, False)]
-)
-def test_progress_shows_only_long_work_where_it_is_wanted(monkeypatch, capsys, wanted, delay, shown):
-    monkeypatch.setattr(bars, "DELAY", delay)
-    threads = threading.active_count()
-    with bars.progress("[bold]a\x1b[2J", 10, Resources(progress=wanted)) as advance:
-        advance(10)
-    out, err = capsys.readouterr()
-    assert "[bold]a\\x1b[2J" in err if shown else not err
-    assert not out
-    assert threading.active_count() == threads

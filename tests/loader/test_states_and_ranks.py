@@ -102,7 +102,9 @@ def test_a_state_follows_the_content_and_not_the_path(tmp_path):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("route", ["arrays", "blocks"])
 def test_a_state_of_format_1_still_resumes(route, kind, tmp_path):
-    saved = json.loads((Path(__file__).parent / "stored" / "states-1.json").read_text())[f"{route}, {kind}"]
+    saved = json.loads((Path(__file__).parents[1] / "stored" / "states-1.json").read_text())[
+        f"{route}, {kind}"
+    ]
     loader = KINDS[kind](load_route(route, tmp_path))
     loader.load_state_dict(saved["state"])
     assert ids(loader)[:5] == saved["next rows"]

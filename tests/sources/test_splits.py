@@ -1,0 +1,103 @@
+"""Splits and folds."""
+
+import numpy as np
+import pytest
+from support import ROUTES, ids, load_route, whole
+
+import nextbatch
+from nextbatch import DataError
+
+
+def rows_of(part):
+    return ids(part.batches(500, shuffle=False))
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_parts_are_disjoint_complete_stratified_and_repeatable(route, tmp_path):
+    data = load_route(route, tmp_path)
+    parts = data.split(0.8, 0.1, 0.1)
+    assert sorted(row for part in parts for row in ids(part.batches(64))) == list(range(len(data)))
+    for part, share in zip(parts, (0.8, 0.1, 0.1), strict=True):
+        assert np.bincount(whole(part)[1]).tolist() == [
+            round(len(data) * share * own) for own in (0.7, 0.2, 0.1)
+        ]
+    assert rows_of(parts[1]) == rows_of(load_route(route, tmp_path).split(0.8, 0.1, 0.1)[1])
+    assert rows_of(parts[1]) != rows_of(data.split(0.8, 0.1, 0.1, seed=1)[1])
+    assert ids(parts[0].batches(64)) != rows_of(parts[0])
+    assert ids(parts[1].batches(64)) == rows_of(parts[1]) == parts[1].column(0).tolist()
+
+
+def test_membership_is_the_same_for_a_file_and_its_arrays(tmp_path):
+    assert rows_of(load_route("kept", tmp_path).split(700, 300)[1]) == rows_of(
+        load_route("arrays", tmp_path).split(0.7, 0.3)[1]
+    )
+
+
+@pytest.mark.parametrize("labels", [np.arange(101), np.linspace(0, 1, 101), ["a"] * 99 + ["b", "c"], None])
+def test_any_labels_split_to_exact_sizes(labels):
+    parts = nextbatch.load(np.arange(101)[:, None], labels).split(0.6, 0.2, 0.2)
+    assert [len(part) for part in parts] == [61, 20, 20]
+
+
+def test_a_split_by_position_and_a_split_of_a_part():
+    first, rest = nextbatch.load(np.arange(10)[:, None], np.arange(10) % 2).split(6, 4, shuffle=False)
+    assert [rows_of(part) for part in (first, *rest.split(0.5, 0.5, shuffle=False))] == [
+        [0, 1, 2, 3, 4, 5],
+        [6, 7],
+        [8, 9],
+    ]
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_a_group_stays_in_one_part(write, shuffle):
+    text = "n,patient,y\n" + "".join(f"{n},p{n * n % 97},{n * n % 97 % 2}\n" for n in range(1000))
+    parts = nextbatch.load(write(text), label="y", drop="patient").split(
+        0.6, 0.2, 0.2, group="patient", shuffle=shuffle
+    )
+    patients = [set(part.column("patient")) for part in parts]
+    assert sum(map(len, patients)) == len(set.union(*patients)) == 49
+    assert [len(part) for part in parts] == pytest.approx([600, 200, 200], abs=25)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "options", "words"),
+    [
+        ((0.8,), {}, r"split\(0.8, 0.2\)"),
+        ((80, 20), {}, "10 rows"),
+        ((0.99, 0.01), {}, "part 2 would be empty"),
+        ((1.0, 0), {}, "positive"),
+        ((0.5, 0.5), {"group": [1] * 10}, "only 1 groups"),
+        ((0.5, 0.5), {"stratify": True}, "no labels"),
+    ],
+)
+def test_bad_splits_are_refused(sizes, options, words):
+    with pytest.raises(DataError, match=words):
+        nextbatch.load(np.zeros((10, 2))).split(*sizes, **options)
+
+
+def test_folds_validate_each_row_once_with_their_own_statistics():
+    x = np.arange(50.0)[:, None] ** 2
+    folds = nextbatch.load(x, np.arange(50) % 2, scale="standard").folds(5)
+    assert sorted(value for _, held in folds for value in held.column(0)) == x[:, 0].tolist()
+    for train, held in folds:
+        seen = train.column(0)
+        assert len(set(seen) | set(held.column(0))) == len(train) + len(held) == 50
+        np.testing.assert_allclose(
+            whole(held)[0][:, 0], (held.column(0) - seen.mean()) / seen.std(), rtol=1e-6
+        )
+
+
+def test_the_numbering_of_classes_does_not_change_a_split():
+    x, labels = np.arange(60)[:, None], ["a", "b", "c"] * 20
+    one, other = (
+        nextbatch.load(x, labels, classes=list(order)).split(0.8, 0.2)[1] for order in ("abc", "cab")
+    )
+    assert rows_of(one) == rows_of(other)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_one_large_group_does_not_upset_the_sizes(seed):
+    parts = nextbatch.load(np.zeros((100, 1))).split(
+        0.8, 0.1, 0.1, seed=seed, group=np.maximum(np.arange(100), 49)
+    )
+    assert [len(part) for part in parts] == pytest.approx([80, 10, 10], abs=4)
