@@ -17,7 +17,7 @@ from nextbatch.features.value_checks import measured_again
 from nextbatch.loader.batch_options import Batch, OrderOptions, OutputOptions, Shard, Transform
 from nextbatch.loader.epochs import Epochs
 from nextbatch.loader.loader import Loader
-from nextbatch.loader.next_batch import NextBatch
+from nextbatch.loader.next_batch import NO_OPTIONS, NextBatch
 from nextbatch.order.windows import WindowShape
 from nextbatch.sources.groups import Groups, column_values, groups_of
 from nextbatch.sources.selection import Selection
@@ -254,7 +254,12 @@ class Dataset:
             >>> x.shape, data.epochs_completed
             ((64, 10), 3)
         """
-        options = shuffle, seed, epoch, balance, shard, dtype, model, loss, to, device, transform
+        # The usual call has no options, and is spared comparing them with those of the call before.
+        has_no_order = shuffle is seed is epoch is balance is shard is None
+        if has_no_order and dtype is model is loss is device is transform is None and to == "numpy":
+            options = NO_OPTIONS
+        else:
+            options = shuffle, seed, epoch, balance, shard, dtype, model, loss, to, device, transform
         return self._next_batch.take(size, options, self._checked_encoder)
 
     @property

@@ -1,10 +1,10 @@
 """Loaders that are pickled, forked, interrupted or given a transform that fails."""
 
-import os
 import pickle
 import signal
 import threading
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,7 +54,7 @@ def test_a_forked_child_goes_on_where_its_parent_stood(route, tmp_path):
         if child:
             assert os.waitpid(child, 0)[1] == 0
     """
-    done = run_python(code, route, tmp_path, PYTHONPATH=os.path.dirname(__file__))
+    done = run_python(code, route, tmp_path, PYTHONPATH=Path(__file__).parents[1])
     assert "Traceback" not in done.stderr
 
 

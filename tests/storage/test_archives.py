@@ -1,5 +1,6 @@
 """Compressed files and archives."""
 
+import bz2
 import gzip
 import io
 import lzma

@@ -1,5 +1,6 @@
 """A local file's proof that it has not changed."""
 
+import os
 import pickle
 
 import pytest

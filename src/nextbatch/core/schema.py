@@ -149,6 +149,8 @@ class Schema:
     def slots(self, positions: Sequence[int] | Array) -> Array:
         """The slots of some columns, in their order."""
         positions = np.asarray(positions, np.int64)
+        if self._has_one_slot_each:
+            return positions
         firsts = self.first_slots[positions]
         return expand(firsts, self.first_slots[positions + 1] - firsts)
 
@@ -160,7 +162,8 @@ class Schema:
 
     def entries_at(self, slots: Array) -> list[int]:
         """The numbers of the entries that hold any of these slots."""
-        return list(map(int, np.unique(np.searchsorted(self._entry_slots, slots, side="right") - 1)))
+        numbers = np.searchsorted(self._entry_slots, slots, side="right") - 1
+        return list(map(int, np.bincount(numbers).nonzero()[0]))
 
     def single_columns(self) -> Iterator[tuple[int, Column]]:
         """Each column that is in no run, with its position. All that are not plain numbers are among them."""
@@ -169,8 +172,9 @@ class Schema:
                 yield position, entry
 
     def positions_of_kind(self, kind: Kind) -> Array:
-        matches = np.array([entry.kind == kind for entry in self.entries], bool)
-        return np.flatnonzero(matches.repeat(np.diff(self._entry_columns)))
+        bounds = zip(self.entries, pairwise(self._entry_columns), strict=True)
+        found = [np.arange(first, stop) for entry, (first, stop) in bounds if entry.kind == kind]
+        return np.concatenate(found) if found else np.empty(0, np.int64)
 
     def position(self, name: str) -> int | None:
         if name in self._named_positions:
@@ -206,6 +210,10 @@ class Schema:
     def count_unnamed(self) -> int:
         """How many columns are known only by their positions."""
         return self._numbered_count + sum(name == str(at) for name, at in self._named_positions.items())
+
+    @cached_property
+    def _has_one_slot_each(self) -> bool:
+        return self._entry_slots == self._entry_columns
 
     @cached_property
     def _numbered_count(self) -> int:

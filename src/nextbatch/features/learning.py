@@ -118,8 +118,10 @@ class _Learner:
     def _feature_array(self, group: ColumnGroup, one_hot: Array) -> ArrayRecipe:
         positions = np.asarray(group.positions)
         columns = self._schema.select(positions)
-        is_one_hot = np.isin(positions, one_hot)
-        is_text = np.isin(positions, self._schema.positions_of_kind("text"))
+        is_one_hot, is_text = np.zeros((2, len(self._schema)), bool)
+        is_one_hot[one_hot] = True
+        is_text[self._schema.positions_of_kind("text")] = True
+        is_one_hot, is_text = is_one_hot[positions], is_text[positions]
         with_missing = is_filling(self._asked.missing)
         array = ArrayRecipe(
             columns,

@@ -111,9 +111,12 @@ def signature_of(encoder: Encoder, size: int | None = None, short_batch: bool = 
 def _refuse_label_among_features(encoder: Encoder) -> None:
     if not encoder.has_labels or not encoder.samples.label_row_is_in_x:
         return
+    schema = encoder.samples.schema
+    is_label = np.zeros(len(schema), bool)
+    for array in leaves(encoder.y):
+        is_label[array.positions] = True
     features = np.concatenate([array.positions for array in leaves(encoder.x)])
-    labels = np.concatenate([array.positions for array in leaves(encoder.y)])
-    if both := [encoder.samples.schema[position].name for position in features[np.isin(features, labels)]]:
+    if both := [schema[position].name for position in features[is_label[features]]]:
         raise DataError.of(
             f"{listed(both)} is in both label= and features=, so the model would be given its answer",
             fix="take it out of features=; or, to forecast it from its own past, data.windows(length)",

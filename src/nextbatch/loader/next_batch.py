@@ -5,7 +5,8 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +19,14 @@ from nextbatch.loader.collation import Collator
 from nextbatch.loader.schedule import Schedule, Span
 from nextbatch.loader.state import StateCodec, check_state
 
+NO_OPTIONS: tuple[Any, ...] = (*OrderOptions(), *OutputOptions())
+
 _COLLATORS_KEPT = 4  # so that calls may take turns between a few models or dtypes
 _ORDER_OPTIONS = len(OrderOptions._fields)
 
 
-class _Call(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Call:
     """What the latest call asked for, and what serves it."""
 
     size: int
@@ -30,6 +34,10 @@ class _Call(NamedTuple):
     cursor: "_Cursor"
     collator: Collator
     transform: Transform | None
+    stride: int  # the rows that all ranks together take in a call
+
+    def has(self, options: tuple[Any, ...]) -> bool:
+        return all(map(operator.is_, options, self.options)) or _same(options, self.options)
 
 
 class NextBatch:
@@ -54,13 +62,19 @@ class NextBatch:
         """`options` has the values of OrderOptions and then of OutputOptions, in a tuple for speed."""
         with self._lock:
             call = self._latest
-            if (
-                call is None
-                or size != call.size
-                or not (all(map(operator.is_, options, call.options)) or _same(options, call.options))
-            ):
+            if call is None or size != call.size or (options is not call.options and not call.has(options)):
                 call = self._latest = self._prepare(whole_number(size, "the batch size", 1), options, encoder)
-            return call.cursor.take(call.size, call.collator, call.transform)
+                call.cursor.drop_ready()
+            cursor = call.cursor
+            try:
+                batch = next(cursor.ready, None)
+                if batch is None:
+                    batch = cursor.cut(call.size, call.collator, call.transform)
+            except BaseException:
+                cursor.stop()  # nothing was handed over, so the next call starts from the same row
+                raise
+            cursor.position += call.stride
+            return batch
 
     @property
     def epochs_completed(self) -> int:
@@ -108,7 +122,7 @@ class NextBatch:
             self._collators = [(key, collator), *self._collators][:_COLLATORS_KEPT]
         if self._cursor is None:
             self._cursor = self._start(order, collator.host.encoder)
-        return _Call(size, options, self._cursor, collator, output.transform)
+        return _Call(size, options, self._cursor, collator, output.transform, size * self._cursor.world)
 
     def _start(self, order: OrderOptions, encoder: Encoder) -> "_Cursor":
         rank, world = rank_and_world(order.shard)
@@ -137,91 +151,84 @@ class NextBatch:
 
 
 class _Cursor:
-    """Epochs laid end to end. `position` counts the rows that all ranks together have taken."""
+    """Epochs laid end to end. `position` counts the rows that all ranks together have taken.
+
+    Its owner takes each batch from `ready`, or else from `cut`, and then moves `position` on.
+    """
 
     def __init__(self, schedule: Schedule, codec: StateCodec, rank: int, world: int, position: int) -> None:
         self.schedule, self.codec, self.position = schedule, codec, position
-        self._rank, self._world = rank, world
+        self._rank, self.world = rank, world
+        self.ready: Iterator[Batch] = iter(())  # further batches like the latest, from the current chunk
         self._collator: Collator | None = None
         self._size = 0
         self._chunks: Generator[tuple[None, list[Any]], None, None] | None = None
         self._arrays: list[Any] = []  # the current chunk
-        self._used = self._length = 0
-        self._ready: Iterator[Batch] = iter(())  # its further batches of the latest size
+        self._chunk_start = self._chunk_stop = position
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Cursor, (self.schedule, self.codec, self._rank, self._world, self.position)
+        return _Cursor, (self.schedule, self.codec, self._rank, self.world, self.position)
 
-    def take(self, size: int, collator: Collator, transform: Transform | None) -> Batch:
-        try:
-            is_as_before = size == self._size and collator is self._collator and transform is None
-            batch = next(self._ready, None) if is_as_before else None
-            if batch is None:
-                batch = self._cut(size, collator, transform)
-            else:
-                self._used += size
-        except BaseException:
-            # Nothing was handed over, so the next call starts from the same row.
-            self.stop()
-            raise
-        self.position += size * self._world
-        return batch
+    def drop_ready(self) -> None:
+        self.ready = iter(())
 
     def stop(self) -> None:
-        """Drop what was read ahead."""
+        """Drop all that was read ahead."""
         chunks, self._chunks = self._chunks, None
-        self._arrays, self._ready = [], iter(())
-        self._used = self._length = 0
+        self._arrays, self._chunk_start, self._chunk_stop = [], self.position, self.position
+        self.drop_ready()
         if chunks is not None:
             chunks.close()
 
-    def _cut(self, size: int, collator: Collator, transform: Transform | None) -> Batch:
+    def cut(self, size: int, collator: Collator, transform: Transform | None) -> Batch:
         if collator is not self._collator:
             self.stop()
             self._collator = collator
         is_steady = size == self._size and transform is None
-        self._size, self._ready = size, iter(())
-        batch = collator.batch(self._next_rows(size, collator), transform)
-        more = (self._length - self._used) // size
+        self._size = size
+        stop = self.position + size * self.world
+        batch = collator.batch(self._rows_up_to(stop, collator), transform)
+        more = (self._chunk_stop - stop) // (size * self.world)
         if is_steady and more:
-            self._ready = collator.batches(
-                [array[self._used :] for array in self._arrays], size, more, (), None
-            )
+            self.ready = collator.batches(self._in_chunk(stop, self._chunk_stop), size, more, (), None)
         return batch
 
-    def _next_rows(self, count: int, collator: Collator) -> list[Any]:
+    def _rows_up_to(self, stop: int, collator: Collator) -> list[Any]:
         if self._chunks is None:
             # The spans get a weak cursor, so that dropping the Dataset ends the threads at once.
-            self._chunks = collator.prefetcher.chunks(
-                _Cursor._spans(weakref.proxy(self), collator), self._world
-            )
-        parts = []
-        while count:
-            if self._used == self._length:
+            spans = _Cursor._spans(weakref.proxy(self), collator)
+            self._chunks = collator.prefetcher.chunks(spans, self.world)
+        parts, start = [], self.position
+        while start < stop:
+            if start == self._chunk_stop:
                 _, self._arrays = next(self._chunks)
-                self._used, self._length = 0, len(self._arrays[0])
-            stop = min(self._used + count, self._length)
-            parts.append([array[self._used : stop] for array in self._arrays])
-            count -= stop - self._used
-            self._used = stop
+                self._chunk_start, self._chunk_stop = start, start + len(self._arrays[0]) * self.world
+            end = min(stop, self._chunk_stop)
+            parts.append(self._in_chunk(start, end))
+            start = end
         if len(parts) == 1:
             return parts[0]
         return [collator.prefetcher.join(of_array) for of_array in zip(*parts, strict=True)]
+
+    def _in_chunk(self, start: int, stop: int) -> list[Any]:
+        """This rank's rows between two positions."""
+        rows = slice((start - self._chunk_start) // self.world, (stop - self._chunk_start) // self.world)
+        return [array[rows] for array in self._arrays]
 
     def _spans(self, collator: Collator) -> Iterator[tuple[None, Span]]:
         count, start = self.schedule.count, self.position
         while True:
             # Ending where a batch of the latest size ends spares a copy to join two chunks.
-            stride = self._size * self._world
+            stride = self._size * self.world
             overhang = (start - self.position) % stride
             stop = start + collator.prefetcher.batches_a_chunk(self._size) * stride - overhang
             span = []
             first = start + self._rank
             while first < stop:
                 epoch, position = divmod(first, count)
-                positions = np.arange(position, min(count, stop - epoch * count), self._world)
+                positions = np.arange(position, min(count, stop - epoch * count), self.world)
                 span.append((self.schedule.epoch(epoch), positions))
-                first += len(positions) * self._world
+                first += len(positions) * self.world
             yield None, span
             start = stop
 
