@@ -193,7 +193,7 @@ def test_a_state_goes_on_with_the_same_batches(source, use, pinned):
     data, options = USES[use](loaded(source))
     loader = data.batches(SIZE, seed=7, **options)
     loader.load_state_dict(saved["state"])
-    assert loader.state_dict() == saved["state"]
+    assert loader.state_dict() == saved["state"] | {"version": 2}
     for batch, expected in zip(next_and_last(loader), saved["batches"], strict=True):
         assert_batch(batch, expected)
     data.load_state_dict(saved["cursor"])
@@ -208,7 +208,11 @@ def test_a_recipe_gives_the_same_rows_and_is_saved_whole(source, pinned):
     assert_batch(served[[0, 3, -1]], saved["served"])
     served.batches(SIZE).load_state_dict(saved["served state"])
     served.recipe.save("again.json")
-    assert json.loads(Path("again.json").read_text()) == saved["recipe"]
+    assert_batch(loaded(source, like="again.json")[[0, 3, -1]], saved["served"])
+    again = json.loads(Path("again.json").read_text())
+    assert (again.pop("inferred"), again.pop("first_release")) == ({}, True)
+    again["spelling"] = again.pop("cell_options")
+    assert again == saved["recipe"] | {"version": 2}
 
 
 def add_missing_entries():

@@ -56,8 +56,12 @@ def _options_for(recipe: Recipe, options: ReadOptions) -> ReadOptions:
     inherited = {
         name: value for name, value in recipe.cell_options.items() if getattr(options, name) in (None, ())
     }
+    if options.dayfirst is None and inherited.get("dayfirst") is None:
+        inherited["dayfirst"] = recipe.inferred.get("dayfirst")
     return replace(
         options,
+        trained=recipe.inferred,
+        first_release=recipe.first_release,
         label=(),
         drop=(),
         features=list(dict.fromkeys(column_names(recipe.x))),

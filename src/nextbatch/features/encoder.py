@@ -12,6 +12,7 @@ from nextbatch.core.field import Field
 from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, named_leaves, rebuild
+from nextbatch.core.upgrades import Change
 from nextbatch.features.array_encoder import ArrayEncoder
 from nextbatch.features.classes import label_classes
 from nextbatch.features.recipe import ArrayRecipe, Recipe, is_filling
@@ -29,6 +30,7 @@ class Encoder:
     training: Selection | None  # the rows that give the statistics; None under `like=`
     has_labels: bool
     id_like: Set[str] = frozenset()  # text columns that differ in most rows
+    changes: Sequence[Change] = ()  # in what the recipe learnt; the source has its own
     revision: int = 0  # of the source, when this was made
 
     @cached_property

@@ -78,7 +78,8 @@ def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions)
         missing=asked.missing,
         binary=learner.are_binary(roles.y),
         unnamed_columns=source.schema.count_unnamed(),
-        cell_options={name: getattr(options, name) for name in _CELL_OPTIONS} | dict(source.inferred),
+        cell_options={name: getattr(options, name) for name in _CELL_OPTIONS},
+        inferred=dict(source.inferred),
     )
     return Encoder(rows, recipe, training=rows, has_labels=labels is not None, id_like=learner.id_like)
 

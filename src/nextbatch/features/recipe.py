@@ -18,7 +18,7 @@ from nextbatch.core.trees import Array, Tree, leaves
 from nextbatch.sources.arrays import as_array
 
 FORMAT = "nextbatch recipe"
-VERSION = 1
+VERSION = 2
 
 Scale: TypeAlias = Literal["standard", "minmax"] | float | None
 Missing: TypeAlias = Literal["mean", "drop"] | float | None
@@ -97,6 +97,8 @@ class Recipe:
     binary: bool  # the labels are numbers, all 0 or 1
     unnamed_columns: int
     cell_options: Mapping[str, Any]  # the options of `load` that say how cells are written
+    inferred: Mapping[str, Any] = field(default_factory=dict)  # what reading worked out by itself
+    first_release: bool = False  # learnt by release 0.1.0, whose rules for texts it keeps
 
     def decode(self, predictions: Any, *, logits: bool | None = None) -> Array:
         """Turn a model's predictions back into labels as the data spells them.
@@ -140,7 +142,9 @@ class Recipe:
             "missing": self.missing,
             "binary": self.binary,
             "unnamed_columns": self.unnamed_columns,
-            "spelling": self.cell_options,
+            "cell_options": self.cell_options,
+            "inferred": self.inferred,
+            "first_release": self.first_release,
         }
         target = Path(path).expanduser()
         unfinished = target.with_name(f"{target.name}.{os.getpid()}.tmp")
@@ -173,7 +177,9 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
         content = json.loads(Path(path).expanduser().read_bytes())
         if content["format"] != FORMAT:
             raise ValueError("its format is another")
-        if content["version"] <= VERSION:
+        if content["version"] == 1:
+            content = _from_version_1(content)
+        if content["version"] == VERSION:
             return Recipe(
                 x=_tree_from_json(content["x"]),
                 y=_tree_from_json(content["y"]),
@@ -181,7 +187,9 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
                 missing=content["missing"],
                 binary=content["binary"],
                 unnamed_columns=content["unnamed_columns"],
-                cell_options=content["spelling"],
+                cell_options=content["cell_options"],
+                inferred=content["inferred"],
+                first_release=content["first_release"],
             )
     except OSError as error:
         raise DataError.of(
@@ -191,6 +199,15 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
         raise DataError.of("this is not a recipe, or it is damaged", where=str(path), fix=fix) from error
     cause = f"the recipe has version {content['version']}, and this release reads up to {VERSION}"
     raise DataError.of(cause, where=str(path), fix="upgrade nextbatch")
+
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    return content | {
+        "version": 2,
+        "cell_options": content["spelling"],
+        "inferred": {},
+        "first_release": True,
+    }
 
 
 def _decode(predictions: Any, classes: Sequence[Any] | None, logits: bool | None) -> Array:

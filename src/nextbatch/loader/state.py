@@ -7,13 +7,13 @@ from typing import Any
 
 import xxhash
 
-from nextbatch.core.errors import DataError
+from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.trees import leaves
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.recipe import ArrayRecipe, classes_of
 from nextbatch.loader.schedule import Schedule
 
-VERSION = 1
+VERSION = 2  # it has the fields of version 1, which was saved under the first release's rules of reading
 
 _WORDING = {
     "data": "the data's content",
@@ -43,6 +43,8 @@ class StateCodec:
     def restore(self, state: Mapping[str, Any]) -> tuple[int, int]:
         """The state's epoch and position. An order without a seed of its own takes the state's."""
         check_state(state)
+        if state["version"] == 1:
+            self._refuse_changed_reading(state["epoch"])
         here, saved = dict(self._description), dict(state["of"])
         if self._schedule.has_own_seed and self._schedule.shuffled:
             here["seed"], saved["seed"] = self._schedule.seed, state["seed"]
@@ -61,6 +63,15 @@ class StateCodec:
             )
         self._schedule.seed = state["seed"]
         return state["epoch"], state["position"]
+
+    def _refuse_changed_reading(self, epoch: int) -> None:
+        changes = [*self._encoder.samples.source.changes, *self._encoder.changes]
+        if changes:
+            steps = Fix.joined("; ", dict.fromkeys(change.step for change in changes))
+            raise DataError.of(
+                f"since this state was saved, {'; and '.join(change.what for change in changes)}",
+                fix=Fix(steps, f"; or start afresh with batches(..., epoch={epoch})"),
+            )
 
     @cached_property
     def _description(self) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from nextbatch.core.projection import Projection, exact_dtype
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.schema import Schema
 from nextbatch.core.trees import Array
+from nextbatch.core.upgrades import Change
 from nextbatch.sources.roles import Roles, roles_by_name
 from nextbatch.sources.row_store import Block, Job, RowStore
 from nextbatch.storage.spill import take_rows
@@ -35,6 +36,7 @@ class Source(ABC):
     file_starts: Sequence[int] = (0,)  # the first row of each file
     understood: Sequence[str] = ()  # short phrases for repr: the format, the dialect
     inferred: Mapping[str, Any] = MappingProxyType({})  # options of `load` that reading worked out
+    changes: Sequence[Change] = ()
 
     @abstractmethod
     def __len__(self) -> int:
