@@ -33,6 +33,9 @@ def load(
     sep: str | None = None,
     header: int | bool | Literal["infer"] | None = "infer",
     skiprows: int | Iterable[int] = 0,
+    skipfooter: int | None = None,
+    quotechar: str | None = "infer",
+    escapechar: str | None = None,
     decimal: str | None = None,
     thousands: str | None = None,
     encoding: str | None = None,
@@ -66,6 +69,10 @@ def load(
         sep: What separates the cells of a line, or " " for any run of spaces and tabs.
         header: The line that names the columns, counted from 0, or None if there is none.
         skiprows: How many lines to skip at the top of the file, or a list of their numbers from 0.
+        skipfooter: How many lines to skip at the end of each file, such as totals or notes. 0 says that a
+            last row which looks like totals is a row.
+        quotechar: The mark round cells that hold separators or line breaks, or None if quotes are plain text.
+        escapechar: The mark, such as a backslash, that makes the next character plain text.
         decimal: The decimal mark, "." or ",".
         thousands: The mark that groups digits, such as the "," of 1,250.
         encoding: The file's encoding, such as "utf-8" or "cp1252".
@@ -108,6 +115,9 @@ def load(
         sep=sep,
         header=header,
         skiprows=_lines(skiprows),
+        skipfooter=None if skipfooter is None else whole_number(skipfooter, "skipfooter", 0),
+        quotechar=quotechar,
+        escapechar=escapechar,
         decimal=decimal,
         thousands=thousands,
         encoding=encoding,

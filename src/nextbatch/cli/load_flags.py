@@ -79,6 +79,10 @@ def separator(text: str) -> str:
     return {"tab": "\t", r"\t": "\t", "space": " "}.get(text, text)
 
 
+def mark_or_none(text: str) -> str | None:
+    return None if text.lower() == "none" else text
+
+
 def number_or_word(text: str) -> int | float | str:
     readers: tuple[Callable[[str], int | float], ...] = (int, float)
     for reader in readers:
@@ -164,6 +168,9 @@ _SECTIONS = {
         Option("sep", "CHAR", separator, "what separates cells; 'tab' and 'space' are understood"),
         Option("header", "LINE", header, "the line with the names, from 0, or 'none'"),
         Option("skiprows", "N", lines, "skip this many lines, or these: 0,2"),
+        Option("skipfooter", "N", number_or_word, "skip this many lines at the end of each file"),
+        Option("quotechar", "CHAR", mark_or_none, "the mark round quoted cells, or 'none'"),
+        Option("escapechar", "CHAR", mark_or_none, "the mark that makes the next character plain text"),
         Option("decimal", "CHAR", str, "the decimal mark"),
         Option("thousands", "CHAR", str, "the mark that groups digits"),
         Option("encoding", "NAME", str, "such as utf-8 or cp1252"),

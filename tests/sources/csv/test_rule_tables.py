@@ -38,7 +38,7 @@ def is_read_as_it_says(example, folder):
         is_refusal = example.read_as.startswith("refused: ")
         return is_refusal and example.read_as.removeprefix("refused: ") in error.cause
     facts = dialect.in_words()
-    if dialect.quote == '"':
+    if dialect.quoting.quote == '"':
         facts.append("double quotes")
     if not dialect.header_line:
         lines_above = example.text[: dialect.data_start].count("\n")

@@ -9,7 +9,7 @@ from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.sources.csv import separators
 from nextbatch.sources.csv.header import are_row_names, find_start
-from nextbatch.sources.csv.records import Head, Record
+from nextbatch.sources.csv.records import Head, Quoting, Record
 from nextbatch.sources.csv.separators import STAND_IN
 from nextbatch.storage.local import LocalFile
 
@@ -19,7 +19,7 @@ MOST_COLUMNS = 1_000_000
 @dataclass(frozen=True, eq=False)
 class Dialect:
     separator: str
-    quote: str
+    quoting: Quoting
     decimal: str
     thousands: str
     names: tuple[str, ...]
@@ -57,8 +57,10 @@ class Dialect:
             phrases.append(f"{self.lines_above} title or comment lines skipped")
         if self.decimal == ",":
             phrases.append("decimal commas")
-        if self.quote == "'":
+        if self.quoting.quote == "'":
             phrases.append("single quotes")
+        if not self.quoting.quote:
+            phrases.append("no quoting")
         if self.trailing:
             phrases.append("nameless empty columns at the end left out")
         return phrases
@@ -69,10 +71,10 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
     skipped = range(options.skiprows) if isinstance(options.skiprows, int) else tuple(options.skiprows)
     last_skipped = max(skipped, default=-1)
     head = Head(file, last_skipped + 1)
-    separator, quote, records = separators.choose(head, options.sep, skipped)
+    separator, quoting, records = separators.choose(head, options, skipped)
     if not records:
         kept_lines = [line for number, line in enumerate(head.lines) if number not in skipped]
-        raise _no_rows(kept_lines, quote, options, file.name)
+        raise _no_rows(kept_lines, quoting, options, file.name)
     widest = max(len(record.cells) for record in records)
     if widest > MOST_COLUMNS + 1:
         raise DataError.of(f"it has {widest:,} columns, past the limit of {MOST_COLUMNS:,}", where=file.name)
@@ -99,7 +101,7 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
     row_sizes = [row.stop - row.start for row in rows]
     return Dialect(
         separator=separator,
-        quote=quote,
+        quoting=quoting,
         decimal=marks.decimal,
         thousands=marks.thousands,
         names=tuple(names),
@@ -117,9 +119,9 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
     )
 
 
-def _no_rows(lines: Sequence[str], quote: str, options: ReadOptions, where: str) -> DataError:
+def _no_rows(lines: Sequence[str], quoting: Quoting, options: ReadOptions, where: str) -> DataError:
     cause = "the file is empty: it has no rows"
-    if any(quote in line for line in lines):
+    if any(map(quoting.occurs_in, lines)):
         cause = "a quote in its first row is never closed"
     if options.skiprows:
         cause += f" after skiprows={options.skiprows}"

@@ -155,9 +155,9 @@ def _record_at(file: LocalFile, dialect: Dialect, offset: int) -> tuple[str, lis
     text = ""
     for number, line in enumerate(raw.splitlines(keepends=True)[:_LINES_OF_A_RECORD]):
         text += line.decode(errors="replace")
-        if number and dialect.quote.encode() not in line:
+        if number and not dialect.quoting.escape and dialect.quoting.quote.encode() not in line:
             continue  # it cannot close the quote
-        cells = split_cells(text.rstrip("\r\n"), dialect.separator, dialect.quote)
+        cells = split_cells(text.rstrip("\r\n"), dialect.separator, dialect.quoting)
         if cells:
             return text.rstrip("\r\n"), cells
     return text, None

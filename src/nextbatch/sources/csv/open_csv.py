@@ -18,13 +18,14 @@ from nextbatch.sources.csv import scan
 from nextbatch.sources.csv.csv_source import CsvSource
 from nextbatch.sources.csv.dialect import Dialect, sniff
 from nextbatch.sources.csv.faults import LateCell, WrongList
+from nextbatch.sources.csv.footers import without_footer
 from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.kernels.compiling import announcing_compilation
 from nextbatch.sources.csv.parser import ParseSettings
 from nextbatch.sources.csv.scan import JOINS, ScannedFile, Scanner
 from nextbatch.sources.csv.scanned_columns import ScannedColumns, ScanPlan
 from nextbatch.sources.csv.scanned_rows import ScannedRows
-from nextbatch.sources.csv.separators import with_short_separator
+from nextbatch.sources.csv.separators import check_quoting, with_short_separator
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile
 
@@ -36,7 +37,9 @@ _SMALLEST_STEP, _LARGEST_STEP = 128, 4096  # bytes; reading a row parses up to o
 
 def open_csv(files: Sequence[LocalFile], options: ReadOptions) -> CsvSource:
     """A bad cell far down may show that a dialect was wrong. It is then found again with that in view."""
+    check_quoting(options)
     files, options = with_short_separator(list(files), options)
+    files = [without_footer(file, options) for file in files]
     late_cells: list[tuple[int, str]] = []
     errors: dict[object, DataError] = {}
     while True:

@@ -73,7 +73,7 @@ class ParseSettings:
     def key(self) -> str:
         """Of all that a scan's result depends on, apart from the file."""
         dialect = self.dialect
-        marks = dialect.separator, dialect.quote, dialect.decimal, dialect.thousands, self.options.na_values
+        marks = dialect.separator, dialect.quoting, dialect.decimal, dialect.thousands, self.options.na_values
         lines = len(dialect.names), dialect.header, dialect.data_start, self.spacing
         return xxhash.xxh3_128_hexdigest(repr((marks, lines)).encode() + self.wanted.tobytes())
 
@@ -90,17 +90,17 @@ class Parser:
         in_place = _COLUMNS_PER_WANTED * len(wanted) >= columns and not lengths.any()
         if in_place:
             self.width, self.places = columns, positions
-            picked = np.stack([np.arange(columns), np.zeros(columns, np.int64)], axis=1)
+            picked = _picked_columns(np.arange(columns), np.zeros(columns, np.int64))
             cell_kinds = np.full(columns, interface.SKIP)
             cell_kinds[positions] = kinds
         else:
             widths = widths_of(wanted)
             self.width, self.places = int(widths.sum()), widths.cumsum() - widths
-            picked = np.stack([positions, lengths], axis=1)
+            picked = _picked_columns(positions, lengths)
             cell_kinds = kinds.repeat(widths)
         missing = missing_numbers(options.na_values, dialect.marks)
         self.layout = Layout(
-            picked.astype(np.uint32),
+            picked,
             cell_kinds.astype(np.uint8),
             _text_cells(wanted, self.places),
             np.isin(np.arange(256), [text.encode()[0] for text in (*MISSING, *options.na_values) if text]),
@@ -115,7 +115,8 @@ class Parser:
         self.record = np.zeros(1, interface.SETTINGS)
         for name, value in {
             "separator": ord(dialect.separator),
-            "quote": ord(dialect.quote),
+            "quote": _byte_of(dialect.quoting.quote),
+            "escape": _byte_of(dialect.quoting.escape),
             "decimal": ord(dialect.decimal),
             "thousands": int.from_bytes(dialect.thousands.encode(), "little"),
             "thousands_length": len(dialect.thousands.encode()),
@@ -159,6 +160,17 @@ class Parser:
 
     def release(self, work: Workspace) -> None:
         self._spare.append(work)
+
+
+def _byte_of(mark: str) -> int:
+    return ord(mark) if mark else interface.NO_MARK
+
+
+def _picked_columns(positions: Array, list_lengths: Array) -> Array:
+    picked = np.empty((len(positions), 2), np.uint32)
+    picked[:, interface.COLUMN_POSITION] = positions
+    picked[:, interface.COLUMN_LIST_LENGTH] = list_lengths
+    return picked
 
 
 def _text_cells(wanted: Array, places: Array) -> Array:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nextbatch.cells import lists, numerals
 from nextbatch.cells.markers import MISSING
@@ -42,6 +42,19 @@ def shape_of(cell: str) -> Shape:
         return "word"
     match = _SHAPES.fullmatch(cell.replace(numerals.TRUE_MINUS, "-"))
     return match.lastgroup if match else "word"  # type: ignore[return-value]
+
+
+class Quoting(NamedTuple):
+    """The marks that let a cell hold separators and line breaks. Each is empty if the file has none."""
+
+    quote: str
+    escape: str = ""
+
+    def occurs_in(self, text: str) -> bool:
+        return any(mark in text for mark in self if mark)
+
+
+NO_QUOTING = Quoting("")
 
 
 @dataclass(frozen=True)
@@ -96,19 +109,19 @@ class Head:
         self._sizes = list(map(len, lines))
         self.lines = [line.removeprefix(BOM).decode(errors="replace") for line in lines]
 
-    def records(self, separator: str, quote: str, skipped: range | tuple[int, ...]) -> Iterator[Record]:
+    def records(self, separator: str, quoting: Quoting, skipped: range | tuple[int, ...]) -> Iterator[Record]:
         """All that are not blank. One whose quote is still open where the head ends is left out."""
         first, text = 0, ""
         start = stop = self.first_offset
         for number, line in enumerate(self.lines):
             text += line
             stop += self._sizes[number]
-            cells = [] if first in skipped else split_cells(text.rstrip("\r\n"), separator, quote)
+            cells = [] if first in skipped else split_cells(text.rstrip("\r\n"), separator, quoting)
             if cells is None and _COMMENT.match(text):
                 cells = [text.strip()]
             if cells is None:
                 continue  # a quote is open, so the record goes on in the next line
-            is_quoted_gap = len(cells) == 1 and quote in text
+            is_quoted_gap = len(cells) == 1 and quoting.occurs_in(text)
             if is_quoted_gap or any(cell not in ("", _DOS_END) for cell in cells):
                 yield Record(first + 1, start, stop, text.rstrip("\r\n"), cells)
             first, text, start = number + 1, "", stop
@@ -141,29 +154,46 @@ def _first_lines(file: LocalFile, skipped: int) -> list[bytes]:
     return lines[: useful[count - 1] + 1]
 
 
-def split_cells(text: str, separator: str, quote: str) -> list[str] | None:
+def split_cells(text: str, separator: str, quoting: Quoting) -> list[str] | None:
     """Cells as the kernels cut them, or None if a quote is left open.
 
     The csv module cannot serve: it has a process-wide limit on a cell's size, and no runs of blanks.
     """
-    if quote not in text:
+    if not quoting.occurs_in(text):
         if separator == " ":
             return text.split()
         cells = text.split(separator)
         return [cell.strip(" \t") for cell in cells] if " " in text or "\t" in text else cells
+    quote, escape = quoting
+    if escape and (len(text) - len(text.rstrip(escape))) % 2 == 1:
+        return None  # the line break is escaped
     cells = []
-    for match in _cell_pattern(separator, quote).finditer(text.strip() if separator == " " else text):
-        if match["quoted"] is None and match["rest"].startswith(quote):
+    for match in _cell_pattern(separator, quoting).finditer(text.strip() if separator == " " else text):
+        quoted, rest = match["quoted"], match["rest"].rstrip(" \t")
+        if quoted is None and quote and rest.startswith(quote):
             return None
-        cells.append((match["quoted"] or "").replace(quote * 2, quote) + match["rest"].rstrip(" \t"))
+        if escape:
+            cells.append(_unescaped(quoted or "", escape + quote) + _unescaped(rest, escape))
+        else:
+            cells.append((quoted or "").replace(quote * 2, quote) + rest)
         if not match["end"]:
             break
     return cells
 
 
+def _unescaped(text: str, marks: str) -> str:
+    """Each of the marks goes, and the character after it stays."""
+    return re.sub(f"[{re.escape(marks)}](.)", r"\1", text, flags=re.DOTALL)
+
+
 @cache
-def _cell_pattern(separator: str, quote: str) -> re.Pattern[str]:
+def _cell_pattern(separator: str, quoting: Quoting) -> re.Pattern[str]:
     ends = r" \t" if separator == " " else re.escape(separator)
     blanks = " " if separator == "\t" else r" \t"
-    quoted = f"(?:{quote}(?P<quoted>(?:[^{quote}]++|{quote}{quote})*+){quote})?"
-    return re.compile(f"[{blanks}]*+{quoted}(?P<rest>[^{ends}]*+)(?P<end>[{ends}]?)")
+    quote, escape = map(re.escape, quoting)
+    or_escaped = f"|{escape}." if escape else ""
+    quoted = "(?P<quoted>(?!))?"  # never there
+    if quote:
+        quoted = f"(?:{quote}(?P<quoted>(?:[^{quote}{escape}]++|{quote}{quote}{or_escaped})*+){quote})?"
+    rest = f"(?P<rest>(?:[^{ends}{escape}]++{or_escaped})*+)"
+    return re.compile(f"[{blanks}]*+{quoted}{rest}(?P<end>[{ends}]?)", re.DOTALL)

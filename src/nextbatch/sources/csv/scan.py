@@ -211,14 +211,16 @@ class Scanner:
         )
         self._pieces = range(math.ceil(file.size / PIECE))
         self._threads = min(threads, len(self._pieces))
-        self._quote = settings.dialect.quote.encode()
+        self._quote = settings.dialect.quoting.quote.encode()
         self._scanners: list[PieceScanner] = []
         self._idle: list[int] = []
 
     def run(self, advance: Callable[[int], None]) -> tuple[dict[str, Any], dict[str, Array]]:
         """What the cache keeps of the file."""
         ways = [self._after_breaks, self._outside_quotes, self._one_by_one]
-        if self._dialect.has_line_breaks:
+        if not self._quote:
+            ways.remove(self._outside_quotes)
+        elif self._dialect.has_line_breaks:
             ways.remove(self._after_breaks)
         checked = None
         with self._file.stream() as stream:  # which vouches for all that the threads read

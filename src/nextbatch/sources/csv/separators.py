@@ -10,11 +10,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from string import punctuation
 from typing import BinaryIO, Literal
 
 from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions
-from nextbatch.sources.csv.records import Head, Record, shape_of
+from nextbatch.sources.csv.records import Head, Quoting, Record, shape_of
 from nextbatch.sources.csv.rule_tables import Example, Rule, RuleTable, otherwise
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile
@@ -189,18 +190,45 @@ LONG_SEPARATOR_RULES: RuleTable[list[bytes], str | None] = RuleTable(
 )
 
 
-def choose(head: Head, sep: str | None, skipped: range | tuple[int, ...]) -> tuple[str, str, list[Record]]:
-    """The separator, the quote, and the head's records under them."""
+def choose(
+    head: Head, options: ReadOptions, skipped: range | tuple[int, ...]
+) -> tuple[str, Quoting, list[Record]]:
+    """The separator, the quoting, and the head's records under them."""
     text = "".join(head.lines)
-    quote = QUOTE_RULES.decide(text)
-    if sep is not None:
-        separator = _checked(sep)
-        return separator, quote, list(head.records(separator, quote, skipped))
-    cuts = {mark: list(head.records(mark, quote, skipped)) for mark in NAMES if mark in text}
+    quoting = _quoting_of(text, options)
+    if options.sep is not None:
+        separator = _checked(options.sep)
+        if separator in quoting:
+            cause = f"sep={shown(separator)} cannot also be the quotechar= or the escapechar="
+            raise DataError.of(cause, fix="give each a character of its own")
+        return separator, quoting, list(head.records(separator, quoting, skipped))
+    marks = [mark for mark in NAMES if mark in text and mark not in quoting]
+    cuts = {mark: list(head.records(mark, quoting, skipped)) for mark in marks}
     separator = _likeliest(cuts)
     if separator in cuts:
-        return separator, quote, cuts[separator]
-    return separator, quote, list(head.records(separator, quote, skipped))
+        return separator, quoting, cuts[separator]
+    return separator, quoting, list(head.records(separator, quoting, skipped))
+
+
+def check_quoting(options: ReadOptions) -> None:
+    """Refuse a `quotechar=` or an `escapechar=` that the kernels cannot take."""
+    if options.quotechar not in (None, "infer") and not _can_quote(options.quotechar):
+        fix = Fix({"quotechar": "'"}, ", or ", {"quotechar": None}, " if quotes are plain text")
+        raise DataError.of(f"quotechar={shown(options.quotechar)} is not one mark of punctuation", fix=fix)
+    if options.escapechar is not None and not _can_quote(options.escapechar):
+        cause = f"escapechar={shown(options.escapechar)} is not one mark of punctuation"
+        raise DataError.of(cause, fix=Fix({"escapechar": "\\"}))
+
+
+def _can_quote(mark: object) -> bool:
+    return isinstance(mark, str) and len(mark) == 1 and mark in punctuation and mark not in ".-+"
+
+
+def _quoting_of(text: str, options: ReadOptions) -> Quoting:
+    quote = QUOTE_RULES.decide(text) if options.quotechar == "infer" else options.quotechar
+    # A quote that escapes a quote is a doubled one, which is understood anyway.
+    escape = None if options.escapechar == quote else options.escapechar
+    return Quoting(quote or "", escape or "")
 
 
 def usual_width(records: Sequence[Record]) -> int:

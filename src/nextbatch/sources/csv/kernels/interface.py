@@ -10,6 +10,8 @@ PAD = 128  # bytes that vector loads may touch before and after the text
 # Text is split, converted and delivered in whole lines of about this many bytes, within the CPU's cache.
 SLAB = 8192
 
+NO_MARK = -1  # for a quote or an escape that the file does not have; it equals no byte
+
 # Why a kernel returned.
 DONE, MORE_TEXT, MORE_ROOM, WRONG_WIDTH, STRAY_QUOTE, WRONG_LIST, NOT_AS_SCANNED = range(7)
 # What a cell's column holds.
@@ -25,6 +27,8 @@ SHORT, LONG, POINT, LONGEST = 0, 1, 2, 7
 DTYPES = tuple(map(np.dtype, ("float32", "float64", "int32", "int64")))
 FLOAT32, FLOAT64, INT32, INT64 = range(4)
 
+# The columns of `Layout.columns`: a column's position in the line, and its list's length or 0.
+COLUMN_POSITION, COLUMN_LIST_LENGTH = range(2)
 # The columns of `Layout.texts`: a cell's place in the layout, its column in the dictionary, its hash buckets.
 TEXT_PLACE, TEXT_COLUMN, TEXT_BUCKETS = range(3)
 # The columns of `ColumnStatistics.entries`: a row's number, and its offset in the file.
@@ -49,7 +53,8 @@ SETTINGS = np.dtype(
         (name, np.int64)
         for name in (
             "separator",  # a space stands for any run of spaces and tabs
-            "quote",
+            "quote",  # or NO_MARK
+            "escape",  # or NO_MARK
             "decimal",
             "thousands",  # its UTF-8 bytes, little-endian
             "thousands_length",
@@ -76,7 +81,7 @@ SETTINGS = np.dtype(
 class Layout(NamedTuple):
     """Which cells of a line are wanted, and how they are spelt."""
 
-    columns: Array  # (n, 2) uint32: a column's position in the line, and its list's length or 0
+    columns: Array  # (n, 2) uint32; see COLUMN_POSITION
     kinds: Array  # uint8 for each cell of the layout
     texts: Array  # (n, 3) int64 for each cell of text; see TEXT_PLACE
     marker_starts: Array  # bool for each byte: a missing marker starts with it

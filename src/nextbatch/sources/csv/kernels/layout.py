@@ -7,7 +7,13 @@ import numpy as np
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.bits import as_int, lowest_bit, matches
 from nextbatch.sources.csv.kernels.compiling import inner
-from nextbatch.sources.csv.kernels.interface import Layout, Workspace
+from nextbatch.sources.csv.kernels.interface import (
+    COLUMN_LIST_LENGTH,
+    COLUMN_POSITION,
+    NO_MARK,
+    Layout,
+    Workspace,
+)
 from nextbatch.sources.csv.kernels.lines import is_blank
 from nextbatch.sources.csv.kernels.numbers import NOT_A_NUMBER, parse_number
 
@@ -20,17 +26,20 @@ def lay_out(settings: Any, layout: Layout, work: Workspace, rows: int) -> bool:
     """Write their borders, row after row. False, with `position` at it, if a list has the wrong length."""
     text, ends, lines, before, after = work.text, work.ends, work.lines, work.before, work.after
     columns, missing, digits = layout.columns, layout.missing, work.digits
-    quote, decimal, cell = settings.quote, settings.decimal, 0
+    quote, escape, decimal, cell = settings.quote, settings.escape, settings.decimal, 0
     for row in range(rows):
         first, lines[row] = as_int(lines[row]), cell
         for entry in range(len(columns)):
-            position, length = first + columns[entry, 0], as_int(columns[entry, 1])
+            position = first + columns[entry, COLUMN_POSITION]
+            length = as_int(columns[entry, COLUMN_LIST_LENGTH])
             start, stop = ends[position] + 1, as_int(ends[position + 1])
             while start < stop and is_blank(text[start]):
                 start += 1
             while start < stop and is_blank(text[stop - 1]):
                 stop -= 1
-            if start < stop and text[start] == quote:
+            if escape != NO_MARK:
+                stop = _unescaped(text, start, stop, quote, escape)
+            elif start < stop and text[start] == quote:
                 start += 1
                 stop = _unquoted(text, start, stop, quote)
             if not length:
@@ -67,6 +76,26 @@ def _unquoted(text: Array, at: int, stop: int, quote: int) -> int:
                 continue
         text[end] = text[at]
         at, end = at + 1, end + 1
+    return end
+
+
+@inner
+def _unescaped(text: Array, start: int, stop: int, quote: int, escape: int) -> int:
+    """Undo a cell's escapes and its quotes in place. Gives where it then ends."""
+    inside = start < stop and text[start] == quote
+    at = start + 1 if inside else start
+    end = start
+    while at < stop:
+        if text[at] == escape:
+            at += 1
+        elif inside and text[at] == quote:
+            at += 1
+            inside = at < stop and text[at] == quote
+            if not inside:
+                continue
+        if at < stop:
+            text[end] = text[at]
+            at, end = at + 1, end + 1
     return end
 
 

@@ -17,7 +17,7 @@ from nextbatch.sources.csv.kernels.bits import (
     word_at,
 )
 from nextbatch.sources.csv.kernels.compiling import inner
-from nextbatch.sources.csv.kernels.interface import DONE, MORE_TEXT, STRAY_QUOTE, WRONG_WIDTH
+from nextbatch.sources.csv.kernels.interface import DONE, MORE_TEXT, NO_MARK, STRAY_QUOTE, WRONG_WIDTH
 
 TAB, LF, CR, SPACE, DOS_END = 9, 10, 13, 32, 26
 _BOM, _THREE_BYTES = np.uint64(0xBFBBEF), np.uint64(0xFFFFFF)
@@ -47,10 +47,20 @@ def split(settings: Any, text: Array, ends: Array, lines: Array) -> tuple[int, i
     cells = count = 0
     opened = closed = -2
     inside, after_gap, untrimmed = ZERO, ONE, False
+    escape, after_escape = settings.escape, ZERO
+    has_usual_quoting = quote != NO_MARK and escape == NO_MARK
     for at in range(start, stop, 64):
         breaks = matches(text, at, LF) | matches(text, at, CR)
         blanks = matches(text, at, SPACE) | matches(text, at, TAB)
         separators, quotes = matches(text, at, separator), matches(text, at, quote)
+        if not has_usual_quoting:
+            if quote == NO_MARK:
+                quotes = ZERO
+            if escape != NO_MARK:
+                escaped, after_escape = _escaped_bytes(matches(text, at, escape), after_escape)
+                breaks, blanks = breaks & ~escaped, blanks & ~escaped
+                separators, quotes = separators & ~escaped, quotes & ~escaped
+                untrimmed = True
         if separator == SPACE:
             separators = blanks & ~((blanks | breaks) << ONE | after_gap)
             after_gap = (blanks | breaks) >> np.uint64(63)
@@ -68,7 +78,7 @@ def split(settings: Any, text: Array, ends: Array, lines: Array) -> tuple[int, i
                         settings.position = start if count else opened
                         return (DONE if count else STRAY_QUOTE), count, untrimmed
                 elif at + bit != closed + 1:  # else it is a doubled quote, and the cell goes on
-                    if not _starts_cell(text, start, at + bit, separator):
+                    if not _starts_cell(text, start, at + bit, separator, escape):
                         continue
                     opened = at + bit
                 inside = ~inside
@@ -88,12 +98,31 @@ def split(settings: Any, text: Array, ends: Array, lines: Array) -> tuple[int, i
 
 
 @inner
-def _starts_cell(text: Array, start: int, at: int, separator: int) -> bool:
-    while at > start and text[at - 1] != separator and is_blank(text[at - 1]):
-        if separator == SPACE:
-            return True
+def _escaped_bytes(escapes: Any, after_escape: Any) -> tuple[Any, Any]:
+    """A bit for each byte of a step that follows an escape; and 1 if the next step's first byte does."""
+    escaped, after_escape = after_escape, ZERO
+    escapes &= ~escaped
+    while escapes:
+        mark = ONE << np.uint64(lowest_bit(escapes))
+        escaped |= mark << ONE
+        escapes &= ~(mark | escaped)  # an escape that is itself escaped is plain text
+        after_escape = mark >> np.uint64(63)
+    return escaped, after_escape
+
+
+@inner
+def _starts_cell(text: Array, start: int, at: int, separator: int, escape: int) -> bool:
+    while at > start and separator != SPACE and text[at - 1] != separator and is_blank(text[at - 1]):
         at -= 1
-    return bool(at == start or text[at - 1] == separator or _is_break(text[at - 1]))
+    if at == start:
+        return True
+    border = text[at - 1]
+    if not (border == separator or _is_break(border) or is_blank(border)):
+        return False
+    escapes = 0
+    while at - 2 - escapes >= start and text[at - 2 - escapes] == escape:
+        escapes += 1
+    return escapes % 2 == 0
 
 
 @inner
