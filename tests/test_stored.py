@@ -137,7 +137,10 @@ CASES = [
 
 def loaded(source, like=None):
     arguments, columns, reading = SOURCES[source]
-    return nextbatch.load(*arguments(), **(columns if like is None else {"like": like}), **reading)
+    if like is not None:
+        # The release dropped the rows of such a recipe unasked; asking is the upgrade step.
+        columns = {"like": like, "missing": "drop" if columns.get("missing") == "drop" else None}
+    return nextbatch.load(*arguments(), **columns, **reading)
 
 
 def as_json(batch):
@@ -211,8 +214,19 @@ def test_a_recipe_gives_the_same_rows_and_is_saved_whole(source, pinned):
     assert_batch(loaded(source, like="again.json")[[0, 3, -1]], saved["served"])
     again = json.loads(Path("again.json").read_text())
     assert (again.pop("inferred"), again.pop("first_release")) == ({}, True)
+    for tree in filter(None, (again["x"], again["y"])):
+        assert [array.pop("nulls") for array in tree["arrays"]] == [{}] * len(tree["arrays"])
     again["spelling"] = again.pop("cell_options")
     assert again == saved["recipe"] | {"version": 2}
+
+
+def test_a_state_of_rows_that_like_dropped_unasked_names_its_step(pinned):
+    saved = pinned["hashed csv, plain"]
+    Path("recipe.json").write_text(json.dumps(saved["recipe"]))
+    with pytest.raises(nextbatch.DataError, match="leaving out rows") as refusal:
+        nextbatch.load(csv(), like="recipe.json").batches(SIZE).load_state_dict(saved["served state"])
+    (step,) = refusal.value.fix.options
+    nextbatch.load(csv(), like="recipe.json", **step).batches(SIZE).load_state_dict(saved["served state"])
 
 
 def add_missing_entries():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nextbatch import summary
-from nextbatch.core.errors import DataError
+from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.options import Reference, whole_number
 from nextbatch.core.trees import Array, leaves, map_tree, rebuild
 from nextbatch.features.classes import MOST_STRATA, Weights, label_classes, required
@@ -40,10 +40,13 @@ class Dataset:
         >>> x, y = data.next_batch(32)
     """
 
-    def __init__(self, encoder: Encoder, *, trains: bool, scattered: bool = False) -> None:
+    def __init__(
+        self, encoder: Encoder, *, trains: bool, scattered: bool = False, other_parts: Sequence[int] = ()
+    ) -> None:
         self._latest_encoder = encoder
         self._trains = trains  # it is shuffled by default, and the first part of a split gives the statistics
         self._scattered = scattered  # its rows were drawn at random
+        self._other_parts = other_parts  # their sizes, if it is a later part that is larger than the first
         self._next_batch = NextBatch(len(encoder.samples), trains)
         self._served: set[Hashable] = set()
 
@@ -328,6 +331,7 @@ class Dataset:
         if self._windows is not None and counts_windows:
             sizes = tuple(size / len(self) for size in sizes)
         split, scattered = self._split(sizes, seed, shuffle, stratify, group)
+        self._refuse_to_train_a_later_part([size / sum(sizes) for size in sizes])
         return self._parts([split.only(part) for part in range(len(sizes))], scattered)
 
     def folds(
@@ -350,6 +354,7 @@ class Dataset:
             [(60, 30), (60, 30), (60, 30)]
         """
         k = whole_number(k, "the number of folds", 2)
+        self._refuse_to_train_a_later_part([1])
         split, scattered = self._split([1 / k] * k, seed, shuffle, stratify, group)
         return [self._parts([split.without(fold), split.only(fold)], scattered) for fold in range(k)]
 
@@ -377,11 +382,16 @@ class Dataset:
                 fix=f"make them once, and split them afterwards: data.windows({length}).split(0.8, 0.2)",
             )
         encoder = self._checked_encoder()
-        horizon = whole_number(horizon, "horizon", 0) if encoder.has_labels else 0
+        horizon = whole_number(horizon, "horizon", 0)
+        if not encoder.has_labels:
+            if horizon > 1 and encoder.unfitted.y is None:  # data to predict on may just lack its labels
+                fix = Fix("name the column to forecast: load(..., ", {"label": ...}, ")")
+                raise DataError.of("horizon= says where the label lies, but the data has no labels", fix=fix)
+            horizon = 0
         shape = WindowShape(whole_number(length, "length", 1), horizon, whole_number(stride, "stride", 1))
         series = None if group is None else Series.of(encoder.samples, group)
         windows = Windows(encoder.samples, shape, series)
-        return Dataset(replace(encoder, samples=windows), trains=self._trains)
+        return Dataset(replace(encoder, samples=windows), trains=self._trains, other_parts=self._other_parts)
 
     @property
     def _encoder(self) -> Encoder:
@@ -418,6 +428,20 @@ class Dataset:
         split = Split(rows, sizes, whole_number(seed, "seed") if is_random else None, strata, groups)
         return split, self._scattered or (is_random and groups is None)
 
+    def _refuse_to_train_a_later_part(self, shares: Sequence[float]) -> None:
+        """Who cuts a test set off first, and splits the rest, would scale by the test set and not shuffle."""
+        if not self._other_parts:
+            return
+        own = len(self._encoder.samples.feature_rows)
+        counts = [*(share * own for share in shares), *self._other_parts]
+        fractions = [float(f"{count / sum(counts):.3g}") for count in counts]
+        fractions[0] = round(1 - sum(fractions[1:]), 9)
+        raise DataError.of(
+            "this is a later part of a split, but larger than the first. Only the first part is shuffled and "
+            "gives the statistics, so no piece of this one would be fit to train on",
+            fix=f"split once, with the part that trains first: data.split({', '.join(map(str, fractions))})",
+        )
+
     def _strata(self, stratify: Any) -> Groups | None:
         encoder = self._encoder
         if stratify is None:
@@ -435,7 +459,11 @@ class Dataset:
         for rows in parts:
             samples = rows if windows is None else Windows(rows, windows.shape, windows.series)
             own = replace(encoder, samples=samples, training=training)
-            datasets.append(Dataset(own, trains=self._trains and rows is parts[0], scattered=scattered))
+            others = []
+            if self._trains and len(rows) > len(parts[0]):
+                others = [len(other) for other in parts if other is not rows]
+            trains = self._trains and rows is parts[0]
+            datasets.append(Dataset(own, trains=trains, scattered=scattered, other_parts=others))
         return tuple(datasets)
 
 

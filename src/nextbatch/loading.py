@@ -144,9 +144,8 @@ def load(
         one_hot=one_hot or None,
         hash=hash,
     )
-    recipe = _recipe_of(like)
-    drops_rows = "drop" in (missing, recipe.missing)
-    return Dataset(apply_recipe(source, y, options, recipe, drops_rows), trains=False)
+    encoder = apply_recipe(source, y, options, _recipe_of(like), drops_rows=missing == "drop")
+    return Dataset(encoder, trains=False)
 
 
 def _refuse_beside_like(**settled: Any) -> None:

@@ -3,7 +3,7 @@
 import html
 from collections import defaultdict
 
-from nextbatch.core.errors import listed, printable, shown
+from nextbatch.core.errors import listed, plural, printable, shown
 from nextbatch.core.options import ROW_ID_NAMES
 from nextbatch.core.schema import Schema
 from nextbatch.core.trees import leaves, named_leaves
@@ -63,6 +63,15 @@ def _facts(encoder: Encoder, trains: bool) -> list[_Fact]:
         facts.append(("classes", listed(classes)))
     if not source.schema.are_arrays:
         facts += _special_columns(recipe)
+    for unseen in encoder.unseen:
+        values = f"{len(unseen.values):,} {plural('value', len(unseen.values))}"
+        rows = f"{unseen.rows:,} {plural('row', unseen.rows)}"
+        facts.append(
+            (
+                "unseen",
+                f"{shown(unseen.column.name)}: {values} in {rows}: {listed(unseen.spelt(), _NAMES_SHOWN)}",
+            )
+        )
     if left_out := _left_out(source.schema):
         facts.append(("left out", left_out))
     options = {"scale": recipe.scale, "missing": recipe.missing}

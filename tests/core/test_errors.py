@@ -53,3 +53,17 @@ def test_a_warning_has_the_same_parts_and_points_at_the_caller():
     (record,) = caught
     assert str(record.message) == "row 3: odd. Fix: scale=255"
     assert (record.filename, record.message.fix.options) == (__file__, ({"scale": 255},))
+
+
+def test_a_fix_can_lose_the_clauses_of_some_options():
+    as_text = Fix({"text": ["a; b"]}, " reads it as categories")
+    fix = Fix(
+        as_text, "; correct it; or ", {"na_values": ["x, or y"]}, " reads it, and ", {"drop": ["a"]}, " not"
+    )
+    kept = pickle.loads(pickle.dumps(fix)).keeping(lambda options: "na_values" in options)
+    assert (kept, kept.options) == (
+        "correct it; or na_values=['x, or y'] reads it",
+        ({"na_values": ["x, or y"]},),
+    )
+    assert as_text.keeping(lambda _: False) == ""
+    assert fix.keeping(lambda _: True) == fix

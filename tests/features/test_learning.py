@@ -1,6 +1,7 @@
 """Scaling, filling, one-hot columns and dtypes, as they are learnt from the training rows."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -128,3 +129,16 @@ def test_columns_of_an_array_keep_its_dtype():
     x, y = whole(nextbatch.load(np.array([[0.1, 1, 0.3]]), label=2, one_hot=[1]))
     same(x, [[0.1, 1]], "float64")
     same(y, [0.3], "float64")
+
+
+@pytest.mark.parametrize(
+    ("use", "words"),
+    [
+        (lambda frame: nextbatch.load(frame, label="y", one_hot=True), "labels become one-hot"),
+        (lambda frame: nextbatch.load(frame, drop="y", hash={"y": 9}), "left out"),
+        (lambda frame: nextbatch.load(frame).windows(2, horizon=3), "label="),
+    ],
+)
+def test_an_option_that_would_have_no_effect_is_refused(use, words):
+    with pytest.raises(DataError, match=words):
+        use(pd.DataFrame({"a": np.arange(9), "y": list("abcabcabc")}))

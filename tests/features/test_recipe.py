@@ -70,7 +70,9 @@ def test_decode_takes_indices_scores_and_probabilities():
         nextbatch.load(np.zeros((3, 1)), labels).recipe for labels in (["n", "y", "n"], list("abc"))
     )
     assert three.decode([2, 0]).tolist() == three.decode([[-1, 0, 3], [0.6, 0.3, 0.1]]).tolist() == ["c", "a"]
-    assert two.decode([[0.9], [0.2]]).tolist() == two.decode([0.2, -2.0]).tolist() == ["y", "n"]
+    assert two.decode([[0.9], [0.2]]).tolist() == two.decode([0.2, -2.0], logits=True).tolist() == ["y", "n"]
+    with pytest.raises(DataError, match=r"(?s)row 1.*-2.*logits=True"):
+        two.decode([0.2, -2.0])
     assert two.decode([0.2], logits=True).tolist() == ["y"]
     assert nextbatch.load(np.zeros((2, 1)), [0, 1]).recipe.decode([0.7, 0.1]).tolist() == [1, 0]
     with pytest.raises(DataError, match="not the index"):

@@ -101,3 +101,21 @@ def test_one_large_group_does_not_upset_the_sizes(seed):
         0.8, 0.1, 0.1, seed=seed, group=np.maximum(np.arange(100), 49)
     )
     assert [len(part) for part in parts] == pytest.approx([80, 10, 10], abs=4)
+
+
+@pytest.mark.parametrize(
+    ("again", "call"),
+    [
+        (lambda rest: rest.split(0.8, 0.2), "data.split(0.72, 0.18, 0.1)"),
+        (lambda rest: rest.split(600, 300), "data.split(0.6, 0.3, 0.1)"),
+        (lambda rest: rest.folds(5), "data.split(0.9, 0.1)"),
+    ],
+)
+def test_a_test_part_that_is_cut_off_first_is_refused_with_the_right_call(again, call):
+    data = nextbatch.load(np.arange(1000.0)[:, None], scale="standard")
+    _, rest = data.split(0.1, 0.9)
+    with pytest.raises(DataError) as refusal:
+        again(rest)
+    assert refusal.value.fix.endswith(call)
+    assert len(eval(call)[-1]) == 100
+    assert len(again(nextbatch.load(np.zeros((1000, 1)), like=data).split(0.1, 0.9)[1])) > 1

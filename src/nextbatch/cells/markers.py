@@ -1,6 +1,7 @@
 """The texts that stand for a missing cell."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,6 +28,12 @@ def is_marker(text: str) -> bool:
 def are_markers(texts: Sequence[str]) -> Array:
     """`is_marker` for many texts, with no Python step for each."""
     return np.fromiter(map(MISSING.__contains__, map(str.strip, texts)), bool, len(texts))
+
+
+def among(texts: Sequence[str]) -> list[str]:
+    """The markers among sorted texts, which may be millions."""
+    places = ((marker, bisect_left(texts, marker)) for marker in sorted(MISSING))
+    return [marker for marker, place in places if place < len(texts) and texts[place] == marker]
 
 
 def is_placeholder(text: str) -> bool:

@@ -1,13 +1,20 @@
 """The errors and the warning that nextbatch raises, and the helpers that word them."""
 
 import difflib
+import re
 import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 _PACKAGE = str(Path(__file__).parent.parent)
+_BETWEEN_CLAUSES = re.compile("(; or |; |, or |, and )")
+
+
+class _Phrase(NamedTuple):
+    text: str
+    options: Mapping[str, Any] | None = None
 
 
 class Fix(str):
@@ -25,29 +32,49 @@ class Fix(str):
     """
 
     options: tuple[Mapping[str, Any], ...]
+    _phrases: tuple[_Phrase, ...]
 
     def __new__(cls, *parts: str | Mapping[str, Any], quote: Literal['"', "'"] = '"') -> Self:
-        texts: list[str] = []
-        options: list[Mapping[str, Any]] = []
+        phrases: list[_Phrase] = []
         for part in parts:
             if isinstance(part, Fix):
-                texts.append(part)
-                options.extend(part.options)
+                phrases += part._phrases
             elif isinstance(part, str):
-                texts.append(part)
+                phrases.append(_Phrase(part))
             else:
-                texts.append(", ".join(f"{name}={_literal(value, quote)}" for name, value in part.items()))
-                options.append(part)
-        fix = super().__new__(cls, printable("".join(texts)))
-        fix.options = tuple(options)
+                keywords = (f"{name}={_literal(value, quote)}" for name, value in part.items())
+                phrases.append(_Phrase(", ".join(keywords), part))
+        return cls._of(phrases)
+
+    @classmethod
+    def _of(cls, phrases: Sequence[_Phrase]) -> Self:
+        fix = super().__new__(cls, printable("".join(phrase.text for phrase in phrases)))
+        fix._phrases = tuple(phrases)
+        fix.options = tuple(phrase.options for phrase in phrases if phrase.options is not None)
         return fix
+
+    def keeping(self, is_wanted: Callable[[Mapping[str, Any]], bool]) -> Self:
+        """Without the clauses that offer other options. It may then be empty."""
+        clauses: list[list[_Phrase]] = [[_Phrase("")]]  # each starts with the words that join it to the last
+        for phrase in self._phrases:
+            if phrase.options is not None:
+                clauses[-1].append(phrase)
+                continue
+            first, *others = _BETWEEN_CLAUSES.split(phrase.text)
+            clauses[-1].append(_Phrase(first))
+            for joint, text in zip(others[::2], others[1::2], strict=True):
+                clauses.append([_Phrase(joint), _Phrase(text)])
+        kept = [
+            clause
+            for clause in clauses
+            if all(part.options is None or is_wanted(part.options) for part in clause)
+        ]
+        return self._of([phrase for clause in kept for phrase in clause][1:])
 
     @classmethod
     def described(cls, text: str, options: Mapping[str, Any]) -> Self:
         """For a text that puts a value in words, such as `shape=(height, width)` for `{"shape": ...}`."""
-        fix = cls(text)
-        fix.options = (options,)
-        return fix
+        return cls._of([_Phrase(text, options)])
 
     @classmethod
     def joined(cls, separator: str, fixes: Iterable[str]) -> Self:

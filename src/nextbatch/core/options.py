@@ -72,6 +72,8 @@ class ReadOptions:
 
     def roles(self, names: Sequence[str], where: str) -> tuple[list[int], list[int]]:
         """The positions of the features and of the labels among a source's column names."""
+        if self.follows_recipe:
+            _require(self.features or (), names, where)
         labels = find(self.label, names, "label", where)
         labels += find([name for name in self.optional if name in names], names, "label", where)
         dropped = set(find(self.drop, names, "drop", where))
@@ -128,6 +130,19 @@ class ReadOptions:
             fix = Fix(fix, ", or name shared columns: ", {"features": shared if len(shared) <= 8 else [...]})
         cause = f"its columns differ from those of {first}: it {' and '.join(differences)}"
         raise DataError.of(cause, where=other, fix=fix)
+
+
+def _require(needed: Iterable[Reference], names: Sequence[str], where: str) -> None:
+    present = set(names)
+    if absent := [str(name) for name in needed if name not in present and str(name).strip() not in present]:
+        close = nearest(absent[0], names)
+        raise DataError.of(
+            f"the recipe needs {listed(absent)}, but the columns are {listed(names, 20)}",
+            where=where,
+            fix=f"rename {close[0]!r} to {absent[0]!r}"
+            if close
+            else "give it the columns that the training data had",
+        )
 
 
 def find(references: Iterable[Reference], names: Sequence[str], option: str, where: str) -> list[int]:

@@ -1,28 +1,49 @@
 """`like=`: reads other data by a finished recipe, and refuses data that is not of its kind."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from nextbatch.core.errors import DataError, listed, shown
+from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.schema import Column
 from nextbatch.core.trees import leaves, map_tree
+from nextbatch.core.upgrades import Change
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.recipe import ArrayRecipe, Recipe, column_names
-from nextbatch.features.value_checks import check_dtype, check_labels, complete_rows
+from nextbatch.features.value_checks import check_dtype, check_labels, check_nulls, complete_rows
 from nextbatch.sources.formats import open_source
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import Source
+
+# The options of `load` that a recipe takes the place of. Of `missing=`, only "drop" is left to the user.
+_SETTLED = frozenset({"features", "text", "classes", "shape", "scale", "one_hot", "hash"})
 
 _SAME_COLUMNS = "give it the columns that the training data had"
 
 
 def apply_recipe(given: Any, y: Any, options: ReadOptions, recipe: Recipe, drops_rows: bool) -> Encoder:
-    source = open_source(given, y, _options_for(recipe, options))
+    try:
+        source = open_source(given, y, _options_for(recipe, options))
+        _refuse_dropped_columns(source, recipe, options)
+        return _encoder(source, y is not None, recipe, Selection(source, options.resources), drops_rows)
+    except DataError as error:
+        if error.fix is None or all(map(_is_accepted, error.fix.options)):
+            raise
+        fix = error.fix.keeping(_is_accepted) or "correct the data, so that it is like the training data"
+        raise DataError.of(error.cause, where=error.where, fix=fix) from None
+
+
+def _is_accepted(options: Mapping[str, Any]) -> bool:
+    """Whether these options of `load` may stand beside `like=`."""
+    return _SETTLED.isdisjoint(options) and "drop" not in options and options.get("missing", "drop") == "drop"
+
+
+def _encoder(source: Source, has_y: bool, recipe: Recipe, rows: Selection, drops_rows: bool) -> Encoder:
     has_labels = _has_labels(source, recipe)
-    if y is not None and not has_labels:
+    if has_y and not has_labels:
         cause = "y was given, but the recipe has no labels of that form"
         raise DataError.of(cause, fix="pass them as in training")
     _check_unnamed_columns(source, recipe)
@@ -35,15 +56,38 @@ def apply_recipe(given: Any, y: Any, options: ReadOptions, recipe: Recipe, drops
         recipe = replace(recipe, y=map_tree(lambda array: _widened_for(source, array), recipe.y))
     labels = leaves(recipe.y if has_labels else None)
     arrays = leaves(recipe.x) + labels
-    rows = Selection(source, options.resources)
-    if drops_rows:
-        positions = np.concatenate([source.schema.positions(array.columns) for array in arrays])
-        rows = complete_rows(rows, np.unique(positions))
+    used = np.unique(np.concatenate([source.schema.positions(array.columns) for array in arrays]))
+    # A null that stands for a category is no gap.
+    are_categories = [name for array in arrays for name in array.nulls if array.null_is_a_category(name)]
+    used = np.setdiff1d(used, list(map(source.schema.names.index, are_categories))).astype(np.int64)
+    changes = []
+    if drops_rows and len(used):
+        rows = complete_rows(rows, used)
+    elif recipe.missing == "drop" and len(used) and source.ranges(source.schema.slots(used)).missing.any():
+        changes.append(Change("like= has stopped leaving out rows unasked", Fix({"missing": "drop"})))
+    for array in arrays:
+        check_nulls(rows, array)
     for array in labels:
         check_labels(rows, array, source.schema.are_arrays)
     for array in arrays:
         check_dtype(rows, array)
-    return Encoder(rows, recipe, training=None, has_labels=has_labels)
+    return Encoder(rows, recipe, training=None, has_labels=has_labels, changes=changes)
+
+
+def _refuse_dropped_columns(source: Source, recipe: Recipe, options: ReadOptions) -> None:
+    """Other columns are left out anyway, so training's own `drop=` may be given again."""
+    if not options.drop:
+        return
+    names = source.schema.names
+    positions = [
+        column for column in options.drop if isinstance(column, int) and -len(names) <= column < len(names)
+    ]
+    dropped = {*options.drop, *(names[position] for position in positions)}
+    if needed := [name for name in column_names(recipe.x) + column_names(recipe.y) if name in dropped]:
+        raise DataError.of(
+            f"drop= names {listed(needed)}, but like= settles the columns as the training data had them",
+            fix="take it out of drop=; a model can do without a column only if it was trained without it",
+        )
 
 
 def _options_for(recipe: Recipe, options: ReadOptions) -> ReadOptions:
@@ -53,11 +97,12 @@ def _options_for(recipe: Recipe, options: ReadOptions) -> ReadOptions:
         cause = f"label= names {listed(strangers)}, but the recipe's label is {listed(labels) or None}"
         raise DataError.of(cause, fix="leave out label=; like= finds the label if the data has it")
     columns = [column for array in leaves(recipe.x) + leaves(recipe.y) for column in array.columns]
-    inherited = {
-        name: value for name, value in recipe.cell_options.items() if getattr(options, name) in (None, ())
-    }
+    trained = recipe.cell_options
+    inherited = {name: value for name, value in trained.items() if getattr(options, name) is None}
     if options.dayfirst is None and inherited.get("dayfirst") is None:
         inherited["dayfirst"] = recipe.inferred.get("dayfirst")
+    # A marker that was missing in training must not become a value because this data has a further one.
+    inherited["na_values"] = tuple(dict.fromkeys([*trained.get("na_values", ()), *options.na_values]))
     return replace(
         options,
         trained=recipe.inferred,

@@ -1,18 +1,22 @@
 """One array's recipe at work on one source: what to read, and what is left to do to a chunk afterwards."""
 
 import math
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from nextbatch.cells import markers
 from nextbatch.cells.categories import cleaned, padded_places
+from nextbatch.core.counting import tally
 from nextbatch.core.errors import warn
 from nextbatch.core.projection import Projection, Role, Scaling, exact_dtype
 from nextbatch.core.schema import Column
 from nextbatch.core.trees import Array
 from nextbatch.features.recipe import ArrayRecipe
+from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import Source
 
 
@@ -32,6 +36,26 @@ class Recoding:
             return otherwise
         nearest = np.minimum(self.values.searchsorted(given), len(self.values) - 1)
         return np.where(self.values[nearest] == given, self.codes[nearest], otherwise)
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """The distinct values of one column that training did not have."""
+
+    column: Column
+    slot: Array
+    values: Array  # as the source reads them
+    rows: int
+
+    def spelt(self) -> list[Any]:
+        if self.column.kind == "text":
+            return [self.column.texts[int(value)] for value in self.values]
+        return list(map(plain_number, self.values))
+
+
+def plain_number(value: float) -> float:
+    """As the user would write it."""
+    return int(value) if float(value).is_integer() and abs(value) < 2**64 else float(value)
 
 
 class ArrayEncoder:
@@ -79,6 +103,19 @@ class ArrayEncoder:
             values = self._expand(values, dtype) if self._one_hot else values.astype(dtype, copy=False)
         return values.reshape(*leading_axes, *self.recipe.shape)
 
+    def unseen(self, rows: Selection) -> Iterator[Unseen]:
+        """The values in these rows that the recipe has no code for, by column."""
+        for recoding in self.recodings:
+            slot = self.slots[recoding.place : recoding.place + 1]
+            column = rows.schema.column_at(slot[0])
+            if column.kind == "text" and recoding.unseen_code not in recoding.codes[: len(column.texts)]:
+                continue  # which spares a pass
+            dtype = self.projection(self.recipe.dtype).dtype
+            values, counts = tally(piece[piece == piece] for piece in rows.values(slot, dtype))
+            is_unseen = recoding(values) == recoding.unseen_code
+            if is_unseen.any():
+                yield Unseen(column, slot, values[is_unseen], int(counts[is_unseen].sum()))
+
     def _needed_scaling(self) -> Scaling | None:
         scaling = self._scaling
         if scaling is None or scaling.rescaled.any():
@@ -96,30 +133,38 @@ class ArrayEncoder:
         if column.name in self.recipe.one_hot:
             self._one_hot.append((place, len(categories)))
         if column.kind == "text" and categories is not column.texts:
-            self._add_text_recoding(column.texts, categories, place)
+            self._add_text_recoding(column, categories, place)
         elif column.kind not in ("text", "hash"):
-            self._add_number_recoding(categories, place)
+            self._add_number_recoding(column, categories, place)
 
-    def _add_text_recoding(self, texts: Sequence[str], categories: Sequence[Any], place: int) -> None:
-        missing_code = self._missing_code(categories)
-        codes = _codes_of(texts, categories)
+    def _add_text_recoding(self, column: Column, categories: Sequence[Any], place: int) -> None:
+        missing_code, unseen_code = self._missing_code(column.name, categories), len(categories)
+        codes = _codes_of(column.texts, categories)
+        if self.recipe.knows_null(column.name):
+            for marker in markers.among(column.texts):
+                position = bisect_left(column.texts, marker)
+                if codes[position] == unseen_code:
+                    codes[position] = missing_code
         if self._fills:
             codes = np.append(codes, missing_code)
         values = np.arange(len(codes))
-        if not np.array_equal(values, codes):
-            self.recodings.append(Recoding(place, values, codes, len(categories), missing_code))
+        gives_nulls_a_code = not self._fills and not np.isnan(missing_code)
+        if gives_nulls_a_code or not np.array_equal(values, codes):
+            self.recodings.append(Recoding(place, values, codes, unseen_code, missing_code))
 
-    def _add_number_recoding(self, categories: Sequence[Any], place: int) -> None:
+    def _add_number_recoding(self, column: Column, categories: Sequence[Any], place: int) -> None:
         numbers = map(_number, categories)
         code_of = {number: code for code, number in enumerate(numbers) if number is not None}
         values = sorted(code_of)
         codes = np.array([code_of[value] for value in values])
-        missing_code = self._missing_code(categories)
+        missing_code = self._missing_code(column.name, categories)
         self.recodings.append(Recoding(place, np.array(values), codes, len(categories), missing_code))
         self._recodes_numbers = True
 
-    def _missing_code(self, categories: Sequence[Any]) -> float:
-        """A filled cell is the last category if training had gaps, and else an unseen one."""
+    def _missing_code(self, name: str, categories: Sequence[Any]) -> float:
+        """A null is the category that its marker was. Else filling makes it the last, or an unseen one."""
+        if self.recipe.null_is_a_category(name):
+            return categories.index(self.recipe.nulls[name][0])
         if not self._fills:
             return np.nan
         if len(categories) and categories[-1] is None:

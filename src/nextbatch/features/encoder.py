@@ -13,7 +13,7 @@ from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, named_leaves, rebuild
 from nextbatch.core.upgrades import Change
-from nextbatch.features.array_encoder import ArrayEncoder
+from nextbatch.features.array_encoder import ArrayEncoder, Unseen
 from nextbatch.features.classes import label_classes
 from nextbatch.features.recipe import ArrayRecipe, Recipe, is_filling
 from nextbatch.features.scaling import fit_scaling, ranges_after
@@ -66,6 +66,13 @@ class Encoder:
     def classes(self) -> Groups | None:
         """The samples grouped by label, if the labels are classes."""
         return label_classes(self.y_fields())
+
+    @cached_property
+    def unseen(self) -> list[Unseen]:
+        """The features' values that training did not have. Only data that is read `like=` other has any."""
+        if self.training is not None:
+            return []
+        return [found for array in leaves(self.x) for found in array.unseen(self.samples.feature_rows)]
 
     def projections(self, dtypes: Sequence[np.dtype[Any]]) -> list[Projection]:
         return list(map(ArrayEncoder.projection, self.arrays, dtypes))

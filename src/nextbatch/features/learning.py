@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from nextbatch.cells import markers
 from nextbatch.core.counting import tally
 from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions, Reference, find
@@ -62,6 +63,7 @@ def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions)
     values_unchanged = asked.scale is None and not is_filling(asked.missing) and not options.feature_groups
     source = open_source(given, y, replace(options, values_unchanged=values_unchanged))
     roles = source.roles(options)
+    _refuse_unused_hash(source, options)
     rows = Selection(source, options.resources)
     if asked.missing == "drop":
         rows = complete_rows(rows, np.concatenate([_positions(roles.x), _positions(roles.y)]))
@@ -134,6 +136,7 @@ class _Learner:
             },
             one_hot=frozenset(self._schema[position].name for position in positions[is_one_hot].tolist()),
             array_shape=group.array_shape,
+            nulls=self._nulls(positions[is_text]),
         )
         for name in array.one_hot:
             if (count := len(array.categories[name])) > _MOST_ONE_HOT:
@@ -174,13 +177,29 @@ class _Learner:
         elif is_one_value and first.kind == "boolean" and group.array_shape is None:
             categories = {first.name: [False, True]}
         if group.array_shape is not None:
-            return ArrayRecipe(
-                columns, group.array_shape, _INT64 if categories else np.dtype(first.dtype), categories
-            )
-        dtype = _INT64 if is_one_value and categories else self._label_dtype(group)
-        if dtype.kind == "f" and first.dtype is not None:  # columns of an array, which keeps its dtype
-            dtype = first.dtype
-        return ArrayRecipe(columns, () if is_one_value else (columns.slot_count,), dtype, categories)
+            shape = group.array_shape
+            dtype = _INT64 if categories else np.dtype(first.dtype)
+        else:
+            shape = () if is_one_value else (columns.slot_count,)
+            dtype = _INT64 if is_one_value and categories else self._label_dtype(group)
+            if dtype.kind == "f" and first.dtype is not None:  # columns of an array, which keeps its dtype
+                dtype = first.dtype
+        texts = np.asarray(group.positions)[columns.positions_of_kind("text")]
+        return ArrayRecipe(columns, shape, dtype, categories, nulls=self._nulls(texts))
+
+    def _nulls(self, text_columns: Array) -> dict[str, list[str | None]]:
+        nulls = {}
+        for position in text_columns.tolist():
+            column = self._schema[position]
+            found: list[str | None] = [*markers.among(column.texts)]
+            has_gaps = self._source.ranges(self._schema.slots([position])).missing[0] > 0
+            if has_gaps and self._asked.missing == "drop":
+                continue  # the model has seen no null, so a null stays one
+            if has_gaps:
+                found.append(None)
+            if found:
+                nulls[column.name] = found
+        return nulls
 
     def _label_dtype(self, group: ColumnGroup) -> np.dtype[Any]:
         slots = self._schema.slots(group.positions)
@@ -240,6 +259,8 @@ class _Learner:
         if asked is True:
             chosen = np.intersect1d(features, self._schema.positions_of_kind("text"))
             names = [self._schema[position].name for position in chosen]
+            if not names:
+                raise self._nothing_to_one_hot()
             if ids := [name for name in names if name in self.id_like]:
                 raise DataError.of(
                     f"one_hot=True would give nearly every row a feature of its own: {listed(ids)} "
@@ -258,9 +279,27 @@ class _Learner:
                 )
         return chosen
 
+    def _nothing_to_one_hot(self) -> DataError:
+        for_numbers = Fix({"one_hot": [...]}, " names columns whose numbers are categories")
+        fix = Fix("leave it out; labels become one-hot through batches(..., model=), and ", for_numbers)
+        return DataError.of(
+            "one_hot=True encodes the text among the features, and they have none",
+            where=self._source.name,
+            fix=fix,
+        )
+
 
 def _positions(groups: Tree[ColumnGroup]) -> Array:
     return np.concatenate([np.empty(0, np.int64), *(group.positions for group in leaves(groups))])
+
+
+def _refuse_unused_hash(source: Source, options: ReadOptions) -> None:
+    for position in find(options.hash, source.schema.names, "hash", source.name) if options.hash else ():
+        column = source.schema[position]
+        if column.kind == "unread":
+            cause = f"hash= names {shown(column.name)}, which is left out"
+            fix = "take it out of hash=; or, to use its buckets, let features= and drop= keep it"
+            raise DataError.of(cause, where=source.name, fix=fix)
 
 
 def _id_like(source: Source, options: ReadOptions) -> set[str]:

@@ -40,6 +40,9 @@ class ArrayRecipe:
     one_hot: frozenset[str] = frozenset()
     scaling: Scaling | None = None
     array_shape: tuple[int, ...] | None = None  # of a row, where the user passed an array
+    # For a text column, what stood for "no value" in training: None for empty cells, and markers such as
+    # "NA", which among words are categories. Readers disagree on those: pandas makes them all nulls.
+    nulls: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
@@ -59,6 +62,24 @@ class ArrayRecipe:
             else:
                 names += column.slot_names
         return names
+
+    def takes_nulls(self) -> Array:
+        """For each slot, whether a null needs no NaN there: it is a category, or a one-hot row of zeros."""
+        takes = np.zeros(self.columns.slot_count, bool)
+        for position in self.coded_columns:
+            name = self.columns[position].name
+            takes[self.columns.first_slots[position]] = name in self.one_hot or self.null_is_a_category(name)
+        return takes
+
+    def null_is_a_category(self, name: str) -> bool:
+        """Whether training had no empty cell in this column, and one marker that a null can stand for."""
+        nulls = self.nulls.get(name, ())
+        return len(nulls) == 1 and nulls[0] is not None and nulls[0] in self.categories[name]
+
+    def knows_null(self, name: str) -> bool:
+        """Whether training settled what a null in this column is: a missing cell, or one marker."""
+        nulls = self.nulls.get(name, ())
+        return None in nulls or len(nulls) == 1
 
     @cached_property
     def coded_columns(self) -> list[int]:
@@ -100,14 +121,13 @@ class Recipe:
     inferred: Mapping[str, Any] = field(default_factory=dict)  # what reading worked out by itself
     first_release: bool = False  # learnt by release 0.1.0, whose rules for texts it keeps
 
-    def decode(self, predictions: Any, *, logits: bool | None = None) -> Array:
+    def decode(self, predictions: Any, *, logits: bool = False) -> Array:
         """Turn a model's predictions back into labels as the data spells them.
 
         Args:
             predictions: A class number for each sample, or a row of scores or probabilities for each.
-            logits: Matters only for two classes and one score a sample. True says that the scores are logits,
-                and False that they are probabilities. By default they are taken for probabilities if all lie
-                in 0..1.
+            logits: Matters only for two classes and one score a sample. That score is a probability, unless
+                this says that it is a logit.
 
         Example:
             >>> data = nextbatch.load([[1.0], [2.0], [3.0]], ["cat", "dog", "eel"])
@@ -202,6 +222,9 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
 
 
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    for tree in filter(None, (content["x"], content["y"])):
+        for array in tree["arrays"]:
+            array["nulls"] = {}
     return content | {
         "version": 2,
         "cell_options": content["spelling"],
@@ -210,7 +233,7 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _decode(predictions: Any, classes: Sequence[Any] | None, logits: bool | None) -> Array:
+def _decode(predictions: Any, classes: Sequence[Any] | None, logits: bool) -> Array:
     values = np.atleast_1d(as_array(predictions, "predictions"))
     if values.dtype.kind not in "biuf" or values.ndim > 2 or np.isnan(values).any():
         cause = f"predictions must be rows of numbers with no NaN, not {values.dtype} {values.shape}"
@@ -225,8 +248,13 @@ def _decode(predictions: Any, classes: Sequence[Any] | None, logits: bool | None
     if classes is None:
         return values
     if len(classes) == 2 and values.dtype.kind == "f":
-        if logits is None:
-            logits = bool(((values < 0) | (values > 1)).any())
+        outside = (values < 0) | (values > 1)
+        if outside.any() and not logits:
+            raise DataError.of(
+                f"the score {values[outside][0]:g} is no probability, since it lies outside 0..1",
+                where=f"row {outside.argmax()}",
+                fix="decode(predictions, logits=True), for every batch, if the model ends without a sigmoid",
+            )
         values = values > (0 if logits else 0.5)
     unknown = (values < 0) | (values >= len(classes)) | (values % 1 != 0)
     if unknown.any():
@@ -273,6 +301,7 @@ def _array_to_json(array: ArrayRecipe) -> dict[str, Any]:
         "array_shape": array.array_shape,
         "dtype": array.dtype.name,
         "categories": {name: list(values) for name, values in array.categories.items()},
+        "nulls": array.nulls,
         "one_hot": sorted(array.one_hot),
         "scaling": scaling,
     }
@@ -292,6 +321,7 @@ def _array_from_json(content: Mapping[str, Any]) -> ArrayRecipe:
         tuple(content["shape"]),
         np.dtype(content["dtype"]),
         categories=content["categories"],
+        nulls=content["nulls"],
         one_hot=frozenset(content["one_hot"]),
         scaling=scaling,
         array_shape=None if content["array_shape"] is None else tuple(content["array_shape"]),

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.core.counting import tally
 from nextbatch.core.errors import DataError, Fix, listed, nearest, shown, warn
 from nextbatch.core.projection import Projection
 from nextbatch.core.trees import Array
-from nextbatch.features.array_encoder import ArrayEncoder, Recoding
+from nextbatch.features.array_encoder import ArrayEncoder, plain_number
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.recipe import ArrayRecipe
 from nextbatch.sources.selection import Selection
@@ -41,17 +40,12 @@ def check_labels(rows: Selection, recipe: ArrayRecipe, are_an_array: bool) -> No
     """Refuse a missing label, and one that is not among the classes. An array of amounts may have gaps."""
     encoder = ArrayEncoder(recipe, rows.source, "y")
     if recipe.categories or not are_an_array:
-        _refuse_missing_labels(rows, encoder.slots)
-    for recoding in encoder.recodings:
-        slot, unseen = _unseen_values(rows, encoder, recoding)
-        if not len(unseen):
-            continue
-        column = rows.schema.column_at(slot[0])
-        classes = recipe.categories[column.name]
-        spelt = [column.texts[int(value)] if column.kind == "text" else _plain(value) for value in unseen]
+        _refuse_missing_labels(rows, encoder.slots[~recipe.takes_nulls()])
+    for unseen in encoder.unseen(rows):
+        classes, spelt = recipe.categories[unseen.column.name], unseen.spelt()
         close = nearest(str(spelt[0]), map(str, classes))
         hint = f"; is {shown(spelt[0])} meant to be {shown(close[0])}?" if close else ""
-        first = rows.first(slot, unseen[0].__eq__, unseen.dtype)
+        first = rows.first(unseen.slot, unseen.values[0].__eq__, unseen.values.dtype)
         raise DataError.of(
             f"the labels {listed(spelt)} are not among the classes {listed(classes, 20)}{hint}",
             where=first and rows.where(first.row),
@@ -91,7 +85,7 @@ def check_dtype(rows: Selection, recipe: ArrayRecipe) -> None:
             warn(cause, where=rows.name, fix='batches(dtype="float64")')
     else:
         beyond = ranges.fractional | (ranges.low < low) | (ranges.high > high)
-        suspect = (plain & beyond) | (ranges.missing > 0)
+        suspect = (plain & beyond) | ((ranges.missing > 0) & ~recipe.takes_nulls())
     if not suspect.any():
         return
     fill = np.full(len(slots), np.nan)
@@ -108,12 +102,27 @@ def check_dtype(rows: Selection, recipe: ArrayRecipe) -> None:
 
     if cell := rows.first(slots[suspect], does_not_fit):
         name = rows.schema.column_at(slots[suspect][cell.place]).name
-        held = "a missing cell" if np.isnan(cell.value) else _plain(cell.value)
+        held = "a missing cell" if np.isnan(cell.value) else plain_number(cell.value)
         raise DataError.of(
             f"column {shown(name)} holds {held}, which the recipe's {dtype} cannot",
             where=rows.where(cell.row),
-            fix=Fix("correct it, or load the training data with ", {"scale": "standard", "missing": "mean"}),
+            fix='correct it, or load the training data with scale="standard" and missing="mean"',
         )
+
+
+def check_nulls(rows: Selection, recipe: ArrayRecipe) -> None:
+    """Refuse a null where training had several markers as categories, since it could be any of them."""
+    for name, nulls in recipe.nulls.items():
+        if recipe.knows_null(name):
+            continue
+        slot = rows.schema.slots([rows.schema.names.index(name)])
+        if rows.source.ranges(slot).missing[0] and (gap := rows.first(slot, np.isnan)):
+            raise DataError.of(
+                f"column {shown(name)} is missing here, but in training {listed(nulls)} were categories of "
+                "their own, and it is not clear which this was",
+                where=rows.where(gap.row),
+                fix="load the file itself, or read it with pandas.read_csv(..., keep_default_na=False)",
+            )
 
 
 def measured_again(earlier: Encoder) -> Encoder:
@@ -128,11 +137,9 @@ def measured_again(earlier: Encoder) -> Encoder:
         for array in encoder.arrays:
             if encoder.recipe.missing == "drop" and rows.ranges(array.slots).missing.any():
                 raise _changed('a row that missing="drop" kept now has a missing cell')
-            for recoding in array.recodings:
-                slot, unseen = _unseen_values(rows, array, recoding)
-                if len(unseen):
-                    name = rows.schema.column_at(slot[0]).name
-                    raise _changed(f"column {shown(name)} now holds {_plain(unseen[0])}, which has no code")
+            for unseen in array.unseen(rows):
+                name, value = shown(unseen.column.name), unseen.spelt()[0]
+                raise _changed(f"column {name} now holds {value}, which has no code")
     for array in encoder.arrays:
         check_dtype(rows, array.recipe)
     return encoder
@@ -144,7 +151,7 @@ def _changed(how: str) -> DataError:
 
 
 def _refuse_missing_labels(rows: Selection, slots: Array) -> None:
-    missing = rows.source.ranges(slots).missing
+    missing = rows.source.ranges(slots).missing if len(slots) else np.zeros(0)
     if missing.any() and (gap := rows.first(slots, np.isnan)):
         others = f", and in {missing[gap.place] - 1:,} more rows" if missing[gap.place] > 1 else ""
         raise DataError.of(
@@ -154,21 +161,9 @@ def _refuse_missing_labels(rows: Selection, slots: Array) -> None:
         )
 
 
-def _unseen_values(rows: Selection, encoder: ArrayEncoder, recoding: Recoding) -> tuple[Array, Array]:
-    """The slot that is recoded, and those of its values that the recipe has no code for."""
-    slot = encoder.slots[recoding.place : recoding.place + 1]
-    given, _ = tally(rows.values(slot, encoder.projection(encoder.recipe.dtype).dtype))
-    return slot, given[recoding(given) == recoding.unseen_code]
-
-
 def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
     if dtype.kind == "f":
         return -float(np.finfo(dtype).max), float(np.finfo(dtype).max)
     if dtype.kind == "b":
         return 0, 1
     return np.iinfo(dtype).min, np.iinfo(dtype).max
-
-
-def _plain(value: float) -> float:
-    """As the user would write it."""
-    return int(value) if float(value).is_integer() and abs(value) < 2**64 else float(value)

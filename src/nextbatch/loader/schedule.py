@@ -58,6 +58,12 @@ class Schedule:
         if balanced and not self.shuffled:
             cause = "balance= draws rows at random, so it cannot keep their order"
             raise DataError.of(cause, fix="shuffle=True")
+        is_served = encoder.training is None
+        if is_served and self.has_own_seed and options.shuffle is None and not self.shuffled:
+            raise DataError.of(
+                "seed= would have no effect: data that was loaded with like= keeps its order by default",
+                fix="add shuffle=True to train on it; or leave out seed= to predict on its rows in order",
+            )
         if sharded and self.shuffled and not self.has_own_seed:
             cause = "shard= needs a seed: every rank must shuffle alike, or rows are lost and repeated"
             raise DataError.of(cause, fix="seed=0, the same on every rank")
