@@ -11,21 +11,21 @@ from nextbatch import frameworks
 from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions, Reference, whole_number
 from nextbatch.core.resources import resources_of
-from nextbatch.dataset import Dataset, encoder_of
+from nextbatch.dataset import Dataset
 from nextbatch.features.applying import apply_recipe
 from nextbatch.features.learning import RecipeOptions, learn_recipe
 from nextbatch.features.recipe import Missing, Recipe, Scale, read_recipe
 
 Columns: TypeAlias = Reference | Iterable[Reference] | None
-Groups: TypeAlias = Columns | Mapping[str, Columns]
+ColumnsByArray: TypeAlias = Columns | Mapping[str, Columns]
 
 
 def load(
     source: Any,
     y: Any = None,
     *,
-    label: Groups = None,
-    features: Groups = None,
+    label: ColumnsByArray = None,
+    features: ColumnsByArray = None,
     drop: Columns = None,
     text: Columns = None,
     classes: Iterable[Any] | Literal["sorted"] | None = None,
@@ -156,7 +156,7 @@ def _refuse_beside_like(**settled: Any) -> None:
 
 def _recipe_of(like: Dataset | Recipe | str | os.PathLike[str]) -> Recipe:
     if isinstance(like, Dataset):
-        return encoder_of(like).recipe
+        return like.recipe
     return like if isinstance(like, Recipe) else read_recipe(like)
 
 
@@ -170,7 +170,7 @@ def _axes(shape: int | Sequence[int] | None) -> list[int] | None:
     return [whole_number(axis, "an axis of shape=") for axis in np.ravel(shape).tolist()]
 
 
-def _references(columns: Groups, option: str) -> tuple[Reference, ...]:
+def _references(columns: ColumnsByArray, option: str) -> tuple[Reference, ...]:
     if columns is None:
         return ()
     if isinstance(columns, Mapping):
@@ -183,7 +183,7 @@ def _references(columns: Groups, option: str) -> tuple[Reference, ...]:
     return tuple(str(name) if isinstance(name, str) else int(name) for name in given)
 
 
-def _groups(columns: Groups, option: str) -> dict[str, tuple[Reference, ...]] | None:
+def _groups(columns: ColumnsByArray, option: str) -> dict[str, tuple[Reference, ...]] | None:
     if not isinstance(columns, Mapping):
         return None
     return {key: _references(group, option) for key, group in columns.items()}

@@ -3,19 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.trees import Array
 
-Role = Literal["x", "y"]
-
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """An entry a slot in each. NaN becomes `fill`, and then a value becomes `(value - shift) / divisor`."""
+    """Each array has a value for each slot. NaN becomes `fill`, and then a value becomes `(value - shift) / divisor`."""
 
     fill: Array
     shift: Array
@@ -43,7 +41,6 @@ class Projection:
     slots: Array  # int64
     dtype: np.dtype[Any]
     scaling: Scaling | None = None
-    role: Role = "y"  # a window gives all of its rows as x, and one row as y
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Projection) and self._key == other._key

@@ -12,7 +12,7 @@ from nextbatch.cells import markers
 from nextbatch.cells.categories import cleaned, padded_places
 from nextbatch.core.counting import tally
 from nextbatch.core.errors import warn
-from nextbatch.core.projection import Projection, Role, Scaling, exact_dtype
+from nextbatch.core.projection import Projection, Scaling, exact_dtype
 from nextbatch.core.schema import Column
 from nextbatch.core.trees import Array
 from nextbatch.features.recipe import ArrayRecipe
@@ -61,8 +61,8 @@ def plain_number(value: float) -> float:
 class ArrayEncoder:
     """`fills` says that a missing category gets a code, as other missing cells get a value."""
 
-    def __init__(self, recipe: ArrayRecipe, source: Source, role: Role, fills: bool = False) -> None:
-        self.recipe, self.role, self._source, self._fills = recipe, role, source, fills
+    def __init__(self, recipe: ArrayRecipe, source: Source, fills: bool = False) -> None:
+        self.recipe, self._source, self._fills = recipe, source, fills
         self.positions = source.schema.positions(recipe.columns)
         self.slots = source.schema.slots(self.positions)
         self.recodings: list[Recoding] = []
@@ -87,7 +87,7 @@ class ArrayEncoder:
             read_as = dtype
             if not self.is_direct and (dtype != np.float32 or self._recodes_numbers):
                 read_as = exact_dtype(self._source.ranges(self.slots))
-            self._projections[dtype] = Projection(self.slots, read_as, self._needed_scaling(), self.role)
+            self._projections[dtype] = Projection(self.slots, read_as, self._needed_scaling())
         return self._projections[dtype]
 
     def finish(self, values: Array, dtype: np.dtype[Any]) -> Array:

@@ -18,6 +18,7 @@ from nextbatch.features.classes import label_classes
 from nextbatch.features.recipe import ArrayRecipe, Recipe, is_filling
 from nextbatch.features.scaling import fit_scaling, ranges_after
 from nextbatch.sources.groups import Groups
+from nextbatch.sources.sample_readers import SampleReader, reader_for
 from nextbatch.sources.selection import Selection
 
 
@@ -31,6 +32,7 @@ class Encoder:
     has_labels: bool
     id_like: Set[str] = frozenset()  # text columns that differ in most rows
     changes: Sequence[Change] = ()  # in what the recipe learnt; the source has its own
+    grouped_by_column: bool = False  # a column's values decided which rows the samples have
     revision: int = 0  # of the source, when this was made
 
     @cached_property
@@ -47,11 +49,11 @@ class Encoder:
     @cached_property
     def x(self) -> Tree[ArrayEncoder]:
         fills = is_filling(self.recipe.missing)
-        return map_tree(lambda array: ArrayEncoder(array, self.samples.source, "x", fills), self.recipe.x)
+        return map_tree(lambda array: ArrayEncoder(array, self.samples.source, fills), self.recipe.x)
 
     @cached_property
     def y(self) -> Tree[ArrayEncoder]:
-        return map_tree(lambda array: ArrayEncoder(array, self.samples.source, "y"), self.label_recipes)
+        return map_tree(lambda array: ArrayEncoder(array, self.samples.source), self.label_recipes)
 
     @property
     def label_recipes(self) -> Tree[ArrayRecipe]:
@@ -77,14 +79,18 @@ class Encoder:
     def projections(self, dtypes: Sequence[np.dtype[Any]]) -> list[Projection]:
         return list(map(ArrayEncoder.projection, self.arrays, dtypes))
 
+    def reader(self, dtypes: Sequence[np.dtype[Any]]) -> SampleReader:
+        """What it fetches is for `finish`."""
+        projections, inputs = self.projections(dtypes), len(leaves(self.x))
+        return reader_for(self.samples, projections[:inputs], projections[inputs:])
+
     def finish(self, values: Sequence[Array], dtypes: Sequence[np.dtype[Any]]) -> list[Array]:
         return list(map(ArrayEncoder.finish, self.arrays, values, dtypes))
 
     def read(self, samples: Array, dtypes: Sequence[np.dtype[Any]] | None = None) -> list[Array]:
-        """Now and on this thread, by default in the recipe's dtypes. It has no rows kept."""
+        """Now and on this thread, by default in the recipe's dtypes. It uses kept rows, but keeps none."""
         dtypes = dtypes or [array.recipe.dtype for array in self.arrays]
-        projections = self.projections(dtypes)
-        job = self.samples.stored(projections).fetch(samples, projections, allocate)
+        job = self.reader(dtypes).stored().fetch(samples, allocate)
         return self.finish(job(), dtypes)
 
     def first_samples(self) -> list[Array]:
@@ -93,16 +99,17 @@ class Encoder:
 
     def x_fields(self) -> Tree[Field]:
         """x as the checks against a model see it."""
-        rows, steps = self.samples.feature_rows, self.samples.steps
-        fields = (self._field(key, array, rows, steps) for key, array in named_leaves(self.x, "x"))
+        fields = (self._field(key, array, is_label=False) for key, array in named_leaves(self.x, "x"))
         return rebuild(self.x, fields)
 
     def y_fields(self) -> Tree[Field]:
-        fields = (self._field(key, array, self.samples, ()) for key, array in named_leaves(self.y, "y"))
+        fields = (self._field(key, array, is_label=True) for key, array in named_leaves(self.y, "y"))
         return rebuild(self.y, fields)
 
-    def _field(self, key: str, array: ArrayEncoder, rows: Selection, steps: tuple[int, ...]) -> Field:
-        recipe, is_label = array.recipe, array.role == "y"
+    def _field(self, key: str, array: ArrayEncoder, *, is_label: bool) -> Field:
+        recipe = array.recipe
+        rows = self.samples if is_label else self.samples.feature_rows
+        steps = () if is_label else self.samples.steps
 
         def chunks(dtype: np.dtype[Any] = recipe.dtype) -> Iterator[Array]:
             return rows.sweep(array.projection(dtype), lambda _, values: array.finish(values, dtype))

@@ -121,10 +121,8 @@ class _Learner:
     def _feature_array(self, group: ColumnGroup, one_hot: Array) -> ArrayRecipe:
         positions = np.asarray(group.positions)
         columns = self._schema.select(positions)
-        is_one_hot, is_text = np.zeros((2, len(self._schema)), bool)
-        is_one_hot[one_hot] = True
-        is_text[self._schema.positions_of_kind("text")] = True
-        is_one_hot, is_text = is_one_hot[positions], is_text[positions]
+        is_one_hot = self._are_among(positions, one_hot)
+        is_text = self._are_among(positions, self._schema.positions_of_kind("text"))
         with_missing = is_filling(self._asked.missing)
         array = ArrayRecipe(
             columns,
@@ -146,6 +144,12 @@ class _Learner:
         shape = (array.size,) if group.array_shape is None or array.one_hot else group.array_shape
         # A one-hot column delivers only 0 and 1, whatever it held.
         return replace(array, shape=shape, dtype=self._feature_dtype(group, columns, positions[~is_one_hot]))
+
+    def _are_among(self, positions: Array, chosen: Array) -> Array:
+        """As `np.isin`, which would take a good part of the time to load a small table."""
+        is_chosen = np.zeros(len(self._schema), bool)
+        is_chosen[chosen] = True
+        return is_chosen[positions]
 
     def _feature_dtype(self, group: ColumnGroup, columns: Schema, plain_columns: Array) -> np.dtype[Any]:
         if self._asked.scale is not None:

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,17 +39,18 @@ def complete_rows(rows: Selection, positions: Sequence[int] | Array) -> Selectio
 
 def check_labels(rows: Selection, recipe: ArrayRecipe, are_an_array: bool) -> None:
     """Refuse a missing label, and one that is not among the classes. An array of amounts may have gaps."""
-    encoder = ArrayEncoder(recipe, rows.source, "y")
+    encoder = ArrayEncoder(recipe, rows.source)
     if recipe.categories or not are_an_array:
         _refuse_missing_labels(rows, encoder.slots[~recipe.takes_nulls()])
     for unseen in encoder.unseen(rows):
         classes, spelt = recipe.categories[unseen.column.name], unseen.spelt()
         close = nearest(str(spelt[0]), map(str, classes))
         hint = f"; is {shown(spelt[0])} meant to be {shown(close[0])}?" if close else ""
-        first = rows.first(unseen.slot, unseen.values[0].__eq__, unseen.values.dtype)
+        first = rows.first(unseen.slot, partial(np.equal, unseen.values[0]), unseen.values.dtype)
+        assert first is not None
         raise DataError.of(
             f"the labels {listed(spelt)} are not among the classes {listed(classes, 20)}{hint}",
-            where=first and rows.where(first.row),
+            where=rows.where(first.row),
             fix="correct the labels, or name every class in classes= where the training data is loaded",
         )
 

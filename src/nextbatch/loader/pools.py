@@ -1,7 +1,7 @@
 """The pools of a block-mixed shuffle, read into memory: the one being served, and the one after it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any
 
@@ -9,12 +9,12 @@ import numpy as np
 
 from nextbatch.core.buffers import Allocate, Buffers
 from nextbatch.core.counting import expand
-from nextbatch.core.projection import Projection
 from nextbatch.core.threads import Workers
 from nextbatch.core.trees import Array
 from nextbatch.loader.schedule import Epoch, Span
 from nextbatch.order.shuffle import LANES, Pool
 from nextbatch.sources.row_store import Job
+from nextbatch.sources.sample_readers import SampleReader
 from nextbatch.sources.selection import Selection
 
 _READ_BY = 0.8  # the next pool is asked for in full once this share of the current one is served
@@ -23,10 +23,8 @@ _READ_BY = 0.8  # the next pool is asked for in full once this share of the curr
 class PoolReader:
     """Serves the positions of a block-mixed order from their pools."""
 
-    def __init__(
-        self, samples: Selection, projections: Sequence[Projection], workers: Workers, world: int
-    ) -> None:
-        self._samples, self._projections, self._workers, self._world = samples, projections, workers, world
+    def __init__(self, samples: Selection, reader: SampleReader, workers: Workers, world: int) -> None:
+        self._samples, self._reader, self._workers, self._world = samples, reader, workers, world
         self._buffers: dict[Pool, _PoolBuffer] = {}
         self._allocate = Buffers(samples.resources.memory // 4).allocate
 
@@ -60,9 +58,7 @@ class PoolReader:
     def _buffer(self, epoch: Epoch, pool: Pool, position: int) -> "_PoolBuffer":
         if pool not in self._buffers:
             lanes = pool.lanes(position, self._world)
-            self._buffers[pool] = _PoolBuffer(
-                self._samples, self._projections, epoch, pool, lanes, self._allocate
-            )
+            self._buffers[pool] = _PoolBuffer(self._samples, self._reader, epoch, pool, lanes, self._allocate)
         return self._buffers[pool]
 
 
@@ -72,13 +68,13 @@ class _PoolBuffer:
     def __init__(
         self,
         samples: Selection,
-        projections: Sequence[Projection],
+        reader: SampleReader,
         epoch: Epoch,
         pool: Pool,
         lanes: Array,
         allocate: Allocate,
     ) -> None:
-        self._pool, self._projections = pool, projections
+        self._pool = pool
         sizes = pool.lane_sizes[lanes]
         count = int(sizes.sum())
         self._lane_offsets = np.zeros(LANES, np.int64)
@@ -90,7 +86,7 @@ class _PoolBuffer:
             parts = map(pool.samples, np.array_split(lanes, self._job_count))
         else:
             parts, self._moved_to = _in_file_order(pool, lanes, self._job_count)
-        self._samples, self._unsent = samples.pooled(map(epoch.balanced, parts), count, projections, allocate)
+        self._reader, self._unsent = reader.pooled(map(epoch.balanced, parts), count, allocate)
         self._sent: list[Future[Any]] = []
         self._is_read = False
 
@@ -102,7 +98,7 @@ class _PoolBuffer:
         places = self._pool.places(positions, self._lane_offsets)
         if self._moved_to is not None:
             places = self._moved_to.take(places)
-        gather = self._samples.fetch(places, self._projections, allocate)
+        gather = self._reader.fetch(places, allocate)
 
         def job() -> list[Array]:
             if not self._is_read:

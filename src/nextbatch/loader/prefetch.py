@@ -42,12 +42,12 @@ class _Pending(NamedTuple, Generic[T]):
 class Prefetcher:
     def __init__(self, encoder: Encoder, fit: Fit) -> None:
         self.encoder, self._fit, self.samples = encoder, fit, encoder.samples
-        self._projections = encoder.projections(fit.dtypes)
+        self._reader = encoder.reader(fit.dtypes)
         sizes = (array.recipe.size for array in encoder.arrays)
         finished = sum(size * dtype.itemsize for size, dtype in zip(sizes, fit.dtypes, strict=True))
-        largest_row = max(finished, row_bytes(self._projections))
+        largest_row = max(finished, row_bytes(encoder.projections(fit.dtypes)))
         self.sample_bytes = max(math.prod(self.samples.steps) * largest_row, fit.row_bytes)
-        self.in_memory = self.samples.in_memory or self.samples.can_be_kept(self._projections)
+        self.in_memory = self._reader.in_memory
 
     def batches_a_chunk(self, size: int) -> int:
         rows = min(_CHUNK_BYTES // self.sample_bytes, _CHUNK_ROWS, max(len(self.samples), SMALLEST_CHUNK))
@@ -64,9 +64,9 @@ class Prefetcher:
     ) -> Generator[tuple[T, list[Any]], None, None]:
         """Each span's tag and arrays. The caller's thread works out the rows, and workers read them."""
         if device is None and self.in_memory and len(self.samples) * self.sample_bytes <= _SMALL_BYTES:
-            samples = self.samples.stored(self._projections, upcoming=len(self.samples))
+            reader = self._reader.stored(upcoming=len(self.samples))
             for tag, span in spans:
-                yield tag, self._finish(samples.fetch(samples_of(span), self._projections, allocate), None)
+                yield tag, self._finish(reader.fetch(samples_of(span), allocate), None)
             return
         pending: deque[_Pending[T]] = deque()
         spans = iter(spans)
@@ -91,8 +91,8 @@ class Prefetcher:
         device: Device | None,
     ) -> Iterator[tuple[T, list[Any]]]:
         """Until the spans end, or this process turns out to be a forked child."""
-        samples, resources, projections = self.samples, self.samples.resources, self._projections
-        pools = PoolReader(samples, projections, workers, world)
+        reader, resources = self._reader, self.samples.resources
+        pools = PoolReader(self.samples, reader, workers, world)
         new = allocate if device is None else device.allocate
         samples_ahead = max(resources.memory // 2, _LEAST_AHEAD_BYTES) // self.sample_bytes
         depth = 1
@@ -100,11 +100,11 @@ class Prefetcher:
             while len(pending) < depth and (following := next(spans, None)):
                 tag, span = following
                 count = sum(len(positions) for _, positions in span)
-                if samples is self.samples:  # once they are in a row store, this loop holds on to it
-                    samples = samples.stored(projections, upcoming=count)
+                if reader is self._reader:  # once they are in a row store, this loop holds on to it
+                    reader = reader.stored(upcoming=count)
                 first_epoch, _ = span[0]
-                if samples.in_memory or first_epoch.order.blocks is None:
-                    job = samples.fetch(samples_of(span), projections, new)
+                if self.in_memory or first_epoch.order.blocks is None:
+                    job = reader.fetch(samples_of(span), new)
                 else:
                     job = pools.fetch(span, new)
                 pending.append(_Pending(tag, span, workers.submit(partial(self._finish, job, device))))

@@ -73,7 +73,7 @@ class _Copy:
 
 
 class RowStore:
-    """It gives any projection of its blocks' slots. One that a block holds just so is a plain copy."""
+    """It gives any projection of its slots: as a plain copy if it holds that very one, or else converted."""
 
     def __init__(self, blocks: Sequence[Block], copy_rows: CopyRows = take_rows) -> None:
         self.blocks, self._copy_rows = blocks, copy_rows

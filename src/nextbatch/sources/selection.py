@@ -1,6 +1,6 @@
-"""Some rows of a source: what a Dataset counts, what passes go over, and what a loader reads."""
+"""Some rows of a source: what a Dataset counts, and what passes go over."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple, TypeVar
@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import xxhash
 
-from nextbatch.core.buffers import Allocate
 from nextbatch.core.counting import pieces
 from nextbatch.core.progress import progress
-from nextbatch.core.projection import Projection, row_bytes
+from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.resources import Resources
 from nextbatch.core.threads import in_order
@@ -20,7 +19,7 @@ from nextbatch.order.shuffle import CELL_BYTES, Mixing
 from nextbatch.sources.row_store import Job, RowStore
 from nextbatch.sources.source import Source, arrays_for
 from nextbatch.sources.statistics import Statistics
-from nextbatch.sources.stored_source import KeptRows, StoredSource
+from nextbatch.sources.stored_source import KeptRows
 from nextbatch.storage.spill import spilled, take_rows
 
 T = TypeVar("T")
@@ -45,7 +44,7 @@ class Selection(Source):
         self.name, self.schema, self.in_memory = source.name, source.schema, source.in_memory
         self.is_whole = chosen is None
         self.copy_rows = source.copy_rows  # type: ignore[method-assign]
-        self._kept = kept or KeptRows(resources)
+        self.kept = kept or KeptRows(resources)
 
     # As a source.
 
@@ -87,11 +86,11 @@ class Selection(Source):
     def narrowed(self, rows: Iterable[Array]) -> "Selection":
         """Some of its rows, given in pieces."""
         dtype = np.uint32 if len(self.source) < 2**32 else np.int64
-        return Selection(self.source, self.resources, spilled(map(self.source_rows, rows), dtype), self._kept)
+        return Selection(self.source, self.resources, spilled(map(self.source_rows, rows), dtype), self.kept)
 
     def widened(self) -> "Selection":
         """All rows of its source."""
-        return Selection(self.source, self.resources, None, self._kept)
+        return Selection(self.source, self.resources, None, self.kept)
 
     def over(self, source: Source) -> "Selection":
         """The same rows of another reading of the data, with nothing measured or kept."""
@@ -163,15 +162,11 @@ class Selection(Source):
         measured = self.sweep(projection, lambda _, values: Statistics.of(values), "Measuring")
         return reduce(Statistics.merged, measured).with_integers_of(exact)
 
-    # Reading for a loader.
-
-    def fetch(self, samples: Array, projections: Sequence[Projection], allocate: Allocate) -> Job:
-        """A job that gives an array of these samples for each projection."""
-        return self.reader(samples, projections, arrays_for(projections, len(samples), allocate))
+    # How it can be shuffled.
 
     @property
     def can_be_read_in_any_order(self) -> bool:
-        """A cell counts at its largest, so that dtypes do not change the order."""
+        """Each value counts as 8 bytes, so that a change of dtype does not change the order of an epoch."""
         return self.in_memory or len(self) * self.schema.slot_count * CELL_BYTES <= self.resources.memory
 
     def mixing(self) -> Mixing | None:
@@ -179,38 +174,3 @@ class Selection(Source):
         if self.can_be_read_in_any_order:
             return None
         return Mixing.choose(len(self), self.schema.cells, self.resources.memory)
-
-    def fits_in_memory(self, projections: Sequence[Projection]) -> bool:
-        return len(self) * row_bytes(projections) <= self.resources.memory
-
-    def can_be_kept(self, projections: Sequence[Projection]) -> bool:
-        return not self.in_memory and self.fits_in_memory(projections)
-
-    def stored(self, projections: Sequence[Projection], upcoming: int | None = None) -> "Selection":
-        """The same samples from a row store if they are kept in one, or else itself.
-
-        A loader says how many samples it is about to serve, and the store is then filled if that pays.
-        """
-        if not self.can_be_kept(projections):
-            return self
-        whole = self.widened()
-        if whole.fits_in_memory(projections):  # one store then serves every part
-            kept = whole.kept_source(projections, upcoming)
-            return self if kept is None else self.over(kept)
-        kept = self.kept_source(projections, upcoming)
-        return self if kept is None else Selection(kept, self.resources)
-
-    def kept_source(self, projections: Sequence[Projection], upcoming: int | None) -> StoredSource | None:
-        """Just these rows, one after the other in a row store."""
-        if not self.fits_in_memory(projections):
-            return None
-        store = self._kept.store(self, self.digest, projections, upcoming)
-        return None if store is None else StoredSource(self.name, self.schema, store)
-
-    def pooled(
-        self, parts: Iterable[Array], count: int, projections: Sequence[Projection], allocate: Allocate
-    ) -> tuple["Selection", Iterator[Job]]:
-        """`count` of the samples, part after part, in a new row store; and a job to read each part."""
-        store = RowStore.empty(projections, count, allocate, self.copy_rows)
-        pool = Selection(StoredSource(self.name, self.schema, store), self.resources)
-        return pool, store.filling(self.reader, parts)

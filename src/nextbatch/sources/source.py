@@ -103,7 +103,7 @@ class Source(ABC):
         return roles_by_name(self.schema.names, options, self.name)
 
     def with_column(self, position: int, as_text: bool) -> "Source":
-        """The same rows, with a column read that was left unread or hashed. A source with none is that."""
+        """A source of the same rows that has read this column. Override it if columns can be left unread."""
         return self
 
     # For sources that can decode rows ahead of their use.

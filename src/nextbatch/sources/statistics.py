@@ -43,7 +43,7 @@ class Moments:
 
 @dataclass(frozen=True)
 class Statistics:
-    """An entry a slot in each. Infinite values are no error here: only what needs their mean objects."""
+    """For each slot. Infinite values are no error here; scaling refuses them if it needs their mean."""
 
     ranges: Ranges
     moments: Moments

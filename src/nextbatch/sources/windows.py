@@ -1,7 +1,6 @@
 """Windows over the rows of a selection, which cross no file, series or gap."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,20 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 import xxhash
-from numpy.lib.stride_tricks import sliding_window_view
 
-from nextbatch.core.buffers import Allocate
 from nextbatch.core.counting import pieces
 from nextbatch.core.errors import DataError
-from nextbatch.core.projection import Projection
 from nextbatch.core.trees import Array
 from nextbatch.order.shuffle import Mixing
 from nextbatch.order.windows import WindowLayout, WindowShape
 from nextbatch.sources.groups import Groups, groups_of, names_a_column
-from nextbatch.sources.row_store import Job
 from nextbatch.sources.selection import Selection
-from nextbatch.sources.source import Source, arrays_for
-from nextbatch.sources.stored_source import StoredSource
+from nextbatch.sources.source import Source
 from nextbatch.storage.spill import take_rows
 
 _LONGEST_POOLED_WINDOW = 1 << 14  # cells; past this, the overlap between blocks would outweigh them
@@ -66,20 +60,20 @@ class Windows(Selection):
         self.is_whole, self.steps = False, (shape.length,)
         self.label_row_is_in_x = shape.horizon == 0
         self.shape, self.series, self._rows = shape, series, rows
-        self._ordered = rows if series is None else _in_series_order(rows, series)
-        self._layout = WindowLayout(shape, _stretch_starts(self._ordered, series, rows.is_whole), len(rows))
-        if not self._layout.count:
+        self.ordered = rows if series is None else _in_series_order(rows, series)
+        self.layout = WindowLayout(shape, _stretch_starts(self.ordered, series, rows.is_whole), len(rows))
+        if not self.layout.count:
             raise DataError.of(
                 f"a window needs {shape.span} rows in a row, label included, but the longest unbroken "
-                f"stretch has {self._layout.longest_stretch}",
+                f"stretch has {self.layout.longest_stretch}",
                 fix="a shorter length, or larger parts",
             )
 
     def __len__(self) -> int:
-        return self._layout.count
+        return self.layout.count
 
     def source_rows(self, rows: Array) -> Array:
-        return self._ordered.source_rows(self._layout.starts(rows) + self.shape.span - 1)
+        return self.ordered.source_rows(self.layout.starts(rows) + self.shape.span - 1)
 
     def over(self, source: Source) -> Selection:
         return Windows(self._rows.over(source), self.shape, self.series)
@@ -89,72 +83,16 @@ class Windows(Selection):
         return self._rows
 
     def description(self) -> dict[str, Any]:
-        stretches = xxhash.xxh3_64_hexdigest(json.dumps(self._layout.first_starts.tolist()).encode())
+        stretches = xxhash.xxh3_64_hexdigest(json.dumps(self.layout.first_starts.tolist()).encode())
         windows = [self.shape.length, self.shape.horizon, self.shape.stride, stretches]
-        return self._ordered.description() | {"rows": len(self), "windows": windows}
-
-    def fetch(self, samples: Array, projections: Sequence[Projection], allocate: Allocate) -> Job:
-        pool, (read,) = self.pooled([samples], len(samples), projections, allocate)
-        gather = pool.fetch(np.arange(len(samples)), projections, allocate)
-
-        def job() -> list[Array]:
-            read()
-            return gather()
-
-        return job
+        return self.ordered.description() | {"rows": len(self), "windows": windows}
 
     def mixing(self) -> Mixing | None:
         cells = self.schema.cells
-        if self._ordered.can_be_read_in_any_order or self.shape.span * cells > _LONGEST_POOLED_WINDOW:
+        if self.ordered.can_be_read_in_any_order or self.shape.span * cells > _LONGEST_POOLED_WINDOW:
             return None
         new_cells = cells * min(self.shape.stride, self.shape.span)
         return Mixing.choose(len(self), new_cells, self.resources.memory)
-
-    def can_be_kept(self, projections: Sequence[Projection]) -> bool:
-        """Rows that are in memory gain too: once they are finished and in order, a window is one copy."""
-        return self._ordered.fits_in_memory(projections)
-
-    def stored(self, projections: Sequence[Projection], upcoming: int | None = None) -> Selection:
-        kept = self._ordered.kept_source(projections, upcoming)
-        return self if kept is None else _StoredWindows(self, kept, self._layout.starts)
-
-    def pooled(
-        self, parts: Iterable[Array], count: int, projections: Sequence[Projection], allocate: Allocate
-    ) -> tuple[Selection, Iterator[Job]]:
-        """Neighbouring windows share their rows, so each row is read and held once."""
-        covers, starts, rows_before = [], [], 0
-        for samples in parts:
-            rows, own_starts = self.shape.cover(self._layout.starts(samples))
-            covers.append(rows)
-            starts.append(rows_before + own_starts)
-            rows_before += len(rows)
-        pool, jobs = self._ordered.pooled(covers, rows_before, projections, allocate)
-        assert isinstance(pool.source, StoredSource)
-        return _StoredWindows(self, pool.source, np.concatenate(starts).take), jobs
-
-
-class _StoredWindows(Selection):
-    """Windows whose rows lie one after the other in a row store."""
-
-    def __init__(self, windows: Windows, rows: StoredSource, starts: Callable[[Array], Array]) -> None:
-        super().__init__(rows, windows.resources)
-        self._store, self._shape, self._starts = rows.store, windows.shape, starts
-
-    def fetch(self, samples: Array, projections: Sequence[Projection], allocate: Allocate) -> Job:
-        starts = self._starts(samples)
-        labels = [projection for projection in projections if projection.role == "y"]
-        label_rows = starts + self._shape.span - 1
-        read_labels = self._store.reader(label_rows, labels, arrays_for(labels, len(starts), allocate))
-        features = [self._store.values(projection) for projection in projections if projection.role == "x"]
-        return lambda: [_windows_at(rows, starts, self._shape.length) for rows in features] + read_labels()
-
-
-def _windows_at(rows: Array, starts: Array, length: int) -> Array:
-    width = rows.shape[1]
-    if not len(starts):
-        return np.empty((0, length, width), rows.dtype)
-    windows: Array = sliding_window_view(rows.reshape(-1), length * width)[starts * width]
-    return windows.reshape(-1, length, width)
 
 
 def _in_series_order(rows: Selection, series: Series) -> Selection:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nextbatch.core.projection import Projection
-from nextbatch.core.trees import Array
+from nextbatch.core.trees import Array, leaves
 from nextbatch.features.encoder import Encoder
 
 _SAMPLE_CELLS = 4_000_000  # 32 MB as float64
@@ -41,16 +41,15 @@ class ColumnProfile:
         self.is_number = np.isin(self.kinds, _NUMBER_KINDS)
 
         self.is_feature, self.is_label, self.is_coded = np.zeros((3, len(slots)), bool)
-        for array in encoder.arrays:
-            has_role = self.is_feature if array.role == "x" else self.is_label
-            has_role[array.slots] = True
-            self.is_coded[array.slots] = array.recipe.coded_slots
+        for arrays, has_role in ((encoder.x, self.is_feature), (encoder.y, self.is_label)):
+            for array in leaves(arrays):
+                has_role[array.slots] = True
+                self.is_coded[array.slots] = array.recipe.coded_slots
 
         size = min(max(_SAMPLE_CELLS // schema.cells, _FEWEST_SAMPLED), _MOST_SAMPLED, len(self.rows))
         self.sampled_rows = np.sort(np.random.default_rng(0).choice(len(self.rows), size, replace=False))
-        (self.sample,) = self.rows.fetch(
-            self.sampled_rows, [Projection(slots, np.dtype(np.float64))], np.empty
-        )()
+        self.sample = np.empty((size, len(slots)))
+        self.rows.reader(self.sampled_rows, [Projection(slots, self.sample.dtype)], [self.sample])()
 
     def __len__(self) -> int:
         return len(self.names)
