@@ -10,16 +10,16 @@ from nextbatch import summary
 from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.options import Reference, whole_number
 from nextbatch.core.trees import Array, leaves, map_tree, rebuild
+from nextbatch.features.changed_arrays import measured_again
 from nextbatch.features.classes import MOST_STRATA, Weights, label_classes, required
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.recipe import Recipe, classes_of
-from nextbatch.features.value_checks import measured_again
 from nextbatch.loader.batch_options import Batch, OrderOptions, OutputOptions, Shard, Transform
 from nextbatch.loader.epochs import Epochs
 from nextbatch.loader.loader import Loader
-from nextbatch.loader.next_batch import NO_OPTIONS, NextBatch
+from nextbatch.loader.next_batch import NO_ORDER_OPTIONS, NO_OUTPUT_OPTIONS, NextBatch
 from nextbatch.order.windows import WindowShape
-from nextbatch.sources.groups import Groups, column_values, groups_of
+from nextbatch.sources.groups import Groups, column_values, groups_of, names_a_column
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.splits import Split
 from nextbatch.sources.windows import Series, Windows
@@ -51,13 +51,13 @@ class Dataset:
         self._served: set[Hashable] = set()
 
     def __len__(self) -> int:
-        return len(self._encoder.samples)
+        return len(self._latest_encoder.samples)
 
     def __repr__(self) -> str:
-        return summary.as_text(self._encoder, self._trains)
+        return summary.as_text(self._latest_encoder, self._trains)
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self._encoder, self._trains)
+        return summary.as_html(self._latest_encoder, self._trains)
 
     def __getitem__(self, rows: Any) -> Batch:
         """`(x, y)` for some rows, in the data's own order.
@@ -137,7 +137,7 @@ class Dataset:
         return self._encoder.recipe
 
     def column(self, name: Reference) -> Array:
-        """One column's values as the data had them at `load`, in the order of unshuffled batches.
+        """One column's own values, in the order of unshuffled batches.
 
         It is for matching predictions to rows. For windows, the values are those of each label's row.
 
@@ -149,7 +149,7 @@ class Dataset:
             >>> data.column("id")[:3].tolist()
             [101, 102, 103]
         """
-        return column_values(self._encoder.samples, name)
+        return column_values(self._checked_encoder().samples, name)
 
     def batches(
         self,
@@ -258,12 +258,19 @@ class Dataset:
             ((64, 10), 3)
         """
         # The usual call has no options, and is spared comparing them with those of the call before.
-        has_no_order = shuffle is seed is epoch is balance is shard is None
-        if has_no_order and dtype is model is loss is device is transform is None and to == "numpy":
-            options = NO_OPTIONS
-        else:
-            options = shuffle, seed, epoch, balance, shard, dtype, model, loss, to, device, transform
-        return self._next_batch.take(size, options, self._checked_encoder)
+        order, output = NO_ORDER_OPTIONS, NO_OUTPUT_OPTIONS
+        if not (shuffle is None and seed is None and epoch is None and balance is None and shard is None):
+            order = shuffle, seed, epoch, balance, shard
+        if not (
+            dtype is None
+            and model is None
+            and loss is None
+            and to == "numpy"
+            and device is None
+            and transform is None
+        ):
+            output = dtype, model, loss, to, device, transform
+        return self._next_batch.take(size, order, output, self._checked_encoder)
 
     @property
     def epochs_completed(self) -> int:
@@ -332,7 +339,7 @@ class Dataset:
             sizes = tuple(size / len(self) for size in sizes)
         split, scattered = self._split(sizes, seed, shuffle, stratify, group)
         self._refuse_to_train_a_later_part([size / sum(sizes) for size in sizes])
-        return self._parts([split.only(part) for part in range(len(sizes))], scattered)
+        return self._parts([split.only(part) for part in range(len(sizes))], scattered, group)
 
     def folds(
         self, k: int, *, seed: int = 0, shuffle: bool = True, stratify: Any = None, group: Any = None
@@ -356,7 +363,7 @@ class Dataset:
         k = whole_number(k, "the number of folds", 2)
         self._refuse_to_train_a_later_part([1])
         split, scattered = self._split([1 / k] * k, seed, shuffle, stratify, group)
-        return [self._parts([split.without(fold), split.only(fold)], scattered) for fold in range(k)]
+        return [self._parts([split.without(fold), split.only(fold)], scattered, group) for fold in range(k)]
 
     def windows(self, length: int, horizon: int = 1, stride: int = 1, *, group: Any = None) -> "Dataset":
         """A Dataset whose samples are runs of consecutive rows, for forecasting and other sequence models.
@@ -391,7 +398,10 @@ class Dataset:
         shape = WindowShape(whole_number(length, "length", 1), horizon, whole_number(stride, "stride", 1))
         series = None if group is None else Series.of(encoder.samples, group)
         windows = Windows(encoder.samples, shape, series)
-        return Dataset(replace(encoder, samples=windows), trains=self._trains, other_parts=self._other_parts)
+        own = replace(
+            encoder, samples=windows, grouped_by_column=encoder.grouped_by_column or names_a_column(group)
+        )
+        return Dataset(own, trains=self._trains, other_parts=self._other_parts)
 
     @property
     def _encoder(self) -> Encoder:
@@ -452,13 +462,14 @@ class Dataset:
             return None
         return groups_of(encoder.samples, stratify, "stratify")
 
-    def _parts(self, parts: Sequence[Selection], scattered: bool) -> tuple["Dataset", ...]:
+    def _parts(self, parts: Sequence[Selection], scattered: bool, group: Any) -> tuple["Dataset", ...]:
         encoder, windows = self._encoder, self._windows
+        grouped = encoder.grouped_by_column or names_a_column(group)
         training = parts[0] if self._trains else encoder.training
         datasets = []
         for rows in parts:
             samples = rows if windows is None else Windows(rows, windows.shape, windows.series)
-            own = replace(encoder, samples=samples, training=training)
+            own = replace(encoder, samples=samples, training=training, grouped_by_column=grouped)
             others = []
             if self._trains and len(rows) > len(parts[0]):
                 others = [len(other) for other in parts if other is not rows]

@@ -184,3 +184,31 @@ def test_arrays_that_have_not_changed_are_not_measured_again():
     recipe = data.recipe
     data.batches(4)
     assert data.recipe is recipe
+
+
+def test_next_batch_keeps_no_statistics_from_before_a_change():
+    x = np.arange(40.0).reshape(20, 2)
+    data = nextbatch.load(x, scale="minmax")
+    data.next_batch(4)
+    x *= 10
+    assert [data.next_batch(40, dtype=dtype)[0].max() for dtype in ("float64", None)] == [1, 1]
+
+
+def test_a_column_of_an_array_is_not_cut_to_what_it_held_before():
+    x = np.arange(4.0).reshape(2, 2)
+    data = nextbatch.load(x)
+    data.column(0)
+    x += 0.5
+    same(data.column(0), [0.5, 2.5])
+
+
+@pytest.mark.parametrize(
+    "by_group", [lambda data: data.split(0.5, 0.5, group=0)[0], lambda data: data.windows(2, group=0)]
+)
+def test_groups_of_an_array_that_was_shuffled_are_refused(by_group):
+    x = np.column_stack([np.arange(200) // 10, np.arange(200)])
+    grouped = by_group(nextbatch.load(x, drop=0))
+    np.random.default_rng(0).shuffle(x)
+    with pytest.raises(DataError, match="changed since"):
+        grouped.batches(8)
+    assert f"Dataset of {len(grouped)} " in repr(grouped)

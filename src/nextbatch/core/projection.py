@@ -13,7 +13,7 @@ from nextbatch.core.trees import Array
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """Each array has a value for each slot. NaN becomes `fill`, and then a value becomes `(value - shift) / divisor`."""
+    """For each slot: NaN becomes `fill`, and then a value becomes `(value - shift) / divisor`."""
 
     fill: Array
     shift: Array

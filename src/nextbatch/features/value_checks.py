@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,6 @@ from nextbatch.core.errors import DataError, Fix, listed, nearest, shown, warn
 from nextbatch.core.projection import Projection
 from nextbatch.core.trees import Array
 from nextbatch.features.array_encoder import ArrayEncoder, plain_number
-from nextbatch.features.encoder import Encoder
 from nextbatch.features.recipe import ArrayRecipe
 from nextbatch.sources.selection import Selection
 
@@ -125,31 +123,6 @@ def check_nulls(rows: Selection, recipe: ArrayRecipe) -> None:
                 where=rows.where(gap.row),
                 fix="load the file itself, or read it with pandas.read_csv(..., keep_default_na=False)",
             )
-
-
-def measured_again(earlier: Encoder) -> Encoder:
-    """For arrays that have changed. New values must suit what `load` settled from the old ones."""
-    source = earlier.samples.source
-    training = None if earlier.training is None else earlier.training.over(source)
-    encoder = replace(
-        earlier, samples=earlier.samples.over(source), training=training, revision=source.revision
-    )
-    rows = encoder.samples.feature_rows
-    if encoder.training is not None:
-        for array in encoder.arrays:
-            if encoder.recipe.missing == "drop" and rows.ranges(array.slots).missing.any():
-                raise _changed('a row that missing="drop" kept now has a missing cell')
-            for unseen in array.unseen(rows):
-                name, value = shown(unseen.column.name), unseen.spelt()[0]
-                raise _changed(f"column {name} now holds {value}, which has no code")
-    for array in encoder.arrays:
-        check_dtype(rows, array.recipe)
-    return encoder
-
-
-def _changed(how: str) -> DataError:
-    cause = f"the arrays have changed since they were loaded: {how}"
-    return DataError.of(cause, fix="call nextbatch.load() again, after the last change")
 
 
 def _refuse_missing_labels(rows: Selection, slots: Array) -> None:

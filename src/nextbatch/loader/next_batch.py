@@ -6,7 +6,7 @@ import types
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,10 +19,13 @@ from nextbatch.loader.collation import Collator
 from nextbatch.loader.schedule import Schedule, Span
 from nextbatch.loader.state import StateCodec, check_state
 
-NO_OPTIONS: tuple[Any, ...] = (*OrderOptions(), *OutputOptions())
+# The values of OrderOptions or OutputOptions. Making a named tuple would take as long as a small batch does.
+_Values: TypeAlias = tuple[Any, ...]
+
+NO_ORDER_OPTIONS: _Values = OrderOptions()
+NO_OUTPUT_OPTIONS: _Values = OutputOptions()
 
 _COLLATORS_KEPT = 4  # so that calls may take turns between a few models or dtypes
-_ORDER_OPTIONS = len(OrderOptions._fields)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,14 +33,12 @@ class _Call:
     """What the latest call asked for, and what serves it."""
 
     size: int
-    options: tuple[Any, ...]
+    order: _Values
+    output: _Values
     cursor: "_Cursor"
     collator: Collator
     transform: Transform | None
     stride: int  # the rows that all ranks together take in a call
-
-    def has(self, options: tuple[Any, ...]) -> bool:
-        return all(map(operator.is_, options, self.options)) or _same(options, self.options)
 
 
 class NextBatch:
@@ -58,12 +59,16 @@ class NextBatch:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
 
-    def take(self, size: int, options: tuple[Any, ...], encoder: Callable[[], Encoder]) -> Batch:
-        """`options` has the values of OrderOptions and then of OutputOptions, in a tuple for speed."""
+    def take(self, size: int, order: _Values, output: _Values, encoder: Callable[[], Encoder]) -> Batch:
         with self._lock:
             call = self._latest
-            if call is None or size != call.size or (options is not call.options and not call.has(options)):
-                call = self._latest = self._prepare(whole_number(size, "the batch size", 1), options, encoder)
+            if (
+                call is None
+                or size != call.size
+                or (order is not call.order and not _same_values(order, call.order))
+                or (output is not call.output and not _same_values(output, call.output))
+            ):
+                call = self._latest = self._prepare(size, order, output, encoder)
                 call.cursor.drop_ready()
             cursor = call.cursor
             try:
@@ -104,8 +109,11 @@ class NextBatch:
             self._cursor, self._latest = None, None
             self._saved = None if state.get("unstarted") else dict(state)
 
-    def _prepare(self, size: int, options: tuple[Any, ...], encoder: Callable[[], Encoder]) -> _Call:
-        order, output = OrderOptions(*options[:_ORDER_OPTIONS]), OutputOptions(*options[_ORDER_OPTIONS:])
+    def _prepare(
+        self, size: int, order_values: _Values, output_values: _Values, encoder: Callable[[], Encoder]
+    ) -> _Call:
+        size = whole_number(size, "the batch size", 1)
+        order, output = OrderOptions(*order_values), OutputOptions(*output_values)
         if self._cursor is not None:
             self._refuse_another_order(order, self._cursor.schedule.seed)
         if self._cursor is not None or self._saved is not None:
@@ -119,10 +127,20 @@ class NextBatch:
         collator = next((collator for known, collator in self._collators if _same(known, key)), None)
         if collator is None:
             collator = Collator.of(encoder(), output, size=size, short_batch=False, sharded=bool(order.shard))
-            self._collators = [(key, collator), *self._collators][:_COLLATORS_KEPT]
+            # Those that were made before the arrays changed have other statistics.
+            current = [entry for entry in self._collators if entry[1].host.encoder is collator.host.encoder]
+            self._collators = [(key, collator), *current][:_COLLATORS_KEPT]
         if self._cursor is None:
             self._cursor = self._start(order, collator.host.encoder)
-        return _Call(size, options, self._cursor, collator, output.transform, size * self._cursor.world)
+        return _Call(
+            size,
+            order_values,
+            output_values,
+            self._cursor,
+            collator,
+            output.transform,
+            size * self._cursor.world,
+        )
 
     def _start(self, order: OrderOptions, encoder: Encoder) -> "_Cursor":
         rank, world = rank_and_world(order.shard)
@@ -239,6 +257,10 @@ def _given(order: OrderOptions) -> dict[str, Any]:
 
 def _codec_without_options(encoder: Encoder, shuffle: bool) -> StateCodec:
     return StateCodec(encoder, Schedule(encoder, OrderOptions(shuffle), trains=False, sharded=False))
+
+
+def _same_values(one: _Values, other: _Values) -> bool:
+    return all(map(operator.is_, one, other)) or _same(one, other)
 
 
 def _same(one: Any, other: Any) -> bool:
