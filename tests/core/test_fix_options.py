@@ -18,7 +18,6 @@ WORDING_CALLS = {"Fix", "note", "refuse", "warn"}
 # Texts in which such a keyword belongs to another call than `load`.
 OTHER_CALLS = {
     "load the training data with": "the options are for the earlier call, since like= refuses them",
-    "np.memmap(path, dtype": "shape= is NumPy's",
     "model.partial_fit(x, y, classes=": "classes= is scikit-learn's",
 }
 

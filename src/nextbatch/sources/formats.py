@@ -6,6 +6,7 @@ Each reader is imported only when it is needed, so that arrays never wait for a 
 import io
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
@@ -106,11 +107,14 @@ DATA_KINDS = (
 
 
 def _open_text(files: list[LocalFile], _: None, options: ReadOptions) -> Source:
-    from nextbatch.storage.encodings import as_utf8
+    from nextbatch.storage.encodings import UTF8, as_utf8
 
     decoded = [as_utf8(file, options) for file in files]
-    encodings = sorted({encoding for _, encoding in decoded if encoding})
-    return _open_csv([file for file, _ in decoded], options, encodings)
+    others = Counter(encoding for _, encoding in decoded if encoding != UTF8)
+    source = _open_csv([file for file, _ in decoded], options, sorted(others))
+    # UTF-8 is always recognised, so like= gains most from the commonest of the others.
+    source.inferred = {**source.inferred, "encoding": max(others, key=others.__getitem__, default=UTF8)}
+    return source
 
 
 def _open_spreadsheets(files: list[LocalFile], _: None, options: ReadOptions) -> Source:

@@ -11,26 +11,37 @@ from nextbatch.storage.cache import Cache
 from nextbatch.storage.copying import BLOCK
 from nextbatch.storage.local import LocalFile
 
-_SAMPLES, _SAMPLE_BYTES = 16, 1 << 16
-_HEAD = 4096
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
-_WINDOWS = ["cp1252", "cp1250", "cp1251", "cp932", "cp949", "gb18030"]
+UTF8 = "utf-8"
+
+_HEAD_BYTES = 1 << 20  # a file's encoding is that of its start, so that a huge one is not read twice
+_FIRST_BYTES = 4096  # enough to tell text from binary data
+_UNICODE = (UTF8, "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+# What spreadsheets save in. Each further candidate would make short Western files likelier to be mistaken.
+_CODE_PAGES = (
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
+    *("cp932", "cp949", "gb18030", "mac-roman"),
+)
 _CONTROLS = re.compile(r"[\0\x02-\x08\x0e-\x19]")  # the others serve as separators and line ends
 
 
-def as_utf8(file: LocalFile, options: ReadOptions) -> tuple[LocalFile, str | None]:
-    """The file itself if it is UTF-8; otherwise a converted copy, and the encoding it had."""
-    blocks = file.samples(_SAMPLES, _SAMPLE_BYTES)
-    encoding = _known(options.encoding, file.name) if options.encoding else _detect(blocks)
-    head = blocks[0][:_HEAD].decode(encoding, "replace") if encoding else ""
-    if not encoding or len(_CONTROLS.findall(head)) > 1 + len(head) / 100:
+def as_utf8(file: LocalFile, options: ReadOptions) -> tuple[LocalFile, str]:
+    """The file itself if it is UTF-8, or else a converted copy; and the encoding that it has."""
+    head = file.head(_HEAD_BYTES)
+    encoding: str | None
+    if options.encoding:
+        encoding = _known(options.encoding, file.name)
+    elif _is_utf8(head, is_whole_file=len(head) == file.size):
+        encoding = UTF8
+    else:
+        encoding = _detect(head, options.trained.get("encoding"))
+    if encoding is None or _is_binary(head[:_FIRST_BYTES].decode(encoding, "replace")):
         raise DataError.of(
-            f"this is a binary file in no format that nextbatch reads; it starts with {blocks[0][:8]!r}",
+            f"this is a binary file in no format that nextbatch reads; it starts with {head[:8]!r}",
             where=file.name,
-            fix='for raw numbers, load(np.memmap(path, dtype, "r", shape=...)); for text, give its encoding=',
+            fix="have the program that wrote it save CSV, Parquet or .npy; if it is text, give its encoding=",
         )
-    if encoding in ("utf-8", "utf-8-sig"):
-        return file, None
+    if encoding in (UTF8, "utf-8-sig"):
+        return file, UTF8
 
     def write(out: BinaryIO) -> None:
         _convert(file, encoding, out, options)
@@ -50,32 +61,43 @@ def _known(encoding: str, where: str) -> str:
     return codecs.lookup(encoding).name
 
 
-def _detect(blocks: list[bytes]) -> str | None:
-    wide = blocks[0][:_HEAD].count(0) > 1  # separators, digits and line ends have zero bytes in UTF-16
-    if not wide and (blocks[0].startswith(codecs.BOM_UTF8) or all(map(bytes.isascii, blocks))):
-        return "utf-8"
-    # Only lines beyond ASCII are evidence, and only whole ones: a block may end inside a character.
-    lines = [
-        line
-        for block in blocks
-        for line in block.splitlines()[slice(None) if len(blocks) == 1 else slice(1, -1)]
-    ]
-    sample = blocks[0][:_SAMPLE_BYTES] if wide else b"\n".join(line for line in lines if not line.isascii())
-    if not wide and sample.decode(errors="ignore").encode() == sample:
-        return "utf-8"
-    from charset_normalizer import from_bytes
+def _is_utf8(head: bytes, is_whole_file: bool) -> bool:
+    """Such a file needs no detection, which could only mistake it: chardet obeys a <meta> tag in a cell."""
+    if b"\0" in head[:_FIRST_BYTES]:  # UTF-16 would pass the test below
+        return False
+    if head.isascii():
+        return True
+    try:
+        codecs.getincrementaldecoder(UTF8)().decode(head, final=is_whole_file)
+    except UnicodeDecodeError:
+        return False
+    return True
 
-    matches = from_bytes(
-        sample, cp_isolation=_WIDE if wide else _WINDOWS, threshold=0.5, enable_fallback=False
-    )
-    # A few accents fit many code pages equally well, and the Western one is by far the likeliest.
-    best = matches.best()
-    if best and any(
-        "cp1252" in match.could_be_from_charset and not best.coherence > match.coherence + 0.2
-        for match in matches
-    ):
-        return "cp1252"
-    return codecs.lookup(best.encoding).name if best else None
+
+def _detect(head: bytes, trained: str | None) -> str | None:
+    """None if it is no text. A short file fits many code pages, so that of the training data is kept."""
+    import chardet
+    from chardet.registry import lookup_encoding
+
+    trained_page = lookup_encoding(trained) if trained and trained not in _UNICODE else None
+    code_pages = [trained_page] if trained_page else _CODE_PAGES
+    detected = chardet.detect(
+        head,
+        max_bytes=_HEAD_BYTES,
+        include_encodings=[*_UNICODE, *code_pages],
+        no_match_encoding=trained_page,
+        compat_names=False,
+    )["encoding"]
+    if detected is None:
+        return None
+    if detected == trained_page:
+        return trained  # chardet's name for it may stand for a superset
+    return codecs.lookup(detected).name
+
+
+def _is_binary(text: str) -> bool:
+    """More than one control character in a hundred is no slip in a text."""
+    return len(_CONTROLS.findall(text)) > 1 + len(text) / 100
 
 
 def _convert(file: LocalFile, encoding: str, out: BinaryIO, options: ReadOptions) -> None:
