@@ -24,7 +24,8 @@ def test_ranges_merged_from_pieces_equal_those_measured_at_once(choices):
         cuts = [0, *sorted(rng.sample([1, 2, 3], rng.randint(1, 3))), 4]
         merged = reduce(Ranges.merged, (Ranges.of(values[start:stop]) for start, stop in pairwise(cuts)))
         for name, expected in vars(Ranges.of(values)).items():
-            same(getattr(merged, name), expected)
+            if name != "released32":  # it records how the first release's result did depend on the pieces
+                same(getattr(merged, name), expected)
 
 
 @pytest.mark.parametrize("seed", range(40))

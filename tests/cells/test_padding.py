@@ -7,6 +7,7 @@ import csv
 import json
 import os
 import tempfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,7 @@ CASES = {
     "large integers as text": ("frame", ["1", "2", "3", str(2**60 + 1)], {}),
 }
 CHANGED = {"twins", "twins, one-hot", "twins as labels", "twins in a list of labels"}
-CHANGED |= {"line breaks in a table", "lists as codes"}
+CHANGED |= {"line breaks in a table", "lists as codes", "hashed file"}
 
 
 def load(form, cells, **options):
@@ -45,6 +46,10 @@ def load(form, cells, **options):
     frame = pd.DataFrame({"c": cells, "n": range(4)})
     frame.to_csv("a.csv", index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     return nextbatch.load("a.csv" if form == "csv" else frame, **options)
+
+
+def bucket(text, buckets):
+    return zlib.crc32(text.encode()) % buckets
 
 
 def rows(batch):
@@ -86,10 +91,29 @@ def test_a_released_recipe_finds_its_padded_categories_in_trimmed_data(pinned, f
     assert rows(served[:]) == pinned["padded"]["rows"]
 
 
-def test_a_category_of_only_spaces_gets_a_warning(pinned):
+def test_a_released_category_of_only_spaces_keeps_its_code(pinned):
     Path("recipe.json").write_text(json.dumps(pinned["padded"]["recipe"]).replace('" baker"', '" "'))
-    with pytest.warns(nextbatch.NextbatchWarning, match="only spaces"):
-        load("csv", PADDED, like="recipe.json")[:]
+    served = load("csv", [" smith", " clerk", " smith", " "], like="recipe.json")
+    assert rows(served[:]) == pinned["padded"]["rows"]
+
+
+def test_a_file_and_a_table_hash_alike_whatever_the_white_space(pinned):
+    spaces = [chr(code) for code in range(0x3001) if chr(code).isspace()]
+    cells = [f"{space}é{space}x{space}{space}" for space in spaces] + [
+        *spaces,
+        "…",
+        "à",
+        " -7.0",
+        "a.0",
+        " ?",
+    ]
+    frame = pd.DataFrame({"c": cells, "n": 0})
+    frame.to_csv("a.csv", index=False, quoting=csv.QUOTE_ALL)
+    options = {"hash": {"c": 2**20}, "na_values": "?"}
+    expected = [bucket(text, 2**20) if text else -1 for text in map(str.strip, cells[:-3])]
+    expected += [bucket("-7", 2**20), bucket("a.0", 2**20), -1]
+    for source in ("a.csv", frame):
+        assert [row[0] for row in rows(nextbatch.load(source, **options)[:])[0]] == expected
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -97,7 +121,7 @@ def test_a_released_state_goes_on_unless_its_values_have_changed(pinned, case):
     form, cells, options = CASES[case]
     loader = load(form, cells, **options).batches(4, shuffle=False)
     if case in CHANGED:
-        with pytest.raises(nextbatch.DataError, match="the data's content"):
+        with pytest.raises(nextbatch.DataError, match="since this state was saved"):
             loader.load_state_dict(pinned[case]["state"])
     else:
         loader.load_state_dict(pinned[case]["state"])

@@ -25,6 +25,7 @@ MARKERS = ["", "", "NA", "null", "?", "nan", "None", "#N/A", "-999", "-999.0", "
 WORDS = ["cat", "dog", "Åre", "b, c", 'say "x"', "two\nlines", "5more", "1.2.10", "10:30", "c0", "x\n"]
 ODDITIES = ["-", "#DIV/0!", "$5", "12%", "(4.50)", "1O", "1,5", "1,500", "1,234.5", "2.5", "[1, 2]", "7 8 9"]
 DAY_FORMATS = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y %H:%M", "%Y-%m-%dT%H:%M:%S.%fZ", "%d-%b-%Y"]
+DAY_FORMATS += ["%b %Y", "%Y-%m", "%YQ1"]
 PADDING = [" ", " ", "  ", "\t", "\u00a0", ""]
 
 
@@ -81,8 +82,31 @@ def ids(rng, marks):
     return lambda: f"{rng.getrandbits(24):06x}"
 
 
+def amounts(rng, marks):
+    decimal, thousands = rng.choice([marks, *MARKS])
+    form = rng.choice(
+        ["${}", "-${}", "(${})", "{} €", "EUR {}", "{}%", "{} %", "{} kg", "{}kmpl", "{} years"]
+    )
+    digits, places = rng.choice([1, 3, 4, 7]), rng.choice([0, 1, 2, 3])
+    marks_for = str.maketrans({",": thousands, ".": decimal})
+    return lambda: form.format(f"{rng.random() * 10**digits:,.{places}f}".translate(marks_for))
+
+
+def filled_in(forms):
+    def style(rng, marks):
+        form = rng.choice(forms)
+        return lambda: form.format(rng.randrange(1, 24), rng.randrange(24, 60), rng.randrange(100, 1000))
+
+    return style
+
+
+TIMES = ["{0}:{1}", "{0}:{1}:{1}", "{0}:{1} PM", "{0} days 01:{1}:00", "{0}h {1}m", "PT{0}H{1}M", "{1}:{1}"]
+NOTATIONS = ["{0}:{1}.5", "np.float64({0}.{1})", "[0.{0} ... 0.{1}]", "({0}+{1}j)", '{{"a": {0}}}', "{0}-{1}"]
+NOTATIONS += ["<{0}", "{2}/{1}", "020 7946 0{2}", "{0},{2},{2}", "{0}.{2}.{2}", "{2}.0", "{2}"]
+
 STYLES = [numbers, numbers, numbers, lists, lists, dates, ids, one_of(WORDS), one_of(WORDS)]
 STYLES += [one_of(["true", "False", "TRUE", "false"]), one_of(MARKERS), one_of(ODDITIES)]
+STYLES += [amounts, amounts, filled_in(TIMES), filled_in(NOTATIONS)]
 
 
 def random_column(rng, rows, marks, usual):
@@ -125,9 +149,6 @@ def random_case(seed):
             # Alone, since sources that refuse these do so at different steps, and so name different columns.
             usual = numbers(rng, marks, most_digits=rng.choice([17, 19, 22]))
         columns[name] = random_column(rng, rows, marks, usual)
-        if name in options.get("hash", ()):
-            # Buckets never change, and a file's have always counted the padding inside quotes.
-            columns[name] = [cell.strip() for cell in columns[name]]
     return columns, options
 
 
@@ -147,7 +168,7 @@ def outcome(source, **options):
         "warnings": [
             (getattr(one.message, "cause", one), getattr(one.message, "fix", None)) for one in caught
         ],
-        "dayfirst": data.recipe.spelling["dayfirst"],
+        "inferred": data.recipe.inferred,
     }
 
 

@@ -1,6 +1,7 @@
 """Text as categories: when two cells are the same text, and which code a text gets."""
 
 import operator
+import re
 import zlib
 from collections.abc import Sequence
 from itertools import compress, count
@@ -16,14 +17,19 @@ _SPACES = (
     " \t\v\f\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000"
     "\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a"
 )
+_WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 
 
 def padded_places(texts: list[str]) -> list[int]:
-    """Which texts start or end with white space. Ids hold none at all, which is quick to see."""
-    joined = "".join(texts)
-    if joined.split(maxsplit=1) == [joined]:
+    """Which texts start or end with white space."""
+    if not _has_white_space("".join(texts)):
         return []
     return list(compress(count(), map(operator.ne, texts, map(str.strip, texts))))
+
+
+def _has_white_space(joined: str) -> bool:
+    """Ids hold none at all, which is quick to see."""
+    return joined.split(maxsplit=1) != [joined]
 
 
 def cleaned(texts: list[str], na_values: Sequence[str] = ()) -> list[str]:
@@ -32,17 +38,19 @@ def cleaned(texts: list[str], na_values: Sequence[str] = ()) -> list[str]:
     If there is nothing to do, it gives back the same list.
     """
     absent = set(na_values)
-    texts = _blanked(texts, absent)
-    places = padded_places(texts)
-    if not places:
+    texts = blanked(texts, absent)
+    joined = "".join(texts)
+    if not _has_white_space(joined):
         return texts
-    trimmed = texts.copy()
-    for place in places:
-        trimmed[place] = texts[place].strip(_SPACES)
-    return _blanked(trimmed, absent)
+    if "\n" in joined or "\r" in joined:
+        trimmed = [text.strip(_SPACES) for text in texts]
+    else:
+        trimmed = list(map(str.strip, texts))
+    return texts if trimmed == texts else blanked(trimmed, absent)
 
 
-def _blanked(texts: list[str], absent: set[str]) -> list[str]:
+def blanked(texts: list[str], absent: set[str]) -> list[str]:
+    """With "" for those that are absent; the same list if none is."""
     if not absent or absent.isdisjoint(texts):
         return texts
     return ["" if text in absent else text for text in texts]
@@ -67,6 +75,25 @@ def without_padding(codes: Array, texts: list[str]) -> tuple[Array, list[str]]:
     distinct, new_codes = encode(cleaned(texts))
     lookup = np.append(np.where(new_codes < 0, np.nan, new_codes), np.nan)
     return lookup[np.nan_to_num(codes, nan=-1).astype(np.int64)], distinct
+
+
+def as_id(text: str) -> str:
+    """`101` for `101.0`, which is how pandas writes an id once its column has a gap.
+
+    The CSV kernels do the same for `hash=`.
+    """
+    if text.endswith(".0") and _WHOLE_FLOAT.fullmatch(text):
+        return text.removesuffix(".0")
+    return text
+
+
+def without_twin_ids(texts: Sequence[str]) -> tuple[list[str], Array] | None:
+    """As `encode`, with `101.0` joined to `101`. None if no id is there in both spellings."""
+    if "." not in "".join(texts):
+        return None
+    known = set(texts)
+    joined = [as_id(text) if as_id(text) in known else text for text in texts]
+    return None if joined == list(texts) else encode(joined)
 
 
 def bucket(text: str, buckets: int) -> int:

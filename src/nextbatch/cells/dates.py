@@ -12,13 +12,19 @@ import numpy as np
 from nextbatch.core.trees import Array
 
 ISO = "%Y-%m-%d"
+_WEEK = "first day/last day"  # as pandas writes one
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?)?Z?", re.ASCII)
 _DAY_AND_TIME = re.compile(r"(?P<day>.{6,32}?)(?:(?:,? +|T)(?P<time>\d{1,2}:\d\d.{0,24}))?")
 _ISO_TIME = re.compile(r"\d\d:\d\d[\d:.,]*(?:Z|[+-][\d:]+)?")
 
+_YEAR = r"(?:1[6-9]|2[01])\d\d"  # beside a month alone, other numbers are sooner codes
+_QUARTER = re.compile(r"Q([1-4])")
+_SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
+
 # The shape of a day, and the formats that it may be in; {} stands for its separator.
+# A month, a quarter (%q) or a week stands for its first day.
 _DAYS = [
     (re.compile(shape, re.ASCII), formats)
     for shape, formats in {
@@ -32,10 +38,17 @@ _DAYS = [
         r"[A-Za-z]{3,9}([-/ ])\d\d?\1\d{4}": ["%b{}%d{}%Y", "%B{}%d{}%Y"],
         r"[A-Za-z]{3},( )\d\d? [A-Za-z]{3} \d{4}": ["%a, %d %b %Y"],
         r"[A-Za-z]{6,9},( )[A-Za-z]{3,9} \d\d?, \d{4}": ["%A, %B %d, %Y"],
+        rf"[A-Za-z]{{3,9}}([-/ ]|, |\. ){_YEAR}": ["%b{}%Y", "%B{}%Y"],
+        rf"{_YEAR}([-/ ])[A-Za-z]{{3,9}}": ["%Y{}%b", "%Y{}%B"],
+        rf"{_YEAR}([-/M])\d\d": ["%Y{}%m"],
+        rf"\d\d?([-/]){_YEAR}": ["%m{}%Y"],
+        rf"{_YEAR}([- ]?)Q[1-4]": ["%Y{}Q%q"],
+        rf"Q[1-4]([-/ ]){_YEAR}": ["Q%q{}%Y"],
+        r"\d{4}(-)\d\d-\d\d/\d{4}-\d\d-\d\d": [_WEEK],
     }.items()
 ]
 # Every shape above has a separator or a month of letters between digits. Most words fail this one look.
-_MAY_BE_DAY = re.compile(r"[-/., ]|\d[A-Za-z]{3,9}\d{4}")
+_MAY_BE_DAY = re.compile(r"[-/., ]|\d[A-Za-z]{3,9}\d{4}|\d{4}[MQ]\d")
 _TIMES = [
     clock + zone
     for zone in ("", "%z", " %z")
@@ -57,9 +70,22 @@ def formats_of(text: str) -> list[str]:
     return []
 
 
+def is_period(day_format: str) -> bool:
+    return "%d" not in day_format
+
+
+def are_seasons(texts: Sequence[str]) -> bool:
+    """Whether they are such as 2010-11 and 2011-12, which only look like months."""
+    for text in texts:
+        years = _SEASON.fullmatch(text)
+        if not years or (int(years[1]) + 1) % 100 != int(years[2]):
+            return False
+    return len(texts) > 1
+
+
 def is_dayfirst(day_format: str) -> bool | None:
     """None where the format leaves no doubt about day and month."""
-    if "%m" not in day_format or day_format.startswith("%Y"):
+    if "%m" not in day_format or is_period(day_format) or day_format.startswith("%Y"):
         return None
     return day_format.startswith("%d")
 
@@ -80,7 +106,7 @@ def _parser(day_format: str) -> Callable[[str], float]:
     @cache
     def day(text: str) -> float:
         try:
-            return _microseconds(datetime.strptime(text, day_format))
+            return _microseconds(_first_day(text, day_format))
         except ValueError:
             return math.nan
 
@@ -106,6 +132,14 @@ def _parser(day_format: str) -> Callable[[str], float]:
         return day(parts["day"]) + time(parts["time"])
 
     return parse
+
+
+def _first_day(text: str, day_format: str) -> datetime:
+    if day_format == _WEEK:
+        return datetime.strptime(text.partition("/")[0], ISO)
+    if "%q" in day_format:
+        text = _QUARTER.sub(lambda quarter: f"Q{3 * int(quarter[1]) - 2}", text)
+    return datetime.strptime(text, day_format.replace("%q", "%m"))
 
 
 def _microseconds(moment: datetime) -> int:

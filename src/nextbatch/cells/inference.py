@@ -5,27 +5,27 @@ either reads the column or refuses it. To read a new kind of cell, add a rule.
 """
 
 import math
+import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, compress
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from nextbatch.cells import dates, lists, markers, numerals
+from nextbatch.cells import categories, dates, lists, markers, notations, numerals, quantities, times
 from nextbatch.cells.numerals import NumberMarks
-from nextbatch.core.errors import DataError, Fix, shown, warn
-from nextbatch.core.options import ReadOptions
+from nextbatch.core.errors import DataError, Fix, listed, shown
+from nextbatch.core.options import INDEX_NAMES, ReadOptions, find
 from nextbatch.core.ranges import FLOAT32_EXACT, FLOAT64_EXACT, Ranges
 from nextbatch.core.schema import Kind
 from nextbatch.core.trees import Array
+from nextbatch.core.upgrades import KEEP_CODES, START_AFRESH, Change
 
 # With this share of numbers a column is numeric, and its other cells are slips to correct.
 NUMERIC_SHARE = 0.95
-# From this share on, a text column may well have been meant as numbers, and gets a warning.
-_SUSPECT_SHARE = 0.8
 # A column's name among this share of numbers is a header. Among words it could be a word.
 _HEADER_SHARE = 0.5
 # With this share of plain or formatted numbers among the distinct texts, codes would be nonsense.
@@ -34,7 +34,17 @@ _FORMATTED_SHARE = 0.9
 _FEW_NUMBERS = 0.25
 _SAMPLE = 200  # texts; enough to tell a kind, so that a million ids need not be parsed
 _DATE_FORMATS_TRIED = 4
+# From this many distinct numbers on, a column is measurements. Playing cards have nine, beside four words.
+_MANY_INTEGERS = 10
+_MANY_FRACTIONS = 5  # categories are seldom named 2.5
+_FEW_MARKERS = 8  # more distinct words than this are names, such as those among ticket numbers
+_ID_DIGITS = 4  # integers this long, beside such as "PC 17599", are ids
+# Ranges, ratios and the like are categories up to here: five-year age bands number about twenty.
+_MANY_NAMES = 25
+_FEWEST_UNREPEATED = 8  # in a short table, this many are measurements if most of them come only once
+_MOST_MARKERS_LISTED = 30
 
+_CODE = re.compile(r"(?=.*\d)[\w./-]+(?: [\w./-]+){0,2}")  # such as V57, 1.2.10 or A/5 21171
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 
 
@@ -58,6 +68,15 @@ class TextColumn:
     marks: NumberMarks
     options: ReadOptions
     counted_share: float | None = None  # `number_share`, if the source has counted it already
+    matches_by_value: bool = True  # -999 in `na_values=` also finds `-999.0`
+
+    @property
+    def follows_recipe(self) -> bool:
+        return self.name in self.options.kinds
+
+    def trained(self, what: str) -> Any:
+        """What training inferred for this column, as `inferred` has noted it; or None."""
+        return self.options.trained.get(what, {}).get(self.name)
 
     @cached_property
     def counts(self) -> Array:
@@ -79,6 +98,8 @@ class TextColumn:
 
     @cached_property
     def missing_numbers(self) -> list[float]:
+        if not self.matches_by_value:
+            return []
         return markers.missing_numbers(self.options.na_values, self.marks)
 
     @cached_property
@@ -126,6 +147,24 @@ class TextColumn:
             return 0.0
         return float(self.counts[chosen].sum() / self.counts[self.is_filled].sum())
 
+    def most_are(self, test: Callable[[str], object], share: float) -> bool:
+        """Whether this share of the sample passes. A column of words fails after a few of them."""
+        allowed = len(self.sample) - math.ceil(share * len(self.sample))
+        for text in self.sample:
+            if not test(text):
+                allowed -= 1
+                if allowed < 0:
+                    return False
+        return bool(self.sample)
+
+    @property
+    def has_many_texts(self) -> bool:
+        """Whether it has too many for them to be bands, sizes or other categories."""
+        distinct = int(self.is_filled.sum())
+        if distinct >= _MANY_NAMES:
+            return True
+        return distinct >= _FEWEST_UNREPEATED and 2 * distinct > self.counts[self.is_filled].sum()
+
     def first_word(self) -> tuple[str, str]:
         return self.find_first(set(compress(self.texts, self.is_word)))
 
@@ -142,17 +181,6 @@ class TextColumn:
         return sum(self.number(self.texts[at]) is not None for at in places.tolist()) / _SAMPLE
 
 
-class Doubt(NamedTuple):
-    """A warning, for the source to give once it is sure to keep the verdict."""
-
-    where: str
-    cause: str
-    fix: Fix
-
-    def warn(self) -> None:
-        warn(self.cause, where=self.where, fix=self.fix)
-
-
 @dataclass(frozen=True, eq=False)
 class Verdict:
     kind: Kind
@@ -160,7 +188,12 @@ class Verdict:
     ranges: Ranges | None = None  # of numbers, which knows the integers that were written as such
     list_length: int = 0
     dayfirst: bool | None = None  # of dates, where their format has a choice
-    doubt: Doubt | None = None
+    unit: str | None = None  # that the numbers were written with
+    decimal: str | None = None  # of numbers with a unit, where it made a difference
+    texts: Sequence[str] | None = None  # the categories, where they are not just the column's texts
+    has_absent_values: bool = False  # some numbers have the value of one in `na_values=`
+    was_codes: bool = False  # in release 0.1.0, which `text=` still gives
+    change: Change | None = None  # any other difference from that release
 
 
 class Rule(NamedTuple):
@@ -173,18 +206,25 @@ class Rule(NamedTuple):
 
 def infer(column: TextColumn, kind: Kind | None = None) -> Verdict:
     """The verdict, or a CellError. `kind` is given where `text=` or a recipe has settled it."""
+    if kind == "text":
+        return _read_ids(column)
     try:
         return rule_for(column, kind).read(column)
     except CellError:
         if kind is None and column.options.lenient:
-            return _read_text(column)
+            return _read_ids(column)
         raise
 
 
 def rule_for(column: TextColumn, kind: Kind | None = None) -> Rule:
-    """The first rule that applies. A settled kind has only its own rules, and the last of them must serve."""
-    *candidates, last = [rule for rule in RULES if kind is None or rule.kind == kind]
-    return next((rule for rule in candidates if rule.applies(column)), last)
+    """The first rule that applies. A settled kind has only its own rules, and its plainest must serve."""
+    candidates = [rule for rule in RULES if kind is None or rule.kind == kind]
+    if len(candidates) == 1:
+        return candidates[0]
+    for rule in candidates:
+        if rule.applies(column):
+            return rule
+    return _PLAIN_NUMBERS  # it names the cell that is no number
 
 
 def sample_of(texts: Sequence[str]) -> list[str]:
@@ -193,10 +233,42 @@ def sample_of(texts: Sequence[str]) -> list[str]:
     return [text.strip() for text in spread if not markers.is_marker(text)]
 
 
-def inferred_options(verdicts: Iterable[Verdict]) -> dict[str, Any]:
-    """The options that the columns agree on, for data that is to be read like them."""
-    orders = {verdict.dayfirst for verdict in verdicts} - {None}
-    return {"dayfirst": orders.pop()} if len(orders) == 1 else {}
+def inferred(verdicts: Mapping[str, Verdict], marks: NumberMarks) -> dict[str, Any]:
+    """What the recipe keeps, as JSON, for data that is to be read like these columns."""
+    found: dict[str, Any] = {}
+    if marks != NumberMarks():
+        found |= marks._asdict()
+    orders = {name: verdict.dayfirst for name, verdict in verdicts.items() if verdict.dayfirst is not None}
+    if len(set(orders.values())) == 1:
+        found["dayfirst"] = next(iter(orders.values()))
+    by_column = {
+        "date_orders": orders,
+        "units": {name: verdict.unit for name, verdict in verdicts.items() if verdict.unit},
+        "unit_decimals": {name: verdict.decimal for name, verdict in verdicts.items() if verdict.decimal},
+    }
+    return found | {what: values for what, values in by_column.items() if values}
+
+
+def changes(verdicts: Mapping[str, Verdict], all_names: Sequence[str], options: ReadOptions) -> list[Change]:
+    """How a file's or a table's columns differ from what release 0.1.0 made of them."""
+    found = [verdict.change for verdict in verdicts.values() if verdict.change]
+    names = [name for name, verdict in verdicts.items() if verdict.was_codes and name not in options.kinds]
+    if names:
+        what = f"the text in {listed(names)} is no longer read as codes in sorted order"
+        found.append(Change(what, Fix({"text": [*options.text, *names]})))
+    if options.features is None and not INDEX_NAMES.isdisjoint(all_names):
+        features, labels = options.roles(all_names, "")
+        left_out = {*labels, *find(options.drop, all_names, "drop", "")}
+        index = [at for at, name in enumerate(all_names) if name in INDEX_NAMES and at not in left_out]
+        if index:
+            step = Fix({"features": [all_names[at] for at in sorted(features + index)]})
+            found.append(Change(f"pandas' index {shown(all_names[index[0]])} is no longer a feature", step))
+    return found
+
+
+def new_buckets(name: str) -> Change:
+    what = f"hash= no longer counts the spaces round a text, or the .0 of an id, in column {shown(name)}"
+    return Change(what, KEEP_CODES)
 
 
 # Lists
@@ -208,6 +280,8 @@ def _holds_lists(column: TextColumn) -> bool:
 
     found = list(filter(is_list, column.sample))
     if not found:
+        return False
+    if not column.follows_recipe and lists.are_phone_numbers(found):
         return False
     if all(map(lists.may_be_one_number, chain(found, filter(is_list, column.texts)))):
         return False
@@ -234,7 +308,7 @@ def _read_lists(column: TextColumn) -> Verdict:
             values[row] = own
     if misfits:
         _refuse_list(column, column.find_first(misfits)[1], length)
-    return _numeric_verdict(column, values, length)
+    return _numeric_verdict(column, values, list_length=length)
 
 
 def _list_values(column: TextColumn, text: str, length: int) -> list[float] | None:
@@ -247,10 +321,10 @@ def _list_values(column: TextColumn, text: str, length: int) -> list[float] | No
         return simple
     values = []
     for item in items:
-        number = "nan" if item in column.options.na_values else column.number(item)
-        if number is None:
+        number = column.number(item)
+        if number is None and item not in column.options.na_values:
             return None
-        values.append(float(number))
+        values.append(float(number or "nan"))
     return values
 
 
@@ -290,12 +364,16 @@ def _read_numbers(column: TextColumn) -> Verdict:
         where, word = column.first_word()
         count = int(column.counts[column.is_word].sum())
         raise non_numeric_cell(column.name, word, count, where, column.options)
-    numbers = [number for number in column.numbers if number is not None]
+    return _verdict_on_numbers(column, [number for number in column.numbers if number is not None])
+
+
+def _verdict_on_numbers(column: TextColumn, numbers: Sequence[str]) -> Verdict:
+    """From each text as `float` takes it."""
     values = np.array(list(map(float, numbers)))
     for at in np.flatnonzero(values == 0).tolist():
         if numerals.is_integer(numbers[at]):
             values[at] = 0  # the integer -0 has no sign, which a table's fingerprint would see
-    return _numeric_verdict(column, values[:, None], list_length=0)
+    return _numeric_verdict(column, values[:, None], numbers)
 
 
 def non_numeric_cell(name: str, word: str, count: int, where: str, options: ReadOptions) -> CellError:
@@ -311,16 +389,25 @@ def non_numeric_cell(name: str, word: str, count: int, where: str, options: Read
     return CellError(word, DataError.of(cause, where=where, fix=_or_as_text(fix, name)))
 
 
-def _numeric_verdict(column: TextColumn, values: Array, list_length: int) -> Verdict:
-    """From a row of floats for each text."""
-    values[np.isin(values, column.missing_numbers)] = np.nan
+def _numeric_verdict(
+    column: TextColumn, values: Array, numbers: Sequence[str] = (), list_length: int = 0
+) -> Verdict:
+    """From a row of floats for each text, and either the `numbers` that they were read from or a length."""
+    is_absent = np.isin(values, column.missing_numbers)
+    values[is_absent] = np.nan
+    return replace(
+        _exact_verdict(column, values, numbers, list_length), has_absent_values=bool(is_absent.any())
+    )
+
+
+def _exact_verdict(column: TextColumn, values: Array, numbers: Sequence[str], list_length: int) -> Verdict:
     if not values.size:
         return Verdict("number", values[:, 0])
     # These stay integers, since a table's fingerprint depends on the dtype that it is packed in.
-    are_integers = not list_length and all(numerals.is_integer(number or "") for number in column.numbers)
+    are_integers = not list_length and all(map(numerals.is_integer, numbers))
     if are_integers and (np.abs(values) < FLOAT64_EXACT).all():
         return Verdict("number", values[:, 0].astype(np.int64))
-    integers = _large_integers(column, values, list_length)
+    integers = _large_integers(column, values, numbers)
     ranges = numerals.measure(values, integers)
     fits_int64 = not column.has_gaps and not ranges.missing.any() and not ranges.fractional.any()
     if fits_int64 and (are_integers or ranges.rounds64.any()):
@@ -330,14 +417,13 @@ def _numeric_verdict(column: TextColumn, values: Array, list_length: int) -> Ver
     return Verdict("number", values if list_length > 1 else values[:, 0], ranges, list_length)
 
 
-def _large_integers(column: TextColumn, values: Array, list_length: int) -> numerals.Integers:
+def _large_integers(column: TextColumn, values: Array, numbers: Sequence[str]) -> numerals.Integers:
     integers = {}
     for row in np.flatnonzero((np.abs(values) > FLOAT32_EXACT).any(axis=1)).tolist():
-        if list_length:
-            numbers = [column.number(item) for item in lists.items(column.texts[row], column.marks)]
-        else:
-            numbers = [column.numbers[row]]
-        for place, number in enumerate(numbers):
+        items = (
+            [numbers[row]] if numbers else map(column.number, lists.items(column.texts[row], column.marks))
+        )
+        for place, number in enumerate(items):
             if number and numerals.is_integer(number) and abs(values[row, place]) > FLOAT32_EXACT:
                 integers[row, place] = number
     return integers
@@ -356,6 +442,114 @@ def _check_rounding(column: TextColumn, values: Array, ranges: Ranges) -> None:
     )
     fix = Fix({"drop": [column.name]}, " if it is an id, or ", {"text": [column.name]}, " for codes")
     column.refuse(text, cause, fix)
+
+
+# Numbers with a unit
+
+
+def _units_in(texts: Sequence[str]) -> Counter[str]:
+    found = filter(None, map(quantities.parse, texts))
+    return Counter(quantity.unit for quantity in found if not quantity.is_bare_zero)
+
+
+def _holds_quantities(column: TextColumn) -> bool:
+    """Under a recipe, plain numbers are taken to be converted already."""
+    if column.follows_recipe:
+        return column.trained("units") not in (None, times.UNIT) and bool(column.is_word.any())
+    if not column.most_are(quantities.parse, share=1) or column.number_share >= NUMERIC_SHARE:
+        return False
+    units = _units_in(column.sample)
+    if len(units) != 1:
+        return False
+    (unit,) = units
+    if quantities.is_known(unit):
+        return True
+    if not unit or quantities.has_multiplier(unit) or times.seconds(f"1 {unit}") is not None:
+        return False
+    # Any other word is a unit only after many numbers, as in "23.4 kmpl" or "$9/mo". `1234X` is an id.
+    return not all(text.isalnum() for text in column.sample) and column.has_many_texts
+
+
+def _read_quantities(column: TextColumn) -> Verdict:
+    unit = column.trained("units") or _units_in(column.sample).most_common(1)[0][0]
+    found = {}
+    for text in compress(column.texts, column.is_filled.tolist()):
+        quantity = quantities.parse(text)
+        if quantity is not None and (quantity.unit == unit or quantity.is_bare_zero):
+            found[text] = quantity
+        elif not column.is_missing_number(text):
+            whose = "the training data's numbers" if column.follows_recipe else "its other numbers"
+            cause = f"holds {shown(text)}, but {whose} are in {shown(unit)}"
+            column.refuse(text, cause, _correct_or_as_text(column, text))
+    decimal, written = _numbers_of_quantities(column, found, unit)
+    numbers = []
+    for text in column.texts:
+        is_missing = text not in written or float(written[text]) in column.missing_numbers
+        numbers.append("nan" if is_missing else quantities.scaled(written[text], unit))
+    verdict = _verdict_on_numbers(replace(column, matches_by_value=False), numbers)
+    return replace(verdict, unit=unit, decimal=decimal, was_codes=True)
+
+
+def _numbers_of_quantities(
+    column: TextColumn, found: Mapping[str, quantities.Quantity], unit: str
+) -> tuple[str | None, dict[str, str]]:
+    """The decimal mark, if it makes a difference, and each text's number. The column has its own marks."""
+    readings: dict[str, dict[str, str]] = {}
+    misfits: dict[str, list[str]] = {}
+    for mark in ".,":
+        numbers = {text: quantities.plain(quantity, mark) for text, quantity in found.items()}
+        misfits[mark] = [text for text, number in numbers.items() if number is None]
+        if not misfits[mark]:
+            readings[mark] = {text: number for text, number in numbers.items() if number}
+    if not readings:
+        text = min(misfits.values(), key=len)[0]
+        cause = f"holds {shown(text)}, whose marks are not those of its other numbers"
+        column.refuse(text, cause, _correct_or_as_text(column, text))
+    if len(readings) == 1:
+        return readings.popitem()
+    ambiguous = [text for text in found if readings["."][text] != readings[","][text]]
+    if not ambiguous:
+        return None, readings["."]
+    decimal = column.options.decimal or column.trained("unit_decimals")
+    if decimal is None and column.marks != NumberMarks():
+        decimal = column.marks.decimal
+    if decimal is None:
+        decimal = quantities.usual_decimal(unit, has_commas=any("," in text for text in ambiguous))
+    if decimal is None:
+        text = ambiguous[0]
+        choices = [Fix({"decimal": mark}, f" if it means {readings[mark][text]}") for mark in ".,"]
+        cause = f"holds {shown(text)}, whose mark may be a decimal mark or a thousands separator"
+        column.refuse(text, cause, _or_as_text(Fix.joined(", or ", choices), column.name))
+    return decimal, readings[decimal]
+
+
+# Times of day and durations
+
+
+def _is_time(text: str) -> bool:
+    return times.seconds(text) is not None
+
+
+def _holds_times(column: TextColumn) -> bool:
+    if column.follows_recipe:
+        return column.trained("units") == times.UNIT and bool(column.is_word.any())
+    return column.most_are(_is_time, share=1) and column.number_share < NUMERIC_SHARE
+
+
+def _read_times(column: TextColumn) -> Verdict:
+    values = np.full(len(column.texts), np.nan)
+    for row, text in enumerate(column.texts):
+        seconds = times.seconds(text)
+        if seconds is not None:
+            values[row] = seconds
+        elif not column.is_missing_number(text):
+            cause = f"holds {shown(text)}, where a time such as 10:30:00 is expected"
+            column.refuse(text, cause, _correct_or_as_text(column, text))
+    short = list(filter(times.is_short_clock, column.texts))
+    if short and len(short) < np.count_nonzero(~np.isnan(values)):
+        cause = f"holds {shown(short[0])} among longer times, so it may start with hours or with minutes"
+        column.refuse(short[0], cause, _or_as_text(Fix("write each as hours:minutes:seconds"), column.name))
+    return Verdict("number", values, unit=times.UNIT, was_codes=True)
 
 
 # Booleans
@@ -393,6 +587,8 @@ def _holds_dates(column: TextColumn) -> bool:
     sample = column.sample
     if 2 * sum(bool(dates.formats_of(text)) for text in sample) <= len(sample):
         return False
+    if dates.are_seasons(sample):
+        return False
     is_date = np.zeros(len(sample), bool)
     for day_format in _day_formats(sample):
         is_date |= ~np.isnan(dates.seconds(sample, day_format))
@@ -406,6 +602,10 @@ def _read_dates(column: TextColumn) -> Verdict:
     seconds = {day_format: dates.seconds(filled, day_format) for day_format in formats}
     failures = {day_format: int(np.isnan(seconds[day_format]).sum()) for day_format in formats}
     allowed = [one for one in formats if dayfirst is None or dates.is_dayfirst(one) in (None, dayfirst)]
+    trained = column.trained("date_orders")
+    as_trained = [one for one in allowed if dates.is_dayfirst(one) == trained and not failures[one]]
+    if trained is not None and as_trained:
+        allowed = as_trained
     best = min(allowed or formats, key=failures.__getitem__)
     if failures[best]:
         text = filled[int(np.isnan(seconds[best]).argmax())]
@@ -423,7 +623,8 @@ def _read_dates(column: TextColumn) -> Verdict:
     # Dates such as 01/01/2021 read the same either way, and so say nothing of the order.
     others = [one for one in formats if one != best]
     is_proven = not any(np.array_equal(seconds[one], seconds[best]) for one in others)
-    return Verdict("date", values, dayfirst=dates.is_dayfirst(best) if is_proven else None)
+    order = dates.is_dayfirst(best) if is_proven else None
+    return Verdict("date", values, dayfirst=order, was_codes=dates.is_period(best))
 
 
 # Numbers that cannot be read. Codes for "1,250" or "$3" would train without an error, on nonsense.
@@ -443,6 +644,53 @@ def _refuse_placeholders(column: TextColumn) -> NoReturn:
     column.refuse(found[0], f"holds {shown(found[0])} among numbers", _or_as_text(fix, column.name))
 
 
+def _is_measurement(column: TextColumn, text: str) -> bool:
+    """Whether it is of a kind that a whole column is read as numbers in."""
+    if column.number(text) or numerals.formatted(text):
+        return True
+    quantity = quantities.parse(text)
+    if quantity is not None and quantities.is_known(quantity.unit):
+        return True
+    return _is_time(text) or (text[:1] in "[({" and lists.is_list(text, column.marks))
+
+
+def _markers_among_measurements(column: TextColumn) -> list[str]:
+    """The other texts, if they are such as `<0.5` or `withheld` beside many numbers. Else none."""
+    if not column.most_are(lambda text: _is_measurement(column, text) or notations.is_limit(text), share=0.5):
+        return []
+    measurements, others = [], []
+    for text in compress(column.texts, column.is_filled.tolist()):
+        if _is_measurement(column, text.strip()):
+            measurements.append(text)
+        else:
+            others.append(text)
+    has_fractions = any("." in text or "," in text for text in measurements)
+    if len(measurements) < (_MANY_FRACTIONS if has_fractions else _MANY_INTEGERS):
+        return []
+    words = [text for text in others if not notations.is_limit(text.strip())]  # each lab has its own limit
+    are_codes = 2 * sum(bool(_CODE.fullmatch(text.strip())) for text in words) > len(words)
+    if len(words) > _FEW_MARKERS:
+        # Only notes among fractions, such as "sample lost", are markers however many there are.
+        are_notations = any(map(notations.notation_of, sample_of(words)))
+        return others if has_fractions and not are_codes and not are_notations else []
+    long_integers = sum(text.isdigit() and len(text) >= _ID_DIGITS for text in measurements)
+    are_ids = are_codes and 2 * long_integers > len(measurements)
+    return [] if are_ids else others
+
+
+def _holds_markers(column: TextColumn) -> bool:
+    return bool(_markers_among_measurements(column))
+
+
+def _refuse_markers(column: TextColumn) -> NoReturn:
+    found = _markers_among_measurements(column)
+    _, first = column.find_first(set(found))
+    listing = found if len(found) <= _MOST_MARKERS_LISTED else [first, ...]
+    fix = Fix({"na_values": [*column.options.na_values, *listing]}, " reads such cells as missing")
+    cause = f"holds measurements, but also {listed([first, *(text for text in found if text != first)])}"
+    column.refuse(first, cause, _or_as_text(fix, column.name))
+
+
 def _formatted_numbers(column: TextColumn) -> dict[str, numerals.FormattedNumber]:
     words = list(compress(column.texts, column.is_word))
     found = {text: numerals.formatted(text.strip()) for text in words[:: 1 + len(words) // _SAMPLE]}
@@ -460,27 +708,59 @@ def _refuse_formatted_numbers(column: TextColumn) -> NoReturn:
     column.refuse(text, f"holds {shown(text)}, {found[text].what}", _or_as_text(found[text].fix, column.name))
 
 
+def _notation_in(column: TextColumn) -> tuple[str, notations.Notation] | None:
+    """A text and its notation, if the column is numbers that are written in ways that are not read."""
+
+    def spells_numbers(text: str) -> bool:
+        return bool(notations.notation_of(text) or _is_measurement(column, text) or text in ("[]", "{}"))
+
+    if not column.most_are(spells_numbers, share=0.5):
+        return None
+    found = {text: notation for text in column.sample if (notation := notations.notation_of(text))}
+    for text, notation in found.items():
+        if not notation.may_be_names:
+            return text, notation
+    if found and column.most_are(spells_numbers, _FORMATTED_SHARE) and column.has_many_texts:
+        return next(iter(found.items()))
+    return None
+
+
+def _holds_notation(column: TextColumn) -> bool:
+    return _notation_in(column) is not None
+
+
+def _refuse_notation(column: TextColumn) -> NoReturn:
+    found = _notation_in(column)
+    assert found is not None
+    trimmed, notation = found
+    text = next(text for text in column.texts if text.strip() == trimmed)
+    column.refuse(text, f"holds {shown(text)}, {notation.what}", _or_as_text(Fix(notation.fix), column.name))
+
+
 # Text
-
-
-def _holds_mostly_numbers(column: TextColumn) -> bool:
-    return column.number_share >= _SUSPECT_SHARE and not column.options.lenient
-
-
-def _read_text_with_doubt(column: TextColumn) -> Verdict:
-    where, word = column.first_word()
-    percent = int(100 * column.number_share + 1e-9)  # rounded down, but 0.82 is not 81
-    cause = (
-        f"column {shown(column.name)} is {percent}% numbers, but words such as {shown(word)} make it text, "
-        "read as codes"
-    )
-    as_numbers = {"na_values": [*column.options.na_values, word]}
-    fix = Fix(as_numbers, " for numbers, or ", {"text": [column.name]}, " for categories")
-    return Verdict("text", np.arange(len(column.texts)), doubt=Doubt(where, cause, fix))
 
 
 def _read_text(column: TextColumn) -> Verdict:
     return Verdict("text", np.arange(len(column.texts)))
+
+
+def _read_ids(column: TextColumn) -> Verdict:
+    """For `text=`. A recipe finds its own categories in either spelling, and may hold both."""
+    joined = None if column.follows_recipe else categories.without_twin_ids(column.texts)
+    if joined is None:
+        return _read_text(column)
+    texts, codes = joined
+    change = Change(f"ids such as 101 and 101.0 in column {shown(column.name)} have become one", KEEP_CODES)
+    return Verdict("text", codes, texts=texts, change=change)
+
+
+def _holds_phone_numbers(column: TextColumn) -> bool:
+    return column.most_are(lists.is_phone_number, lists.LIST_SHARE)
+
+
+def _read_phone_numbers(column: TextColumn) -> Verdict:
+    change = Change(f"the phone numbers in column {shown(column.name)} are no longer lists", START_AFRESH)
+    return replace(_read_text(column), change=change)
 
 
 # Fixes that several rules offer
@@ -499,14 +779,19 @@ def _or_as_text(fix: Fix, name: str) -> Fix:
     return Fix(fix, "; ", as_text, ", and ", {"drop": [name]}, " leaves it out")
 
 
+_PLAIN_NUMBERS = Rule("numbers", ("1", "2.5", "NA"), "number", _holds_numbers, _read_numbers)
 RULES = (
     Rule("lists", ("[1, 2]", "[3, 4]"), "number", _holds_lists, _read_lists),
     Rule("header among numbers", ("1", "n", "2"), None, _holds_its_name, _refuse_header),
-    Rule("numbers", ("1", "2.5", "NA"), "number", _holds_numbers, _read_numbers),
+    Rule("one unit", ("$5", "$1,250.50"), "number", _holds_quantities, _read_quantities),
+    Rule("times", ("10:30:00", "9:05 PM"), "number", _holds_times, _read_times),
+    _PLAIN_NUMBERS,
     Rule("booleans", ("true", "False"), "boolean", _holds_booleans, _read_booleans),
     Rule("dates", ("2021-03-14", "?"), "date", _holds_dates, _read_dates),
+    Rule("phone numbers", ("020 7946 0100",), None, _holds_phone_numbers, _read_phone_numbers),
     Rule("placeholders", ("3", "#DIV/0!"), None, _holds_placeholders, _refuse_placeholders),
+    Rule("markers", ("1", "2", "3", "4", "5.5", "<0.5"), None, _holds_markers, _refuse_markers),
     Rule("formatted numbers", ("$5", "7"), None, _holds_formatted_numbers, _refuse_formatted_numbers),
-    Rule("mostly numbers", ("1", "1", "2", "2", "many"), None, _holds_mostly_numbers, _read_text_with_doubt),
+    Rule("notations", ("(1+2j)", "3"), None, _holds_notation, _refuse_notation),
     Rule("text", ("cat", "dog", "None"), "text", lambda column: True, _read_text),
 )

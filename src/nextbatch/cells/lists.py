@@ -22,6 +22,10 @@ PATTERN = f"{_IN_BRACKETS}|{_BARE}"
 
 _LIST = re.compile(PATTERN, numerals.FLAGS)
 _IN_PARENTHESES = re.compile(r"\([\d.]+\)")
+# Groups of digits after a country code or a zero, or as they are in North America.
+_PHONE = re.compile(
+    r"(?=(?:\D*\d){7,15}$)(?:\+[1-9]\d{0,2}|0\d{1,5})(?: \d{1,10})+|(?:1 )?[2-9]\d\d \d{3} \d{4}"
+)
 _LONGEST_GROUPED = 15  # characters; "120 130 140 150 160" is sooner five numbers than one
 _FIRST_LOOK = 10  # cells; if none of them is a list, the rest need no look
 
@@ -39,6 +43,15 @@ def may_be_one_number(text: str) -> bool:
     return len(text) <= _LONGEST_GROUPED and numerals.is_grouped(text.strip())
 
 
+def is_phone_number(text: str) -> bool:
+    return bool(_PHONE.fullmatch(text.strip()))
+
+
+def are_phone_numbers(lists: Sequence[str]) -> bool:
+    """One such as `020 7946 0100` could be a list, but not nearly all of a column."""
+    return sum(map(is_phone_number, lists)) >= LIST_SHARE * len(lists)
+
+
 def items(text: str, marks: NumberMarks) -> list[str]:
     """The texts between the brackets and separators. A comma is no separator where it is the decimal mark."""
     return list(filter(None, text.strip().translate(_to_spaces(marks.decimal)).split(" ")))
@@ -54,7 +67,11 @@ def guess_length(cells: Sequence[str], marks: NumberMarks) -> int:
     if not any(is_list(cell, marks) for cell in filled[:_FIRST_LOOK]):
         return 0
     lists = [cell for cell in filled if is_list(cell, marks)]
-    if len(lists) < LIST_SHARE * len(filled) or all(map(may_be_one_number, lists)):
+    if (
+        len(lists) < LIST_SHARE * len(filled)
+        or all(map(may_be_one_number, lists))
+        or are_phone_numbers(lists)
+    ):
         return 0
     return usual_length(lists, marks)
 

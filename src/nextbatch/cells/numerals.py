@@ -5,10 +5,12 @@ The CSV kernels read plain numbers too, in machine code. tests/cells/test_kernel
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -58,19 +60,22 @@ _PROVES_THOUSANDS = re.compile(
     r"([,.])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+"  # the other mark follows: 1,234.5
     r"|([\u00a0\u202f'])\d{3}(?:\2\d{3})*(?:[.,]\d+)?)"  # it could be no decimal mark: 1'234
 )
+_GROUPED_TWICE = re.compile(r"[+-]?[1-9]\d{0,2}([,.])(?:\d{2,3}\1){1,4}\d{3}")
+_DIGITS_AND_MARKS = re.compile(r"[+-]?\d[\d,.]*")
+_TRIPLETS = re.compile(r"[1-9]\d\d(?:[,.][1-9]\d\d)+")
 _NO_BREAK_SPACES = re.compile("[\u00a0\u202f]")
 _ONLY_DIGITS_AND_SIGNS = re.compile(r"[0-9.eE+-]*")
 
-_GROUP_MARKS = ",.'\u2019_ \u00a0\u202f\u2009"
+GROUP_MARKS = ",.'\u2019_ \u00a0\u202f\u2009"
 _GROUPED = re.compile(
-    rf"[1-9]\d{{0,2}}(?P<thousands>[{_GROUP_MARKS}])(?:\d{{2,3}}\1)*\d{{3}}(?:(?!\1)(?P<decimal>[.,])\d+)?"
+    rf"[1-9]\d{{0,2}}(?P<thousands>[{GROUP_MARKS}])(?:\d{{2,3}}\1)*\d{{3}}(?:(?!\1)(?P<decimal>[.,])\d+)?"
 )
-_CURRENCY = r"(?:[A-Z]{0,2}\$|[¢-¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY)"
-_SIGN = r"[-+\u2212\u2013]"
+CURRENCY = r"(?:[A-Z]{0,2}\$|[¢-¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY)"
+SIGN = r"[-+\u2212\u2013]"
 _FORMATTED = re.compile(
-    rf"(?P<before>\(?{_SIGN}?(?:{_CURRENCY}\s*)?\(?{_SIGN}?)"
-    rf"(?P<digits>[.,]?\d(?:[\d{_GROUP_MARKS}]*\d)?(?:[eE][+-]?\d+)?)"
-    rf"(?P<after>(?:\s?(?:{_CURRENCY}|[%‰]))?[-);]?)"
+    rf"(?P<before>\(?{SIGN}?(?:{CURRENCY}\s*)?\(?{SIGN}?)"
+    rf"(?P<digits>[.,]?\d(?:[\d{GROUP_MARKS}]*\d)?(?:[eE][+-]?\d+)?)"
+    rf"(?P<after>(?:\s?(?:{CURRENCY}|[%‰]))?[-);]?)"
 )
 
 
@@ -93,6 +98,12 @@ def plain(text: str, marks: NumberMarks) -> str | None:
     if marks.thousands:
         text = text.replace(marks.thousands, "")
     return text.replace(marks.decimal, ".").lower().replace("d", "e")
+
+
+def any_plain(texts: Iterable[str], marks: NumberMarks) -> bool:
+    """Whether any of many trimmed texts is a number, with no Python step for each word."""
+    may_be_number = re.compile(r"""['"]?[-+\u2212]?(?:[\d.,]+(?![^\W\ded])|inf|nan)""", FLAGS)
+    return any(plain(text, marks) for text in filter(may_be_number.match, texts))
 
 
 def is_integer(number: str) -> bool:
@@ -150,22 +161,54 @@ def _integer(text: str) -> int:
         return int(Decimal(text))
 
 
-def infer_marks(cells: Iterable[str], options: ReadOptions) -> NumberMarks:
-    """The marks that `decimal=` and `thousands=` give, or else that most of these cells prove.
+def marks_of_columns(
+    names: Sequence[str], columns: Sequence[Sequence[str]], options: ReadOptions
+) -> NumberMarks:
+    """`infer_marks` for the first cells of each column, where the options may say which are no numbers."""
+    if "decimal" in options.trained:
+        # In a few rows, a column of versions such as 1.2 could outvote what training has proven.
+        by_name = zip(names, columns, strict=True)
+        numeric = [cells for name, cells in by_name if options.kinds.get(name) == "number"]
+        return infer_marks(chain(*numeric), options, numeric)
+    return infer_marks(chain(*columns), options, _inferred_columns(names, columns, options))
+
+
+def _inferred_columns(
+    names: Sequence[str], columns: Sequence[Sequence[str]], options: ReadOptions
+) -> Iterator[Sequence[str]]:
+    """Those that are read, and not as text. Options that do not suit the names are refused later."""
+    with suppress(DataError):
+        forced = options.forced(names, "")
+        for position in options.used(names, ""):
+            kind, _ = forced.get(position, ("number", 0))
+            if kind == "number":
+                yield columns[position]
+
+
+def infer_marks(
+    cells: Iterable[str], options: ReadOptions, columns: Iterable[Sequence[str]] = ()
+) -> NumberMarks:
+    """The marks that `decimal=` and `thousands=` give, or that most cells prove, or else those of training.
 
     One pair of marks serves all columns. `1,234` alone proves nothing, and its column is refused later.
+    `1,234,567` is proof only where its whole column, among `columns`, bears it out.
     """
     decimal, thousands = options.decimal, options.thousands or ""
     if decimal is None:
         marked = Counter(cell.strip() for cell in cells if _may_have_marks(cell))
+        decimal = _proven_decimal(marked)
         if options.thousands is None:
             thousands = _proven_thousands(marked)
+            if not thousands and any(map(_GROUPED_TWICE.fullmatch, marked)):
+                thousands = _repeated_mark(columns, decimal)
         if thousands == ".":
             decimal = ","
         elif thousands == ",":
             decimal = "."
-        else:
-            decimal = _proven_decimal(marked)
+        elif decimal is None:
+            decimal = options.trained.get("decimal", ".")
+    if options.thousands is None and not thousands and decimal == options.trained.get("decimal"):
+        thousands = options.trained["thousands"]
     is_one_mark = len(thousands) <= 1 and not thousands.isalnum() and thousands not in ("-", "+")
     if decimal not in (".", ",") or decimal == thousands or not is_one_mark:
         cause = f"decimal={shown(decimal)} with thousands={shown(options.thousands)} cannot be read"
@@ -187,7 +230,24 @@ def _proven_thousands(cells: Counter[str]) -> str:
     return max(sorted(votes), key=votes.__getitem__, default="")
 
 
-def _proven_decimal(cells: Counter[str]) -> str:
+def _repeated_mark(columns: Iterable[Sequence[str]], decimal: str | None) -> str:
+    """The thousands separator that columns such as `2,192,098` and `983,727` prove, or ""."""
+    found = set()
+    for cells in columns:
+        numbers = list(filter(_DIGITS_AND_MARKS.fullmatch, map(str.strip, cells)))
+        twice = next(filter(None, map(_GROUPED_TWICE.fullmatch, numbers)), None)
+        if twice is None:
+            continue
+        marks = NumberMarks("," if twice[1] == "." else ".", twice[1])
+        # Such as the colour 255,128,100 or the address 192.168.100.200.
+        may_be_lists = len(set(map(len, numbers))) == 1 and all(map(_TRIPLETS.fullmatch, numbers))
+        if may_be_lists or not all(plain(number, marks) for number in numbers):
+            return ""
+        found.add(marks.thousands)
+    return found.pop() if len(found) == 1 and decimal not in found else ""
+
+
+def _proven_decimal(cells: Counter[str]) -> str | None:
     commas = points = 0
     for cell, count in cells.items():
         if _THOUSANDS_OR_DECIMALS.fullmatch(cell):
@@ -196,6 +256,8 @@ def _proven_decimal(cells: Counter[str]) -> str:
             commas += count
         elif _PROVES_POINT.fullmatch(cell):
             points += count
+    if not commas and not points:
+        return None
     return "," if commas > points else "."
 
 

@@ -12,6 +12,8 @@ from nextbatch.core.schema import Kind
 Reference: TypeAlias = str | int  # a column's name or position
 
 ROW_ID_NAMES = ("#", "Unnamed: 0", "")
+# How pandas stores an index without a name. Polars knows nothing of that, and passes it on as a column.
+INDEX_NAMES = frozenset(f"__index_level_{level}__" for level in range(8))
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ class ReadOptions:
         dropped = set(find(self.drop, names, "drop", where))
         if self.features is None:
             row_id = {0} if len(names) > 1 and names[0] in ROW_ID_NAMES else set()
-            left_out = dropped | row_id | set(labels)
+            index = {names.index(name) for name in INDEX_NAMES.intersection(names)}
+            left_out = dropped | row_id | index | set(labels)
             features = [position for position in range(len(names)) if position not in left_out]
         else:
             features = [at for at in find(self.features, names, "features", where) if at not in dropped]
@@ -114,7 +117,7 @@ class ReadOptions:
         wanted = [names[position] for position in self.used(names, first)]
         if list(others) == list(names):
             return self.used(names, first)
-        known = {*names, *ROW_ID_NAMES}
+        known = {*names, *ROW_ID_NAMES, *INDEX_NAMES}
         extra = [name for name in others if name not in known] if self.features is None else []
         present = {name: position for position, name in enumerate(others)}
         absent = [name for name in wanted if name not in present]

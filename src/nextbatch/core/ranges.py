@@ -27,6 +27,7 @@ class Ranges:
     rounds64: Array  # bool: float64 would
     overflows32: Array  # bool: float32 would turn a finite value into infinity
     provisional32: Array  # bool: `rounds32` rests on such floats alone, so a fraction in more rows undoes it
+    released32: Array  # bool: `rounds32` as release 0.1.0 had it, where no fraction in other rows undid it
 
     @classmethod
     def of(cls, values: Array) -> Self:
@@ -57,6 +58,7 @@ class Ranges:
             rounds64=rounds64,
             overflows32=overflows32,
             provisional32=rounds32 if values.dtype.kind == "f" else none,
+            released32=rounds32.copy(),
         )
 
     @classmethod
@@ -78,6 +80,7 @@ class Ranges:
             rounds64=self.rounds64 | other.rounds64,
             overflows32=self.overflows32 | other.overflows32,
             provisional32=provisional,
+            released32=self.released32 | other.released32,
         )
 
     def with_fill(self, fill: Array) -> "Ranges":

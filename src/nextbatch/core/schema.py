@@ -32,7 +32,7 @@ class Column:
     name: str
     kind: Kind = "number"
     width: int = 1
-    texts: Sequence[str] = ()  # distinct and sorted
+    texts: Sequence[str] = ()  # distinct; sorted, unless the source has an order for them
     buckets: int = 0
     # An array has a dtype and a row shape of its own. Those of a table's column follow from its values.
     dtype: np.dtype[Any] | None = None

@@ -5,7 +5,11 @@ from typing import NamedTuple
 from nextbatch.core.errors import Fix
 
 # For a change that no option undoes.
-START_AFRESH = Fix("keep the old values with ", {"like": ...}, " and the recipe that was saved then")
+START_AFRESH = Fix("no option lets this state go on, so finish its run with nextbatch 0.1.0")
+# For such a change in codes or buckets, which a trained model depends on.
+KEEP_CODES = Fix(
+    START_AFRESH, "; a new run keeps the old codes with ", {"like": ...}, " and the recipe saved then"
+)
 
 
 class Change(NamedTuple):
@@ -17,3 +21,4 @@ class Change(NamedTuple):
 
     what: str  # continues "since this state was saved, ..."
     step: Fix  # gives the old batches again
+    is_of_x_dtype: bool = False  # it makes no difference to a loader with `dtype=`

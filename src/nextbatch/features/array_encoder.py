@@ -2,16 +2,15 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from nextbatch.cells import markers
-from nextbatch.cells.categories import cleaned, padded_places
+from nextbatch.cells.categories import as_id
 from nextbatch.core.counting import tally
-from nextbatch.core.errors import warn
 from nextbatch.core.projection import Projection, Scaling, exact_dtype
 from nextbatch.core.schema import Column
 from nextbatch.core.trees import Array
@@ -187,18 +186,25 @@ class ArrayEncoder:
 
 def _codes_of(texts: Sequence[str], categories: Sequence[Any]) -> Array:
     codes = {str(value): code for code, value in enumerate(categories) if value is not None}
-    # A text that is no category as it stands finds one that differs only in the spaces round it.
-    if padded_places(list(codes)):
-        if "" in cleaned(list(filter(None, codes))):
-            warn(
-                "a category is only spaces, but such cells are read as missing, so none gets its code",
-                fix="give those cells a name, in the data and in the recipe",
-            )
-        codes = {name.strip(): code for name, code in codes.items()} | codes
     unseen = len(categories)
-    if padded_places(list(texts)):
-        texts = [text if text in codes else text.strip() for text in texts]
-    return np.array([codes.get(text, unseen) for text in texts], np.float64)
+    found = np.array([codes.get(text, unseen) for text in texts], np.float64)
+    strangers = np.flatnonzero(found == unseen).tolist()
+    if strangers:
+        # A text that is no category as it stands finds one that differs in its spaces, or in a final .0.
+        alike = codes
+        if _may_have_other_spellings(codes):
+            alike = {as_id(name.strip()): code for name, code in codes.items()} | codes
+        if alike is not codes or _may_have_other_spellings(texts):
+            for place in strangers:
+                trimmed = texts[place].strip()
+                found[place] = alike.get(trimmed, alike.get(as_id(trimmed), unseen))
+    return found
+
+
+def _may_have_other_spellings(texts: Iterable[str]) -> bool:
+    """Most ids have neither white space nor a point, which is quick to see."""
+    joined = "".join(texts)
+    return "." in joined or joined.split(maxsplit=1) != [joined]
 
 
 def _number(value: Any) -> float | None:

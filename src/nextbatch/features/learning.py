@@ -12,21 +12,25 @@ from nextbatch.cells import markers
 from nextbatch.core.counting import tally
 from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions, Reference, find
-from nextbatch.core.projection import exact_dtype, is_whole
+from nextbatch.core.projection import Projection, Role, exact_dtype, is_whole
 from nextbatch.core.ranges import FLOAT32_EXACT, Ranges
 from nextbatch.core.schema import Schema
 from nextbatch.core.trees import Array, Tree, leaves, map_tree
+from nextbatch.core.upgrades import START_AFRESH, Change
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.recipe import ArrayRecipe, Missing, Recipe, Scale, is_filling
 from nextbatch.features.value_checks import check_labels, complete_rows, warn_of_twin_classes
 from nextbatch.sources.formats import open_source
 from nextbatch.sources.roles import ColumnGroup
 from nextbatch.sources.selection import Selection
-from nextbatch.sources.source import Source
+from nextbatch.sources.source import Source, arrays_for
 
 _CELL_OPTIONS = ("decimal", "thousands", "na_values", "dayfirst")
 _FEWEST_IDS = 8  # fewer distinct texts than this say nothing, however short the table
 _MOST_ONE_HOT = 100_000
+_ROWS_SAMPLED, _CELLS_SAMPLED, _FEWEST_SAMPLED, _STRETCHES = 1 << 16, 1 << 20, 256, 16
+# Among that many amounts of about a billion, float32 merges a few in a thousand, which does no harm.
+_MERGED_BY_CHANCE = 0.01
 _FLOAT32, _FLOAT64, _INT32, _INT64 = map(np.dtype, ("float32", "float64", "int32", "int64"))
 
 
@@ -83,7 +87,14 @@ def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions)
         cell_options={name: getattr(options, name) for name in _CELL_OPTIONS},
         inferred=dict(source.inferred),
     )
-    return Encoder(rows, recipe, training=rows, has_labels=labels is not None, id_like=learner.id_like)
+    return Encoder(
+        rows,
+        recipe,
+        training=rows,
+        has_labels=labels is not None,
+        id_like=learner.id_like,
+        changes=learner.changes,
+    )
 
 
 class _Learner:
@@ -92,6 +103,7 @@ class _Learner:
     def __init__(self, rows: Selection, asked: RecipeOptions, id_like: set[str]) -> None:
         self._rows, self._source, self._schema = rows, rows.source, rows.schema
         self._asked, self.id_like = asked, id_like
+        self.changes: list[Change] = []  # in the dtypes, from release 0.1.0
 
     def features(self, groups: Tree[ColumnGroup]) -> Tree[ArrayRecipe]:
         one_hot = self._one_hot_columns(_positions(groups))
@@ -165,8 +177,10 @@ class _Learner:
             ranges = replace(ranges, missing=np.zeros_like(ranges.missing))
         elif isinstance(missing, int | float):
             filled = ranges.with_fill(np.where(ranges.missing > 0, float(missing), np.nan))
-            ranges = replace(ranges, rounds32=filled.rounds32, overflows32=filled.overflows32)
-        return self._table_dtype(ranges, slots)
+            ranges = replace(
+                ranges, rounds32=filled.rounds32, released32=filled.released32, overflows32=filled.overflows32
+            )
+        return self._compared_dtype(ranges, slots, "x")
 
     def _label_array(self, group: ColumnGroup) -> ArrayRecipe:
         columns = self._schema.select(group.positions)
@@ -209,14 +223,31 @@ class _Learner:
         slots = self._schema.slots(group.positions)
         ranges = self._ranges_for_dtype(slots)
         ranges = replace(ranges, missing=np.zeros_like(ranges.missing))  # a missing label is refused
-        return _INT64 if is_whole(ranges) else self._table_dtype(ranges, slots)
+        return _INT64 if is_whole(ranges) else self._compared_dtype(ranges, slots, "y")
 
     def _ranges_for_dtype(self, slots: Array) -> Ranges:
         """Fractions of a second do not make it fine to round a date by minutes."""
         ranges = self._source.ranges(slots)
         is_date = np.isin(slots, self._schema.slots(self._schema.positions_of_kind("date")))
         is_rounded = is_date & ranges.fractional & (ranges.largest > FLOAT32_EXACT)
-        return replace(ranges, rounds32=ranges.rounds32 | is_rounded)
+        return replace(
+            ranges, rounds32=ranges.rounds32 | is_rounded, released32=ranges.released32 | is_rounded
+        )
+
+    def _compared_dtype(self, ranges: Ranges, slots: Array, role: Role) -> np.dtype[Any]:
+        """The dtype of a table's columns. It is noted if release 0.1.0 chose another."""
+        dtype = self._table_dtype(ranges, slots)
+        has_own_dtype = self._schema.are_arrays
+        if dtype == _FLOAT32 and not has_own_dtype:
+            large = slots[ranges.fractional & (ranges.largest > FLOAT32_EXACT)]
+            if len(large) and _float32_merges(self._source, large):
+                dtype = _FLOAT64
+        was_float32 = not ranges.released32.any() and not ranges.overflows32.any()
+        if was_float32 != (dtype == _FLOAT32) and not has_own_dtype:
+            old = "float32" if was_float32 else "float64"
+            step = Fix(f'pass dtype="{old}" to batches or next_batch') if role == "x" else START_AFRESH
+            self.changes.append(Change(f"{role} has become {dtype}", step, is_of_x_dtype=role == "x"))
+        return dtype
 
     def _table_dtype(self, ranges: Ranges, slots: Array) -> np.dtype[Any]:
         """float32, unless that would change a value."""
@@ -291,6 +322,21 @@ class _Learner:
             where=self._source.name,
             fix=fix,
         )
+
+
+def _float32_merges(source: Source, slots: Array) -> bool:
+    """Whether it would merge a column's values, where it no longer holds whole units. A sample tells."""
+    count = min(len(source), _ROWS_SAMPLED, max(_CELLS_SAMPLED // len(slots), _FEWEST_SAMPLED))
+    # In stretches, since the values that lie close together are often in neighbouring rows.
+    stretches = np.arange(count) * _STRETCHES // count
+    rows = np.arange(count) + stretches * (len(source) - count) // (_STRETCHES - 1)
+    projections = [Projection(slots, _FLOAT64)]
+    (values,) = source.reader(rows, projections, arrays_for(projections, count))()
+    values = np.sort(np.where(np.abs(values) > FLOAT32_EXACT, values, np.nan), axis=0)
+    differ = values[1:] > values[:-1]
+    narrow = values.astype(np.float32)
+    merged = differ & (narrow[1:] == narrow[:-1])
+    return bool((merged.sum(axis=0) > _MERGED_BY_CHANCE * differ.sum(axis=0)).any())
 
 
 def _positions(groups: Tree[ColumnGroup]) -> Array:

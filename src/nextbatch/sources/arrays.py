@@ -10,12 +10,13 @@ import numpy as np
 import xxhash
 
 from nextbatch.cells import categories
-from nextbatch.core.errors import DataError, shown
+from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import FLOAT64_EXACT
 from nextbatch.core.schema import Column, ColumnRun, Entry, Kind, NumberedNames, Schema
 from nextbatch.core.trees import Array, Tree, leaves, named_leaves, rebuild
+from nextbatch.core.upgrades import KEEP_CODES, Change
 from nextbatch.sources.roles import ColumnGroup, Roles, both_give_labels, roles_by_name
 from nextbatch.sources.row_store import Block, RowStore
 from nextbatch.sources.stored_source import StoredSource
@@ -78,11 +79,23 @@ def open_arrays(
     entries: list[Entry] = []
     blocks: list[Block] = []
     groups: list[ColumnGroup] = []
+    changes: list[Change] = []
     columns = slots = 0
     for name, given in [*named_leaves(x, "x"), *named_leaves(y, "y")]:
         values, texts = _as_numbers(as_array(given, name), name)
         if name not in options.kinds:  # a recipe may hold labels that differ only in their padding
+            if categories.cleaned(texts) != texts:
+                changes.append(Change(f"the spaces round the labels in {name} no longer count", KEEP_CODES))
             values, texts = categories.without_padding(values, texts)
+            if name.startswith("y") and _is_categorical(given):
+                before = texts
+                values, texts = _as_classes(values, texts, _order_of(given))
+                if texts != before:
+                    step = Fix(f"pass np.asarray({name})")
+                    changes.append(Change(f"{name} keeps the categories that its type gives it", step))
+        if _has_masked_rows(given):
+            step = Fix(f"pass [np.ma.getdata(row) for row in {name}]")
+            changes.append(Change(f"the masked values in the rows of {name} are read as missing", step))
         _check_rows(values, name, len(blocks[0].values) if blocks else None)
         entry = _entry_for(name, values, texts)
         count = entry.width if isinstance(entry, ColumnRun) else 1
@@ -94,7 +107,9 @@ def open_arrays(
     if not options.follows_recipe:
         _refuse_text_options(options)
     in_order = iter(groups)
-    return ArraySource(Schema(entries), blocks, Roles(rebuild(x, in_order), rebuild(y, in_order)))
+    source = ArraySource(Schema(entries), blocks, Roles(rebuild(x, in_order), rebuild(y, in_order)))
+    source.changes = changes
+    return source
 
 
 def _entry_for(name: str, values: Array, texts: list[str]) -> Entry:
@@ -148,7 +163,8 @@ def as_array(given: Any, name: str) -> Array:
     if hasattr(given, "detach"):  # a torch tensor; NumPy has no bfloat16
         given = given.detach().cpu()
         given = given.float() if "bfloat16" in str(given.dtype) else given
-    if isinstance(given, list) and given and hasattr(given[0], "detach"):
+    holds_tensors = isinstance(given, list) and given and hasattr(given[0], "detach")
+    if holds_tensors or _has_masked_rows(given):
         given = [as_array(row, name) for row in given]
     try:
         values = np.asarray(given)
@@ -160,6 +176,21 @@ def as_array(given: Any, name: str) -> Array:
         if rounded or values.dtype.kind in "US":
             return np.array(given, dtype=object)
     return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
+
+
+def _has_masked_rows(given: Any) -> bool:
+    """NumPy drops the masks of arrays that it finds in a list, at any depth."""
+    is_object_array = isinstance(given, np.ndarray) and given.dtype == object and given.ndim == 1
+    if not (is_object_array or isinstance(given, list | tuple)) or not len(given):
+        return False
+    types = set(map(type, given))
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in types):
+        return any(map(np.ma.is_masked, given))
+    first = given[0]
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    # Lists of plain numbers are the usual case, and far too many to look into.
+    return first is not given[0] and isinstance(first, np.ndarray) and any(map(_has_masked_rows, given))
 
 
 def _as_numbers(values: Array, name: str) -> tuple[Array, list[str]]:
@@ -176,7 +207,7 @@ def _as_numbers(values: Array, name: str) -> tuple[Array, list[str]]:
     if any(issubclass(kind, list | tuple | np.ndarray) for kind in types):
         rows = values.tolist()
         return _as_numbers(as_array(rows, name), name) if values.ndim == 1 else _refuse_cell(values, name)
-    if any(issubclass(kind, str | bytes) for kind in types):
+    if any(issubclass(kind, str | bytes) or kind.__name__ == "Interval" for kind in types):
         if name.startswith("x") or values.size != len(values):
             _refuse_cell(values, name)
         return _as_codes(cells, values.shape)
@@ -195,6 +226,34 @@ def _as_numbers(values: Array, name: str) -> tuple[Array, list[str]]:
                 fix=f"choose the dtype yourself: np.array({name}, dtype='float64')",
             )
     return converted.reshape(values.shape), []
+
+
+def _is_categorical(given: Any) -> bool:
+    return type(getattr(given, "dtype", None)).__name__ in ("CategoricalDtype", "Categorical", "Enum")
+
+
+def _order_of(categorical: Any) -> list[str]:
+    """The categories of pandas' ordered Categorical or Polars' Enum; none if they have no order."""
+    dtype = categorical.dtype
+    if type(dtype).__name__ != "Enum" and not getattr(dtype, "ordered", False):
+        return []
+    return categories.cleaned([_class_name(category) for category in dtype.categories])
+
+
+def _class_name(category: Any) -> str:
+    return category if isinstance(category, str) else categories.as_id(str(category))
+
+
+def _as_classes(values: Array, texts: list[str], order: list[str]) -> tuple[Array, list[str]]:
+    """Categorical labels, from `_as_numbers`, as codes that follow `order`."""
+    is_filled = values == values
+    distinct, codes = np.unique(values[is_filled], return_inverse=True)
+    names = [texts[int(value)] if texts else _class_name(value) for value in distinct.tolist()]
+    ranks = {name: rank for rank, name in enumerate(order)}
+    places = np.argsort([ranks.get(name, 0) for name in names], kind="stable")
+    classes = np.full(values.shape, np.nan)
+    classes[is_filled] = places.argsort()[codes]
+    return classes, [names[place] for place in places.tolist()]
 
 
 def _as_codes(cells: list[Any], shape: tuple[int, ...]) -> tuple[Array, list[str]]:

@@ -11,6 +11,7 @@ from nextbatch.core.counting import pieces, tally, turns
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import Reference, find
 from nextbatch.core.projection import exact_dtype, is_whole
+from nextbatch.core.ranges import FLOAT64_EXACT
 from nextbatch.core.schema import Column
 from nextbatch.core.trees import Array
 from nextbatch.sources.selection import Selection
@@ -90,8 +91,8 @@ def names_a_column(by: Any) -> bool:
 def groups_of(rows: Selection, by: Any, option: str) -> Groups:
     """The rows grouped by a column, or by an array with a value for each of them."""
     if not names_a_column(by):
-        return _groups_of_array(np.asarray(by), len(rows), option)
-    rows, column, slots = _with_column(rows, by if isinstance(by, str) else int(by), option)
+        return _groups_of_array(_exact_array(by), len(rows), option)
+    rows, column, slots = _with_exact_column(rows, by if isinstance(by, str) else int(by), option)
     if column.width > 1:
         raise DataError.of(f"{option}= names {shown(column.name)}, which has {column.width} values a row")
     ranges = rows.source.ranges(slots)
@@ -104,11 +105,8 @@ def groups_of(rows: Selection, by: Any, option: str) -> Groups:
 
 def column_values(rows: Selection, reference: Reference) -> Array:
     """A column's values as the data spells them: numbers, booleans, dates or texts."""
-    read_rows, column, slots = _with_column(rows, reference, "column")
+    read_rows, column, slots = _with_exact_column(rows, reference, "column")
     ranges = read_rows.source.ranges(slots)
-    if ranges.rounds64.any() and not is_whole(ranges):  # no dtype holds them all
-        read_rows, column, slots = _with_column(rows, reference, "column", as_text=True)
-        ranges = read_rows.source.ranges(slots)
     whole = is_whole(ranges)
     values = np.concatenate(list(read_rows.values(slots, np.int64 if whole else np.float64)))
     if column.width == 1:
@@ -124,6 +122,15 @@ def column_values(rows: Selection, reference: Reference) -> Array:
     return values.astype(bool) if column.kind == "boolean" and whole else values
 
 
+def _with_exact_column(rows: Selection, reference: Reference, option: str) -> tuple[Selection, Column, Array]:
+    """As text, if it has integers that no dtype holds."""
+    read_rows, column, slots = _with_column(rows, reference, option)
+    ranges = read_rows.source.ranges(slots)
+    if ranges.rounds64.any() and not is_whole(ranges):
+        return _with_column(rows, reference, option, as_text=True)
+    return read_rows, column, slots
+
+
 def _with_column(
     rows: Selection, reference: Reference, option: str, as_text: bool = False
 ) -> tuple[Selection, Column, Array]:
@@ -134,6 +141,16 @@ def _with_column(
         rows = rows.over(rows.source.with_column(position, as_text or column.kind == "hash"))
         position = rows.schema.names.index(column.name)
     return rows, rows.schema[position], rows.schema.slots([position])
+
+
+def _exact_array(given: Any) -> Array:
+    """NumPy would make floats of integers past int64, and Polars has a type for them that NumPy lacks."""
+    if "Int128" in str(getattr(given, "dtype", "")):
+        given = given.to_list()
+    values = np.asarray(given)
+    if isinstance(given, list | tuple) and values.dtype.kind == "f" and (abs(values) >= FLOAT64_EXACT).any():
+        return np.array(given, object)
+    return values
 
 
 def _groups_of_array(values: Array, count: int, option: str) -> Groups:

@@ -174,7 +174,7 @@ def test_a_list_is_that_many_features(load, cells):
         ([["a"], ["b"], ["c"]], r"row 0: column 'c' holds .*not of numbers"),
         ([{"a": 1}] * 3, r"row 0: column 'c' holds a dict"),
         (["1"] * 30 + ["1O"], r"row 30: column 'c' holds numbers.*'1O'"),
-        (["1", "2", "1,250,000"], r'(?s)row 2: .*thousands=","'),
+        (["1", "2", "1,250"], r'(?s)row 2: .*thousands=","'),
         (["01/02/2020"] * 3, "dayfirst="),
     ],
 )
@@ -190,9 +190,11 @@ def test_options_for_spelling_apply_to_text_cells(load):
     same(exactly(data), [[1250.5, 86400], [3, 86400]])
 
 
-def test_mostly_numbers_as_codes_get_a_warning(load):
-    with pytest.warns(nextbatch.NextbatchWarning, match=r"90% numbers.*na_values=\['none given'\]"):
-        load({"c": ["1"] * 9 + ["none given"]})
+def test_measurements_beside_a_marker_are_refused(load):
+    columns = {"c": [*map(str, range(12)), "none given"]}
+    with pytest.raises(DataError, match=r"(?s)row 12: .*na_values=\['none given'\]"):
+        load(columns)
+    same(exactly(load(columns, na_values="none given"))[-2:], [[11], [NAN]])
 
 
 def test_like_carries_kinds_codes_and_the_order_of_dates(load):
@@ -226,7 +228,7 @@ def test_pandas_own_dtypes_and_the_frame_is_left_alone():
         }
     )
     before = frame.copy()
-    same(exactly(nextbatch.load(frame, na_values=20)), [[2**40 + 1, NAN, 1, 10, 0], [NAN, 1, NAN, NAN, NAN]])
+    same(exactly(nextbatch.load(frame, na_values=20)), [[2**40 + 1, NAN, 1, 0, 0], [NAN, 1, NAN, NAN, NAN]])
     pd.testing.assert_frame_equal(frame, before)
 
 

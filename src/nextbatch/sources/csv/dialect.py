@@ -97,7 +97,7 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
         _refuse_one_column_of_decimal_commas(above, rows, file.name)
 
     rows = [row for row in rows if len(row.cells) >= len(names)]
-    marks, text_columns, list_lengths = _guess_columns(rows, len(names), options)
+    marks, text_columns, list_lengths = _guess_columns(rows, names, options)
     row_sizes = [row.stop - row.start for row in rows]
     return Dialect(
         separator=separator,
@@ -195,13 +195,15 @@ def _refuse_one_column_of_decimal_commas(above: Sequence[Record], rows: Sequence
 
 
 def _guess_columns(
-    rows: Sequence[Record], width: int, options: ReadOptions
+    rows: Sequence[Record], names: Sequence[str], options: ReadOptions
 ) -> tuple[NumberMarks, set[int], dict[int, int]]:
     """The marks of numbers, the columns that have other cells, and the length of those that are lists."""
     odd_rows = [row for row in rows if not row.is_plain]
-    if not odd_rows:
+    if not odd_rows and "decimal" not in options.trained:
         return numerals.infer_marks((), options), set(), {}
-    marks = numerals.infer_marks((cell for row in rows for cell in row.cells), options)
+    width = len(names)
+    first_cells = list(zip(*(row.cells[:width] for row in rows), strict=True)) or [()] * width
+    marks = numerals.marks_of_columns(names, first_cells, options)
 
     def is_text(cell: str) -> bool:
         return not (numerals.plain(cell, marks) or markers.is_marker(cell) or cell in options.na_values)

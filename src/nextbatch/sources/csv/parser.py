@@ -178,7 +178,7 @@ def _text_cells(wanted: Array, places: Array) -> Array:
     cells[:, interface.TEXT_PLACE] = places
     cells[:, interface.TEXT_COLUMN] = wanted["number"]
     cells[:, interface.TEXT_BUCKETS] = wanted["buckets"]
-    is_text = (wanted["kind"] == interface.TEXT) | (wanted["kind"] == interface.HASH)
+    is_text = (wanted["kind"] == interface.TEXT) | (wanted["buckets"] > 0)
     return cells.compress(is_text, axis=0)
 
 

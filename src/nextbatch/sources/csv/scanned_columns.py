@@ -5,7 +5,8 @@ a guess of numbers or lists, that settles it. Any other column is scanned as tex
 the verdict, as it does for a table.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+import operator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, chain, compress, pairwise
@@ -15,10 +16,11 @@ import numpy as np
 from nextbatch.cells import categories, inference, lists, markers, numerals
 from nextbatch.cells.inference import CellError, TextColumn, Verdict
 from nextbatch.core.errors import DataError, shown
-from nextbatch.core.options import ReadOptions
+from nextbatch.core.options import ReadOptions, find
 from nextbatch.core.ranges import FLOAT64_EXACT, Ranges
 from nextbatch.core.schema import Column, Kind
 from nextbatch.core.trees import Array
+from nextbatch.core.upgrades import KEEP_CODES, Change
 from nextbatch.sources.csv import faults
 from nextbatch.sources.csv.csv_source import CsvSource
 from nextbatch.sources.csv.dialect import Dialect
@@ -43,6 +45,7 @@ class ScanPlan:
         options: ReadOptions,
     ) -> None:
         self.forced, self._positions = forced, positions
+        self._hash_kind = interface.RAW_HASH if options.first_release else interface.HASH
         has_one_grammar = len({dialect.marks for dialect in positions}) == 1
         self.explains_faults = options.lenient or (total_bytes <= _SMALL_DATA and has_one_grammar)
         self.doubted: set[int] = set()  # columns that are past guessing, so that the scans come to an end
@@ -69,7 +72,7 @@ class ScanPlan:
         wanted["length"][list(self._list_lengths)] = list(self._list_lengths.values())
         for number in self._as_text:
             _, buckets = self.forced.get(number, ("text", 0))
-            wanted["kind"][number] = interface.HASH if buckets else interface.TEXT
+            wanted["kind"][number] = self._hash_kind if buckets else interface.TEXT
             wanted["buckets"][number] = buckets
         return wanted
 
@@ -128,24 +131,42 @@ class ScannedColumns:
 
     def _settled(self, scanned: Mapping[int, "_ScannedText"], verdicts: Mapping[int, Verdict]) -> CsvSource:
         columns, ranges = list(self._columns), self._ranges
-        meanings, has_new_codes = {}, False
+        meanings = {}
         for number, text in scanned.items():
             verdict = verdicts[number]
             column, values = text.settle(verdict)
             columns[self._used[number]] = column
             meanings[number] = text.raw, values
             ranges.replace_columns(self._slots[number], text.ranges(verdict, values))
-            if verdict.kind == "text" and text.padding_changes(values):
-                has_new_codes = True
-            if verdict.doubt:
-                verdict.doubt.warn()
-        first, *others = self._files
-        if has_new_codes:
-            # The fingerprint is of the bytes, but a state from when padding made categories must not go on.
-            first = replace(first, notes={**first.notes, "digest": first.notes["digest"] + " trimmed"})
-        source = CsvSource([first, *others], columns, ranges, meanings, self._options)
-        source.inferred = inference.inferred_options(verdicts.values())
+        source = CsvSource(self._files, columns, ranges, meanings, self._options)
+        by_name = {self._name(number): verdict for number, verdict in verdicts.items()}
+        source.inferred = inference.inferred(by_name, self._shared_marks())
+        source.changes = [
+            *inference.changes(by_name, self._names, self._options),
+            *self._padding_changes(scanned, verdicts),
+        ]
         return source
+
+    def _shared_marks(self) -> numerals.NumberMarks:
+        """Those of the files that have proven any, if they agree."""
+        proven = {file.settings.dialect.marks for file in self._files} - {numerals.NumberMarks()}
+        return proven.pop() if len(proven) == 1 else numerals.NumberMarks()
+
+    def _padding_changes(
+        self, scanned: Mapping[int, "_ScannedText"], verdicts: Mapping[int, Verdict]
+    ) -> Iterator[Change]:
+        """To release 0.1.0, the spaces inside quotes were part of a text."""
+        for number, text in scanned.items():
+            if text.padding_changes(verdicts[number], is_label=self._used[number] in self._labels):
+                what = f"the spaces round the texts in column {shown(self._name(number))} no longer count"
+                yield Change(what, KEEP_CODES)
+        trimmed = self._statistics["counts"][self._slots[:-1], interface.IS_TRIMMED]
+        for number in np.flatnonzero(trimmed).tolist():
+            yield inference.new_buckets(self._name(number))
+
+    @cached_property
+    def _labels(self) -> list[int]:
+        return find(self._options.label, self._names, "label", self._files[0].file.name)
 
     def _correct_numeric_guesses(self) -> bool:
         """Send columns with words among their numbers to be scanned as text, or refuse them at once."""
@@ -183,7 +204,7 @@ class ScannedColumns:
             return False
         numbers = sum(file.rows for file in self._files) - self._statistics["missing"][slot]
         is_numeric = numbers >= inference.NUMERIC_SHARE * (numbers + self._words[slot])
-        if not is_numeric and number not in self._plan.forced:
+        if not is_numeric or self._name(number) in self._options.trained.get("units", ()):
             return True
         file = next(file for file in self._files if slot in file.strays)
         return _may_fool_the_kernel(
@@ -240,15 +261,17 @@ class ScannedColumns:
             return np.asarray(self._statistics["flags"] & flag != 0)
 
         provisional = has(interface.WHOLE_ROUNDS32) & ~has(interface.FRACTION) & ~has(interface.ROUNDS32)
+        rounds32 = has(interface.ROUNDS32) | provisional
         return Ranges(
             low=self._statistics["low"].copy(),
             high=self._statistics["high"].copy(),
             missing=self._statistics["missing"].copy(),
             fractional=has(interface.FRACTION),
-            rounds32=has(interface.ROUNDS32) | provisional,
+            rounds32=rounds32,
             rounds64=has(interface.ROUNDS64),
             overflows32=has(interface.OVERFLOWS32),
             provisional32=provisional,
+            released32=rounds32.copy(),
         )
 
     def _raw_texts(self) -> dict[int, list[str]]:
@@ -304,14 +327,16 @@ class _ScannedText:
     ) -> None:
         self.raw, self._rows, self._slots, self._options = raw, rows, np.array([slot]), options
         self._cell_counts = cell_counts  # by what the kernel took each cell for
-        cleaned = categories.cleaned(raw, options.na_values)
+        if options.first_release and options.kinds.get(name) == "text":
+            cleaned = categories.blanked(raw, set(options.na_values))  # even spaces alone may be a category
+        else:
+            cleaned = categories.cleaned(raw, options.na_values)
         if cleaned is raw:
             texts, self._codes = raw, np.arange(len(raw))
             self._kernel_is_right = True
         else:
             texts, self._codes = categories.encode(cleaned)
-            padded = (raw[place] for place in categories.padded_places(raw))
-            self._kernel_is_right = not any(_may_fool_the_kernel(text, marks, options) for text in padded)
+            self._kernel_is_right = not _any_may_fool_the_kernel(raw, marks, options)
         numbers, words = cell_counts[interface.IS_NUMBER], cell_counts[interface.IS_WORD]
         self.column = TextColumn(
             name=name,
@@ -336,7 +361,7 @@ class _ScannedText:
             # A recipe may hold categories that differ only in their padding, so it gets to see that.
             is_kept = self._codes >= 0
             texts, values = list(compress(self.raw, is_kept.tolist())), _ranks(is_kept)
-        return Column(name, "text", texts=texts), values
+        return Column(name, "text", texts=verdict.texts or texts), values
 
     def ranges(self, verdict: Verdict, values: Array) -> Ranges:
         ranges = verdict.ranges
@@ -346,9 +371,10 @@ class _ScannedText:
             ranges = Ranges.of(np.append(values, np.nan)[:, None])
         elif ranges.largest[0] >= FLOAT64_EXACT and not ranges.fractional[0]:
             # The kernels hold the value of a text as a float, and deliver such integers only from digits.
-            padded = next(text for text in self.raw if text != text.strip())
-            cause = f"column {shown(self.column.name)} has integers past 2**53, beside {shown(padded)}"
-            raise DataError.of(cause, where=self._rows.source.name, fix="take the spaces out of such cells")
+            odd = next((text for text in self.raw if text != text.strip()), self.raw[-1])
+            cause = f"column {shown(self.column.name)} has integers past 2**53, beside {shown(odd)}"
+            fix = f"take the {'units' if verdict.unit else 'spaces'} out of such cells"
+            raise DataError.of(cause, where=self._rows.source.name, fix=fix)
         missing = self._cell_counts[interface.IS_EMPTY]
         if verdict.kind == "number" or not self._kernel_is_right:
             missing += self._raw_counts[np.isnan(values)].sum()
@@ -356,16 +382,20 @@ class _ScannedText:
             missing += self._cell_counts[interface.IS_OWN_MARKER]
             if verdict.kind != "text":
                 missing += self._cell_counts[interface.IS_MARKER]
-        return replace(ranges, missing=np.array([missing]))
+        return replace(ranges, missing=np.array([missing]), released32=ranges.rounds32)
 
-    def padding_changes(self, codes: Array) -> bool:
-        """Whether the raw texts would have other codes if their padding counted."""
-        if self.column.texts is self.raw:
+    def padding_changes(self, verdict: Verdict, is_label: bool) -> bool:
+        """Whether the raw texts would have other codes, or name other classes, if their padding counted."""
+        if verdict.kind != "text" or self.column.texts is self.raw:
             return False
         is_kept = np.ones(len(self.raw), bool)
         for text in set(self._options.na_values).intersection(self.raw):
             is_kept[self.raw.index(text)] = False
-        return not np.array_equal(codes, _ranks(is_kept), equal_nan=True)
+        if self.column.follows_recipe:  # it sees the padding, unless the cell is now missing
+            return not np.array_equal(is_kept, self._codes >= 0)
+        if is_label:
+            return list(compress(self.raw, is_kept.tolist())) != self.column.texts
+        return not np.array_equal(self._codes, np.where(is_kept, is_kept.cumsum() - 1, -1))
 
     @cached_property
     def _raw_counts(self) -> Array:
@@ -394,6 +424,15 @@ def _may_fool_the_kernel(raw: str, marks: numerals.NumberMarks, options: ReadOpt
     if text == raw or raw in options.na_values:
         return False
     return text in options.na_values or markers.is_marker(text) or bool(numerals.plain(text, marks))
+
+
+def _any_may_fool_the_kernel(raw: list[str], marks: numerals.NumberMarks, options: ReadOptions) -> bool:
+    """`_may_fool_the_kernel` for a column of free text, with no Python step for each."""
+    trimmed = list(map(str.strip, raw))
+    were_padded = list(compress(trimmed, map(operator.ne, raw, trimmed)))
+    if not markers.MISSING.union(options.na_values).isdisjoint(were_padded):
+        return True
+    return numerals.any_plain(were_padded, marks)
 
 
 def _ranks(is_kept: Array) -> Array:

@@ -1,8 +1,11 @@
 """Arrow columns as cells, and Parquet and Arrow files as parts of a table."""
 
+import io
+import json
 import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +17,18 @@ from pyarrow import types
 from nextbatch.core.extras import extra
 from nextbatch.core.resources import Resources
 from nextbatch.core.trees import Array
-from nextbatch.sources.tables.parts import Cells, Chunk, Part, empty, of_array, of_flat_lists, of_objects
+from nextbatch.core.upgrades import START_AFRESH, Change
+from nextbatch.sources.tables.parts import (
+    BadCells,
+    Cells,
+    Chunk,
+    Part,
+    empty,
+    of_array,
+    of_codes,
+    of_flat_lists,
+    of_objects,
+)
 from nextbatch.storage.copying import damaged, explained
 from nextbatch.storage.local import LocalFile
 
@@ -25,6 +39,31 @@ _LEADING_BYTES = np.array([2**64 - 256 ** (8 - count) for count in range(9)], np
 _LONG_BATCH = 1 << 15  # rows; a row group this long is worth the work that each chunk costs
 _INT64_DIGITS, _FLOAT64_DIGITS = 18, 15  # how many decimal digits each always holds
 _ROWS_TO_MEASURE = 16  # lists have one length, so a few rows tell their size
+_NANOSECONDS_END = 2**63 / 1e9  # seconds from 1970, either way
+_INTERVAL, _HIDDEN_INTERVAL = b"pandas.interval", b"pandas_interval"
+
+
+def jobs_for(table: Any) -> list[Callable[[], Cells]]:
+    """A job that gives the cells of each column, with what pandas has noted about it."""
+    noted = (table.schema.pandas_metadata or {}).get("columns", [])
+    categorical = {note.get("field_name") for note in noted if note["pandas_type"] == "categorical"}
+    by_field = zip(table.schema, table.columns, strict=True)
+    return [partial(_cells_of_field, field, column, categorical) for field, column in by_field]
+
+
+def _cells_of_field(field: Any, column: Any, categorical: set[str]) -> Cells:
+    name, settings = _extension_of(field)
+    if column.null_count == len(column):
+        return empty(len(column))
+    if name == b"pandas.period":
+        return _periods(column, json.loads(settings)["freq"])
+    if name in (_INTERVAL, _HIDDEN_INTERVAL):
+        intervals = partial(_intervals, closed=json.loads(settings)["closed"])
+        return _dictionary_cells(column, intervals) if types.is_dictionary(column.type) else intervals(column)
+    cells = cells_of(column)
+    if field.name in categorical and cells.width == 1:  # Parquet keeps only a dictionary of strings
+        cells.is_categorical = True
+    return cells
 
 
 def cells_of(column: Any) -> Cells:
@@ -42,10 +81,16 @@ def cells_of(column: Any) -> Cells:
         return of_array(column.fill_null(zero).to_numpy(), column.is_null().to_numpy())
     if _is_string(kind):
         return _text_cells(column.cast(pa.large_string()).dictionary_encode())
-    if types.is_dictionary(kind) and _is_string(kind.value_type):
-        return _text_cells(column.cast(pa.dictionary(pa.int32(), pa.large_string())).unify_dictionaries())
-    if types.is_dictionary(kind):
+    if types.is_dictionary(kind) and _is_string(kind.value_type) and not kind.ordered:
+        cells = _text_cells(column.cast(pa.dictionary(pa.int32(), pa.large_string())).unify_dictionaries())
+        cells.is_categorical = True
+        return cells
+    if types.is_dictionary(kind) and (kind.ordered or isinstance(kind.value_type, pa.BaseExtensionType)):
+        return _dictionary_cells(column, cells_of)
+    if types.is_dictionary(kind):  # only a way to store numbers in less room
         return cells_of(column.cast(kind.value_type))
+    if types.is_map(kind):
+        raise BadCells("holds maps from keys to values, which are no lists", fix="give each key a column")
     # Decimals go by way of text, since the direct cast does not round correctly.
     if types.is_decimal(kind) and kind.scale == 0 and kind.precision <= _INT64_DIGITS:
         return cells_of(column.cast(pa.string()).cast(pa.int64()))
@@ -58,8 +103,73 @@ def cells_of(column: Any) -> Cells:
             items = Cells("number", items.values)
         return of_flat_lists(items, lengths)
     if isinstance(kind, pa.BaseExtensionType) and _is_list(kind.storage_type):  # tensors
-        return cells_of(pa.chunked_array([chunk.storage for chunk in column.chunks]))
+        return _in_logical_order(cells_of(_storage(column)), kind)
+    if getattr(kind, "extension_name", "") in ("pandas.period", "pandas.interval"):
+        return _cells_of_field(pa.field("", kind), column, set())
     return of_objects(column.to_pylist())
+
+
+def _extension_of(field: Any) -> tuple[bytes, bytes]:
+    """Its name and settings. Arrow leaves them with the field until pandas has registered its types."""
+    if isinstance(field.type, pa.ExtensionType):
+        return field.type.extension_name.encode(), field.type.__arrow_ext_serialize__()
+    notes = field.metadata or {}
+    return notes.get(b"ARROW:extension:name", b""), notes.get(b"ARROW:extension:metadata", b"")
+
+
+def _storage(column: Any) -> Any:
+    if not isinstance(column.type, pa.BaseExtensionType):
+        return column
+    return pa.chunked_array([chunk.storage for chunk in column.chunks])
+
+
+def _dictionary_cells(column: Any, read_categories: Callable[[Any], Cells]) -> Cells:
+    """The chunks' dictionaries stand one after another as the categories."""
+    dictionaries, codes, first = [column.chunks[0].dictionary], [], 0
+    for chunk in column.chunks:
+        if not chunk.dictionary.equals(dictionaries[-1]):
+            first += len(dictionaries[-1])
+            dictionaries.append(chunk.dictionary)
+        own = chunk.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+        codes.append(np.where(own < 0, -1, own + first))
+    return of_codes(
+        np.concatenate(codes), read_categories(pa.chunked_array(dictionaries)), column.type.ordered
+    )
+
+
+def _periods(column: Any, frequency: str) -> Cells:
+    """As pandas writes them in a CSV file, such as 2012-01."""
+    try:
+        import pandas
+    except ImportError:
+        raise BadCells("holds periods, which only pandas can read", fix="pip install pandas") from None
+    ordinals = cells_of(_storage(column))
+    distinct, codes = np.unique(ordinals.values, return_inverse=True)
+    texts = [str(pandas.Period(ordinal=ordinal, freq=frequency)) for ordinal in distinct.tolist()]
+    if ordinals.missing is not None:
+        codes[ordinals.missing] = len(texts)
+    return Cells("text", codes, texts=[*texts, ""], ordinals=ordinals)
+
+
+def _intervals(column: Any, closed: str) -> Cells:
+    """As pandas prints them, such as (0, 10]."""
+    opening = "[" if closed in ("left", "both") else "("
+    closing = "]" if closed in ("right", "both") else ")"
+    bounds = _storage(column).to_pylist()
+    return of_objects([f"{opening}{one['left']}, {one['right']}{closing}" if one else None for one in bounds])
+
+
+def _in_logical_order(cells: Cells, kind: Any) -> Cells:
+    """A tensor may be stored with its axes in another order than they have."""
+    permutation = getattr(kind, "permutation", None)
+    if not permutation or cells.width == 1:
+        return cells
+    places = np.arange(cells.width).reshape(kind.shape).transpose(permutation).ravel()
+    if (np.diff(places) == 1).all():
+        return cells
+    missing = None if cells.missing is None else cells.missing[:, places]
+    change = Change("has the axes of its tensors in their right order", START_AFRESH)
+    return replace(cells, values=cells.values[:, places], missing=missing, change=change)
 
 
 def data_columns(schema: Any) -> list[int]:
@@ -73,10 +183,13 @@ class ArrowFile(Part):
         self._file, self._threads = file, resources.threads > 1
         self._parquet = extra("pyarrow.parquet", "parquet", file.name) if format_name == "Parquet" else None
         self._explain = damaged(file.name, format_name)
+        self._int96_names: set[str] = set()
+        self._delta_names: set[str] = set()  # texts that Arrow cannot read into a dictionary
         with file.stream():
             schema, self.rows = explained(self._outline, self._explain)
         self._fields = data_columns(schema)
         self._types, self._all_names = schema.types, schema.names
+        self._plain_texts = {field.name for field in schema if _is_string(field.type)}
         self.name, self.names = file.name, [self._all_names[field] for field in self._fields]
 
     def float_size(self, position: int) -> int:
@@ -101,15 +214,44 @@ class ArrowFile(Part):
 
     def chunks(self, positions: Sequence[int], rows: int) -> Iterator[Chunk]:
         for table in self._tables(positions, rows):
-            yield len(table), [partial(cells_of, column) for column in table.columns]
+            jobs = jobs_for(table)
+            for place, name in enumerate(table.schema.names):
+                if name in self._plain_texts:  # its dictionary was only a way to read it
+                    jobs[place] = partial(_plain_text_cells, table.column(place))
+                elif name in self._int96_names:
+                    jobs[place] = partial(_int96_cells, table.column(place))
+            yield len(table), jobs
 
     def _outline(self) -> tuple[Any, int]:
         with pa.OSFile(self._file.path) as handle:
             if self._parquet:
-                reader = self._parquet.ParquetFile(handle)
-                return reader.schema_arrow, reader.metadata.num_rows
+                reader = self._open_parquet(handle)
+                schema = reader.schema_arrow
+                self._note_encodings(reader.metadata, schema)
+                # Some writers leave the footer's own count at 0.
+                groups = map(reader.metadata.row_group, range(reader.num_row_groups))
+                return schema, sum(group.num_rows for group in groups)
             schema, _ = self._record_batches(handle, [])
             return schema, sum(map(len, self._record_batches(handle, [0])[1]))
+
+    def _open_parquet(self, handle: Any, **options: Any) -> Any:
+        assert self._parquet
+        # As nanoseconds, Spark's timestamps would overflow past the year 2262.
+        return self._parquet.ParquetFile(
+            handle, coerce_int96_timestamp_unit="us", page_checksum_verification=True, **options
+        )
+
+    def _note_encodings(self, metadata: Any, schema: Any) -> None:
+        if not any(_is_string(kind) or types.is_timestamp(kind) for kind in set(schema.types)):
+            return
+        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        for number, column in enumerate(metadata.schema):
+            if column.physical_type == "INT96":
+                self._int96_names.add(column.path)
+            elif column.physical_type == "BYTE_ARRAY":
+                encodings = {name for group in groups for name in group.column(number).encodings}
+                if any(name.startswith("DELTA") for name in encodings):
+                    self._delta_names.add(column.path)
 
     def _tables(self, positions: Sequence[int], rows: int) -> Generator[Any, None, None]:
         fields = [self._fields[position] for position in positions]
@@ -128,19 +270,17 @@ class ArrowFile(Part):
                     yield table.select(names)
 
     def _read_parquet(self, handle: Any, fields: list[int], rows: int) -> Iterator[Any]:
-        assert self._parquet
         names = [self._all_names[field] for field in fields]
         if rows >= self.rows:
             texts = [self._all_names[field] for field in fields if _is_string(self._types[field])]
-            reader = self._parquet.ParquetFile(handle, read_dictionary=texts, page_checksum_verification=True)
-            whole = reader.read(names, use_threads=self._threads)
+            encoded = [name for name in texts if name not in self._delta_names]
+            reader = self._open_parquet(handle, read_dictionary=encoded)
+            whole = reader.read_row_groups(range(reader.num_row_groups), names, use_threads=self._threads)
             # Joining row groups costs a copy, but spares work for each group, most of all for texts.
             apart = not texts and self.rows >= _LONG_BATCH * reader.num_row_groups
             yield from whole.to_batches() if apart else [whole]
             return
-        reader = self._parquet.ParquetFile(
-            handle, buffer_size=_READ_BUFFER, pre_buffer=False, page_checksum_verification=True
-        )
+        reader = self._open_parquet(handle, buffer_size=_READ_BUFFER, pre_buffer=False)
         yield from reader.iter_batches(rows, columns=names, use_threads=self._threads)
 
     def _read_ipc(self, handle: Any, fields: list[int], rows: int) -> Iterator[Any]:
@@ -157,12 +297,50 @@ class ArrowFile(Part):
 
     def _record_batches(self, handle: Any, fields: list[int]) -> tuple[Any, Iterable[Any]]:
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=self._threads)
+        is_file = self._file.head(6) == b"ARROW1"
+        open_reader = pa.ipc.open_file if is_file else pa.ipc.open_stream
         handle.seek(0)
-        if self._file.head(6) == b"ARROW1":
-            reader = pa.ipc.open_file(handle, options=options)
+        try:
+            reader = open_reader(handle, options=options)
+        except TypeError:
+            handle.seek(0)
+            disguised = _WithoutIntervalType(handle)
+            reader = open_reader(disguised, options=options)
+            disguised.is_at_schema = False
+        if is_file:
             return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
-        reader = pa.ipc.open_stream(handle, options=options)
         return reader.schema, reader
+
+
+class _WithoutIntervalType(io.RawIOBase):
+    """An Arrow file whose schema has another name for pandas' intervals.
+
+    Once pandas has registered that type, it fails on any file with a column from `pd.cut`, read or not.
+    """
+
+    def __init__(self, handle: Any) -> None:
+        self._handle, self.is_at_schema = handle, True
+
+    def read(self, size: int = -1) -> bytes:
+        content: bytes = self._handle.read(None if size < 0 else size)
+        return content.replace(_INTERVAL, _HIDDEN_INTERVAL) if self.is_at_schema else content
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return int(self._handle.seek(offset, whence))
+
+    def readable(self) -> bool:
+        return True
+
+
+def _plain_text_cells(column: Any) -> Cells:
+    return replace(cells_of(column), is_categorical=False)
+
+
+def _int96_cells(column: Any) -> Cells:
+    cells = cells_of(column)
+    if (np.abs(cells.values) >= _NANOSECONDS_END).any():
+        cells.change = Change("has its dates before 1677 or after 2262 read rightly", START_AFRESH)
+    return cells
 
 
 def _text_cells(encoded: Any) -> Cells:
@@ -192,7 +370,7 @@ def _sorting_order(texts: Any) -> tuple[Array, bool]:
             return order, True
     order = pc.sort_indices(texts).to_numpy()
     ordered = texts.take(order)
-    return order, not pc.equal(ordered[1:], ordered[:-1]).true_count
+    return order, not pc.any(pc.equal(ordered[1:], ordered[:-1])).as_py()
 
 
 def _is_string(kind: Any) -> bool:

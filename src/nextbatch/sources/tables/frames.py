@@ -10,10 +10,10 @@ import narwhals as nw
 import numpy as np
 from narwhals.exceptions import DuplicateError
 
-from nextbatch.core.errors import DataError
+from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.sources.arrays import as_array
-from nextbatch.sources.tables.parts import Cells, Chunk, Part, empty, of_array, of_objects
+from nextbatch.sources.tables.parts import Cells, Chunk, Part, empty, of_array, of_codes, of_objects
 from nextbatch.sources.tables.table import Table
 from nextbatch.sources.tables.table_source import TableSource, open_in_memory
 
@@ -26,15 +26,47 @@ def open_frames(tables: Sequence[Any], y: Any, y_is_table: bool, options: ReadOp
     else:
         frames = [Frame(table, f"table {number}") for number, table in enumerate(tables)]
     name = frames[0].name if len(frames) == 1 else f"{len(frames)} tables"
+    _refuse_another_order(tables[0], y)
     labels = [] if y is None else frames[0].add_labels(y, y_is_table)
     source = open_in_memory(Table(frames, name, options, labels), options)
     source.label_count = len(labels)
     # The user may go on changing the tables, so the columns that the source does not hold are copied too.
     schema = source.schema
     left_out = {schema.names[at] for kind in ("unread", "hash") for at in schema.positions_of_kind(kind)}
+    ranges = source.ranges(np.arange(schema.slot_count))
+    rounded = np.flatnonzero(ranges.rounds64 & ranges.fractional)
+    left_out |= {schema.column_at(slot).name for slot in rounded.tolist()}
     copies = [frame.copy_of(left_out) for frame in frames] if left_out else []
     source.open_again = partial(open_frames, copies, None, False)
     return source
+
+
+def _refuse_another_order(table: Any, y: Any) -> None:
+    """Rows are paired by position, which is wrong for certain if both have the same index, shuffled."""
+    pandas = sys.modules.get("pandas")
+    if (
+        not pandas
+        or not isinstance(table, pandas.DataFrame)
+        or not isinstance(y, pandas.Series | pandas.DataFrame)
+    ):
+        return
+    ours, theirs = table.index, y.index
+    if len(ours) != len(theirs) or ours.nlevels != theirs.nlevels or ours.equals(theirs):
+        return
+    if not ours.isin(theirs).all() or not theirs.isin(ours).all():
+        return
+    row = int(np.argmax(ours.to_numpy() != theirs.to_numpy()))
+    by_position = "load(x, y.to_numpy()) pairs them as they stand"
+    if theirs.is_unique:
+        fix = f"load(x, y.loc[x.index]) pairs them by index, and {by_position}"
+    else:
+        fix = f"put both in one order; {by_position}"
+    raise DataError.of(
+        f"x and y have the same index in different orders: here x has {shown(ours.tolist()[row])} "
+        f"and y has {shown(theirs.tolist()[row])}",
+        where=f"row {row}",
+        fix=fix,
+    )
 
 
 class Frame(Part):
@@ -59,7 +91,7 @@ class Frame(Part):
         return frame.to_native()
 
     def add_labels(self, y: Any, is_table: bool) -> list[int]:
-        """Append `y`, row for row whatever its index, and give the positions of its columns."""
+        """Append `y`, row for row, and give the positions of its columns."""
         if is_table:
             rows, names, columns = _columns_of(_plain_table(y, "y"))
         elif isinstance(series := nw.from_native(y, series_only=True, pass_through=True), nw.Series):
@@ -103,7 +135,7 @@ def _columns_of(table: Any) -> tuple[int, list[str], list[Callable[[], Cells]]]:
     if pyarrow and isinstance(table, pyarrow.Table):
         from nextbatch.sources.tables import arrow
 
-        return len(table), table.schema.names, [partial(arrow.cells_of, column) for column in table.columns]
+        return len(table), table.schema.names, arrow.jobs_for(table)
     frame = nw.from_native(table, eager_only=True)
     columns = [partial(_cells_of, series) for series in frame.iter_columns()]
     return len(frame), list(map(str, frame.columns)), list(columns)
@@ -111,8 +143,21 @@ def _columns_of(table: Any) -> tuple[int, list[str], list[Callable[[], Cells]]]:
 
 def _cells_of(series: "nw.Series[Any]") -> Cells:
     native = series.to_native()
+    if series.implementation.is_pandas_like() and native.dtype.name == "boolean":
+        # Asked plainly, some versions of pandas give objects, and others a number for NA.
+        missing = native.isna().to_numpy()
+        if not missing.all():
+            return of_array(native.to_numpy(bool, na_value=False), missing)
     if isinstance(getattr(native, "dtype", None), np.dtype):  # plain pandas
         return of_array(np.asarray(native))
+    if series.implementation.is_pandas_like() and native.dtype.name == "category":
+        distinct = nw.from_native(native.cat.categories.to_series(), series_only=True)
+        return of_codes(native.cat.codes.to_numpy(), _cells_of(distinct), native.cat.ordered)
+    arrow_type = str(getattr(getattr(native, "dtype", None), "pyarrow_dtype", ""))
+    if any(word in arrow_type for word in ("map<", "dictionary<", "tensor")):  # pandas would lose the type
+        from nextbatch.sources.tables import arrow
+
+        return arrow.cells_of(native.array.__arrow_array__())
     dtype, gaps = series.dtype, series.null_count()
     if series.implementation.is_pyarrow() or (dtype == nw.String and _arrow_pays(len(series))):
         from nextbatch.sources.tables import arrow
@@ -120,6 +165,12 @@ def _cells_of(series: "nw.Series[Any]") -> Cells:
         return arrow.cells_of(native if series.implementation.is_pyarrow() else series.to_arrow())
     if gaps == len(series):
         return empty(len(series))
+    if dtype == nw.Enum or dtype == nw.Categorical:
+        cells = _cells_of(series.cast(nw.String))
+        cells.is_categorical = True
+        if isinstance(dtype, nw.Enum):
+            cells.order = of_objects(list(dtype.categories))
+        return cells
     if dtype == nw.Datetime or dtype == nw.Date:
         stamps = _cells_of(series.dt.timestamp("us"))
         return Cells("date", stamps.values / 1e6, stamps.missing)

@@ -8,14 +8,17 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from nextbatch.core.errors import shown
+from nextbatch.cells import times
+from nextbatch.core.errors import Fix, shown
+from nextbatch.core.ranges import FLOAT64_EXACT
 from nextbatch.core.trees import Array
+from nextbatch.core.upgrades import KEEP_CODES, Change
 
 CellKind = Literal["number", "boolean", "date", "text", "empty"]
 
@@ -27,9 +30,11 @@ _READ_AS_TEXT = (
     np.datetime64,
     datetime.date,
     datetime.time,
+    datetime.timedelta,
     uuid.UUID,
 )
 _LISTS = (list, tuple, np.ndarray)
+_MASKS_COUNT = Change("has its masked values read as missing", Fix("pass np.ma.getdata(row) for each row"))
 
 
 class BadCells(Exception):
@@ -49,6 +54,11 @@ class Cells:
     texts: list[str] = field(default_factory=list)  # "" is missing
     ordered: bool = False  # the texts are distinct and sorted
     ids: Array | None = None  # of the texts among all of the column's, once they have been looked up
+    is_categorical: bool = False  # its library says that it is categories, whatever they spell
+    order: "Cells | None" = None  # the categories of an ordered one, from the lowest up
+    unit: str | None = None  # as a verdict has it
+    ordinals: "Cells | None" = None  # of periods in a file, which is what release 0.1.0 read
+    change: Change | None = None  # from that release; its `what` continues "column 'a' ..."
 
     @property
     def is_blank(self) -> bool:
@@ -79,9 +89,10 @@ def of_array(values: Array, missing: Array | None = None) -> Cells:
     if kind in "Mm":
         # Microseconds, as for dates in text; float64 holds no more of a present-day date.
         seconds = values.astype(f"{kind}8[us]").astype(np.int64) / 1e6
-        return Cells(
-            "date" if kind == "M" else "number", np.where(np.isnat(values), np.nan, seconds), missing
-        )
+        seconds = np.where(np.isnat(values), np.nan, seconds)
+        if kind == "M":
+            return Cells("date", seconds, missing)
+        return Cells("number", seconds, missing, unit=times.UNIT)
     return of_objects(values.tolist())
 
 
@@ -95,6 +106,25 @@ def of_objects(objects: list[Any]) -> Cells:
     index: dict[str | None, int] = defaultdict(count().__next__)
     codes = np.fromiter(map(index.__getitem__, objects), np.int32, len(objects))
     return Cells("text", codes, texts=[text or "" for text in index])
+
+
+def of_codes(codes: Array, categories: Cells, is_ordered: bool) -> Cells:
+    """A categorical column, from its distinct values and each cell's position there; -1 for missing."""
+    if categories.kind == "empty" or not len(categories.values):
+        return empty(len(codes))
+    is_missing = codes < 0
+    values = categories.values[codes]
+    if categories.kind == "text":
+        values[is_missing] = len(categories.texts)
+        cells = Cells("text", values, texts=[*categories.texts, ""])
+    elif is_missing.any():
+        missing = is_missing if values.ndim == 1 else np.broadcast_to(is_missing[:, None], values.shape)
+        cells = Cells(categories.kind, values, missing)
+    else:
+        cells = Cells(categories.kind, values)
+    cells.is_categorical = categories.width == 1
+    cells.order = categories if is_ordered else None
+    return cells
 
 
 def of_flat_lists(items: Cells, lengths: Array) -> Cells:
@@ -123,7 +153,7 @@ def ragged(length: int, expected: int, row: int) -> BadCells:
     return BadCells(cause, row, "pad the lists to one length")
 
 
-def as_text(cells: Cells) -> Cells:
+def as_text(cells: Cells, first_release: bool = False) -> Cells:
     """For `text=` and `hash=`: the cells as a CSV file would have them."""
     if cells.kind == "text":
         return cells
@@ -134,9 +164,17 @@ def as_text(cells: Cells) -> Cells:
         texts = ["" if np.isnan(value) else _date_as_text(value) for value in distinct]
     else:
         texts = ["" if value != value else str(value).removesuffix(".0") for value in distinct]
+    change = None
+    if cells.kind == "number" and distinct.dtype.kind == "f" and not first_release:
+        # NumPy prints the float32 2000000 as 2e+06, which is the same id.
+        is_whole = (distinct == np.trunc(distinct)) & (np.abs(distinct) < FLOAT64_EXACT)
+        for place in np.flatnonzero(is_whole).tolist():
+            if "e" in texts[place]:
+                texts[place] = str(int(distinct[place]))
+                change = Change("has ids such as 2e+06 written in full", KEEP_CODES)
     if cells.missing is not None:
         codes[cells.missing] = len(texts)
-    return Cells("text", codes, texts=[*texts, ""])
+    return Cells("text", codes, texts=[*texts, ""], change=change)
 
 
 def _of_lists(objects: list[Any]) -> Cells:
@@ -147,7 +185,12 @@ def _of_lists(objects: list[Any]) -> Cells:
             lengths[row] = len(lists[-1])
         elif _cell_as_text(cell, row):
             raise BadCells(f"holds {shown(cell)} among lists", row)
-    return of_flat_lists(Cells("number", np.concatenate(lists)), lengths)
+    items = Cells("number", np.concatenate(lists))
+    if not any(map(np.ma.is_masked, objects)):
+        return of_flat_lists(items, lengths)
+    masks = [np.ma.getmaskarray(np.asanyarray(cell)).ravel() for cell in objects if isinstance(cell, _LISTS)]
+    items.missing = np.concatenate(masks)
+    return replace(of_flat_lists(items, lengths), change=_MASKS_COUNT)
 
 
 def _numbers_in(cell: Any, row: int) -> Array:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nextbatch.cells import inference, numerals
-from nextbatch.cells.inference import CellError
+from nextbatch.cells.inference import CellError, Verdict
 from nextbatch.cells.numerals import NumberMarks
 from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions
@@ -18,6 +18,8 @@ from nextbatch.core.ranges import Ranges
 from nextbatch.core.schema import Column
 from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array
+from nextbatch.core.upgrades import Change
+from nextbatch.sources.tables import first_release
 from nextbatch.sources.tables.packing import layout, pack
 from nextbatch.sources.tables.parts import BadCells, Cells, Part
 from nextbatch.sources.tables.table_column import TableColumn
@@ -120,7 +122,7 @@ class Table:
         if not self.rows:
             raise DataError.of("the table has no rows", where=name, fix="check the step that made it")
         names = parts[0].names
-        own = names[: len(names) - len(labels)]
+        own = self._own_names = names[: len(names) - len(labels)]
         features, named_labels = options.roles(own, parts[0].name)
         self._roles = [sorted(set(features)), sorted({*named_labels, *labels})]
         self.used = sorted({*features, *named_labels, *labels})
@@ -131,16 +133,25 @@ class Table:
             at: TableColumn(names[at], forced.get(at), options, len(parts)) for at in self.used
         }
         self._rows_a_chunk = self.rows
+        self._marks = NumberMarks()
         self._held: list[Rows] = []
         self.columns = [Column(name, "unread", 0) for name in names]
         self.blocks: list[tuple[Array, np.dtype[Any]]] = []  # the slots and dtype of each
         self._members: list[list[int]] = []  # the columns of each block
 
     @property
-    def spelling(self) -> dict[str, Any]:
-        """The options of `load` that were inferred."""
-        verdicts = (column.verdict for column in self._table_columns.values())
-        return inference.inferred_options(filter(None, verdicts))
+    def inferred(self) -> dict[str, Any]:
+        """What the recipe keeps for other data."""
+        found = inference.inferred(self._verdicts(), self._marks)
+        units = {column.name: column.unit for column in self._table_columns.values() if column.unit}
+        if units:
+            found["units"] = found.get("units", {}) | units
+        return found
+
+    @property
+    def changes(self) -> list[Change]:
+        of_columns = [change for column in self._table_columns.values() for change in column.changes]
+        return [*inference.changes(self._verdicts(), self._own_names, self._options), *of_columns]
 
     def survey(self, advance: Callable[[int], None], rows_a_chunk: int | None = None) -> None:
         """Settle `columns` and `blocks`. Without `rows_a_chunk` the cells are held, and not read again."""
@@ -221,27 +232,32 @@ class Table:
 
     def _infer_types(self) -> None:
         """As in a CSV file, the first rows give the marks of numbers, and a refused cell has a say too."""
-        cells = [text for column in self._table_columns.values() for text in column.first_texts]
+        with_text = [at for at, column in self._table_columns.items() if column.first_texts or column.is_text]
+        cells: list[list[str]] = [[]] * len(self.parts[0].names)
+        for position in with_text:
+            cells[position] = list(self._table_columns[position].first_texts)
         errors: dict[NumberMarks, DataError] = {}
-        while True:
-            marks = numerals.infer_marks(cells, self._options)
-            if marks in errors:
-                raise errors[marks]
+        self._marks = numerals.marks_of_columns(self.parts[0].names, cells, self._options)
+        if self._options.first_release:  # it inferred none, so they are a last resort
+            self._marks = first_release.given_marks(self._options)
+        while self._marks not in errors:
             try:
-                for position, column in self._table_columns.items():
-                    column.infer(marks, partial(self._find_first, position))
+                for position in with_text:
+                    with self._reader.blaming(position, lambda _: self.name):
+                        self._table_columns[position].infer(self._marks, partial(self._find_first, position))
                 return
             except CellError as refusal:
-                errors[marks] = refusal.error
-                cells.append(refusal.text)
+                errors[self._marks] = refusal.error
+                cells[position].append(refusal.text)
+            self._marks = numerals.marks_of_columns(self.parts[0].names, cells, self._options)
+        raise errors[self._marks]
+
+    def _verdicts(self) -> dict[str, Verdict]:
+        return {column.name: column.verdict for column in self._table_columns.values() if column.verdict}
 
     def _conclude(self, position: int) -> Column:
-        table_column = self._table_columns[position]
         with self._reader.blaming(position, lambda _: self.name):
-            column = table_column.conclude()
-        if table_column.verdict and table_column.verdict.doubt:
-            table_column.verdict.doubt.warn()
-        return column
+            return self._table_columns[position].conclude()
 
     def _find_first(self, position: int, wanted: Collection[str]) -> tuple[str, str]:
         places = (rows.find(position, wanted) for rows in self._held or self._read([position]))

@@ -4,22 +4,29 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import count
+from graphlib import CycleError, TopologicalSorter
+from itertools import count, pairwise
 
 import numpy as np
 
 from nextbatch.cells import categories, inference, markers, numerals
 from nextbatch.cells.inference import TextColumn, Verdict
 from nextbatch.cells.numerals import NumberMarks
-from nextbatch.core.errors import Fix
+from nextbatch.core.errors import Fix, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.ranges import FLOAT32_EXACT, FLOAT64_EXACT, Ranges
 from nextbatch.core.schema import Column, Kind
 from nextbatch.core.trees import Array
+from nextbatch.core.upgrades import KEEP_CODES, Change
+from nextbatch.sources.tables import first_release
 from nextbatch.sources.tables.packing import Need
 from nextbatch.sources.tables.parts import BadCells, CellKind, Cells, as_text, ragged
 
 _NAN = Need(floats=4)  # what a missing cell asks of a dtype
+_IS_CATEGORICAL = Change(
+    "is read as the categories that its type says it is",
+    Fix("convert the column to the type of its categories, as .astype(column.cat.categories.dtype) does"),
+)
 
 
 class TableColumn:
@@ -37,6 +44,12 @@ class TableColumn:
         self.need = Need()
         self.verdict: Verdict | None = None  # on a column of text
         self.first_texts: list[str] = []  # of the rows that the marks of numbers are inferred from
+        self.changes: dict[Change, None] = {}  # from release 0.1.0, beside those that the verdict knows
+        self.unit: str | None = None  # of cells that are no text
+        self._padding_differs = False  # release 0.1.0 took line breaks for padding too
+        self._is_categorical = False
+        self._numbers_as_categories = False
+        self._orders: dict[tuple[str, ...], None] = {}  # of its categories, as each chunk has them
         self._prepared_rows = 0
         self._cell_kind: CellKind = "empty"
         self._width = 1
@@ -54,7 +67,18 @@ class TableColumn:
     def wants_text(self) -> bool:
         return self._forced_kind in ("text", "hash")
 
+    @property
+    def is_text(self) -> bool:
+        return self._cell_kind == "text"
+
     def prepare(self, cells: Cells) -> Cells:
+        if cells.ordinals is not None:
+            cells = self._periods(cells, cells.ordinals)
+        self._note_change(cells.change)
+        self.unit = cells.unit or self.unit
+        is_categorical = cells.is_categorical and self._forced_kind is None
+        if is_categorical:
+            self._note_categorical(cells)
         rows_to_note = numerals.ROWS_FOR_MARKS - self._prepared_rows
         self._prepared_rows += len(cells.values)
         if cells.kind == "text" and rows_to_note > 0:
@@ -62,13 +86,14 @@ class TableColumn:
         if cells.kind == "number" and self._missing_numbers:
             absent = np.logical_or.reduce([cells.values == value for value in self._missing_numbers])
             cells.missing = absent if cells.missing is None else absent | cells.missing
-        if self.wants_text:
-            cells = as_text(cells)
+        if cells.kind != "text" and (self.wants_text or is_categorical):
+            cells = as_text(cells, self._options.first_release)
+            self._note_change(cells.change)
         if cells.kind != "text":
             return cells
         if self._forced_kind == "hash":
             return self._hashed(cells)
-        texts = categories.cleaned(cells.texts, self._options.na_values)
+        texts = self._cleaned(cells.texts)
         return cells if texts is cells.texts else Cells("text", cells.values, texts=texts)
 
     def observe(self, cells: Cells) -> None:
@@ -103,9 +128,19 @@ class TableColumn:
             texts, self._text_ids, counts = texts[1:], self._text_ids[1:], counts[1:]
         self._texts = texts
         column = TextColumn(
-            self.name, texts, lambda: counts, find_first, self._has_gaps, marks, self._options
+            name=self.name,
+            texts=texts,
+            count_cells=lambda: counts,
+            find_first=find_first,
+            has_gaps=self._has_gaps,
+            marks=marks,
+            options=self._options,
+            matches_by_value=not self._options.first_release,
         )
-        self.verdict = inference.infer(column, self._forced_kind)
+        if self._is_categorical:
+            self.verdict = self._categorical_verdict(column)
+        else:
+            self.verdict = first_release.compared(column, inference.infer(column, self._forced_kind))
 
     def conclude(self) -> Column:
         if self.verdict:
@@ -119,6 +154,10 @@ class TableColumn:
             raise BadCells(cause, fix="give it the type that it has in the data that like= stands for")
         else:
             column = Column(self.name, self._cell_kind, self._width)
+        trained_unit = self._options.trained.get("units", {}).get(self.name)
+        if self.unit and trained_unit not in (None, self.unit):
+            cause = f"has durations, but the training data's numbers are in {shown(trained_unit)}"
+            raise BadCells(cause, fix="write it as the training data had it")
         if self.need.floats and self.need.largest > FLOAT64_EXACT:
             cause = "has integers past 2**53 beside missing cells or fractions, and no dtype holds both"
             raise BadCells(cause, fix=Fix("fill the gaps, or ", {"text": [self.name]}, " if they are ids"))
@@ -148,15 +187,81 @@ class TableColumn:
     def corrected(self, packed: Ranges) -> Ranges:
         """The ranges of its packed values, with what it knows of their integers."""
         if self.verdict and self.verdict.ranges:
-            return replace(self.verdict.ranges, missing=packed.missing)
+            return replace(self.verdict.ranges, missing=packed.missing, released32=packed.released32)
         return replace(packed, rounds32=packed.rounds32 | self._integers_round32)
+
+    def _note_change(self, change: Change | None) -> None:
+        if change:
+            self.changes[Change(f"column {shown(self.name)} {change.what}", change.step)] = None
+
+    def _periods(self, cells: Cells, ordinals: Cells) -> Cells:
+        if self._options.first_release:
+            return ordinals
+        step = Fix("read the file with pandas, and convert the column with .astype('int64')")
+        self._note_change(Change("is read as periods, and no longer as their ordinals", step))
+        return cells
+
+    def _cleaned(self, texts: list[str]) -> list[str]:
+        na_values = self._options.na_values
+        if self._options.first_release:
+            return categories.blanked(list(map(str.strip, texts)), set(na_values))
+        if not categories.padded_places(texts):
+            return categories.blanked(texts, set(na_values))
+        cleaned = categories.cleaned(texts, na_values)
+        if cleaned != categories.blanked(list(map(str.strip, texts)), set(na_values)):
+            self._padding_differs = True
+        return cleaned
+
+    def _note_categorical(self, cells: Cells) -> None:
+        self._is_categorical = True
+        self._numbers_as_categories = cells.kind == "number"
+        if cells.kind != "text":
+            self._note_change(_IS_CATEGORICAL)
+        if cells.order is not None:
+            order = as_text(cells.order)
+            texts = categories.cleaned([order.texts[code] for code in order.values.tolist()])
+            self._orders[tuple(dict.fromkeys(texts))] = None
+
+    def _categorical_verdict(self, column: TextColumn) -> Verdict:
+        texts = list(column.texts)
+        if self._orders:
+            ranks = dict(zip(self._one_order(), count()))
+            texts.sort(key=lambda text: ranks.get(text, len(ranks)))
+        elif self._numbers_as_categories:
+            texts.sort(key=float)
+        if inference.rule_for(column).kind not in ("text", None):
+            self._note_change(_IS_CATEGORICAL)
+        is_reordered = texts != column.texts
+        codes = dict(zip(texts, count()))
+        values = np.fromiter(map(codes.__getitem__, column.texts), np.int64, len(texts))
+        return Verdict("text", values, texts=texts, was_codes=is_reordered and not self.changes)
+
+    def _one_order(self) -> list[str]:
+        """Several files may each know only some of the categories."""
+        sorter: TopologicalSorter[str] = TopologicalSorter()
+        for order in self._orders:
+            sorter.add(order[0])
+            for lower, higher in pairwise(order):
+                sorter.add(higher, lower)
+        try:
+            return list(sorter.static_order())
+        except CycleError:
+            fix = Fix("give it one order everywhere, or ", {"text": [self.name]}, " for sorted codes")
+            raise BadCells("has its categories in different orders in different parts", fix=fix) from None
 
     def _hashed(self, cells: Cells) -> Cells:
         # Not `categories.cleaned`: whatever becomes of its rules, a cell's bucket must never change.
-        absent, texts = {"", *self._options.na_values}, map(str.strip, cells.texts)
-        buckets = np.array(
-            [-1 if text in absent else categories.bucket(text, self._buckets) for text in texts]
-        )
+        absent = set(self._options.na_values)
+        texts = categories.blanked(list(map(str.strip, cells.texts)), absent)
+        if not self._options.first_release:
+            as_released = texts
+            if not absent.isdisjoint(cells.texts):
+                texts = ["" if raw in absent else text for raw, text in zip(cells.texts, texts, strict=True)]
+            if "." in "".join(texts):
+                texts = list(map(categories.as_id, texts))
+            if texts != as_released:
+                self.changes[inference.new_buckets(self.name)] = None
+        buckets = np.array([categories.bucket(text, self._buckets) if text else -1 for text in texts])
         return Cells("number", buckets[cells.values], (buckets < 0)[cells.values])
 
     def _measure_integers(self, cells: Cells) -> None:
@@ -176,7 +281,11 @@ class TableColumn:
         shape = len(self._distinct), *values.shape[1:]
         self._lookup = np.full(shape, np.nan if self.need.floats else 0, self.need.dtype)
         self._lookup[self._text_ids] = values
-        return Column(self.name, verdict.kind, self._width, self._texts if verdict.kind == "text" else ())
+        if verdict.kind != "text":
+            return Column(self.name, verdict.kind, self._width)
+        if self._padding_differs:
+            self._note_change(Change("has the white space round its texts read as in a CSV file", KEEP_CODES))
+        return Column(self.name, "text", texts=verdict.texts or self._texts)
 
 
 class DistinctTexts:

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from nextbatch.core.counting import pieces
+from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.extras import extra
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.progress import progress
@@ -17,6 +18,7 @@ from nextbatch.core.ranges import Ranges
 from nextbatch.core.resources import Resources
 from nextbatch.core.schema import Column, Schema
 from nextbatch.core.trees import Array
+from nextbatch.core.upgrades import Change
 from nextbatch.sources.roles import ColumnGroup, Roles, roles_by_name
 from nextbatch.sources.row_store import RowStore, RowWriter
 from nextbatch.sources.source import Source, hash_content
@@ -67,9 +69,15 @@ class TableSource(StoredSource):
         return roles_by_name(self._own_names, options, self.name, y)
 
     def with_column(self, position: int, as_text: bool) -> Source:
-        if self.schema[position].kind not in ("unread", "hash"):
+        if not as_text and self.schema[position].kind not in ("unread", "hash"):
             return self
-        return self.open_again(self._options.for_column(self._own_names, position, as_text))
+        try:
+            return self.open_again(self._options.for_column(self._own_names, position, as_text))
+        except DataError as error:
+            as_categories = {"text": [self.schema.names[position]]}
+            if as_text or error.fix is None or as_categories not in error.fix.options:
+                raise
+        return self.with_column(position, as_text=True)  # such as integers that no dtype holds
 
     @property
     def _own_names(self) -> list[str]:
@@ -88,7 +96,7 @@ def open_in_memory(
     store = RowStore.empty(_layout(table), table.rows)
     ranges = table.pack([block.values for block in store.blocks], lambda _, arrays: advance(len(arrays[0])))
     source = TableSource(table, Schema.of(table.columns), store, ranges, options)
-    source.inferred = table.spelling
+    source.inferred, source.changes = table.inferred, table.changes
     return source
 
 
@@ -146,7 +154,8 @@ def _write(table: Table, rows_a_chunk: int, advance: Callable[[int], None], out:
     notes: dict[str, Any] = {
         "columns": [[getattr(column, field) for field in _CACHED_FIELDS] for column in table.columns],
         "ranges": {field: [values.tolist(), values.dtype.str] for field, values in vars(ranges).items()},
-        "inferred": table.spelling,
+        "inferred": table.inferred,
+        "changes": list(map(_change_as_json, table.changes)),
     }
     writer.finish(notes)
 
@@ -157,4 +166,22 @@ def _open_cached(table: Table, file: LocalFile, options: ReadOptions) -> TableSo
     ranges = Ranges(**{field: np.array(values, dtype) for field, (values, dtype) in notes["ranges"].items()})
     source = TableSource(table, schema, store, ranges, options)
     source.inferred = notes["inferred"]
+    source.changes = [_change_of(*fields) for fields in notes["changes"]]
     return source
+
+
+def _change_as_json(change: Change) -> list[Any]:
+    """JSON has no `...`, and no step has None as a value."""
+    choices = [
+        {name: None if value is ... else value for name, value in choice.items()}
+        for choice in change.step.options
+    ]
+    return [change.what, str(change.step), choices]
+
+
+def _change_of(what: str, text: str, choices: list[dict[str, Any]]) -> Change:
+    step = Fix(text)
+    step.options = tuple(
+        {name: ... if value is None else value for name, value in choice.items()} for choice in choices
+    )
+    return Change(what, step)

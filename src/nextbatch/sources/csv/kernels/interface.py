@@ -14,10 +14,11 @@ NO_MARK = -1  # for a quote or an escape that the file does not have; it equals 
 
 # Why a kernel returned.
 DONE, MORE_TEXT, MORE_ROOM, WRONG_WIDTH, STRAY_QUOTE, WRONG_LIST, NOT_AS_SCANNED = range(7)
-# What a cell's column holds.
-SKIP, NUMBER, TEXT, HASH = range(4)
+# What a cell's column holds. RAW_HASH is for recipes of release 0.1.0, which hashed a cell as it stood.
+SKIP, NUMBER, TEXT, HASH, RAW_HASH = range(5)
 # What a cell holds. A marker is a usual spelling of a missing number; an own marker is in `na_values`.
-IS_WORD, IS_NUMBER, IS_MARKER, IS_OWN_MARKER, IS_EMPTY = range(5)
+# A hashed cell is trimmed if it lost spaces or a ".0" on the way.
+IS_WORD, IS_NUMBER, IS_MARKER, IS_OWN_MARKER, IS_TRIMMED, IS_EMPTY = range(6)
 # Marks of a cell, and flags of a column.
 INTEGER, FRACTION, ROUNDS32, ROUNDS64, WHOLE_ROUNDS32, OVERFLOWS32 = (1 << bit for bit in range(6))
 # The variant of the vector conversion, as bits. It reads cells of up to 8 digits; also of up to 16 bytes;
@@ -122,7 +123,7 @@ class ColumnStatistics(NamedTuple):
     high: Array
     missing: Array  # int64
     flags: Array  # uint8
-    counts: Array  # (n, 5) int64 by what cells hold; for numbers, only words are counted
+    counts: Array  # (n, 6) int64 by what cells hold; for numbers, only words are counted
     first_word: Array  # int64: file offset << 8 | length, of the first word among numbers
     entries: Array  # (n, 2) int64: the index of where rows start; see INDEX_ROW
 

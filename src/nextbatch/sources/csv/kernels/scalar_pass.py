@@ -23,7 +23,7 @@ from nextbatch.sources.csv.kernels.interface import (
     Workspace,
 )
 from nextbatch.sources.csv.kernels.numbers import NOT_A_NUMBER, parse_number
-from nextbatch.sources.csv.kernels.texts import add, crc32, find, home_of, key_of
+from nextbatch.sources.csv.kernels.texts import add, crc32, end_of_id, find, home_of, key_of, trimmed
 
 # A wider variant slows every cell a little. It pays once it spares one cell in so many the scalar parser.
 _CELLS_PER_ODD_CELL = 32
@@ -113,7 +113,15 @@ def settle_texts(
                 home_of(table, keys[cell], column)
             elif start < stop:
                 what = _marker(layout.marker_starts, table, arena, starts, text, start, stop)
-                if what != interface.IS_OWN_MARKER:
+                if what != interface.IS_OWN_MARKER and layout.kinds[place] == interface.HASH:
+                    length = stop - start
+                    start, stop = trimmed(text, start, stop)
+                    if 0 < stop - start < length:
+                        what = _marker(layout.marker_starts, table, arena, starts, text, start, stop)
+                    stop = end_of_id(text, start, stop)
+                    if scanning and stop - start < length:
+                        statistics.counts[place, interface.IS_TRIMMED] += 1
+                if what != interface.IS_OWN_MARKER and start < stop:
                     values[cell] = crc32(text, start, stop) % buckets
 
     # Second, find each text's entry. A scan adds the new ones, and counts what the cells hold.

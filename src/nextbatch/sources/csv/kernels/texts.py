@@ -24,6 +24,18 @@ _COLUMN_AND_LENGTH = (1 << WHAT_SHIFT) - 1
 _KEY_BYTES = 8
 _LONGER_THAN_KEY = _KEY_BYTES + 1  # the length that an entry notes for any longer text
 _AHEAD = 16  # entries whose places are fetched before they are needed
+# What `str.strip` takes: the single bytes, and the longer characters as little-endian numbers.
+_IS_SPACE = np.array([byte < 128 and chr(byte).isspace() for byte in range(256)])
+_LAST_SPACE = 0x3000
+_WIDE_SPACES = np.array(
+    [
+        int.from_bytes(chr(code).encode(), "little")
+        for code in range(128, _LAST_SPACE + 1)
+        if chr(code).isspace()
+    ],
+    np.uint64,
+)
+_MINUS, _POINT, _DIGIT_0, _DIGIT_9 = b"-.09"
 
 
 @instructions("bits")
@@ -117,6 +129,48 @@ def add(
     dictionary.starts[known + 1] = stop + offset + 1
     dictionary.columns[known] = column | what << WHAT_SHIFT
     dictionary.size[0] = known + 1
+
+
+@inner
+def _is_space(text: Array, at: int, size: int) -> bool:
+    """Whether these bytes are one character of white space."""
+    if size == 1:
+        return bool(_IS_SPACE[text[at]])
+    character = word_at(text, at) & (ALL >> np.uint64(64 - 8 * size))
+    for place in range(len(_WIDE_SPACES)):  # noqa: SIM110, since Numba has no generators
+        if character == _WIDE_SPACES[place]:
+            return True
+    return False
+
+
+@inner
+def trimmed(text: Array, start: int, stop: int) -> tuple[int, int]:
+    """A text's borders without the white space round it."""
+    size = 1
+    while size <= min(3, stop - start):
+        if _is_space(text, start, size):
+            start, size = start + size, 1
+        elif _is_space(text, stop - size, size):
+            stop, size = stop - size, 1
+        elif text[start] < 128 and text[stop - 1] < 128:
+            break  # neither end has a longer character
+        else:
+            size += 1
+    return start, stop
+
+
+@inner
+def end_of_id(text: Array, start: int, stop: int) -> int:
+    """Where a text ends without the ".0" of a whole number, as in `categories.as_id`."""
+    first, point = start, stop - 2
+    if text[start] == _MINUS:
+        first += 1
+    if point <= first or text[point] != _POINT or text[point + 1] != _DIGIT_0:
+        return stop
+    for at in range(first, point):
+        if not _DIGIT_0 <= text[at] <= _DIGIT_9:
+            return stop
+    return point
 
 
 @inner
