@@ -17,6 +17,7 @@ MISSING = frozenset(
     | {"#NV", "-nan(ind)", "1.#QNAN", "-1.#IND"}  # German Excel, and C on Windows
 )
 
+_MOST_LEVELS = 1000  # up to here texts may have an order of their own; ids, which may be millions, are sorted
 _SPREADSHEET_ERROR = re.compile(r"#(?:[A-Z/0]{2,12}[!?]|#+)|Err:\d{3}")
 _PLACEHOLDERS = frozenset({"-", "--", "---", ".", "..", "\u2013", "\u2014"})
 
@@ -30,10 +31,12 @@ def are_markers(texts: Sequence[str]) -> Array:
     return np.fromiter(map(MISSING.__contains__, map(str.strip, texts)), bool, len(texts))
 
 
-def among(texts: Sequence[str]) -> list[str]:
-    """The markers among sorted texts, which may be millions."""
+def among(texts: Sequence[str]) -> dict[str, int]:
+    """The markers among a column's texts, with the position of each."""
+    if len(texts) <= _MOST_LEVELS:
+        return {marker: texts.index(marker) for marker in sorted(MISSING.intersection(texts))}
     places = ((marker, bisect_left(texts, marker)) for marker in sorted(MISSING))
-    return [marker for marker, place in places if place < len(texts) and texts[place] == marker]
+    return {marker: place for marker, place in places if place < len(texts) and texts[place] == marker}
 
 
 def is_placeholder(text: str) -> bool:

@@ -1,7 +1,6 @@
 """One array's recipe at work on one source: what to read, and what is left to do to a chunk afterwards."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -140,8 +139,7 @@ class ArrayEncoder:
         missing_code, unseen_code = self._missing_code(column.name, categories), len(categories)
         codes = _codes_of(column.texts, categories)
         if self.recipe.knows_null(column.name):
-            for marker in markers.among(column.texts):
-                position = bisect_left(column.texts, marker)
+            for position in markers.among(column.texts).values():
                 if codes[position] == unseen_code:
                     codes[position] = missing_code
         if self._fills:

@@ -12,7 +12,7 @@ from nextbatch.cells import markers
 from nextbatch.core.counting import tally
 from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions, Reference, find
-from nextbatch.core.projection import Projection, Role, exact_dtype, is_whole
+from nextbatch.core.projection import Projection, exact_dtype, is_whole
 from nextbatch.core.ranges import FLOAT32_EXACT, Ranges
 from nextbatch.core.schema import Schema
 from nextbatch.core.trees import Array, Tree, leaves, map_tree
@@ -234,7 +234,7 @@ class _Learner:
             ranges, rounds32=ranges.rounds32 | is_rounded, released32=ranges.released32 | is_rounded
         )
 
-    def _compared_dtype(self, ranges: Ranges, slots: Array, role: Role) -> np.dtype[Any]:
+    def _compared_dtype(self, ranges: Ranges, slots: Array, role: Literal["x", "y"]) -> np.dtype[Any]:
         """The dtype of a table's columns. It is noted if release 0.1.0 chose another."""
         dtype = self._table_dtype(ranges, slots)
         has_own_dtype = self._schema.are_arrays

@@ -57,6 +57,12 @@ def test_a_categorical_keeps_its_kind_and_order(form, memory):
     same(x_of("a.csv", like=data), data[:][0])
 
 
+def test_a_null_meets_its_marker_among_ordered_categories():
+    levels = ["low", "high", "None"]
+    train = nextbatch.load(pd.DataFrame({"c": pd.Categorical(levels, levels, ordered=True)}))
+    same(x_of(pd.DataFrame({"c": ["low", None]}), like=train), [[0], [2]])
+
+
 def test_polars_categories():
     levels, zips = pl.Series(["high", None, "low"], dtype=pl.Enum(LEVELS)), pl.Series(["9", "02", "9"])
     frame = pl.DataFrame({"level": levels, "zip": zips.cast(pl.Categorical)})
