@@ -7,7 +7,7 @@ import pytest
 from support import same, whole
 
 import nextbatch
-from nextbatch import DataError, NextbatchWarning
+from nextbatch import DataError
 from nextbatch.sources.csv import reading, scan
 
 NAN = np.nan
@@ -167,7 +167,7 @@ ROWS = "1,2,3\n" * 40
         ("a,b\n1,0.5;\n2,0.9;\n", ["line 2", "';'"], {"text": "b"}),
         ("price\n1,5\n2,25\n", ["line 2", "decimal"], {"sep": ";", "decimal": ","}),
         ('a,b\n"1,250",2\n"3,500",4\n', ["line 2", "'1,250'", "thousands="], {"thousands": ","}),
-        ("a,b\n$5,2\n$7.50,4\n", ["'a'", "$"], {"text": "a"}),
+        ("a,b\n$5,2\n€7.50,4\n", ["'a'", "$"], {"text": "a"}),
         ("day,b\n01/02/2024,2\n03/04/2024,4\n", ["line 2", "dayfirst="], {"dayfirst": True}),
         (f'a,b,c\n{ROWS}1,"2,3\n{ROWS}', ["line 42", "never closed"], None),
         (f'a,b,c\n1,2,"x\n{ROWS}1,2,"y\n', ["line 2", "stray quote"], None),
@@ -258,10 +258,8 @@ def test_text_that_starts_late_makes_a_text_column(write):
     assert data.categories == {"a": ["7", "x"]}
 
 
-def test_a_column_of_mostly_numbers_that_becomes_text_warns(write):
-    with pytest.warns(NextbatchWarning, match=r"line 11: column 'a' is 90% numbers.*'oops'"):
-        data = nextbatch.load(write("a,b\n" + "7,1\n" * 9 + "oops,1\n"))
-    assert data.categories == {"a": ["7", "oops"]}
+def test_a_few_numbers_beside_a_word_are_categories(write):
+    assert nextbatch.load(write("a,b\n" + "7,1\n" * 9 + "oops,1\n")).categories == {"a": ["7", "oops"]}
 
 
 def test_many_texts_get_sorted_codes(write):

@@ -171,17 +171,12 @@ def _open_cached(table: Table, file: LocalFile, options: ReadOptions) -> TableSo
 
 
 def _change_as_json(change: Change) -> list[Any]:
-    """JSON has no `...`, and no step has None as a value."""
-    choices = [
-        {name: None if value is ... else value for name, value in choice.items()}
-        for choice in change.step.options
-    ]
-    return [change.what, str(change.step), choices]
+    """A step offers one choice of options at most. JSON has no `...`, so None stands for it."""
+    offered = change.step.options[0] if change.step.options else {}
+    options = {name: None if value is ... else value for name, value in offered.items()}
+    return [change.what, str(change.step), options]
 
 
-def _change_of(what: str, text: str, choices: list[dict[str, Any]]) -> Change:
-    step = Fix(text)
-    step.options = tuple(
-        {name: ... if value is None else value for name, value in choice.items()} for choice in choices
-    )
-    return Change(what, step)
+def _change_of(what: str, text: str, stored: dict[str, Any]) -> Change:
+    options = {name: ... if value is None else value for name, value in stored.items()}
+    return Change(what, Fix.described(text, options) if options else Fix(text))
