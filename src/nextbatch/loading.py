@@ -57,8 +57,8 @@ def load(
     was understood. Columns are given by name or by position, where -1 is the last, alone or in a list.
 
     Args:
-        source: A path, a glob, a list of paths or a URL; a pandas, Polars or Arrow table; an array, a tensor
-            or a list of rows; or a dict or tuple of arrays, for a model with several inputs.
+        source: A file, a folder, a glob, a list of paths or a URL; a pandas, Polars or Arrow table; an array,
+            a tensor or a list of rows; or a dict or tuple of arrays, for a model with several inputs.
         y: The labels, one a row, beside arrays, a .npy file or a table. It may be the path of a .npy file.
         label: The column or columns to predict. A dict of them makes y a dict.
         features: The columns that make x, in this order; by default all others. A dict makes x a dict.

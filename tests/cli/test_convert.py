@@ -76,6 +76,7 @@ def test_a_file_that_appears_meanwhile_is_kept(cli, write, monkeypatch):
 def test_an_input_is_never_the_output(cli):
     np.save("a.npy", np.eye(3))
     assert "being read" in cli("convert", "*.npy", "a.npy", "--force", "--scale", 2).err
+    assert "being read" in cli("convert", ".", "a.npy", "--force").err
     assert "must be a .npy file" in cli("convert", "a.npy", "data.csv", "--force").err
     same(np.load("a.npy"), np.eye(3))
 

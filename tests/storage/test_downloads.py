@@ -82,9 +82,10 @@ def test_globs_and_changes_in_the_memory_file_system(tmp_path):
     for last in (3, 4):
         system.pipe({f"{folder}/2.csv": b"a\n%d\n" % last, f"{folder}/1.csv": b"a\n1\n"})
         same(read(f"{folder}/*.csv")[0], [[1], [last]])
-    for name, message in [("/3.csv", "no such file"), ("/*.tsv", "no file matches"), ("", "a folder")]:
+    for name, message in [("/3.csv", "no such file"), ("/*.tsv", "no file matches")]:
         with pytest.raises(nextbatch.DataError, match=message):
             nextbatch.load(folder + name)
+    same(read(folder)[0], [[1], [4]])
     system.rm(folder, recursive=True)
 
 
@@ -97,8 +98,15 @@ def test_a_file_url_is_a_path(write):
     [
         ("https://u:p@ss@host:80/a.csv?to=b@c&sig=s#f", "https://host:80/a.csv"),
         ("zip://a.csv::s3://key:se/cret@bucket/b.zip", "zip://a.csv::s3://bucket/b.zip"),
+        ("zip://*.csv::data.zip", "zip://*.csv::data.zip"),
         ("ftp://u:pass#word@host/a.csv", "ftp://"),
     ],
 )
 def test_names_hold_no_secrets(url, name):
     assert without_secrets(url) == name
+
+
+def test_a_sign_in_page_is_not_data(server, write):
+    write("\n\n<!doctype html>\n<title>Sign in</title>\n<p>Name, password\n", "data.csv")
+    with pytest.raises(nextbatch.DataError, match=r"data\.csv: this is a web page \(HTML\)"):
+        nextbatch.load(server.url("data.csv"))

@@ -258,7 +258,7 @@ def changes(verdicts: Mapping[str, Verdict], all_names: Sequence[str], options: 
         found.append(Change(what, Fix({"text": [*options.text, *names]})))
     if options.features is None and not INDEX_NAMES.isdisjoint(all_names):
         features, labels = options.roles(all_names, "")
-        left_out = {*labels, *find(options.drop, all_names, "drop", "")}
+        left_out = {*labels, *find(options.drop, options.with_added(all_names), "drop", "")}
         index = [at for at, name in enumerate(all_names) if name in INDEX_NAMES and at not in left_out]
         if index:
             step = Fix({"features": [all_names[at] for at in sorted(features + index)]})

@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from nextbatch.core.errors import DataError
+from nextbatch.storage.local import paths_in_folder
 
 
 def check_targets(targets: Iterable[Path], sources: Sequence[str], replace: bool) -> None:
@@ -70,6 +71,8 @@ def _publish(parts: Sequence[Path], targets: Sequence[Path], replace: bool) -> N
 
 def _files_named(source: str) -> list[str]:
     path = os.path.expanduser(source)
+    if os.path.isdir(path):
+        return [os.path.join(path, below) for below in paths_in_folder(source)]
     return [path] if os.path.exists(path) else glob.glob(path, recursive=True)
 
 

@@ -24,6 +24,8 @@ class ReadOptions:
     # The columns of each array, where `label=` or `features=` was a dict.
     label_groups: Mapping[str, Sequence[Reference]] | None = None
     feature_groups: Mapping[str, Sequence[Reference]] | None = None
+    # Columns that a wrapper puts after the source's own, unless it has them. Options may name them too.
+    added_columns: Sequence[str] = ()
     optional: Sequence[str] = ()  # read like labels, if the source has them
     text: Sequence[Reference] = ()
     hash: Mapping[Reference, int] = field(default_factory=dict)
@@ -58,7 +60,7 @@ class ReadOptions:
     def for_column(self, names: Sequence[str], position: int, as_text: bool) -> "ReadOptions":
         """For reading just one column, whatever it holds."""
         name = names[position]
-        as_text = as_text or position in find(self.text, names, "text", "")
+        as_text = as_text or position in find(self.text, self.with_added(names), "text", "")
         return replace(
             self,
             features=[name],
@@ -72,8 +74,20 @@ class ReadOptions:
             values_unchanged=False,
         )
 
+    def with_added(self, names: Sequence[str]) -> Sequence[str]:
+        added = [name for name in self.added_columns if name not in names]
+        return [*names, *added] if added else names
+
     def roles(self, names: Sequence[str], where: str) -> tuple[list[int], list[int]]:
         """The positions of the features and of the labels among a source's column names."""
+        features, labels = self._all_roles(self.with_added(names), where)
+        if not self.added_columns:
+            return features, labels
+        features = [position for position in features if position < len(names)]
+        labels = [position for position in labels if position < len(names)]
+        return features or labels or [0], labels  # a source has to read some column
+
+    def _all_roles(self, names: Sequence[str], where: str) -> tuple[list[int], list[int]]:
         if self.follows_recipe:
             _require(self.features or (), names, where)
         labels = find(self.label, names, "label", where)
@@ -105,6 +119,7 @@ class ReadOptions:
 
     def forced(self, names: Sequence[str], where: str) -> dict[int, tuple[Kind, int]]:
         """The kind, and the number of buckets, of each column whose kind is not to be inferred."""
+        names = self.with_added(names)
         forced: dict[int, tuple[Kind, int]] = {
             at: (self.kinds[name], 0) for at, name in enumerate(names) if name in self.kinds
         }

@@ -26,7 +26,7 @@ _SAME_COLUMNS = "give it the columns that the training data had"
 
 def apply_recipe(given: Any, y: Any, options: ReadOptions, recipe: Recipe, drops_rows: bool) -> Encoder:
     try:
-        source = open_source(given, y, _options_for(recipe, options))
+        source = open_source(given, y, _options_for(recipe, options), typed=options)
         _refuse_dropped_columns(source, recipe, options)
         return _encoder(source, y is not None, recipe, Selection(source, options.resources), drops_rows)
     except DataError as error:

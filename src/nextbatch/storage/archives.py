@@ -11,6 +11,7 @@ from nextbatch.core.progress import progress
 from nextbatch.core.resources import Resources
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.copying import check_unpacked_size, copy, damaged, explained
+from nextbatch.storage.listing import in_numeric_order
 from nextbatch.storage.local import LocalFile
 
 MAX_LAYERS = 3
@@ -120,7 +121,7 @@ def _starts(head: bytes, magic: bytes) -> bool:
 
 
 def _only_member(file: LocalFile, members: list[str]) -> str:
-    data = [member for member in members if not _NOT_DATA.search(member)]
+    data = in_numeric_order(member for member in members if not _NOT_DATA.search(member))
     if len(data) == 1:
         return data[0]
     if not data:

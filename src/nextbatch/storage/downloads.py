@@ -14,26 +14,41 @@ from nextbatch.core.progress import progress
 from nextbatch.core.resources import Resources
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.copying import copy, explained
-from nextbatch.storage.local import LocalFile, local_files
+from nextbatch.storage.listing import data_files, in_numeric_order
+from nextbatch.storage.local import Listing, LocalFile, local_files
 
 # What file systems call the facts that change with a file's content.
 _VERSIONS = {"etag", "content-md5", "md5hash", "digest", "crc", "generation", "sha", "blob_id"}
 _TIMES = {"last-modified", "lastmodified", "last_modified", "mtime", "updated", "created"}
 
 
-def download(url: str, resources: Resources) -> list[LocalFile]:
+def download(url: str, resources: Resources) -> Listing:
     name = without_secrets(url)
     explain = partial(_failure, name)
     system, path = explained(lambda: fsspec.core.url_to_fs(url), explain)
     if "file" in _protocols(system):
         return local_files(path)
-    if "*" not in name:
-        return [_fetch(system, path, url, name, resources)]
-    matches = explained(lambda: system.glob(path, detail=True), explain)
-    paths = sorted(match for match, facts in matches.items() if facts["type"] == "file")
-    if not paths:
-        raise DataError.of("no file matches this pattern", where=name, fix="check the URL")
-    return [_fetch(system, at, url, without_secrets(system.unstrip_protocol(at)), resources) for at in paths]
+
+    def fetch_all(paths: list[str]) -> list[LocalFile]:
+        files = []
+        for own_path in paths:
+            own_name = without_secrets(system.unstrip_protocol(own_path))
+            facts = explained(partial(system.info, own_path), partial(_failure, own_name))
+            files.append(_fetch(system, own_path, facts, url, own_name, resources))
+        return files
+
+    if "*" in name:
+        matches = explained(lambda: system.glob(path, detail=True), explain)
+        paths = in_numeric_order(match for match, facts in matches.items() if facts["type"] == "file")
+        if not paths:
+            raise DataError.of("no file matches this pattern", where=name, fix="check the URL")
+        return Listing(name, fetch_all(paths), is_reordered=paths != sorted(paths))
+    facts = explained(lambda: system.info(path), explain)
+    if facts.get("type") != "directory":
+        return Listing(name, [_fetch(system, path, facts, url, name, resources)])
+    folder = path.rstrip("/") + "/" if path else ""  # an archive's own folder has no name
+    below = [found.removeprefix(folder) for found in explained(lambda: system.find(path), explain)]
+    return Listing(name, fetch_all([folder + own for own in data_files(below, name)]), is_folder=True)
 
 
 def without_secrets(url: str) -> str:
@@ -43,15 +58,16 @@ def without_secrets(url: str) -> str:
         link = re.sub(r"://.*@", "://", re.split(r"[?#]", link)[0])
         return re.sub(r"://[^/\[]*:(?!\d+(?:/|$)).*", "://", link)  # a password that held ? or #
 
+    member, separator, archive = url.partition("::")
+    if separator and re.fullmatch(r"(zip|tar)://[^@]*", member):  # its :: starts no password
+        return f"{member}::{without_secrets(archive)}"
     return "::".join(map(clean, re.split(r"::(?=[\w+.-]+://)", url)))
 
 
-def _fetch(system: Any, path: str, url: str, name: str, resources: Resources) -> LocalFile:
+def _fetch(
+    system: Any, path: str, facts: dict[str, Any], url: str, name: str, resources: Resources
+) -> LocalFile:
     explain = partial(_failure, name)
-    facts = explained(lambda: system.info(path), explain)
-    if facts.get("type") == "directory":
-        fix = f"name its files: load({name.rstrip('/') + '/*.csv'!r})"
-        raise DataError.of("this is a folder, not a file", where=name, fix=fix)
     size = facts.get("size")
     # One request for the whole file: many servers cannot send ranges.
     streaming = {"block_size": 0} if "http" in _protocols(system) else {}

@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple
 import xxhash
 
 from nextbatch.core.errors import DataError, listed, nearest
+from nextbatch.storage.listing import data_files, in_numeric_order, is_hidden
 
 # The blocks of a file that go into its identity, beside its stamp.
 SAMPLES = 5
@@ -155,12 +156,21 @@ def name_of_all(files: Sequence[LocalFile]) -> str:
     return files[0].name if len(files) == 1 else f"{files[0].name} and {len(files) - 1:,} more"
 
 
-def local_files(place: str) -> list[LocalFile]:
+class Listing(NamedTuple):
+    """The files that one path or URL stands for."""
+
+    name: str  # of that path, without credentials
+    files: list[LocalFile]
+    is_folder: bool = False
+    is_reordered: bool = False  # they match a pattern, and as text their names would sort otherwise
+
+
+def local_files(place: str) -> Listing:
     path = os.path.expanduser(place)
     if os.path.isfile(path):
-        return [LocalFile(path, place)]
+        return Listing(place, [LocalFile(path, place)])
     if os.path.isdir(path):
-        raise _folder(place, path)
+        return Listing(place, _files_of_folder(place), is_folder=True)
     if os.path.exists(path):
         cause = "this is a pipe or a device, and rows can be shuffled only from a file"
         raise DataError.of(cause, where=place, fix="save the data to a file first")
@@ -169,17 +179,41 @@ def local_files(place: str) -> list[LocalFile]:
         raise DataError.of(cause, fix="save the text to a file, and pass its path")
     if not _MAGIC.search(path):
         raise _missing(place, path)
-    matches = sorted(match for match in glob.glob(path, recursive=True) if os.path.isfile(match))
-    if matches:
-        return [LocalFile(match) for match in matches]
+    matches = in_numeric_order(glob.glob(path, recursive=True))
+    paths = list(filter(os.path.isfile, matches))
+    if paths:
+        return Listing(place, list(map(LocalFile, paths)), is_reordered=paths != sorted(paths))
+    folders = [match for match in matches if os.path.isdir(match) and not is_hidden(os.path.basename(match))]
+    if folders and "**" not in path:  # with it, each folder would come with those below it
+        files = [file for folder in folders for file in _files_of_folder(folder)]
+        return Listing(place, files, is_folder=True)
     raise DataError.of("no file matches this pattern", where=place, fix=_check_path(path))
 
 
-def _folder(place: str, path: str) -> DataError:
-    suffixes = [os.path.splitext(name)[1] for name in _names_in(path)]
-    suffix = max(sorted(set(suffixes) - {""}), key=suffixes.count, default=".csv")
-    pattern = os.path.join(glob.escape(place), f"*{suffix}")
-    return DataError.of("this is a folder, not a file", where=place, fix=f"name its files: load({pattern!r})")
+def paths_in_folder(folder: str) -> list[str]:
+    """Its data files, each by its path from there."""
+    return data_files(_walk(os.path.expanduser(folder), above=()), folder)
+
+
+def _files_of_folder(folder: str) -> list[LocalFile]:
+    names = [os.path.join(folder, *path.split("/")) for path in paths_in_folder(folder)]
+    return [LocalFile(os.path.expanduser(name), name) for name in names]
+
+
+def _walk(folder: str, above: tuple[str, ...]) -> Iterator[str]:
+    """Links are followed, except back to a folder `above`. Hidden folders are named, but not entered."""
+    real_path = os.path.realpath(folder)
+    if real_path in above:
+        return
+    try:
+        entries = list(os.scandir(folder))
+    except OSError as error:
+        raise DataError.of(f"the folder cannot be read: {error.strerror}", where=folder) from None
+    for entry in entries:
+        if entry.is_dir() and not is_hidden(entry.name):
+            yield from (f"{entry.name}/{path}" for path in _walk(entry.path, (*above, real_path)))
+        elif entry.is_dir() or entry.is_file() or entry.is_symlink():  # a broken link is data that is missing
+            yield entry.name
 
 
 def _missing(place: str, path: str) -> DataError:

@@ -166,7 +166,9 @@ class ScannedColumns:
 
     @cached_property
     def _labels(self) -> list[int]:
-        return find(self._options.label, self._names, "label", self._files[0].file.name)
+        names = self._options.with_added(self._names)
+        labels = find(self._options.label, names, "label", self._files[0].file.name)
+        return [position for position in labels if position < len(self._names)]
 
     def _correct_numeric_guesses(self) -> bool:
         """Send columns with words among their numbers to be scanned as text, or refuse them at once."""
