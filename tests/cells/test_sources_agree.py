@@ -168,7 +168,7 @@ def outcome(source, **options):
         "warnings": [
             (getattr(one.message, "cause", one), getattr(one.message, "fix", None)) for one in caught
         ],
-        "inferred": data.recipe.inferred,
+        "inferred": {what: found for what, found in data.recipe.inferred.items() if what != "encoding"},
     }
 
 

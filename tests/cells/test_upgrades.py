@@ -26,6 +26,7 @@ CASES = {
     "times and units": ("csv", {"c": ["9:00", "10:30"] * 2, "d": ["5 kg", "10 kg"] * 2}, {}, BY_OPTION),
     "times in a table": ("frame", {"c": ["9:00", "10:30"] * 2, "d": [1, 2] * 2}, {"text": "d"}, BY_OPTION),
     "times in the cache": ("parquet", {"c": ["9:00", "10:30"] * 2}, {"memory": 1}, BY_OPTION),
+    "numbers in odd padding": ("csv", {"c": ["\u00a01", "\u00a02"] * 2}, {}, BY_OPTION),
     "lists in a table": ("frame", {"c": ["1;2", "3;4"] * 2}, {}, BY_OPTION),
     "lists as before": ("frame", {"c": ["[1, 2]", "[3, 4]"] * 2}, {}, GOES_ON),
     "ordered": ("frame", {"c": LEVELS}, {}, BY_OPTION),

@@ -195,7 +195,8 @@ def infer_marks(
     """
     decimal, thousands = options.decimal, options.thousands or ""
     if decimal is None:
-        marked = Counter(cell.strip() for cell in cells if _may_have_marks(cell))
+        voters = filter(_may_have_marks, cells)
+        marked = Counter(voters if options.first_release else map(str.strip, voters))  # it trimmed none
         decimal = _proven_decimal(marked)
         if options.thousands is None:
             thousands = _proven_thousands(marked)

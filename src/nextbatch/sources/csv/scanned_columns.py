@@ -49,6 +49,7 @@ class ScanPlan:
         has_one_grammar = len({dialect.marks for dialect in positions}) == 1
         self.explains_faults = options.lenient or (total_bytes <= _SMALL_DATA and has_one_grammar)
         self.doubted: set[int] = set()  # columns that are past guessing, so that the scans come to an end
+        self.late_lists: dict[int, Verdict] = {}  # only a verdict has found them to be lists
         self._as_text: set[int] = set()
         self._list_lengths: dict[int, int] = {}
         for dialect, own in positions.items():
@@ -127,9 +128,10 @@ class ScannedColumns:
         for number, verdict in late_lists.items():
             self._plan.scan_as_numbers(number, verdict.list_length)
             self._plan.doubted.add(number)
+            self._plan.late_lists[number] = verdict
         return None if late_lists else self._settled(scanned, verdicts)
 
-    def _settled(self, scanned: Mapping[int, "_ScannedText"], verdicts: Mapping[int, Verdict]) -> CsvSource:
+    def _settled(self, scanned: Mapping[int, "_ScannedText"], verdicts: dict[int, Verdict]) -> CsvSource:
         columns, ranges = list(self._columns), self._ranges
         meanings = {}
         for number, text in scanned.items():
@@ -139,7 +141,9 @@ class ScannedColumns:
             meanings[number] = text.raw, values
             ranges.replace_columns(self._slots[number], text.ranges(verdict, values))
         source = CsvSource(self._files, columns, ranges, meanings, self._options)
-        by_name = {self._name(number): verdict for number, verdict in verdicts.items()}
+        by_name = {
+            self._name(number): verdict for number, verdict in (self._plan.late_lists | verdicts).items()
+        }
         source.inferred = inference.inferred(by_name, self._shared_marks())
         source.changes = [
             *inference.changes(by_name, self._names, self._options),
@@ -309,9 +313,14 @@ class ScannedColumns:
     def _verdict(self, number: int, text: "_ScannedText") -> Verdict:
         kind, _ = self._plan.forced.get(number, (None, 0))
         try:
-            return inference.infer(text.column, kind)
+            verdict = inference.infer(text.column, kind)
         except CellError as refusal:
             raise faults.LateCell(refusal.error, self._used[number], refusal.text) from None
+        if verdict.kind == "number" and self._words[self._slots[number]]:
+            return replace(
+                verdict, was_codes=True
+            )  # release 0.1.0 read only what the kernels take for numbers
+        return verdict
 
 
 class _ScannedText:

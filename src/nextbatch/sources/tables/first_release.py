@@ -32,7 +32,12 @@ def compared(column: TextColumn, verdict: Verdict) -> Verdict:
 def _was_codes(column: TextColumn, verdict: Verdict) -> bool:
     if verdict.list_length:
         return not column.most_are(_LIST.fullmatch, NUMERIC_SHARE)
-    return any(text[0] in "'\"" for text in column.sample)
+    marks = given_marks(column.options)
+    for text in column.sample:
+        was_word = text[0] in "'\"" or text.lower().endswith("nan") or not numerals.plain(text, marks)
+        if was_word and not numerals.formatted(text):  # those were refused
+            return True
+    return False
 
 
 def _changed_numbers(column: TextColumn, verdict: Verdict) -> Iterator[Change]:
