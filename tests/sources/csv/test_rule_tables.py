@@ -6,14 +6,14 @@ import pytest
 
 from nextbatch import DataError
 from nextbatch.core.options import ReadOptions
-from nextbatch.sources.csv import header, separators
+from nextbatch.sources.csv import header, preamble, separators
 from nextbatch.sources.csv.dialect import sniff
 from nextbatch.sources.csv.rule_tables import RuleTable, otherwise
 from nextbatch.storage.local import LocalFile
 
 TABLES = {
     name: table
-    for module in (header, separators)
+    for module in (header, preamble, separators)
     for name, table in vars(module).items()
     if isinstance(table, RuleTable)
 }

@@ -8,7 +8,7 @@ from nextbatch.cells.numerals import NumberMarks
 from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.sources.csv import separators
-from nextbatch.sources.csv.header import are_row_names, find_start
+from nextbatch.sources.csv.preamble import are_row_names, find_start
 from nextbatch.sources.csv.records import Head, Quoting, Record
 from nextbatch.sources.csv.separators import STAND_IN
 from nextbatch.storage.local import LocalFile

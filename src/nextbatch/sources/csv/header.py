@@ -1,27 +1,17 @@
-"""Where a file's rows start, and which line names its columns. A line that may be a row is never skipped.
+"""Whether one line names the columns or is a row, by comparing it with the rows below.
 
-The preamble is all that stands above the first row: comments, titles, a line of counts, the header.
-Five tables of rules take it apart:
-
-    FULL_LINE_RULES      walk down the lines that are as wide as the table, to the header or the first row
-    HEADER_RULES         tell whether one line is names or a row, by comparing it with the rows below
-    NUMBER_RULES         tell whether numbers in that line are names, as in `0,1,2` or `2019,2020`
-    COMMENT_ABOVE_RULES  if a row came first: what the comment just above it is
-    OTHER_WIDTH_RULES    and then what the lines of other widths above it are
+HEADER_RULES weigh its cells. NUMBER_RULES tell whether numbers in it are names, as in `0,1,2` or `2019,2020`.
 """
 
 from collections import Counter
 from collections.abc import Sequence, Set
-from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import Literal
 
-from nextbatch.core.errors import DataError, Fix, shown
-from nextbatch.core.options import ROW_ID_NAMES, ReadOptions
+from nextbatch.core.options import ROW_ID_NAMES
 from nextbatch.sources.csv.records import Record, Shape
 from nextbatch.sources.csv.rule_tables import Example, Rule, RuleTable, otherwise
-from nextbatch.sources.csv.separators import usual_width
 
 Verdict = Literal["header", "row", "either"]  # "either" is refused, so that the user says which
 
@@ -36,7 +26,6 @@ Evidence = Literal[
 ]
 
 # These bound the time that a guess takes, however long or wide the file is.
-_MOST_TITLE_LINES = 100
 _MOST_ROWS_COMPARED = 100
 _MOST_CELLS_COMPARED = 4000
 _MOST_NUMBERS_COMPARED = 50
@@ -47,96 +36,7 @@ _YEARS = range(1800, 2101)  # those that tables have a column for, forecasts inc
 _LONG_SERIES = 8  # so many measurements are in order by chance in one row of 20,000
 
 
-@dataclass(frozen=True)
-class Start:
-    header: Record | None
-    first_row: int  # among the records; past them if there is no row
-    promised_rows: int | None = None  # by a line of counts that only the rows' number tells from a short row
-
-
-def find_start(records: Sequence[Record], separator: str, options: ReadOptions, where: str) -> Start:
-    """Obey `header=`, or else infer the header."""
-    preamble = _Preamble(records, separator, options, where)
-    if options.header is None or options.header is False:
-        return Start(None, preamble.first_uncommented)
-    if options.header == "infer":
-        return preamble.infer_start()
-    at = 0 if options.header is True else options.header
-    if not isinstance(at, int) or not 0 <= at < len(records):
-        cause = f"header={shown(options.header)} is not one of its first {len(records)} lines"
-        fix = Fix({"header": 0}, " for the first line, or ", {"header": None}, "; skiprows= skips lines")
-        raise DataError.of(cause, where=where, fix=fix)
-    return Start(preamble.without_comment_mark(records[at]), at + 1)
-
-
-def are_row_names(rows: Sequence[Record]) -> bool:
-    """Whether each row starts with a text of its own. R, and gene tables, give that column no name."""
-    start_with_text = all(row.text.startswith('"') or row.shapes[0] == "word" for row in rows)
-    return len(rows) > 1 and start_with_text and len({row.cells[0] for row in rows}) == len(rows)
-
-
-FULL_LINE_RULES: "RuleTable[_FullLine, Verdict | Literal['skip', 'two headers']]" = RuleTable(
-    Rule(
-        # With the names found already, numbers in a pattern need raise no doubt.
-        "values under a header in a comment",
-        when=lambda line: line.is_first and line.is_under_commented_header(),
-        then="row",
-        example=Example("# a,b,c\n0,1,2\n5,3,9\n4,8,1", "header on line 1"),
-    ),
-    Rule(
-        "notes above a blank line and a header",
-        when=lambda line: line.is_above_later_header(after_blank_line=True),
-        then="skip",
-        example=Example("site,north\n\nage,size\n31,2\n45,7", "header on line 3"),
-    ),
-    Rule(
-        "notes above the names that the options ask for",
-        when=lambda line: line.is_above_later_header(after_blank_line=False),
-        then="skip",
-        example=Example("site,north\nage,size\n31,2\n45,7", "header on line 2", {"label": ["size"]}),
-    ),
-    Rule(
-        # TensorFlow's iris files start with the numbers of rows and features, and the classes.
-        "counts and class names",
-        when=lambda line: line.gives_counts() and "name" in line.evidence,
-        then="skip",
-        example=Example("2,3,setosa,other\n6.4,2.8,5.6,1\n5.0,2.3,3.3,0", "rows from line 2"),
-    ),
-    Rule(
-        # Spreadsheets fill a title's line with separators. Without a header below, it may be a row with gaps.
-        "padded title above a header",
-        when=lambda line: line.is_padded_title_above_header(),
-        then="skip",
-        example=Example("Survey,,\nage,size,cost\n31,2,5\n45,7,3", "header on line 2"),
-    ),
-    Rule(
-        "a row, by HEADER_RULES",
-        when=lambda line: line.verdict == "row",
-        then="row",
-        example=Example("31,2\n45,7", "rows from line 1"),
-    ),
-    Rule(
-        "in doubt, by HEADER_RULES",
-        when=lambda line: line.verdict == "either",
-        then="either",
-        example=Example("age,2\n31,4\n45,7", "refused: may be a header, or a row"),
-    ),
-    Rule(
-        # The second line may be units, or the names under a row of groups. Only the user knows.
-        "names above more names",
-        when=lambda line: line.is_above_second_header(),
-        then="two headers",
-        example=Example("age,size\nyears,cm\n31,2\n45,7", "refused: both look like headers"),
-    ),
-    Rule(
-        "a header, by HEADER_RULES",
-        when=otherwise,
-        then="header",
-        example=Example("age,size\n31,2\n45,7", "header on line 1"),
-    ),
-)
-
-HEADER_RULES: "RuleTable[_Comparison, Verdict]" = RuleTable(
+HEADER_RULES: "RuleTable[Comparison, Verdict]" = RuleTable(
     Rule(
         "it holds every name that the options ask for",
         when=lambda line: line.holds_asked_names,
@@ -337,346 +237,8 @@ NUMBER_RULES: "RuleTable[_Numbers, Verdict]" = RuleTable(
     ),
 )
 
-COMMENT_ABOVE_RULES: "RuleTable[_FullLine, Literal['header', 'row', 'skip']]" = RuleTable(
-    Rule(
-        "a name for each column, as np.savetxt writes them",
-        when=lambda first_row: first_row.commented_header is not None,
-        then="header",
-        example=Example("# age size\n31 2\n45 7", "header on line 1"),
-    ),
-    Rule(
-        "a row that only starts like a comment",
-        when=lambda first_row: first_row.is_under_marked_row(),
-        then="row",
-        example=Example("#ff0000,31\nblue,45\ngreen,27", "rows from line 1"),
-    ),
-    Rule(
-        "any other comment, or none",
-        when=otherwise,
-        then="skip",
-        example=Example("# measured in May\n31,2\n45,7", "rows from line 2"),
-    ),
-)
 
-# A line that is taken for a row or a header here does not fit the table, and the scan will say so.
-OTHER_WIDTH_RULES: "RuleTable[_OtherLine, Literal['header', 'row', 'counts', 'skip']]" = RuleTable(
-    Rule(
-        "a comment",
-        when=lambda line: line.record.is_comment,
-        then="skip",
-        example=Example("Survey\n# north, May\n31,2,5\n45,7,3", "rows from line 3"),
-    ),
-    Rule(
-        "words above a blank line",
-        when=lambda line: line.is_above_blank_line and "word" in line.record.shapes,
-        then="skip",
-        example=Example("Survey, north\n\n31,2,5\n45,7,3", "rows from line 3"),
-    ),
-    Rule(
-        "the number of rows, and perhaps of columns",
-        when=lambda line: line.row_count is not None,
-        then="counts",
-        example=Example("2,3\n31,2,5\n45,7,3", "rows from line 2"),
-    ),
-    Rule(
-        "a name for each column but the row names, as R writes them",
-        when=lambda line: line.names_all_but_row_names() and not line.has_values,
-        then="header",
-        example=Example('"age" "size"\n"Ann" 31 2\n"Bob" 45 7', "header on line 1"),
-    ),
-    Rule(
-        "a row that is too short or too long",
-        when=lambda line: line.has_values,
-        then="row",
-        example=Example("18,9\n31,2,5\n45,7,3", "rows from line 1"),
-    ),
-    Rule(
-        # Between spaces, any title has several cells. It counts only if one row is all that contradicts it.
-        "a header with too few or too many names",
-        when=lambda line: line.record.filled > 1 and (line.separator != " " or len(line.rows) < 2),
-        then="header",
-        example=Example("age,size\n31,2,5\n45,7,3", "header on line 1"),
-    ),
-    Rule(
-        "a title",
-        when=otherwise,
-        then="skip",
-        example=Example("Survey\n31,2,5\n45,7,3", "rows from line 2"),
-    ),
-)
-
-
-class _Preamble:
-    """A file's first records, and the walk over them that applies the rules. `at` is a record's position."""
-
-    def __init__(self, records: Sequence[Record], separator: str, options: ReadOptions, where: str) -> None:
-        self.records = records
-        self.separator = separator
-        self._where = where
-        self._own_markers = set(options.na_values)
-        references = [*options.label, *(options.features or ()), *options.drop, *options.text, *options.hash]
-        self._asked = {name for name in references if isinstance(name, str) and not name.isdigit()}
-        # Where every line is marked like a comment, the mark is data: colours, tags, handles.
-        self.first_uncommented = next((at for at, record in enumerate(records) if not record.is_comment), 0)
-        self.width = _first_table_width(records[self.first_uncommented :])
-        # The width without the empty cells that end every line. The first line may be a header, so not that.
-        later_rows = self.rows_from(self.first_uncommented)[1:]
-        self.filled = max((record.filled for record in later_rows), default=self.width)
-
-    def infer_start(self) -> Start:
-        for at in self.full_lines:
-            line = _FullLine(self, at)
-            outcome = FULL_LINE_RULES.decide(line)
-            if outcome == "header":
-                return Start(self.without_comment_mark(line.record), at + 1)
-            if outcome == "row":
-                return self._look_above(line)
-            if outcome == "either":
-                raise self._header_or_row_error(line)
-            if outcome == "two headers":
-                raise self._two_headers_error(self.records[at + 1])
-        return Start(None, len(self.records))
-
-    def _look_above(self, first_row: "_FullLine") -> Start:
-        """Above the first full row there may still be a header, or rows that must not be lost."""
-        comment = COMMENT_ABOVE_RULES.decide(first_row)
-        if comment == "header":
-            return Start(first_row.commented_header, first_row.at)
-        if comment == "row":
-            return Start(None, first_row.at - 1)
-
-        first, promised_rows = first_row.at, None
-        rows = self.rows_from(first)
-        for at in reversed(range(self.first_uncommented, first)):
-            line = _OtherLine(self, at, first, rows)
-            outcome = OTHER_WIDTH_RULES.decide(line)
-            if outcome == "header":
-                return Start(line.record, at + 1)
-            if outcome == "row":
-                first = at
-            if outcome == "counts":
-                # Bare numbers may be a short row after all, so the scan has to confirm them.
-                promised_rows = None if "word" in line.record.shapes else line.row_count
-        return Start(None, first, promised_rows)
-
-    @cached_property
-    def full_lines(self) -> list[int]:
-        """The positions of the lines that are as wide as the table."""
-        positions = range(self.first_uncommented, len(self.records))
-        return [at for at in positions if self.is_full(self.records[at])]
-
-    def is_full(self, record: Record) -> bool:
-        return len(record.cells) == self.width or self.filled <= record.filled <= self.width
-
-    def rows_from(self, at: int) -> list[Record]:
-        return [record for record in self.records[at:] if len(record.cells) == self.width]
-
-    def detector_below(self, at: int) -> "_HeaderDetector":
-        return _HeaderDetector(self.rows_from(at + 1), self._own_markers, self._asked)
-
-    def verdict(self, at: int) -> Verdict:
-        return self.detector_below(at).compare(self.records[at]).verdict()
-
-    def follows_blank_line(self, at: int) -> bool:
-        return self.records[at].start > self.records[at - 1].stop
-
-    def holds_asked_names(self, at: int) -> bool:
-        return _holds_all(self.records[at], self._asked)
-
-    @cached_property
-    def first_after_notes(self) -> int:
-        """A header further down, if a blank line or the options point to it and no row lies above it.
-
-        Without one, this is the first full line.
-        """
-        lines, first = self.full_lines, self.full_lines[0]
-        if self.holds_asked_names(first):
-            return first
-        for number, at in enumerate(lines[1:-1][:_MOST_TITLE_LINES], start=1):
-            record = self.records[at]
-            if not self.follows_blank_line(at) and not self.holds_asked_names(at):
-                continue
-            if record.cells == self.records[first].cells or "word" not in record.shapes:
-                continue
-            detector = self.detector_below(at)
-            down_to_here = (self.records[above] for above in lines[: number + 1])
-            if all("name" in detector.compare(line).evidence for line in down_to_here):
-                return at if self.verdict(at) == "header" else first
-        return first
-
-    def is_padded_title(self, record: Record) -> bool:
-        """It gives counts, or it starts in the first cell and leaves well over half of the cells empty."""
-        most_cells = max(1, self.filled // 2 - 1)
-        used_cells = len(record.cells) - record.cells.count("")
-        if record.cells[0] and used_cells <= most_cells < self.filled:
-            return True
-        return self.row_count_in(record) is not None
-
-    def row_count_in(self, record: Record) -> int | None:
-        """The number of rows, if this is a line such as `120`, `120,4` or `120,4,setosa,versicolor`."""
-        cells = record.cells[: record.filled]
-        if not cells or not cells[0].isdecimal() or "number" in record.shapes[2 : record.filled]:
-            return None
-        if len(cells) == self.width and self.width <= 2:  # every row of so narrow a table looks like this
-            return None
-        if len(cells) == 1:
-            return int(cells[0])
-        widths = str(self.filled), str(self.filled - 1)  # with the label, or without
-        return int(cells[0]) if cells[1] in widths else None
-
-    def without_comment_mark(self, header: Record) -> Record:
-        """np.savetxt puts a # before the names. But a lone # may also name a column of row ids."""
-        first, *others = header.cells
-        if first == "#" and self.separator == " " and len(others) >= self.filled:
-            return replace(header, cells=[cell.rstrip(",") for cell in others])
-        if first == "#" or first in self._asked:
-            return header
-        return replace(header, cells=[first.removeprefix("#").strip(), *others])
-
-    def _header_or_row_error(self, line: "_FullLine") -> DataError:
-        record = line.record
-        why = "it is numbers in a pattern"
-        for column, evidence in enumerate(line.evidence):
-            if evidence in ("name", "recurring"):
-                why = f"column {column} holds {shown(record.cells[column])}"
-                break
-        skip_above = {"skiprows": record.line - 1} if line.at else {}
-        as_header, as_row = {**skip_above, "header": 0}, {**skip_above, "header": None}
-        return DataError.of(
-            f"{shown(record.text)} may be a header, or a row: {why}",
-            where=f"{self._where}, line {record.line}",
-            fix=Fix(as_header, " if it names the columns, or ", as_row, " if it is a row"),
-        )
-
-    def _two_headers_error(self, second: Record) -> DataError:
-        above = second.line - 1
-        return DataError.of(
-            f"this line and the one above both look like headers: {shown(second.text)}",
-            where=f"{self._where}, line {second.line}",
-            fix=Fix({"skiprows": [above]}, " leaves it out, and ", {"skiprows": above}, " the lines above"),
-        )
-
-
-class _FullLine:
-    """What FULL_LINE_RULES and COMMENT_ABOVE_RULES ask about a line that is as wide as the table."""
-
-    def __init__(self, preamble: _Preamble, at: int) -> None:
-        self._preamble = preamble
-        self.at = at
-        self.record: Record = preamble.records[at]
-        self.is_first: bool = at == preamble.full_lines[0]
-
-    @cached_property
-    def _comparison(self) -> "_Comparison":
-        return self._preamble.detector_below(self.at).compare(self.record)
-
-    @property
-    def evidence(self) -> list[Evidence]:
-        return self._comparison.evidence
-
-    @cached_property
-    def verdict(self) -> Verdict:
-        return self._comparison.verdict()
-
-    def gives_counts(self) -> bool:
-        return self._preamble.row_count_in(self.record) is not None
-
-    def is_under_commented_header(self) -> bool:
-        if self.commented_header is None:
-            return False
-        return "fitting" in self.evidence and "name" not in self.evidence
-
-    def is_above_later_header(self, *, after_blank_line: bool) -> bool:
-        header = self._preamble.first_after_notes
-        return self.at < header and self._preamble.follows_blank_line(header) == after_blank_line
-
-    def is_padded_title_above_header(self) -> bool:
-        preamble = self._preamble
-        if not preamble.is_padded_title(self.record):
-            return False
-        lines = [at for at in preamble.full_lines if at >= preamble.first_after_notes]
-        for at in lines[:_MOST_TITLE_LINES]:
-            if at > self.at and not preamble.is_padded_title(preamble.records[at]):
-                has_row_below = at < lines[-1]
-                return has_row_below and preamble.verdict(at) == "header"
-        return False
-
-    def is_above_second_header(self) -> bool:
-        preamble, below = self._preamble, self.at + 1
-        if below + 1 >= len(preamble.records):
-            return False
-        second = preamble.records[below]
-        if not preamble.is_full(second) or second.cells == self.record.cells:
-            return False
-        # One word may be a marker in the first row, unless it is all that stands under a sentence.
-        is_under_sentence = preamble.width == 1 and " " in self.record.text
-        fewest_names = 1 if is_under_sentence else 2
-        evidence = preamble.detector_below(below).compare(second).evidence
-        return evidence.count("name") >= fewest_names and "fitting" not in evidence
-
-    @cached_property
-    def commented_header(self) -> Record | None:
-        """The comment just above this line, if it has a name for each column."""
-        preamble, above = self._preamble, self.at - 1
-        if above < 0 or not preamble.records[above].is_comment:
-            return None
-        header = preamble.without_comment_mark(preamble.records[above])
-        if self._is_sentence(header) or not preamble.is_full(header):
-            return None
-        if preamble.detector_below(above).compare(header).verdict() == "row":
-            return None
-        return header
-
-    def _is_sentence(self, comment: Record) -> bool:
-        """A remark may happen to have as many words as the table has columns."""
-        preamble = self._preamble
-        if preamble.width == 1:
-            return " " in comment.cells[0]
-        if preamble.separator == " " and comment.cells[0] == "#":
-            # The # would be the first name, which makes sense only above row ids.
-            return not _are_row_ids([record.cells[0] for record in preamble.records[self.at :]])
-        return False
-
-    def is_under_marked_row(self) -> bool:
-        """Whether the last of the comments that open the file is a row, such as `#ff0000,31`."""
-        preamble, above = self._preamble, self.at - 1
-        if above < 0 or self.at != preamble.first_uncommented:
-            return False
-        comment = preamble.records[above]
-        after_mark = comment.text[1:2]
-        if not preamble.is_full(comment) or after_mark in ("", " ", "#", "/"):
-            return False
-        comparison = preamble.detector_below(above).compare(comment)
-        return "fitting" in comparison.evidence or comparison.verdict() == "row"
-
-
-class _OtherLine:
-    """What OTHER_WIDTH_RULES ask about a line above the first row."""
-
-    def __init__(self, preamble: _Preamble, at: int, first_row: int, rows: Sequence[Record]) -> None:
-        self._preamble = preamble
-        self._first_row = first_row
-        self.record: Record = preamble.records[at]
-        self.rows: Sequence[Record] = rows
-        self.separator: str = preamble.separator
-        self.is_above_blank_line: bool = preamble.follows_blank_line(at + 1)
-
-    @cached_property
-    def row_count(self) -> int | None:
-        return self._preamble.row_count_in(self.record)
-
-    @cached_property
-    def has_values(self) -> bool:
-        detector = self._preamble.detector_below(self._first_row - 1)
-        return "fitting" in detector.compare(self.record).evidence
-
-    def names_all_but_row_names(self) -> bool:
-        names = self.record.filled
-        fewest_names = 1 if self.record.text.startswith('"') else 2  # one bare word is a title
-        return names == self._preamble.filled - 1 and names >= fewest_names and are_row_names(self.rows)
-
-
-class _HeaderDetector:
+class HeaderDetector:
     """Holds a sample of the rows below some place in the file, to compare lines with."""
 
     def __init__(self, below: Sequence[Record], own_markers: Set[str], asked_names: Set[str]) -> None:
@@ -690,8 +252,8 @@ class _HeaderDetector:
             affordable = min(_MOST_ROWS_COMPARED, _MOST_CELLS_COMPARED // len(below[0].cells))
             self.sample = below[-max(_FEWEST_ROWS_COMPARED, affordable) :]
 
-    def compare(self, line: Record) -> "_Comparison":
-        return _Comparison(self, line)
+    def compare(self, line: Record) -> "Comparison":
+        return Comparison(self, line)
 
     def shapes_of(self, record: Record) -> list[Shape]:
         """The shapes of its cells, where those in `na_values` count as empty."""
@@ -701,15 +263,15 @@ class _HeaderDetector:
         return ["empty" if cell in self._own_markers else shape for cell, shape in both]
 
 
-class _Comparison:
+class Comparison:
     """What HEADER_RULES ask about a line and the rows below it."""
 
-    def __init__(self, detector: _HeaderDetector, line: Record) -> None:
+    def __init__(self, detector: HeaderDetector, line: Record) -> None:
         self._detector = detector
         self._line = line
         self._rows = [row for row in detector.sample if row.cells != line.cells]  # a header may come again
         self.has_rows_below: bool = bool(detector.sample)
-        self.holds_asked_names: bool = _holds_all(line, detector.asked_names)
+        self.holds_asked_names: bool = holds_all(line, detector.asked_names)
 
     def verdict(self) -> Verdict:
         return HEADER_RULES.decide(self)
@@ -897,32 +459,5 @@ def _is_evenly_spaced(values: Sequence[float]) -> bool:
     return len(steps) == 1 and steps != {0}
 
 
-def _holds_all(record: Record, names: Set[str]) -> bool:
+def holds_all(record: Record, names: Set[str]) -> bool:
     return len(names) > 0 and names <= set(record.cells)
-
-
-def _are_row_ids(cells: Sequence[str]) -> bool:
-    """Whether they count up from 0 or 1."""
-    if not all(map(str.isdecimal, cells)) or int(cells[0]) > 1:
-        return False
-    return all(int(later) == int(earlier) + 1 for earlier, later in pairwise(cells))
-
-
-def _first_table_width(records: Sequence[Record]) -> int:
-    """The usual width, unless rows of another come first: those must not pass for a title."""
-    usual = usual_width(records)
-    for width, same_width in groupby(records, lambda record: len(record.cells)):
-        if width == usual:
-            break
-        if _look_like_rows(list(same_width), width):
-            return width
-    return usual
-
-
-def _look_like_rows(lines: Sequence[Record], width: int) -> bool:
-    if len(lines) < 2 or width < 2:
-        return False
-    if any("word" not in line.shapes for line in lines):
-        return True
-    # Two cells with a number may be a note such as `rate,50`.
-    return width > 2 and sum("number" in line.shapes for line in lines) >= 2

@@ -1,4 +1,4 @@
-"""Ordered tables of named rules, in which header.py and separators.py write down their guesses.
+"""Ordered tables of named rules, in which the guesses about a file's dialect are written down.
 
 To add a rule, put it in its table above the rules that it overrules, with an example. The tests read every
 example, and fail unless it is read as it says, and read otherwise once its rule is taken out.
