@@ -50,6 +50,9 @@ NAMED = {
     "blank rows": '\n\na,b,c\n\n1.5,2,-3\n,,\n  \n4,5.25,6\n"","",""\n70,80,9\n,,\n\n',
     "trailing separators": "a,b,c,,\n1.5,2,-3,,\n4,5.25,6,,\n70,80,9,,\n",
     "some trailing separators": "a,b,c\n1.5,2,-3,\n4,5.25,6\n70,80,9,\n",
+    "header again, spelt otherwise": 'a,b,c\n1.5,2,-3\n"a","b","c"\n4,5.25,6\n a , b, "c" ,\n70,80,9\n',
+    "quoted header again": '"","a","b","c"\n0,1.5,2,-3\n,a,b,c\n1,4,5.25,6\n2,70,80,9\n',
+    "aligned header again": "a b c\n1.5 2 -3\n  a    b  c\n4 5.25 6\n70 80 9\n",
     "concatenated": "\ufeffa,b,c\n1.5,2,-3\na,b,c\n4,5.25,6\n\ufeffa,b,c\n70,80,9\n",
 }
 NUMBERED = {
@@ -162,7 +165,12 @@ ROWS = "1,2,3\n" * 40
         ("0,1,2,3\n5,3,9,1\n2,2,8,0\n", ["line 1", "header="], {"header": 0}),
         ("5,-\n1,20\n2,21\n", ["line 1", "'-'", "header="], {"na_values": "-"}),
         ("0,1\n0.1,0.9\n0.2,0.8\n", ["line 1", "header="], {"header": None}),
-        ('a,b\n1,2\n"a","b"\n3,4\n', ["line 3", "header comes again"], None),
+        ("a,b\n1,2\na,B\n3,4\n", ["line 3", "header comes again"], None),
+        ("a,b,c\n" + "1,2,\n" * 9 + "1,,2,\n1,2,\n", ["line 11", "shifted"], None),
+        ("a,b,c\n" + "1,2,3\n1,2,\n" * 9 + "1,,2,\n1,2,\n", ["line 20", "shifted"], None),
+        ("a,b,\n" + "1,2,\n" * 2000 + "1,,2,\n1,2,\n", ["line 2002", "shifted"], None),
+        ("1,2,\n" * 9 + "1,,2,\n1,2,\n", ["line 10", "shifted"], None),
+        (f"a,b,c\n{ROWS}1,,2,\n{ROWS}", ["line 42", "shifted"], None),
         ("# a,b\n1,2\n3,4\n# end\n", ["line 4", "comment"], None),
         ("a,b\n1,0.5;\n2,0.9;\n", ["line 2", "';'"], {"text": "b"}),
         ("price\n1,5\n2,25\n", ["line 2", "decimal"], {"sep": ";", "decimal": ","}),

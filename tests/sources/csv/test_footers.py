@@ -2,12 +2,14 @@
 
 import pickle
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import same, whole
 
 import nextbatch
 from nextbatch import DataError
+from nextbatch.sources.csv.csv_source import CsvSource
 
 ROWS = "a,b\n1,5\n7,2\n3,4\n"
 X = [[1, 5], [7, 2], [3, 4]]
@@ -41,3 +43,132 @@ def test_skipfooter_applies_to_a_sheet(tmp_path):
 def test_a_count_that_cannot_be_skipped_is_refused(write, count):
     with pytest.raises(DataError, match="skipfooter"):
         nextbatch.load(write(ROWS), skipfooter=count)
+
+
+def refusal(path, **options):
+    with pytest.raises(DataError) as caught:
+        nextbatch.load(path, **options)
+    return caught.value
+
+
+def sales(count=40, seed=0):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "region": rng.choice(["N", "S", "E"], count),
+            "units": rng.integers(1, 50, count),
+            "sales": rng.uniform(1, 500, count).round(2),
+            "profit": rng.normal(5, 40, count).round(1),
+        }
+    )
+
+
+TOTALS = {
+    "labelled": "Summe,{units:.0f},{sales:.2f},{profit:.1f}",
+    "in another script": "合计,{units:.0f},{sales:.2f},{profit:.1f}",
+    "blank": ",{units:.0f},{sales:.2f},{profit:.1f}",
+    "under one column": ",,{sales:.2f},",
+    "of both signs": "All,,,{profit:.1f}",
+    "rounded": "All,,{sales:.0f},",
+    "beside a mean": "All,25,{sales:.2f},5.0",
+    "above a mean": "All,{units:.0f},{sales:.2f},\nMean,25,250.5,5.0",
+    "above a blank line": "All,{units:.0f},{sales:.2f},\n",
+    "above a note": "All,{units:.0f},{sales:.2f},\n\nSource: our own",
+    "above a padded note": "All,{units:.0f},{sales:.2f},\nSource: our own,,,",
+}
+
+
+@pytest.mark.parametrize("footer", TOTALS.values(), ids=TOTALS)
+@pytest.mark.parametrize("count", [12, 40, 30_000])
+def test_totals_are_refused_and_the_fix_leaves_them_out(write, footer, count):
+    frame = sales(count)
+    path = write(frame.to_csv(index=False) + footer.format(**frame.sum(numeric_only=True)) + "\n")
+    error = refusal(path)
+    assert error.where.endswith(f"line {count + 2}")
+    assert "totals" in error.cause
+    assert nextbatch.load(path, **error.fix.options[0]).column("units").tolist() == frame["units"].tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "town,a,b\nOslo,120,31\nBern,345,17\nYhteensä,465,48\n",
+        "year,share\n2001,33.3\n2002,33.3\n2003,16.7\n2004,16.6\n,100\n",
+        "a,b\n31,12\n17,45\n26,33\n52,19\n126,109\n",
+        "id,v\n" + "".join(f"{n},{n % 7}\n" for n in range(70)) + "Total,210\n",
+        "day,v\n" + "".join(f"2024-01-{n},{n % 7}\n" for n in range(10, 31)) + "Total,63\n",
+    ],
+    ids=["two rows", "rounded values", "no label", "under ids", "under dates"],
+)
+def test_other_totals_are_refused_too(write, text):
+    error = refusal(write(text))
+    assert len(nextbatch.load(write(text), **error.fix.options[0])) == text.count("\n") - 2
+
+
+def test_skipfooter_0_says_that_the_totals_are_a_row(write):
+    path = write("a,b\n31,12\n17,45\n26,33\n52,19\n126,109\n")
+    assert refusal(path).fix.options == ({"skipfooter": 1}, {"skipfooter": 0})
+    assert len(nextbatch.load(path, skipfooter=0)) == 5
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a\n1\n2\n3\n",
+        "a,b\n1,2\n3,4\n4,6\n",
+        "a,b,c\n0,0,0\n1,10,7\n2,20,14\n3,30,21\n",
+        "name,age\nAnn,31\nBob,14\nEve,45\n",
+        "a,b\n" + "0,0\n" * 30,
+        "a,b\n" + "0,0\n" * 30 + "1,1\n0,0\n1,1\n",
+        "size\n" + "".join(f"{2**n}\n" for n in range(30)),
+        "n,so far\n" + "".join(f"{n},{n * (n + 1) // 2}\n" for n in range(50)),
+        "land,a,b\nChad,1,2\nFiji,5,3\nPeru,7,7\nSan Marino,,\n",
+        "a,b\n1,inf\n1e308,1e308\n1e308,-inf\n1e308,inf\n",
+    ],
+)
+def test_a_last_row_that_only_happens_to_look_like_a_footer_is_read(write, text):
+    assert len(nextbatch.load(write(text))) == text.count("\n") - 1
+
+
+def test_totals_are_found_in_each_of_several_files(write):
+    frames = [sales(20, seed) for seed in range(3)]
+    texts = [frame.to_csv(index=False) + f"All,{frame['units'].sum()},,\n" for frame in frames]
+    paths = [write(text, f"{number}.csv") for number, text in enumerate(texts)]
+    assert len(nextbatch.load(paths, **refusal(paths).fix.options[0])) == 60
+    write(frames[0].to_csv(index=False), "0.csv")
+    error = refusal(paths)
+    assert error.where.endswith("1.csv, line 22")
+    assert error.fix.options == ({"skipfooter": 0},)  # skipping a line would cost 0.csv a row
+
+
+def test_a_large_file_is_cleared_by_its_last_rows(write, monkeypatch):
+    frame = sales(50_000).assign(id=range(50_000), trend=range(-20_000, 30_000))
+    rows_read, read = [], CsvSource.read_numbers
+    monkeypatch.setattr(
+        CsvSource, "read_numbers", lambda self, rows, slots: rows_read.extend(rows) or read(self, rows, slots)
+    )
+    nextbatch.load(write(frame.to_csv(index=False)))
+    assert 0 < len(rows_read) < 500
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "Source: our own\n",
+        "\nNotes\n1) rounded, and so on\n\n",
+        "(40 rows)\n",
+        "# end\n",
+        "Source: our own,,,\n",
+        ",,,\nProvisional,,,\n",
+        "Figures for the north are provisional,,,\n",
+        "Rows,40,,\n",
+        '"A note\nof two lines",,,\nSource: our own,,,\n',
+    ],
+)
+def test_a_note_is_refused_and_the_fix_leaves_it_out(write, footer):
+    path = write(sales().to_csv(index=False) + footer)
+    assert len(nextbatch.load(path, **refusal(path).fix.options[0])) == 40
+
+
+def test_a_bad_row_above_good_ones_is_no_footer(write):
+    assert "skipfooter" not in str(refusal(write(ROWS + "oops\n5,5\n")))

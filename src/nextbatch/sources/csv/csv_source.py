@@ -52,7 +52,7 @@ class CsvSource(Source):
         self._column_map = lru_cache(_COLUMN_MAPS_KEPT)(ColumnMap)
 
     def __getstate__(self) -> dict[str, Any]:
-        made_again = ("_column_map", "_dictionary", "scanned_rows")
+        made_again = ("_column_map", "_dictionary", "_dictionary_of_numbers", "scanned_rows")
         return {name: value for name, value in vars(self).items() if name not in made_again}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -65,6 +65,18 @@ class CsvSource(Source):
         return self._read_exactly(rows, entries)
 
     def reader(self, rows: Array, projections: Sequence[Projection], into: list[Array]) -> Job:
+        return self._reader(rows, projections, into, self._dictionary)
+
+    def read_numbers(self, rows: Array, slots: Array) -> Array:
+        """Columns of numbers as float64, without the time that a dictionary of all texts takes to make."""
+        values = np.empty((len(rows), len(slots)))
+        if values.size:
+            self._reader(rows, [Projection(slots, values.dtype)], [values], self._dictionary_of_numbers)()
+        return values
+
+    def _reader(
+        self, rows: Array, projections: Sequence[Projection], into: list[Array], dictionary: StringDictionary
+    ) -> Job:
         written = [
             out if out.dtype == written_dtype(projection) else np.empty(out.shape, written_dtype(projection))
             for out, projection in zip(into, projections, strict=True)
@@ -77,7 +89,7 @@ class CsvSource(Source):
             column_map, runs = by_settings[scanned.settings]
             request = Request(*scanned.index, own_rows, targets, runs, column_map.scaling)
             requests.append((scanned, column_map.parser, request))
-        return Reading(requests, self._dictionary, written, into)
+        return Reading(requests, dictionary, written, into)
 
     def ranges(self, slots: Array) -> Ranges:
         return self._ranges[slots]
@@ -123,6 +135,20 @@ class CsvSource(Source):
     @cached_property
     def _dictionary(self) -> StringDictionary:
         return dictionaries.of(self._options.na_values, self._meanings)
+
+    @cached_property
+    def _dictionary_of_numbers(self) -> StringDictionary:
+        """With only the columns of numbers that were scanned as text, such as prices."""
+        settings = self._files[0].settings
+        positions = settings.wanted["position"]
+        meanings = {
+            number: meaning
+            for number, meaning in self._meanings.items()
+            if self.schema[int(positions[number])].kind == "number"
+        }
+        if len(meanings) == len(self._meanings):
+            return self._dictionary
+        return dictionaries.of(self._options.na_values, meanings) if meanings else settings.markers
 
     def _by_file(self, rows: Array) -> list[tuple[ScannedFile, Array, Array]]:
         """Each file with its own numbers for the rows, and their places in the result."""

@@ -9,7 +9,7 @@ from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.sources.csv import separators
 from nextbatch.sources.csv.preamble import are_row_names, find_start
-from nextbatch.sources.csv.records import Head, Quoting, Record
+from nextbatch.sources.csv.records import Head, Quoting, Record, split_cells
 from nextbatch.sources.csv.separators import STAND_IN
 from nextbatch.storage.local import LocalFile
 
@@ -20,15 +20,20 @@ MOST_COLUMNS = 1_000_000
 class Dialect:
     separator: str
     quoting: Quoting
+    doubts_quotes: bool  # they may be stray or escaped, since no option vouches for them
     decimal: str
     thousands: str
     names: tuple[str, ...]
-    header: str  # the line, if it is to be skipped wherever it comes again
+    header: str  # its bare cells, each followed by a 0, if it is to be skipped wherever it comes again
     header_line: int  # 0 if there is none
     data_start: int
     lines_above: int  # titles and comments
     trailing: bool  # nameless empty columns end the lines
     promised_rows: int | None
+    line_cells: int  # in a usual line, with any empty ones that trail it
+    # Of the first rows that have so many cells.
+    has_gaps: bool
+    has_gaps_in_last_column: bool
     # Guesses for the scan, which checks them.
     text_columns: frozenset[int]
     lists: tuple[tuple[int, int], ...]  # position and length
@@ -89,7 +94,7 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
         raise DataError.of(cause, where=file.name, fix=fix)
     has_row_names = False
     if header is not None:
-        rows = [row for row in rows if row.text != header.text]
+        rows = [row for row in rows if not _repeats_header(row, header)]
         has_row_names = are_row_names(rows) and all(row.filled == header.filled + 1 for row in rows)
     rows = _with_late_cells(rows, late_cells)
     names = _numbered_names(rows) if header is None else _header_names(header, rows, has_row_names)
@@ -98,19 +103,28 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
 
     rows = [row for row in rows if len(row.cells) >= len(names)]
     marks, text_columns, list_lengths = _guess_columns(rows, names, options)
+    line_cells = max(separators.usual_width(rows), len(names)) if rows else len(names)
+    usual_rows = [row for row in rows if len(row.cells) == line_cells]
+    header_cells = ""
+    if header is not None and _cannot_be_row(header, len(names) == 1 and bool(text_columns), options):
+        header_cells = _bare_cells(header.text, separator, quoting)
     row_sizes = [row.stop - row.start for row in rows]
     return Dialect(
         separator=separator,
         quoting=quoting,
+        doubts_quotes=options.quotechar == "infer" and separator != " ",
         decimal=marks.decimal,
         thousands=marks.thousands,
         names=tuple(names),
-        header=_header_to_skip(header, len(names) == 1 and bool(text_columns), options),
+        header=header_cells,
         header_line=header.line if header else 0,
         data_start=data_start,
         lines_above=len(above) - 1 if header else len(above),
         trailing=any(len(row.cells) > len(names) for row in rows),
         promised_rows=start.promised_rows,
+        line_cells=line_cells,
+        has_gaps=any("" in row.cells[: len(names)] for row in usual_rows),
+        has_gaps_in_last_column=any(not row.cells[len(names) - 1] for row in usual_rows),
         text_columns=frozenset(text_columns - list_lengths.keys()),
         lists=tuple(list_lengths.items()),
         has_line_breaks=any("\n" in row.text or "\r" in row.text for row in rows),
@@ -120,12 +134,21 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
 
 
 def _no_rows(lines: Sequence[str], quoting: Quoting, options: ReadOptions, where: str) -> DataError:
-    cause = "the file is empty: it has no rows"
+    cause, fix = "the file is empty: it has no rows", None
     if any(map(quoting.occurs_in, lines)):
         cause = "a quote in its first row is never closed"
+        fix = fix_for_quotes("".join(lines), quoting)
     if options.skiprows:
         cause += f" after skiprows={options.skiprows}"
-    return DataError.of(cause, where=where)
+    return DataError.of(cause, where=where, fix=fix)
+
+
+def fix_for_quotes(text: str, quoting: Quoting) -> Fix:
+    """For a line whose quotes do not pair up as they should."""
+    fix = Fix({"quotechar": None}, " if quotes are plain text")
+    if not quoting.escape and "\\" + quoting.quote in text:
+        return Fix({"escapechar": "\\"}, " if a backslash escapes a quote, or ", fix)
+    return fix
 
 
 def _with_late_cells(rows: list[Record], late_cells: Sequence[tuple[int, str]]) -> list[Record]:
@@ -169,13 +192,25 @@ def _header_names(header: Record, rows: Sequence[Record], has_row_names: bool) -
     return list(unique)
 
 
-def _header_to_skip(header: Record | None, is_one_text_column: bool, options: ReadOptions) -> str:
-    """The header's line, unless a row could equal it."""
-    if header is None or is_one_text_column:
-        return ""
-    if options.header != "infer" and "word" not in header.shapes:  # numbers that were only said to be names
-        return ""
-    return header.text
+def _cannot_be_row(header: Record, is_one_text_column: bool, options: ReadOptions) -> bool:
+    """Whether a later line that equals the header is the header again."""
+    if is_one_text_column:
+        return False
+    return options.header == "infer" or "word" in header.shapes  # numbers may only be said to be names
+
+
+def _repeats_header(row: Record, header: Record) -> bool:
+    if row.text == header.text:
+        return True
+    return row.cells[0] == header.cells[0] and row.cells[: row.filled] == header.cells[: header.filled]
+
+
+def _bare_cells(line: str, separator: str, quoting: Quoting) -> str:
+    """The form in which the kernel compares lines with the header."""
+    cells = split_cells(line, separator, quoting) or [line]
+    if quoting.occurs_in(line):
+        cells = [quoting.bare(cell) for cell in cells]
+    return "\0".join(cells).rstrip("\0") + "\0"
 
 
 def _refuse_one_column_of_decimal_commas(above: Sequence[Record], rows: Sequence[Record], where: str) -> None:

@@ -1,13 +1,14 @@
 """Words for what a scan found wrong, with the line that it is on."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from nextbatch.cells import inference, lists
 from nextbatch.core.errors import DataError, Fix, amount, shown
 from nextbatch.core.trees import Array
-from nextbatch.sources.csv.dialect import Dialect
+from nextbatch.sources.csv.dialect import Dialect, fix_for_quotes
 from nextbatch.sources.csv.kernels import interface
-from nextbatch.sources.csv.records import LONGEST_ROW, split_cells
+from nextbatch.sources.csv.records import LONGEST_ROW, NO_QUOTING, split_cells
 from nextbatch.storage.local import LocalFile
 
 _BLOCK = 1 << 20
@@ -31,25 +32,38 @@ class WrongList(Exception):
 
 def line_at(file: LocalFile, offset: int) -> str:
     """ "train.csv, line 39". Lines are counted only when something is wrong, so the scan need not."""
+    return f"{file.name}, line {_line_number(file, offset)}"
+
+
+def lines_from(file: LocalFile, offset: int) -> list[str]:
+    """What `line_at` gives for each line from this offset to the end."""
+    first = _line_number(file, offset)
+    count = len(b"".join(_blocks(file, offset, file.size)).splitlines())
+    return [f"{file.name}, line {line}" for line in range(first, first + count)]
+
+
+def _line_number(file: LocalFile, offset: int) -> int:
     line, previous = 1, b""
     for block in _blocks(file, 0, offset):
         line += block.count(b"\n")
         if b"\r" in block or previous == b"\r":
             line += block.count(b"\r") - (previous + block).count(b"\r\n")
         previous = block[-1:]
-    return f"{file.name}, line {line}"
+    return line
 
 
 def in_line(file: LocalFile, dialect: Dialect, wanted: Array, status: int, offset: int) -> Exception:
     """The fault at which the kernel stopped."""
     where = line_at(file, offset)
-    text, cells = _record_at(file, dialect, offset)
+    text, cells = record_at(file, dialect, offset)
     if "\0" in text:
         return zero_byte(file)
+    if status == interface.ESCAPED_QUOTE:
+        return _escaped_quote(dialect, text, where)
     if status == interface.STRAY_QUOTE:
-        return _open_quote(text, "is closed only by another stray quote, lines later", where)
+        return _open_quote(dialect, text, "is closed only by another stray quote, lines later", where)
     if cells is None:
-        return _open_quote(text, "is never closed", where)
+        return _open_quote(dialect, text, "is never closed", where)
     if status == interface.MORE_TEXT:
         return DataError.of(f"this row is longer than the limit of {amount(LONGEST_ROW)}", where=where)
     if status == interface.WRONG_LIST:
@@ -103,9 +117,16 @@ def offset_of(file: LocalFile, text: bytes) -> int:
     return 0
 
 
-def _open_quote(text: str, how: str, where: str) -> DataError:
+def _open_quote(dialect: Dialect, text: str, how: str, where: str) -> DataError:
     cause = f"a quote in {shown(text.splitlines()[0])} {how}, so the rows after it would vanish into one cell"
-    fix = "close the quote or take it out; a quote inside a quoted cell is doubled"
+    by_hand = "; or close the quote or take it out; a quote inside a quoted cell is doubled"
+    return DataError.of(cause, where=where, fix=Fix(fix_for_quotes(text, dialect.quoting), by_hand))
+
+
+def _escaped_quote(dialect: Dialect, text: str, where: str) -> DataError:
+    cause = f"a quote in {shown(text)} follows a backslash, and the cell goes on after it"
+    as_it_is = {"quotechar": dialect.quoting.quote}
+    fix = Fix({"escapechar": "\\"}, " if a backslash escapes a quote, or ", as_it_is, " if it is plain text")
     return DataError.of(cause, where=where, fix=fix)
 
 
@@ -136,6 +157,9 @@ def _wrong_width(dialect: Dialect, text: str, cells: Sequence[str], where: str, 
         extra = next((cell for cell in cells[len(names) :] if cell), "")
         detail = f"{shown(extra)} comes after the last column, {shown(names[-1])}"
         fixes = ["correct the row; a cell that holds the separator needs quotes"]
+    quote = dialect.quoting.quote
+    if quote and ("\\" + quote in text or _fits_without_quoting(dialect, text)):
+        fixes.insert(0, fix_for_quotes(text, dialect.quoting))
     if offset == dialect.data_start and not dialect.header_line:
         line = int(where.rpartition(" ")[2])
         fixes.append(Fix("if it is a title, ", {"skiprows": line}))
@@ -148,14 +172,24 @@ def _wrong_width(dialect: Dialect, text: str, cells: Sequence[str], where: str, 
     return DataError.of(cause, where=where, fix=Fix.joined("; ", fixes))
 
 
-def _record_at(file: LocalFile, dialect: Dialect, offset: int) -> tuple[str, list[str] | None]:
-    """The text up to the first line end outside quotes, and its cells; None if there is no such end."""
+def _fits_without_quoting(dialect: Dialect, text: str) -> bool:
+    first_line = re.split("[\r\n]", text, maxsplit=1)[0]
+    return len(split_cells(first_line, dialect.separator, NO_QUOTING) or []) == dialect.line_cells
+
+
+def lines_at(file: LocalFile, dialect: Dialect, offset: int) -> list[str]:
+    """Some lines from this offset on, with their line ends."""
     size = max(4 * dialect.row_bytes, 1 << 16)
     raw = b"".join(_blocks(file, offset, offset + size))
+    return [line.decode(errors="replace") for line in raw.splitlines(keepends=True)[:_LINES_OF_A_RECORD]]
+
+
+def record_at(file: LocalFile, dialect: Dialect, offset: int) -> tuple[str, list[str] | None]:
+    """The text up to the first line end outside quotes, and its cells; None if there is no such end."""
     text = ""
-    for number, line in enumerate(raw.splitlines(keepends=True)[:_LINES_OF_A_RECORD]):
-        text += line.decode(errors="replace")
-        if number and not dialect.quoting.escape and dialect.quoting.quote.encode() not in line:
+    for number, line in enumerate(lines_at(file, dialect, offset)):
+        text += line
+        if number and not dialect.quoting.escape and dialect.quoting.quote not in line:
             continue  # it cannot close the quote
         cells = split_cells(text.rstrip("\r\n"), dialect.separator, dialect.quoting)
         if cells:

@@ -1,15 +1,36 @@
-"""The lines at a file's end that are no rows: `skipfooter=` cuts them off, and a fix counts them."""
+"""The lines at a file's end that are no rows: `skipfooter=` cuts them off, and a fix counts them.
+
+Most footers make the scan fail, and the error then gains `skipfooter=`. totals.py finds those that do not.
+"""
 
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice, takewhile
+from typing import Literal, NamedTuple
 
 from nextbatch.core.errors import DataError, Fix, plural
 from nextbatch.core.options import ReadOptions
+from nextbatch.sources.csv import faults
+from nextbatch.sources.csv.dialect import Dialect
+from nextbatch.sources.csv.records import Shape, shape_of, split_cells
 from nextbatch.storage.local import LocalFile
 
 _BLOCK = 1 << 16  # bytes that are read at a time, from the end
 _MOST_LINES_OF_A_NOTE = 100  # a quote that is open for longer is taken to be a stray one
+_MOST_LINES_JUDGED = 60  # a long footer, and some rows to compare it with
+_ENOUGH_BYTES, _ENOUGH_LINES = 1 << 16, 8  # fewer lines are judged where they are long
+_MOST_CELLS_JUDGED = 40  # in a line
+
+# What sets a row apart from those above it, other than its numbers.
+Label = Literal["unlike its column", "new word", "none"]
+
+
+class Footer(Exception):
+    """An error that goes away, or gives way to another, if `count` lines are skipped."""
+
+    def __init__(self, error: DataError, count: int, in_every_file: bool) -> None:
+        self.error, self.count, self.in_every_file = error, count, in_every_file
 
 
 class _FileAboveFooter(LocalFile):
@@ -42,6 +63,173 @@ def without_footer(file: LocalFile, options: ReadOptions) -> LocalFile:
             fix=Fix("give a smaller ", {"skipfooter": ...}),
         )
     return _FileAboveFooter(file, size)
+
+
+class _Line(NamedTuple):
+    start: int  # its offset in the file
+    text: str
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell]
+
+
+class FileEnd:
+    """The last lines of a file, from the bottom up, and which of them are unlike its rows."""
+
+    def __init__(self, file: LocalFile, dialect: Dialect, options: ReadOptions) -> None:
+        self.file, self._dialect, self._options = file, dialect, options
+
+    @cached_property
+    def _lines(self) -> list[_Line]:
+        lines: list[_Line] = []
+        stop = self.file.size
+        with self.file.stream() as stream:
+            for start in islice(_line_starts(self.file, self._options), _MOST_LINES_JUDGED):
+                is_enough = len(lines) >= _ENOUGH_LINES and self.file.size - stop > _ENOUGH_BYTES
+                if start < self._dialect.data_start or is_enough:
+                    break
+                stream.seek(start)
+                text = stream.read(stop - start).decode(errors="replace").rstrip("\r\n\x1a")
+                cells = split_cells(text, self._dialect.separator, self._dialect.quoting)
+                lines.append(_Line(start, text, [text] if cells is None else cells))
+                stop = start
+        return lines
+
+    @cached_property
+    def rows(self) -> list[_Line]:
+        """The lines that are not blank."""
+        return [line for line in self._lines if line.filled]
+
+    def lines_from(self, offset: int) -> int:
+        """The `skipfooter=` that leaves out the line at this offset, and all below it."""
+        return (self._options.skipfooter or 0) + sum(line.start >= offset for line in self._lines)
+
+    @cached_property
+    def footer(self) -> list[_Line]:
+        """The lines below the last that looks like a row."""
+        return list(takewhile(self._is_odd, self.rows))
+
+    def has_footer_of(self, count: int) -> bool:
+        """Whether `skipfooter=count` loses no line that looks like a row."""
+        other_rows = self.rows[len(self.footer) :]
+        return not other_rows or self.lines_from(other_rows[0].start) > count
+
+    def starts_like_footer(self) -> bool:
+        """Or else it may be just a last row with one bad cell."""
+        top = self.footer[-1]
+        return not self._fits(top) or self._is_unlike_column(top, 0)
+
+    def label_of(self, rows_below: int) -> Label:
+        line, above = self.rows[rows_below], self.rows[rows_below + 1 :]
+        label: Label = "none"
+        for position, cell in enumerate(line.cells[:_MOST_CELLS_JUDGED]):
+            column = [row.cells[position] for row in above if position < len(row.cells)]
+            shape = shape_of(cell)
+            if shape not in ("empty", "word") or cell in column:
+                continue
+            has_few_words = len(set(column)) * 2 <= len(column)
+            if has_few_words or shape not in map(shape_of, column):
+                return "unlike its column"
+            label = "new word"
+        return label
+
+    def count_notes(self, row_count: int) -> int:
+        """How many of the last rows are texts or a count, filled up with separators as spreadsheets do."""
+        full_rows = [row for row in self.rows if not self._is_sparse(row, row_count)]
+        notes = list(takewhile(lambda row: self._is_sparse(row, row_count), self.rows))
+        if not notes or len(full_rows) < 2 or len(notes) + len(full_rows) < len(self.rows):
+            return 0  # where other rows have as many gaps, this may be one of them
+        while notes and not self._is_note(notes[-1], full_rows):
+            notes.pop()
+        return len(notes)
+
+    def _is_sparse(self, line: _Line, row_count: int) -> bool:
+        """Whether it has a text in its first cell, and else nothing or the number of rows above it."""
+        first, *others = line.cells[: len(self._dialect.names)]
+        if shape_of(first) != "word" or not others:
+            return False
+        filled = [cell for cell in others if cell]
+        return not filled or (line.filled[1:] == [str(row_count - 1)] and len(others) > 1)
+
+    def _is_note(self, line: _Line, full_rows: Sequence[_Line]) -> bool:
+        text, column = line.cells[0], [row.cells[0] for row in full_rows]
+        if text in column:
+            return False
+        if len(line.filled) > 1:  # a count, unless it goes on from the row above as an id would
+            return str(int(line.filled[1]) - 1) not in full_rows[0].cells
+        if "word" not in map(shape_of, column):
+            return True
+        if any(mark in text and mark not in "".join(column) for mark in ":=*\u00a9"):
+            return True
+        if len(text.split()) > 2 * max(len(cell.split()) for cell in column):
+            return True
+        # A blank line sets it apart, unless the rows have such lines between them too.
+        blanks = [blank.start for blank in self._lines if not blank.filled and blank.start < line.start]
+        return bool(blanks) and min(blanks) > full_rows[0].start
+
+    def _fits(self, line: _Line) -> bool:
+        width = len(self._dialect.names)
+        return len(line.cells) >= width and not any(line.cells[width:])
+
+    def _is_odd(self, line: _Line) -> bool:
+        if not self._fits(line):
+            return True
+        if len(line.filled) == 1 and len(self._dialect.names) > 1 and shape_of(line.cells[0]) == "word":
+            return True
+        return any(self._is_unlike_column(line, position) for position in range(len(self._usual_shapes)))
+
+    def _is_unlike_column(self, line: _Line, position: int) -> bool:
+        shape, usual = shape_of(line.cells[position]), self._usual_shapes[position]
+        return usual in ("number", "value") and shape not in (usual, "empty")
+
+    @cached_property
+    def _usual_shapes(self) -> list[Shape]:
+        """Of each column, by the upper half of the lines that fit."""
+        width = min(len(self._dialect.names), _MOST_CELLS_JUDGED)
+        fitting = [row for row in self.rows if self._fits(row)]
+        usual: list[Shape] = []
+        for position in range(width):
+            shapes = [shape_of(row.cells[position]) for row in reversed(fitting[len(fitting) // 2 :])]
+            usual.append(max(shapes, key=shapes.count, default="empty"))
+        return usual
+
+
+def footer_behind(error: DataError, ends: Sequence[FileEnd]) -> Footer | None:
+    """If the error is about a line of a footer: the same, with `skipfooter=` in its fix."""
+    for end in ends:
+        if not (error.where or "").startswith(f"{end.file.name}, line ") or not end.footer:
+            continue
+        top = end.footer[-1].start
+        if error.where not in faults.lines_from(end.file, top):
+            continue
+        count = end.lines_from(top)
+        in_every_file = all(other.has_footer_of(count) for other in ends)
+        fixes = [Fix("if it is a footer, ", _skipping(count, in_every_file))]
+        is_about_quotes = error.fix and any("quotechar" in options for options in error.fix.options)
+        if error.fix and end.starts_like_footer() and not is_about_quotes:
+            fixes.append(error.fix)
+        elif error.fix:
+            fixes.insert(0, error.fix)
+        with_fix = DataError.of(error.cause, where=error.where, fix=Fix.joined("; or ", fixes))
+        return Footer(with_fix, count, in_every_file)
+    return None
+
+
+def fix_for_row(count: int, in_every_file: bool, options: ReadOptions) -> Fix:
+    """For a last row that seems to be totals or a note, but might be data."""
+    if options.skipfooter:
+        as_row = Fix("if it is a row, take the lines below it out, and pass skipfooter=0")
+    else:
+        as_row = Fix({"skipfooter": 0}, " says that it is a row")
+    return Fix(_skipping(count, in_every_file), "; or ", as_row)
+
+
+def _skipping(count: int, in_every_file: bool) -> Fix:
+    if in_every_file:
+        return Fix({"skipfooter": count}, " leaves it out")
+    return Fix(f"take it out of the file, since skipfooter={count} would cost the other files rows")
 
 
 def _line_starts(file: LocalFile, options: ReadOptions) -> Iterator[int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from nextbatch.sources.csv import scan
 from nextbatch.sources.csv.csv_source import CsvSource
 from nextbatch.sources.csv.dialect import Dialect, sniff
 from nextbatch.sources.csv.faults import LateCell, WrongList
-from nextbatch.sources.csv.footers import without_footer
+from nextbatch.sources.csv.footers import FileEnd, Footer, footer_behind, without_footer
 from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.kernels.compiling import announcing_compilation
 from nextbatch.sources.csv.parser import ParseSettings
@@ -26,32 +27,63 @@ from nextbatch.sources.csv.scan import JOINS, ScannedFile, Scanner
 from nextbatch.sources.csv.scanned_columns import ScannedColumns, ScanPlan
 from nextbatch.sources.csv.scanned_rows import ScannedRows
 from nextbatch.sources.csv.separators import check_quoting, with_short_separator
+from nextbatch.sources.csv.totals import refuse_last_rows
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile
 
 # Such a file is scanned sooner than it is looked up, which matters once there are many.
 _TINY_FILE, _FEW_FILES = 256 << 10, 32
+_MOST_FOOTERS = 5  # one above the other, each of which costs a scan to find
 _INDEX_ENTRIES = 1 << 19  # about as many, until the step between them reaches its largest
 _SMALLEST_STEP, _LARGEST_STEP = 128, 4096  # bytes; reading a row parses up to one step of others
 
 
 def open_csv(files: Sequence[LocalFile], options: ReadOptions) -> CsvSource:
-    """A bad cell far down may show that a dialect was wrong. It is then found again with that in view."""
     check_quoting(options)
     files, options = with_short_separator(list(files), options)
+    try:
+        return _open_above_footers(files, options)
+    except Footer as footer:
+        raise _topmost(footer, files, options).error from None
+
+
+def _topmost(footer: Footer, files: Sequence[LocalFile], options: ReadOptions) -> Footer:
+    """A note may hide totals above it. The fix is to leave out both at once."""
+    for _ in range(_MOST_FOOTERS):
+        if not footer.in_every_file:
+            break
+        try:
+            _open_above_footers(files, replace(options, skipfooter=footer.count))
+        except Footer as higher:
+            footer = higher
+            continue
+        except DataError:
+            pass  # it is about something else, and has its turn later
+        break
+    return footer
+
+
+def _open_above_footers(files: Sequence[LocalFile], options: ReadOptions) -> CsvSource:
+    """A bad cell far down may show that a dialect was wrong. It is then found again with that in view."""
     files = [without_footer(file, options) for file in files]
     late_cells: list[tuple[int, str]] = []
     errors: dict[object, DataError] = {}
     while True:
         dialects = _dialects(files, options, late_cells)
+        ends = [FileEnd(file, dialect, options) for file, dialect in zip(files, dialects, strict=True)]
         attempt = tuple(dialect.reading for dialect in dialects)
         if attempt in errors:
-            raise errors[attempt]
+            raise footer_behind(errors[attempt], ends) or errors[attempt]
         try:
-            return _open(files, dialects, options)
+            source = _open(files, dialects, options)
         except LateCell as late:
             errors[attempt] = late.error
             late_cells.append(late.cell)
+            continue
+        except DataError as error:
+            raise footer_behind(error, ends) or error from None
+        refuse_last_rows(source, ends, options)
+        return source
 
 
 def _open_again(files: Sequence[LocalFile], dialects: Sequence[Dialect], options: ReadOptions) -> CsvSource:

@@ -75,7 +75,8 @@ class ParseSettings:
         dialect = self.dialect
         marks = dialect.separator, dialect.quoting, dialect.decimal, dialect.thousands, self.options.na_values
         lines = len(dialect.names), dialect.header, dialect.data_start, self.spacing
-        return xxhash.xxh3_128_hexdigest(repr((marks, lines)).encode() + self.wanted.tobytes())
+        checks = dialect.doubts_quotes, dialect.line_cells
+        return xxhash.xxh3_128_hexdigest(repr((marks, lines, checks)).encode() + self.wanted.tobytes())
 
 
 class Parser:
@@ -105,6 +106,7 @@ class Parser:
             _text_cells(wanted, self.places),
             np.isin(np.arange(256), [text.encode()[0] for text in (*MISSING, *options.na_values) if text]),
             np.frombuffer(bytearray(dialect.header.encode()), np.uint8),
+            _header_starts(dialect),
             np.array(missing, np.float64),
         )
         # Lists make a row's layout wider than its line, so fewer lines are taken at a time.
@@ -120,7 +122,9 @@ class Parser:
             "decimal": ord(dialect.decimal),
             "thousands": int.from_bytes(dialect.thousands.encode(), "little"),
             "thousands_length": len(dialect.thousands.encode()),
+            "doubts_quotes": dialect.doubts_quotes,
             "columns": columns,
+            "line_cells": dialect.line_cells,
             "width": self.width,
             "in_place": in_place,
             "slab": slab,
@@ -164,6 +168,15 @@ class Parser:
 
 def _byte_of(mark: str) -> int:
     return ord(mark) if mark else interface.NO_MARK
+
+
+def _header_starts(dialect: Dialect) -> Array:
+    starts = np.zeros(256, bool)
+    if dialect.header:
+        first_name = dialect.header.partition("\0")[0]
+        first_byte = (first_name or dialect.separator).encode()[:1]
+        starts[list(first_byte + b" \t" + "".join(dialect.quoting).encode())] = True
+    return starts
 
 
 def _picked_columns(positions: Array, list_lengths: Array) -> Array:

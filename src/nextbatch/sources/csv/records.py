@@ -53,6 +53,12 @@ class Quoting(NamedTuple):
     def occurs_in(self, text: str) -> bool:
         return any(mark in text for mark in self if mark)
 
+    def bare(self, cell: str) -> str:
+        """The cell without any of the marks, and without spaces round it."""
+        for mark in self:
+            cell = cell.replace(mark, "")
+        return cell.strip(" \t")
+
 
 NO_QUOTING = Quoting("")
 

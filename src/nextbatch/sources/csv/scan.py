@@ -41,6 +41,7 @@ from nextbatch.sources.csv.parser import (
 from nextbatch.sources.csv.readahead import ask_for_stretch
 from nextbatch.sources.csv.records import LONGEST_ROW
 from nextbatch.sources.csv.scanned_rows import ScannedRows
+from nextbatch.sources.csv.suspect_rows import Suspects, refuse_shifted_row, refuse_swallowed_rows
 from nextbatch.storage.local import LocalFile
 
 PIECE = 1 << 20  # loader states hold a hash of the pieces' hashes, so this must never change
@@ -68,6 +69,7 @@ class Piece(NamedTuple):
     status: int = interface.DONE
     rows: int = 0
     entries: Array = np.empty((0, 2), np.int64)  # of the index, with rows counted from the piece's first
+    suspects: Suspects = Suspects()
 
 
 class PieceScanner:
@@ -114,6 +116,8 @@ class PieceScanner:
             return Piece(digest, None)
         state, position = self.record[0], start
         state["rows"] = state["entries"] = 0
+        for name in Suspects._fields:
+            state[name] = 0
         while True:
             at_end = origin + size == self._size
             state["origin"] = origin - PAD
@@ -134,7 +138,9 @@ class PieceScanner:
                 continue
             if status != interface.MORE_TEXT or at_end or tail >= LONGEST_ROW:
                 entries = self.statistics.entries[: state["entries"]].copy()
-                return Piece(digest, start, position, status, int(state["rows"]), entries)
+                return Piece(
+                    digest, start, position, status, int(state["rows"]), entries, Suspects.noted_in(state)
+                )
             # A line is longer than the guess. Go on from its start, with more text.
             origin, tail = position, min(8 * tail, LONGEST_ROW)
             size = self._fill(origin, end + tail)
@@ -226,6 +232,9 @@ class Scanner:
         with self._file.stream() as stream:  # which vouches for all that the threads read
             while checked is None:
                 checked = self._attempt(ways.pop(0), stream.fileno(), advance)
+            suspects = [piece.suspects for piece in checked]
+            refuse_swallowed_rows(self._file, self._dialect, suspects)
+            refuse_shifted_row(self._file, self._dialect, suspects, sum(piece.rows for piece in checked))
             return self._summed(checked)
 
     def _attempt(

@@ -13,7 +13,7 @@ SLAB = 8192
 NO_MARK = -1  # for a quote or an escape that the file does not have; it equals no byte
 
 # Why a kernel returned.
-DONE, MORE_TEXT, MORE_ROOM, WRONG_WIDTH, STRAY_QUOTE, WRONG_LIST, NOT_AS_SCANNED = range(7)
+DONE, MORE_TEXT, MORE_ROOM, WRONG_WIDTH, STRAY_QUOTE, ESCAPED_QUOTE, WRONG_LIST, NOT_AS_SCANNED = range(8)
 # What a cell's column holds. RAW_HASH is for recipes of release 0.1.0, which hashed a cell as it stood.
 SKIP, NUMBER, TEXT, HASH, RAW_HASH = range(5)
 # What a cell holds. A marker is a usual spelling of a missing number; an own marker is in `na_values`.
@@ -59,7 +59,9 @@ SETTINGS = np.dtype(
             "decimal",
             "thousands",  # its UTF-8 bytes, little-endian
             "thousands_length",
+            "doubts_quotes",  # they may be stray or escaped, since no option vouches for them
             "columns",  # in a line
+            "line_cells",  # in a usual line, with any empty ones that trail it
             "width",  # cells that a row is laid out in
             "in_place",  # the layout is the file's own, so clean text needs no second look
             "slab",  # bytes of text to split at a time
@@ -72,6 +74,13 @@ SETTINGS = np.dtype(
             "stop",  # the end of the text
             "rows",  # before `position`
             "entries",  # in the index so far
+            "has_quoted_breaks",  # in this slab
+            "multiline_cells",  # how many were judged
+            "rowlike_cells",  # of those, how many have lines as wide as the table
+            "rowlike_lines",  # in the longest of those
+            "rowlike_offset",  # in the file, of that cell's row
+            "long_rows",  # with more cells than `line_cells`, all of them empty
+            "long_row_offset",  # in the file, of the first
             "descriptor",
             "pread",  # the address of that C function
         )
@@ -86,7 +95,8 @@ class Layout(NamedTuple):
     kinds: Array  # uint8 for each cell of the layout
     texts: Array  # (n, 3) int64 for each cell of text; see TEXT_PLACE
     marker_starts: Array  # bool for each byte: a missing marker starts with it
-    header: Array  # uint8: a line that is skipped wherever it comes again
+    header: Array  # uint8: the cells of a line that is skipped wherever it comes again, each followed by a 0
+    header_starts: Array  # bool for each byte: that line may start with it
     missing: Array  # float64: numbers that stand for a missing cell
 
 

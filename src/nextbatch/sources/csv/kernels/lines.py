@@ -17,9 +17,18 @@ from nextbatch.sources.csv.kernels.bits import (
     word_at,
 )
 from nextbatch.sources.csv.kernels.compiling import inner
-from nextbatch.sources.csv.kernels.interface import DONE, MORE_TEXT, NO_MARK, STRAY_QUOTE, WRONG_WIDTH
+from nextbatch.sources.csv.kernels.interface import (
+    DONE,
+    ESCAPED_QUOTE,
+    MORE_TEXT,
+    NO_MARK,
+    STRAY_QUOTE,
+    WRONG_WIDTH,
+    Layout,
+)
 
 TAB, LF, CR, SPACE, DOS_END = 9, 10, 13, 32, 26
+_BACKSLASH = 92
 _BOM, _THREE_BYTES = np.uint64(0xBFBBEF), np.uint64(0xFFFFFF)
 _ROOM_FOR_A_STEP = 80  # entries of `ends`: a step of 64 bytes may write one for each, and some past them
 
@@ -30,7 +39,7 @@ def is_blank(byte: int) -> bool:
 
 
 @inner
-def _is_break(byte: int) -> bool:
+def is_break(byte: int) -> bool:
     return (byte == LF) | (byte == CR)
 
 
@@ -43,7 +52,7 @@ def split(settings: Any, text: Array, ends: Array, lines: Array) -> tuple[int, i
     """
     start, stop, separator, quote = settings.position, settings.stop, settings.separator, settings.quote
     enough, most_cells = min(start + settings.slab, settings.limit) - 1, len(ends) - _ROOM_FOR_A_STEP
-    ends[0] = start - 1
+    ends[0], settings.has_quoted_breaks = start - 1, False
     cells = count = 0
     opened = closed = -2
     inside, after_gap, untrimmed = ZERO, ONE, False
@@ -74,15 +83,19 @@ def split(settings: Any, text: Array, ends: Array, lines: Array) -> tuple[int, i
                 quotes &= quotes - ONE
                 if inside:
                     closed = at + bit
-                    if _swallows_rows(text, opened, closed, stop, separator, quote):
-                        settings.position = start if count else opened
-                        return (DONE if count else STRAY_QUOTE), count, untrimmed
+                    if text[closed + 1] != separator:
+                        fault = _fault_of_quotes(settings, text, opened, closed)
+                        if fault != DONE:
+                            settings.position = start if count else opened
+                            return (DONE if count else fault), count, untrimmed
                 elif at + bit != closed + 1:  # else it is a doubled quote, and the cell goes on
                     if not _starts_cell(text, start, at + bit, separator, escape):
                         continue
                     opened = at + bit
                 inside = ~inside
                 quoted ^= ALL << np.uint64(bit)
+            if breaks & quoted:
+                settings.has_quoted_breaks = True
             breaks, separators = breaks & ~quoted, separators & ~quoted
         borders, earlier_cells = separators | breaks, cells
         cells = append_bits(ends, cells + 1, borders, at) - 1
@@ -117,7 +130,7 @@ def _starts_cell(text: Array, start: int, at: int, separator: int, escape: int) 
     if at == start:
         return True
     border = text[at - 1]
-    if not (border == separator or _is_break(border) or is_blank(border)):
+    if not (border == separator or is_break(border) or is_blank(border)):
         return False
     escapes = 0
     while at - 2 - escapes >= start and text[at - 2 - escapes] == escape:
@@ -126,16 +139,23 @@ def _starts_cell(text: Array, start: int, at: int, separator: int, escape: int) 
 
 
 @inner
-def _swallows_rows(text: Array, opened: int, closed: int, stop: int, separator: int, quote: int) -> bool:
-    """Text after the closing quote of several lines shows that two stray quotes have met."""
-    after = closed + 1
+def _fault_of_quotes(settings: Any, text: Array, opened: int, closed: int) -> int:
+    """Text after a closing quote shows that it was escaped or, lines later, that two strays have met."""
+    after, stop, separator = closed + 1, settings.stop, settings.separator
     while after < stop and separator != SPACE and text[after] == SPACE:
         after += 1
-    if after == stop or text[after] <= SPACE or text[after] == separator or text[closed + 1] == quote:
-        return False
-    while opened < closed and not _is_break(text[opened]):
+    if (
+        after == stop
+        or text[after] <= SPACE
+        or text[after] == separator
+        or text[closed + 1] == settings.quote
+    ):
+        return DONE
+    if text[closed - 1] == _BACKSLASH and settings.doubts_quotes and settings.escape == NO_MARK:
+        return ESCAPED_QUOTE
+    while opened < closed and not is_break(text[opened]):
         opened += 1
-    return opened < closed
+    return STRAY_QUOTE if opened < closed else DONE
 
 
 @inner
@@ -151,13 +171,40 @@ def _holds_nothing(text: Array, at: int, stop: int, separator: int, quote: int) 
 
 
 @inner
-def keep_rows(settings: Any, text: Array, ends: Array, lines: Array, count: int, header: Array) -> int:
+def _is_header(
+    settings: Any, text: Array, ends: Array, at: int, first: int, after: int, header: Array
+) -> bool:
+    """Whether the line from `at` has the header's cells, however they are quoted and spaced."""
+    quote, escape = settings.quote, settings.escape
+    matched = 0
+    for cell in range(first, after):
+        start, stop = max(at, ends[cell] + 1), as_int(ends[cell + 1])
+        while start < stop and (is_blank(text[start]) or text[start] == quote):
+            start += 1
+        while start < stop and (is_blank(text[stop - 1]) or text[stop - 1] == quote):
+            stop -= 1
+        for place in range(start, stop):
+            if text[place] == quote or text[place] == escape:
+                continue
+            if matched == len(header) or text[place] != header[matched]:
+                return False
+            matched += 1
+        if matched < len(header):
+            if header[matched] != 0:
+                return False
+            matched += 1
+    return matched == len(header)
+
+
+@inner
+def keep_rows(settings: Any, text: Array, ends: Array, lines: Array, count: int, layout: Layout) -> int:
     """Turn `lines` into the first cell of each row, without blank lines and repeated headers.
 
     Gives the number of rows, or -1 with `position` at a line of the wrong width.
     """
     columns, separator = settings.columns, settings.separator
     quote = settings.quote if columns > 1 else -1  # a lone "" is how a single column spells a missing cell
+    header, may_start_header = layout.header, layout.header_starts
     rows = after = 0
     for line in range(count):
         first, after = after, as_int(lines[line])
@@ -166,13 +213,14 @@ def keep_rows(settings: Any, text: Array, ends: Array, lines: Array, count: int,
             continue
         has_bom = word_at(text, start) & _THREE_BYTES == _BOM  # as where files were joined end to end
         at = start + 3 if has_bom else start
-        if stop - at == len(header):
-            while at < stop and text[at] == header[at - stop]:
-                at += 1
-            if at == stop:
-                continue
+        if may_start_header[text[at]] and _is_header(settings, text, ends, at, first, after, header):
+            continue
         if after - first > columns:  # separators may trail
             fits = _holds_nothing(text, as_int(ends[first + columns]), stop, separator, settings.quote)
+            if after - first > settings.line_cells:
+                if settings.long_rows == 0:
+                    settings.long_row_offset = settings.origin + start
+                settings.long_rows += 1
         else:  # and then spaces that trail are not a cell
             fits = after - first == columns and not (separator == SPACE and is_blank(text[stop - 1]))
         if not fits:

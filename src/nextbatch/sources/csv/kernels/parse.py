@@ -24,6 +24,7 @@ from nextbatch.sources.csv.kernels.interface import (
 from nextbatch.sources.csv.kernels.layout import lay_out
 from nextbatch.sources.csv.kernels.lines import LF, keep_rows, split
 from nextbatch.sources.csv.kernels.measure import measure
+from nextbatch.sources.csv.kernels.quoted_lines import judge_quoted_lines
 from nextbatch.sources.csv.kernels.scalar_pass import settle_odd, settle_texts
 from nextbatch.sources.csv.kernels.write import write
 
@@ -105,7 +106,7 @@ def parse(
             most_entries, most_bytes = known + cells, dictionary.starts[known] + stop - start + PAD
             if most_entries > len(dictionary.columns) or most_bytes > len(dictionary.arena):
                 return MORE_ROOM
-        rows = keep_rows(settings, text, ends, lines, count, layout.header)
+        rows = keep_rows(settings, text, ends, lines, count, layout)
         if rows < 0:
             return WRONG_WIDTH
         if settings.scanning:
@@ -116,6 +117,8 @@ def parse(
                     index[entries, INDEX_ROW] = settings.rows + row
                     index[entries, INDEX_OFFSET] = offset
                     settings.entries += 1
+            if settings.has_quoted_breaks and settings.doubts_quotes and settings.line_cells > 1:
+                judge_quoted_lines(settings, text, ends, lines, rows)
 
         before, after = ends, ends[1:]
         if untrimmed or not settings.in_place:

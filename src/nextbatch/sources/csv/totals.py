@@ -1,0 +1,215 @@
+"""Footers that are as wide as the table, and so pass the scan: a row of totals, or a note with empty cells.
+
+Totals are known by their sums. A sum outweighs the rows just above it, so a look at the last few rows clears
+nearly every file, however large. A sum can also come about by chance, and `_chance` says how easily.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nextbatch.core.errors import DataError, listed, shown
+from nextbatch.core.options import ReadOptions
+from nextbatch.core.trees import Array
+from nextbatch.sources.csv import faults, footers
+from nextbatch.sources.csv.csv_source import CsvSource
+from nextbatch.sources.csv.footers import FileEnd, Footer, Label
+
+_TAIL_ROWS = 12  # nine ordinary values are hardly ever outweighed by a tenth
+_LAST_ROWS = 3  # that may be the totals, since a mean or a count may follow them
+_SMALL_SOURCE = 20_000  # cells, which are summed in less time than a load takes anyway
+_CELLS_PER_SUM = 20  # a row with fewer sums than one in so many of its numbers is a row
+_MOST_ROUNDING = 0.01  # the share of a total by which it may miss the sum
+_FLOAT_ROUNDING = 1e-6  # of a sum that was taken in float32
+_MOST_DECIMALS = 6
+_DOUBT_PER_OTHER_NUMBER = 10  # each number that is no sum makes a sum by chance so much more likely
+_MOST_DOUBTED_SUMS = 3  # further sums are no chance, however many other numbers there are
+
+# A row is refused if its sums are less likely than this to be chance. A label is evidence of its own.
+_MOST_CHANCE: dict[Label, float] = {"unlike its column": 0.1, "new word": 0.005, "none": 0.0001}
+
+
+class _Sums(NamedTuple):
+    """Of each column, over the rows above some row."""
+
+    total: Array
+    magnitude: Array  # the sum without signs
+    terms: Array  # how many values are not zero
+
+
+def refuse_last_rows(source: CsvSource, ends: Sequence[FileEnd], options: ReadOptions) -> None:
+    """Raise a Footer if a file ends with totals or a note."""
+    if options.skipfooter == 0:
+        return
+    columns = _NumberColumns(source)
+    bounds = [*source.file_starts, len(source)]
+    with_sums: set[int] = set()
+    found: tuple[FileEnd, int, str] | None = None
+    for number, tail, possible in _tails_in_doubt(columns):
+        end, rows = ends[number], range(bounds[number], bounds[number + 1])
+        notes = end.count_notes(len(rows))
+        if notes and found is None:
+            found = end, notes - 1, "is a note below the rows"
+        for rows_below in np.flatnonzero(possible.any(axis=1)).tolist():
+            above = rows[: -1 - rows_below]
+            names, chance = _summed_columns(
+                columns, above, tail[: len(tail) - rows_below], possible[rows_below]
+            )
+            if names:
+                with_sums.add(number)
+            if names and found is None and chance < _most_chance(end, rows_below):
+                found = end, rows_below, f"is a row of totals: it holds the sum of {listed(names, 3)}"
+    if found is None:
+        return
+    end, rows_below, what = found
+    line = end.rows[rows_below]
+    count = end.lines_from(line.start)
+    in_every_file = all(
+        number in with_sums or other is end or other.has_footer_of(count) for number, other in enumerate(ends)
+    )
+    fix = footers.fix_for_row(count, in_every_file, options)
+    where = faults.line_at(end.file, line.start)
+    raise Footer(DataError.of(f"{shown(line.text)} {what}", where=where, fix=fix), count, in_every_file)
+
+
+class _NumberColumns:
+    """The columns of a source that hold one number each."""
+
+    def __init__(self, source: CsvSource) -> None:
+        self.source = source
+        schema = source.schema
+        positions = schema.positions_of_kind("number")
+        self.positions = positions[np.diff(schema.first_slots)[positions] == 1]
+        self.slots = schema.first_slots[self.positions]
+        ranges = source.ranges(self.slots)
+        self.has_one_sign = (ranges.low >= 0) | (ranges.high <= 0)
+        self.is_small = len(source) * schema.cells <= _SMALL_SOURCE
+
+
+def _tails_in_doubt(columns: _NumberColumns) -> Iterator[tuple[int, Array, Array]]:
+    """A file's number, its last rows, and which cells of the very last may be sums, from the bottom up."""
+    source = columns.source
+    starts = np.array(source.file_starts)
+    stops = np.append(starts[1:], len(source))
+    files_at_once = max(1, source.rows_per_job // _TAIL_ROWS)
+    for first in range(0, len(starts), files_at_once):
+        some = slice(first, first + files_at_once)
+        rows = stops[some, None] + np.arange(-_TAIL_ROWS, 0)
+        exist = rows >= starts[some, None]
+        tails = np.full((*rows.shape, len(columns.slots)), np.nan)
+        tails[exist] = source.read_numbers(rows[exist], columns.slots)
+        possible = _possible_sums(columns, tails)
+        # A note has no numbers, or only a count.
+        numbers = np.count_nonzero(~np.isnan(tails[:, -1]), axis=1)
+        is_count = (tails[:, -1] == (stops - starts - 1)[some, None]).any(axis=1)
+        may_be_note = (numbers == 0) | ((numbers == 1) & is_count)
+        for place in np.flatnonzero(exist[:, -2] & (may_be_note | possible.any(axis=(1, 2)))).tolist():
+            yield first + place, tails[place][exist[place]], possible[place]
+
+
+@np.errstate(all="ignore")
+def _possible_sums(columns: _NumberColumns, tails: Array) -> Array:
+    """For each file, each of its last rows from the bottom up, and each column."""
+    sizes = np.abs(np.nan_to_num(tails, posinf=0, neginf=0))
+    last = sizes[:, : -_LAST_ROWS - 1 : -1]
+    just_above = slice(-2, -_LAST_ROWS - 2, -1)
+    outweighs = last * (1 + _MOST_ROUNDING) >= sizes.cumsum(axis=1)[:, just_above]
+    # Values of both signs cancel, but the sum of many still stands out.
+    stands_out = last > 2 * np.maximum.accumulate(sizes, axis=1)[:, just_above]
+    possible = (last > 0) & np.where(columns.has_one_sign, outweighs, stands_out | columns.is_small)
+    are_enough = possible.sum(axis=2) * _CELLS_PER_SUM >= np.count_nonzero(last, axis=2)
+    return np.asarray(possible & are_enough[:, :, None])
+
+
+@np.errstate(all="ignore")
+def _summed_columns(
+    columns: _NumberColumns, above: range, tail: Array, possible: Array
+) -> tuple[list[str], float]:
+    """The columns in which the last row of `tail` is the sum of the rows `above`, and the chance of that."""
+    if len(above) < 2:
+        return [], 1.0
+    places, sums = _sums_above(columns, above, tail[-1], np.flatnonzero(possible))
+    names, chance = [], 1.0
+    is_near = np.abs(sums.total - tail[-1, places]) <= _MOST_ROUNDING * np.abs(tail[-1, places])
+    for at in np.flatnonzero(is_near & (sums.terms >= 2)).tolist():
+        own_chance = _chance(tail[:, places[at]], sums.total[at], sums.magnitude[at], sums.terms[at])
+        if own_chance < 1:
+            names.append(columns.source.schema.names[columns.positions[places[at]]])
+            chance *= own_chance
+    others = int(np.count_nonzero(np.nan_to_num(tail[-1]))) - len(names)
+    chance *= (_DOUBT_PER_OTHER_NUMBER * others) ** min(others, len(names), _MOST_DOUBTED_SUMS)
+    if len(above) == 2 and len(names) == 1:
+        chance = max(chance, _MOST_CHANCE["new word"])  # one number in a table of three rows proves little
+    return names, chance
+
+
+def _sums_above(columns: _NumberColumns, above: range, row: Array, places: Array) -> tuple[Array, _Sums]:
+    """Add up the columns at `places`, from the bottom. Those drop out whose sum `row` can no longer hold."""
+    sums = _Sums(*np.zeros((3, len(places))))
+    stop, step = above.stop, _TAIL_ROWS
+    while stop > above.start and len(places):
+        step = len(above) if columns.is_small else min(8 * step, columns.source.rows_per_job)
+        start = max(stop - step, above.start)
+        values = columns.source.read_numbers(np.arange(start, stop), columns.slots[places])
+        values[np.isnan(values)] = 0
+        sizes, limit = np.abs(values), np.abs(row[places]) * (1 + _MOST_ROUNDING)
+        sums = _Sums(
+            sums.total + values.sum(axis=0),
+            sums.magnitude + sizes.sum(axis=0),
+            sums.terms + np.count_nonzero(values, axis=0),
+        )
+        stands_out = (sizes.max(axis=0) < limit) | columns.is_small
+        stays = np.where(columns.has_one_sign[places], sums.magnitude <= limit, stands_out)
+        places, sums, stop = places[stays], _Sums(*(part[stays] for part in sums)), start
+    return places, sums
+
+
+def _chance(tail: Array, total: float, magnitude: float, terms: float) -> float:
+    """Roughly how likely a real row is to be as near to the sum as the end of `tail`; 1 if that is no sum."""
+    values = tail[np.isfinite(tail)]
+    last = float(values[-1])
+    if _goes_on_with_series(values):
+        return 1.0
+    miss = abs(total - last)
+    # The total may be rounded, and so may each value; errors of many values mostly cancel.
+    rounding = _last_digit(values[-1:]) / 2 + min(_last_digit(values[:-1]), 1) * terms**0.5
+    if miss > rounding + _FLOAT_ROUNDING * magnitude:
+        return 1.0
+    # A value is half as likely to reach the sum for each further usual value that the sum is worth.
+    usual_values = abs(last) * terms / magnitude
+    return float(0.5**usual_values * (_common_step(values) + 2 * miss) / abs(last))
+
+
+def _goes_on_with_series(values: Array) -> bool:
+    """Such as 1, 2, 3 or 128, 256, 512."""
+    if len(values) < 3:
+        return False
+    first, second, last = values[-3:].tolist()
+    return bool(np.isclose(last - second, second - first) or (last == 2 * second == 4 * first))
+
+
+def _last_digit(values: Array) -> float:
+    """The largest power of ten that all the values are multiples of."""
+    for exponent in range(_MOST_DECIMALS, -_MOST_DECIMALS, -1):
+        digits = values / 10.0**exponent
+        if np.allclose(digits, digits.round(), rtol=1e-12, atol=0):
+            return 10.0**exponent
+    return 10.0**-_MOST_DECIMALS
+
+
+def _common_step(values: Array) -> float:
+    """5 for 10, 15 and 25: round numbers meet far more often than their digits suggest."""
+    digit = _last_digit(values)
+    return digit * math.gcd(*(round(value) for value in (values / digit).tolist() if math.isfinite(value)))
+
+
+def _most_chance(end: FileEnd, rows_below: int) -> float:
+    if rows_below >= len(end.rows):
+        return 0.0
+    label = end.label_of(rows_below)
+    if rows_below == 0:
+        return _MOST_CHANCE[label]
+    # Totals with rows below them are rare, so they need both a label and sums beyond doubt.
+    return 0.0 if label == "none" else _MOST_CHANCE["none"]
