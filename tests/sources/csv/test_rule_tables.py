@@ -6,14 +6,14 @@ import pytest
 
 from nextbatch import DataError
 from nextbatch.core.options import ReadOptions
-from nextbatch.sources.csv import header, preamble, separators
+from nextbatch.sources.csv import header, preamble, rewriting, separators
 from nextbatch.sources.csv.dialect import sniff
 from nextbatch.sources.csv.rule_tables import RuleTable, otherwise
 from nextbatch.storage.local import LocalFile
 
 TABLES = {
     name: table
-    for module in (header, preamble, separators)
+    for module in (header, preamble, rewriting, separators)
     for name, table in vars(module).items()
     if isinstance(table, RuleTable)
 }
@@ -32,12 +32,15 @@ def is_read_as_it_says(example, folder):
     path = folder / "example.csv"
     path.write_bytes(example.text.encode() + b"\n")
     try:
-        (file,), options = separators.with_short_separator([LocalFile(path)], ReadOptions(**example.options))
+        files, options = rewriting.with_short_separator([LocalFile(path)], ReadOptions(**example.options))
+        (file,), _ = rewriting.without_final_semicolons(files, options)
         dialect = sniff(file, options)
     except DataError as error:
         is_refusal = example.read_as.startswith("refused: ")
         return is_refusal and example.read_as.removeprefix("refused: ") in error.cause
-    facts = dialect.in_words()
+    facts = [*dialect.in_words(), f"last column {dialect.names[-1]!r}"]
+    if len(dialect.names) - 1 not in dialect.text_columns:
+        facts.append("last column of numbers")
     if dialect.quoting.quote == '"':
         facts.append("double quotes")
     if not dialect.header_line:

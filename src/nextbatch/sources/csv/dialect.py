@@ -7,6 +7,7 @@ from nextbatch.cells import lists, markers, numerals
 from nextbatch.cells.numerals import NumberMarks
 from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions
+from nextbatch.core.upgrades import Change
 from nextbatch.sources.csv import separators
 from nextbatch.sources.csv.preamble import are_row_names, find_start
 from nextbatch.sources.csv.records import Head, Quoting, Record, split_cells
@@ -30,6 +31,7 @@ class Dialect:
     lines_above: int  # titles and comments
     trailing: bool  # nameless empty columns end the lines
     promised_rows: int | None
+    changes: tuple[Change, ...]
     line_cells: int  # in a usual line, with any empty ones that trail it
     # Of the first rows that have so many cells.
     has_gaps: bool
@@ -73,10 +75,10 @@ class Dialect:
 
 def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int, str]] = ()) -> Dialect:
     """`late_cells` are positions and texts from further down, which the first lines gave no hint of."""
-    skipped = range(options.skiprows) if isinstance(options.skiprows, int) else tuple(options.skiprows)
+    skipped = separators.skipped_lines(options)
     last_skipped = max(skipped, default=-1)
     head = Head(file, last_skipped + 1)
-    separator, quoting, records = separators.choose(head, options, skipped)
+    separator, quoting, records, changes = separators.choose(head, options, skipped, file.name)
     if not records:
         kept_lines = [line for number, line in enumerate(head.lines) if number not in skipped]
         raise _no_rows(kept_lines, quoting, options, file.name)
@@ -122,6 +124,7 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
         lines_above=len(above) - 1 if header else len(above),
         trailing=any(len(row.cells) > len(names) for row in rows),
         promised_rows=start.promised_rows,
+        changes=(*changes, *start.changes),
         line_cells=line_cells,
         has_gaps=any("" in row.cells[: len(names)] for row in usual_rows),
         has_gaps_in_last_column=any(not row.cells[len(names) - 1] for row in usual_rows),

@@ -32,6 +32,7 @@ _MOST_NUMBERS_COMPARED = 50
 
 _FEWEST_ROWS_COMPARED = 2  # one row shows no pattern
 _ROWS_PER_STRAY_WORD = 10  # a column with fewer words than one in ten is still numeric
+_ROWS_PER_CATEGORY = 3  # with so many rows for each word, a row is unlikely to bring a new one
 _YEARS = range(1800, 2101)  # those that tables have a column for, forecasts included
 _LONG_SERIES = 8  # so many measurements are in order by chance in one row of 20,000
 
@@ -192,45 +193,51 @@ NUMBER_RULES: "RuleTable[_Numbers, Verdict]" = RuleTable(
         example=Example("0,1\n0.1,0.9\n0.2,0.8", "refused: numbers in a pattern"),
     ),
     Rule(
-        "a lone 0, or a count that starts again, above whole numbers",
-        when=lambda numbers: not numbers.are_monotonic,
+        "a lone 0 beside other cells, or in a column that has more",
+        when=lambda numbers: numbers.count == 1 and (numbers.are_beside_other_cells or numbers.come_again),
         then="row",
-        example=Example("0,1,0\n1,1,0\n0,0,1", "rows from line 1"),
+        example=Example("0,red\n5,blue\n3,tan", "rows from line 1"),
     ),
     Rule(
         # Any table of flags is likely to start so.
-        "0,1 above whole numbers, with no name beside it",
-        when=lambda numbers: numbers.count < 3 and not numbers.are_beside_name,
+        "only 0 and 1, above more of them",
+        when=lambda numbers: numbers.are_flags() and not numbers.are_beside_name,
         then="row",
         example=Example("0,1\n1,1\n1,0", "rows from line 1"),
+    ),
+    Rule(
+        "only 0 and 1, of which the first starts a column that counts",
+        when=lambda numbers: numbers.start_a_counter() and not numbers.are_beside_name,
+        then="row",
+        example=Example("0,1\n1,8\n2,5", "rows from line 1"),
     ),
     Rule(
         # A header that is taken for one is skipped wherever it comes again, so the row would be lost.
         "0,1,2 twice in a row",
         when=lambda numbers: numbers.come_twice,
         then="either",
-        example=Example("0,1,2\n0,1,2\n3,4,5", "refused: numbers in a pattern"),
+        example=Example("0,1,2,3,4,5,6,7\n" * 2 + "5,3,9,1,4,4,8,2", "refused: numbers in a pattern"),
     ),
     Rule(
         "0,1,2,3 above numbers that stay smaller",
-        when=lambda numbers: numbers.outgrow_the_rows(),
+        when=lambda numbers: numbers.are_monotonic and numbers.outgrow_the_rows(),
         then="header",
         example=Example("0,1,2,3\n0,1,1,0\n1,0,0,1\n1,1,0,1\n0,0,1,0", "header on line 1"),
     ),
     Rule(
-        "0,1,2 above a row that counts too, as np.arange makes them",
-        when=lambda numbers: numbers.count >= 3 and numbers.have_evenly_spaced_row(),
+        "0,1,2 where the rows below go on counting, as np.arange makes them",
+        when=lambda numbers: numbers.start_a_made_up_table(),
         then="row",
         example=Example("0,1,2\n3,4,5\n6,7,8", "rows from line 1"),
     ),
     Rule(
-        "a long count from 0",
-        when=lambda numbers: numbers.count >= _LONG_SERIES,
+        "a long count from 0, above no row that counts too",
+        when=lambda numbers: numbers.are_long_count() and not numbers.have_evenly_spaced_row(),
         then="header",
         example=Example("0,1,2,3,4,5,6,7\n5,3,9,1,4,4,8,2\n4,8,1,7,2,9,3,3", "header on line 1"),
     ),
     Rule(
-        "a short count from 0",
+        "any other count from 0",
         when=otherwise,
         then="either",
         example=Example("0,1,2\n5,3,9\n4,8,1", "refused: numbers in a pattern"),
@@ -245,10 +252,9 @@ class HeaderDetector:
         """`below` are rows of the table's width. The last ones count, since titles come first."""
         self._own_markers = own_markers
         self.asked_names = asked_names
-        self.next_cells: list[str] | None = None
+        self.next_rows = below[:_FEWEST_ROWS_COMPARED]
         self.sample: Sequence[Record] = []
         if below:
-            self.next_cells = below[0].cells
             affordable = min(_MOST_ROWS_COMPARED, _MOST_CELLS_COMPARED // len(below[0].cells))
             self.sample = below[-max(_FEWEST_ROWS_COMPARED, affordable) :]
 
@@ -313,13 +319,20 @@ class Comparison:
     def verdict_on_numbers(self) -> Verdict:
         if self.count("fitting") == 0 or self.count("recurring") > 0:
             return "row"
-        numbers = _Numbers(
-            self._line,
-            self._rows,
-            are_beside_name=self.count("name") > 0,
-            come_twice=self._detector.next_cells == self._line.cells,
-        )
+        numbers = _Numbers(self._line, self._rows, self._detector, are_beside_name=self.count("name") > 0)
         return NUMBER_RULES.decide(numbers)
+
+    def rests_on_new_words(self) -> bool:
+        """Whether nothing but words that do not come again speaks for a header. Any row of text has those."""
+        return self.count("name") == 0 and self.count("fitting") == 0 and not self.holds_asked_names
+
+    def stands_above_categories(self) -> bool:
+        """Whether some column repeats a few words, none of which is the line's."""
+        for column, evidence in enumerate(self.evidence if self._rows else []):
+            words = {row.cells[column] for row in self._rows}
+            if evidence == "new word" and len(words) * _ROWS_PER_CATEGORY <= len(self._rows):
+                return True
+        return False
 
     def has_unnamed_index(self) -> bool:
         if self.evidence[0] != "gap" or self._line.cells[0]:
@@ -344,14 +357,17 @@ class _Numbers:
     """What NUMBER_RULES ask about the numbers in a line."""
 
     def __init__(
-        self, line: Record, rows: Sequence[Record], *, are_beside_name: bool, come_twice: bool
+        self, line: Record, rows: Sequence[Record], detector: HeaderDetector, *, are_beside_name: bool
     ) -> None:
         self._line = line
         self._columns = [column for column, shape in enumerate(line.shapes) if shape == "number"]
         self.count: int = len(self._columns)
         self.rows: Sequence[Record] = rows
         self.are_beside_name: bool = are_beside_name
-        self.come_twice: bool = come_twice
+        self.are_beside_other_cells: bool = self.count < len(line.cells)
+        self.come_twice: bool = detector.next_rows[0].cells == line.cells if detector.next_rows else False
+        self.come_again: bool = len(rows) < len(detector.sample)
+        self._next_rows = detector.next_rows
 
     @cached_property
     def count_from_zero(self) -> bool:
@@ -407,13 +423,38 @@ class _Numbers:
             return False
         return max(map(max, below)) < self.count - 2
 
+    def are_long_count(self) -> bool:
+        return self.count >= _LONG_SERIES and self.are_monotonic
+
+    def are_flags(self) -> bool:
+        return all(value in (0, 1) for numbers in (self._values, *self._complete_rows) for value in numbers)
+
+    def start_a_counter(self) -> bool:
+        """Such as ids or times from 0, beside a first label of 1."""
+        firsts = [numbers[0] for numbers in self._first_rows]
+        return max(self._values) <= 1 and len(firsts) > _FEWEST_ROWS_COMPARED and _is_evenly_spaced(firsts)
+
     def have_evenly_spaced_row(self) -> bool:
-        for numbers in self._complete_rows:
-            # A row may have an id and a label at its ends. Four numbers between them still show a pattern.
-            middle = numbers[1:-1] if self.count >= 6 else numbers
-            if _is_evenly_spaced(middle):
-                return True
-        return False
+        return any(_is_evenly_spaced(self._middle(numbers)) for numbers in self._complete_rows)
+
+    def start_a_made_up_table(self) -> bool:
+        """Whether each column goes on from the line in even steps. Under pandas' header they do not."""
+        rows = [self._middle(numbers) for numbers in self._first_rows]
+        if len(rows) <= _FEWEST_ROWS_COMPARED:
+            return len(rows) == _FEWEST_ROWS_COMPARED and _is_evenly_spaced(rows[1])
+        steady = sum(second - first == third - second for first, second, third in zip(*rows, strict=True))
+        # The last of a few columns may be a label.
+        return steady >= max(len(rows[0]) - 1, 2)
+
+    def _middle(self, numbers: list[float]) -> list[float]:
+        """A row may have an id and a label at its ends. Four numbers between them still show a pattern."""
+        return numbers[1:-1] if self.count >= 6 else numbers
+
+    @cached_property
+    def _first_rows(self) -> list[list[float]]:
+        """The numbers of the line and of the rows just below it, if they have one wherever it has."""
+        rows = map(self._numbers_in, [self._line, *self._next_rows])
+        return [numbers for numbers in rows if len(numbers) == self.count]
 
     @cached_property
     def are_unlike_their_columns(self) -> bool:

@@ -23,10 +23,11 @@ from nextbatch.sources.csv.footers import FileEnd, Footer, footer_behind, withou
 from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.kernels.compiling import announcing_compilation
 from nextbatch.sources.csv.parser import ParseSettings
+from nextbatch.sources.csv.rewriting import with_short_separator, without_final_semicolons
 from nextbatch.sources.csv.scan import JOINS, ScannedFile, Scanner
 from nextbatch.sources.csv.scanned_columns import ScannedColumns, ScanPlan
 from nextbatch.sources.csv.scanned_rows import ScannedRows
-from nextbatch.sources.csv.separators import check_quoting, with_short_separator
+from nextbatch.sources.csv.separators import check_quoting
 from nextbatch.sources.csv.totals import refuse_last_rows
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile
@@ -65,7 +66,7 @@ def _topmost(footer: Footer, files: Sequence[LocalFile], options: ReadOptions) -
 
 def _open_above_footers(files: Sequence[LocalFile], options: ReadOptions) -> CsvSource:
     """A bad cell far down may show that a dialect was wrong. It is then found again with that in view."""
-    files = [without_footer(file, options) for file in files]
+    files, changes = without_final_semicolons([without_footer(file, options) for file in files], options)
     late_cells: list[tuple[int, str]] = []
     errors: dict[object, DataError] = {}
     while True:
@@ -83,6 +84,8 @@ def _open_above_footers(files: Sequence[LocalFile], options: ReadOptions) -> Csv
         except DataError as error:
             raise footer_behind(error, ends) or error from None
         refuse_last_rows(source, ends, options)
+        changes += [change for dialect in dict.fromkeys(dialects) for change in dialect.changes]
+        source.changes = [*source.changes, *changes]
         return source
 
 

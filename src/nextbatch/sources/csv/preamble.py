@@ -4,6 +4,7 @@ The preamble is all that stands above the first row: comments, titles, a line of
 header.py tells whether one line is names or a row, and these tables of rules take the preamble apart:
 
     FULL_LINE_RULES      walk down the lines that are as wide as the table, to the header or the first row
+    TEXT_HEADER_RULES    if a header is only words above words: whether the line above it is the real one
     COMMENT_ABOVE_RULES  if a row came first: what the comment just above it is
     OTHER_WIDTH_RULES    and then what the lines of other widths above it are
 """
@@ -16,6 +17,7 @@ from typing import Literal
 
 from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions
+from nextbatch.core.upgrades import Change
 from nextbatch.sources.csv.header import Comparison, Evidence, HeaderDetector, Verdict, holds_all
 from nextbatch.sources.csv.records import Record
 from nextbatch.sources.csv.rule_tables import Example, Rule, RuleTable, otherwise
@@ -29,6 +31,7 @@ class Start:
     header: Record | None
     first_row: int  # among the records; past them if there is no row
     promised_rows: int | None = None  # by a line of counts that only the rows' number tells from a short row
+    changes: Sequence[Change] = ()
 
 
 def find_start(records: Sequence[Record], separator: str, options: ReadOptions, where: str) -> Start:
@@ -47,7 +50,9 @@ def find_start(records: Sequence[Record], separator: str, options: ReadOptions, 
 
 
 def are_row_names(rows: Sequence[Record]) -> bool:
-    """Whether each row starts with a text of its own. R, and gene tables, give that column no name."""
+    """Whether each row starts with a text or a count of its own. That column often has no name."""
+    if len(rows) > 1 and _are_row_ids([row.cells[0] for row in rows]):
+        return True
     start_with_text = all(row.text.startswith('"') or row.shapes[0] == "word" for row in rows)
     return len(rows) > 1 and start_with_text and len({row.cells[0] for row in rows}) == len(rows)
 
@@ -113,6 +118,45 @@ FULL_LINE_RULES: "RuleTable[_FullLine, Verdict | Literal['skip', 'two headers']]
     ),
 )
 
+TEXT_HEADER_RULES: "RuleTable[_AboveText, Literal['header', 'either', 'skip']]" = RuleTable(
+    Rule(
+        "a name for each column, right after a comment mark",
+        when=lambda above: above.is_marked_header(),
+        then="header",
+        example=Example("#name,city\nAnn,Oslo\nBob,Rome", "header on line 1"),
+    ),
+    Rule(
+        "a name for each column but the row names, as R writes them",
+        when=lambda above: above.names_all_but_row_names(),
+        then="header",
+        example=Example('"pet","city"\n"Ann","cat","Oslo"\n"Bob","dog","Rome"', "header on line 1"),
+    ),
+    Rule(
+        "anything above a line that is unlike the categories below it",
+        when=lambda above: above.is_above_sure_header(),
+        then="skip",
+        example=Example("Pets, May\nname,pet,city\nA,cat,X\nB,cat,Y\nC,cat,Z", "header on line 2"),
+    ),
+    Rule(
+        "too few or too many names",
+        when=lambda above: above.has_several_names(),
+        then="either",
+        example=Example("text,tag\ngood,fun,pos\ndull,bad,neg", "refused: may be a header, or a title"),
+    ),
+    Rule(
+        "one name above texts with commas in them",
+        when=lambda above: above.is_name_above_phrases(),
+        then="either",
+        example=Example("name\nLee, Ann\nRay, Bob", "refused: may be a header, or a title"),
+    ),
+    Rule(
+        "a title or a comment",
+        when=otherwise,
+        then="skip",
+        example=Example("Survey\nname,city\nAnn,Oslo\nBob,Rome", "header on line 2"),
+    ),
+)
+
 COMMENT_ABOVE_RULES: "RuleTable[_FullLine, Literal['header', 'row', 'skip']]" = RuleTable(
     Rule(
         "a name for each column, as np.savetxt writes them",
@@ -135,7 +179,7 @@ COMMENT_ABOVE_RULES: "RuleTable[_FullLine, Literal['header', 'row', 'skip']]" = 
 )
 
 # A line that is taken for a row or a header here does not fit the table, and the scan will say so.
-OTHER_WIDTH_RULES: "RuleTable[_OtherLine, Literal['header', 'row', 'counts', 'skip']]" = RuleTable(
+OTHER_WIDTH_RULES: "RuleTable[_OtherLine, Literal['header', 'either', 'row', 'counts', 'skip']]" = RuleTable(
     Rule(
         "a comment",
         when=lambda line: line.record.is_comment,
@@ -143,8 +187,15 @@ OTHER_WIDTH_RULES: "RuleTable[_OtherLine, Literal['header', 'row', 'counts', 'sk
         example=Example("Survey\n# north, May\n31,2,5\n45,7,3", "rows from line 3"),
     ),
     Rule(
+        # It may as well be a title above rows that start with their number.
+        "plain words, one fewer than the cells, above a counter",
+        when=lambda line: line.may_name_all_but_counter(),
+        then="either",
+        example=Example("Size\n0,31.5\n1,45.5\n2,27.5", "refused: may be a header, or a title"),
+    ),
+    Rule(
         "words above a blank line",
-        when=lambda line: line.is_above_blank_line and "word" in line.record.shapes,
+        when=lambda line: line.is_above_blank_line and "word" in line.record.shapes and not line.are_names(),
         then="skip",
         example=Example("Survey, north\n\n31,2,5\n45,7,3", "rows from line 3"),
     ),
@@ -172,6 +223,12 @@ OTHER_WIDTH_RULES: "RuleTable[_OtherLine, Literal['header', 'row', 'counts', 'sk
         when=lambda line: line.record.filled > 1 and (line.separator != " " or len(line.rows) < 2),
         then="header",
         example=Example("age,size\n31,2,5\n45,7,3", "header on line 1"),
+    ),
+    Rule(
+        "names that do not fit the table, or that another mark separates",
+        when=lambda line: line.are_names(),
+        then="either",
+        example=Example("age;size;cost\n31,2,5\n45,7,3", "refused: may be a header, or a title"),
     ),
     Rule(
         "a title",
@@ -204,7 +261,7 @@ class _Preamble:
             line = _FullLine(self, at)
             outcome = FULL_LINE_RULES.decide(line)
             if outcome == "header":
-                return Start(self.without_comment_mark(line.record), at + 1)
+                return self._confirm_header(line)
             if outcome == "row":
                 return self._look_above(line)
             if outcome == "either":
@@ -212,6 +269,27 @@ class _Preamble:
             if outcome == "two headers":
                 raise self._two_headers_error(self.records[at + 1])
         return Start(None, len(self.records))
+
+    def _confirm_header(self, line: "_FullLine") -> Start:
+        """In a table of text any row passes for a header, so the real one must not be skipped as a title."""
+        at = line.at
+        if line.is_first and at > 0 and line.comparison.rests_on_new_words():
+            above = self.records[at - 1]
+            outcome = TEXT_HEADER_RULES.decide(_AboveText(self, line))
+            if outcome == "header":
+                return Start(self.without_comment_mark(above), at, changes=[_no_longer_skipped(above)])
+            if outcome == "either":
+                raise self._header_or_title_error(above, at - 1)
+        return Start(self.without_comment_mark(line.record), at + 1, changes=self._changes_above(at))
+
+    def _changes_above(self, header: int) -> list[Change]:
+        """A title that does not start in the first cell used to be taken for the header."""
+        for at in self.full_lines:
+            record = self.records[at]
+            if self.first_after_notes <= at < header and not record.cells[0]:
+                step = Fix("load it with ", {"header": at})
+                return [Change(f"line {record.line} has come to be read as a title", step)]
+        return []
 
     def _look_above(self, first_row: "_FullLine") -> Start:
         """Above the first full row there may still be a header, or rows that must not be lost."""
@@ -227,7 +305,9 @@ class _Preamble:
             line = _OtherLine(self, at, first, rows)
             outcome = OTHER_WIDTH_RULES.decide(line)
             if outcome == "header":
-                return Start(line.record, at + 1)
+                return Start(line.record, at + 1, changes=line.changes_as_header())
+            if outcome == "either":
+                raise self._header_or_title_error(line.record, at)
             if outcome == "row":
                 first = at
             if outcome == "counts":
@@ -281,10 +361,14 @@ class _Preamble:
         return first
 
     def is_padded_title(self, record: Record) -> bool:
-        """It gives counts, or it starts in the first cell and leaves well over half of the cells empty."""
+        """It gives counts, or it leaves well over half of the cells empty.
+
+        One that reaches the last cell may be pandas' header, which has no names for its index.
+        """
         most_cells = max(1, self.filled // 2 - 1)
         used_cells = len(record.cells) - record.cells.count("")
-        if record.cells[0] and used_cells <= most_cells < self.filled:
+        is_centred = record.filled < self.filled and "word" in record.shapes
+        if (record.cells[0] or is_centred) and used_cells <= most_cells < self.filled:
             return True
         return self.row_count_in(record) is not None
 
@@ -324,6 +408,20 @@ class _Preamble:
             fix=Fix(as_header, " if it names the columns, or ", as_row, " if it is a row"),
         )
 
+    def _header_or_title_error(self, record: Record, at: int) -> DataError:
+        below = self.records[at + 1]
+        as_header = Fix("make it name each column")
+        if record.filled == self.filled - 1 and are_row_names(self.rows_from(at + 1)):
+            as_header = Fix({"header": at}, " if it names all columns but a first one of row ids")
+        elif record.filled == 1 and self.separator + " " in below.text:
+            as_header = Fix({"sep": "\t"}, " if it names the only column")
+        return DataError.of(
+            f"{shown(record.text)} may be a header, or a title: it does not fit the {self.filled:,} cells "
+            f"of {shown(below.text)}",
+            where=f"{self._where}, line {record.line}",
+            fix=Fix(as_header, ", or ", {"skiprows": record.line}, " if it is a title"),
+        )
+
     def _two_headers_error(self, second: Record) -> DataError:
         above = second.line - 1
         return DataError.of(
@@ -343,16 +441,16 @@ class _FullLine:
         self.is_first: bool = at == preamble.full_lines[0]
 
     @cached_property
-    def _comparison(self) -> Comparison:
+    def comparison(self) -> Comparison:
         return self._preamble.detector_below(self.at).compare(self.record)
 
     @property
     def evidence(self) -> list[Evidence]:
-        return self._comparison.evidence
+        return self.comparison.evidence
 
     @cached_property
     def verdict(self) -> Verdict:
-        return self._comparison.verdict()
+        return self.comparison.verdict()
 
     def gives_counts(self) -> bool:
         return self._preamble.row_count_in(self.record) is not None
@@ -426,12 +524,52 @@ class _FullLine:
         return "fitting" in comparison.evidence or comparison.verdict() == "row"
 
 
+class _AboveText:
+    """What TEXT_HEADER_RULES ask about the line above one that seems to be the header of a table of text."""
+
+    def __init__(self, preamble: _Preamble, line: _FullLine) -> None:
+        self._preamble, self._line = preamble, line
+        self._record = preamble.records[line.at - 1]
+        self._is_adjacent = not preamble.follows_blank_line(line.at) and not self._record.is_comment
+
+    def is_marked_header(self) -> bool:
+        record = self._record
+        is_tight = record.text.startswith("#") and record.text[1:2].isalpha() and ", " not in record.text
+        return is_tight and self._preamble.separator != " " and record.filled == self._preamble.filled > 1
+
+    def names_all_but_row_names(self) -> bool:
+        """R quotes them, or separates them by tabs. Other rows may just have a comma too many."""
+        preamble, record = self._preamble, self._record
+        is_like_r = record.text.startswith('"') or preamble.separator == "\t"
+        if not self._is_adjacent or not is_like_r or not 1 < record.filled == preamble.filled - 1:
+            return False
+        return not self.is_above_sure_header() and are_row_names(preamble.rows_from(self._line.at))
+
+    def is_above_sure_header(self) -> bool:
+        return self._line.comparison.stands_above_categories()
+
+    def has_several_names(self) -> bool:
+        if self._preamble.separator == " " or not self._is_adjacent:
+            return False
+        return self._record.filled > 1 and set(self._record.shapes) <= {"word", "empty"}
+
+    def is_name_above_phrases(self) -> bool:
+        separator = self._preamble.separator
+        return self._is_adjacent and separator == "," and ", " in self._line.record.text
+
+
+def _no_longer_skipped(header: Record) -> Change:
+    step = Fix("load it with ", {"skiprows": header.line})
+    return Change(f"line {header.line} has come to be read as the header", step)
+
+
 class _OtherLine:
     """What OTHER_WIDTH_RULES ask about a line above the first row."""
 
     def __init__(self, preamble: _Preamble, at: int, first_row: int, rows: Sequence[Record]) -> None:
         self._preamble = preamble
         self._first_row = first_row
+        self._is_next_to_rows = at == first_row - 1
         self.record: Record = preamble.records[at]
         self.rows: Sequence[Record] = rows
         self.separator: str = preamble.separator
@@ -450,6 +588,41 @@ class _OtherLine:
         names = self.record.filled
         fewest_names = 1 if self.record.text.startswith('"') else 2  # one bare word is a title
         return names == self._preamble.filled - 1 and names >= fewest_names and are_row_names(self.rows)
+
+    def may_name_all_but_counter(self) -> bool:
+        record = self.record
+        if not self._is_next_to_rows or self.is_above_blank_line or set(record.shapes) != {"word"}:
+            return False
+        if record.filled != self._preamble.filled - 1 or record.text.startswith('"') or self.are_names():
+            return False
+        could_be_title = self.separator == " " or (record.filled == 1 and " " not in record.text)
+        return could_be_title and len(self.rows) > 2 and self._are_above_counter()
+
+    def _are_above_counter(self) -> bool:
+        return _are_row_ids([row.cells[0] for row in self.rows])
+
+    def are_names(self) -> bool:
+        """Whether it is written as a program writes names, and not as a person writes a title."""
+        record, width = self.record, self._preamble.filled
+        if not self._is_next_to_rows or set(record.shapes) - {"word", "empty"}:
+            return False
+        if record.filled == 1:
+            return width > 1 and any(
+                record.text.count(mark) == width - 1 for mark in ",;|\t" if mark + " " not in record.text
+            )
+        if 2 * record.filled < width:
+            return False
+        if self.separator == " ":
+            text = record.text.strip()
+            return "_" in text or "  " in text or "\t" in text or text.islower()
+        return self.separator + " " not in record.text and record.filled > 2
+
+    def changes_as_header(self) -> list[Change]:
+        """Where it used to be skipped as a title. Anywhere else, it was the header or was refused."""
+        is_over_bare_counter = self._are_above_counter() and not self.rows[0].text.startswith('"')
+        if self.is_above_blank_line or (self.separator == " " and is_over_bare_counter):
+            return [_no_longer_skipped(self.record)]
+        return []
 
 
 def _are_row_ids(cells: Sequence[str]) -> bool:

@@ -1,7 +1,8 @@
 """A file's first lines as cells, for working out how it is written. The kernels read the rest."""
 
+import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Literal, NamedTuple
@@ -18,6 +19,7 @@ BOM = b"\xef\xbb\xbf"
 _ENOUGH_BYTES, _ENOUGH_LINES = 1 << 16, 8
 _MOST_LINES = numerals.ROWS_FOR_MARKS + 1  # with a header
 _DOS_END = "\x1a"
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _COMMENT = re.compile(r"\s*(#|//|%|@)")
 _SHAPES = re.compile(
     rf"(?P<number>'?(?:{numerals.WITH_POINT}|{numerals.WITH_COMMA})'?)"
@@ -115,7 +117,14 @@ class Head:
         self._sizes = list(map(len, lines))
         self.lines = [line.removeprefix(BOM).decode(errors="replace") for line in lines]
 
-    def records(self, separator: str, quoting: Quoting, skipped: range | tuple[int, ...]) -> Iterator[Record]:
+    def with_text(self, text: str) -> "Head":
+        """Other lines, for a trial cut. Their records have no true offsets."""
+        other = copy.copy(self)
+        other.lines = _LINE.findall(text)
+        other._sizes = list(map(len, other.lines))
+        return other
+
+    def records(self, separator: str, quoting: Quoting, skipped: Container[int]) -> Iterator[Record]:
         """All that are not blank. One whose quote is still open where the head ends is left out."""
         first, text = 0, ""
         start = stop = self.first_offset

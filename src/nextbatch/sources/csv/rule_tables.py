@@ -17,7 +17,8 @@ class Example:
     """A small file that a rule is for.
 
     `read_as` is one fact about how it is read: "header on line 2", "rows from line 1" if it has no header,
-    "separated by tabs", "one column", "single quotes", "double quotes", or "refused: " and some of the error.
+    "separated by tabs", "one column", "single quotes", "double quotes", "last column 'b'", "last column of
+    numbers", or "refused: " and some of the error.
     """
 
     text: str

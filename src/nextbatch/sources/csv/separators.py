@@ -1,41 +1,41 @@
 """Which separator and quote a file uses. csv.Sniffer fails on titles, lists and decimal commas.
 
 The first lines are cut at each separator that they hold. CANDIDATE_RULES rule some of those out, and of the
-others the one whose cells look most like a table wins. The kernels take a separator of one byte, so a file
-with a longer one, such as MovieLens's `::`, is first rewritten.
+others the one whose cells look most like a table wins. If none is left, UNEVEN_RULES tell one column
+from rows of many lengths.
 """
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from string import punctuation
-from typing import BinaryIO, Literal
+from typing import Literal, NamedTuple
 
 from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions
+from nextbatch.core.upgrades import Change
 from nextbatch.sources.csv.records import Head, Quoting, Record, shape_of
 from nextbatch.sources.csv.rule_tables import Example, Rule, RuleTable, otherwise
-from nextbatch.storage.cache import Cache
-from nextbatch.storage.local import LocalFile
 
 NONE = "\x1f"  # for a file of one column
 STAND_IN = "\x1e"  # for a separator of several characters
 # The separators that are tried. Of two that do equally well, the earlier wins.
 NAMES = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "pipes", " ": "spaces", NONE: "one column"}
 
-_PANDAS_ALIASES = {r"\s+": " ", r"\t": "\t", " +": " "}
+PANDAS_ALIASES = {r"\s+": " ", r"\t": "\t", " +": " "}
 _NEVER_SEPARATE = "\"'\r\n\0.-+"  # they quote, end lines or belong to numbers
 
 # A sample of the last lines is enough to judge by, and keeps wide files quick. Titles come first.
 _ROWS_JUDGED = 6
 _CELLS_JUDGED = 40
-_BYTES_JUDGED_FOR_COLONS = 4096
 
 _FIRST_LINE_BONUS = 0.3  # a header that fits outweighs a somewhat larger share of numbers
-_REWRITTEN_AT_ONCE = 1 << 20  # bytes
+_SHARE_OF_CUT_LINES = 0.2  # in fewer lines than this, a mark is just part of some texts
 
+# Excel may put the line in quotes, or fill it up with separators.
+_EXCEL_HINT = re.compile(r'"?sep=(?P<mark>[,;|:\t ~^!#])"?[,;\s]*', re.IGNORECASE)
 _QUOTED = re.compile('"[^"]*"')
 _NO_DECIMAL_COMMA = re.compile(r"(?<!\d),|,(?!\d)|,\d+[,.]")  # not between digits, or before a second mark
 _CELL_START = r"(?:^|(?<=[,;|\t\r]))[ ]*"
@@ -119,12 +119,6 @@ CANDIDATE_RULES: "RuleTable[_Candidate, Literal['possible', 'ruled out']]" = Rul
 # Whether another mark that is still possible rules spaces out.
 RIVAL_RULES: "RuleTable[_Rival, Literal['separates', 'yields']]" = RuleTable(
     Rule(
-        "it stands only inside quotes",
-        when=lambda rival: not any(rival.separator in line for line in rival.lines),
-        then="yields",
-        example=Example('31 "red; blue"\n45 "tan; grey"', "separated by spaces"),
-    ),
-    Rule(
         "tabs in columns that are aligned with runs of spaces",
         when=lambda rival: rival.separator == "\t" and all("  " in line.strip() for line in rival.lines[1:]),
         then="yields",
@@ -160,54 +154,134 @@ QUOTE_RULES: RuleTable[str, str] = RuleTable(
     ),
 )
 
-# The case is the first lines that are not blank, and the outcome is the long separator or None.
-LONG_SEPARATOR_RULES: RuleTable[list[bytes], str | None] = RuleTable(
+# No mark gives a table, and this one stands in some lines.
+UNEVEN_RULES: "RuleTable[_Uneven, Literal['one column', 'rows of many lengths']]" = RuleTable(
     Rule(
-        "lines differ in their number of ::",
-        when=lambda lines: len({line.count(b"::") for line in lines}) != 1,
-        then=None,
-        example=Example("std::chrono::hours\nstd::vector", "one column"),
+        "it cuts few lines, or only numbers",
+        when=lambda uneven: len(uneven.cut_rows) < max(2, _SHARE_OF_CUT_LINES * len(uneven.rows)),
+        then="one column",
+        example=Example("red\nblue\ntan,grey\ngreen\npink", "one column"),
     ),
     Rule(
-        # One may as well be part of a name or an address.
-        "at most one :: a line",
-        when=lambda lines: lines[0].count(b"::") <= 1,
-        then=None,
-        example=Example("std::map\nstd::vector", "one column"),
+        "a space follows it in under half of the lines, as in sentences",
+        when=lambda uneven: uneven.is_punctuation() and 2 * len(uneven.cut_rows) < len(uneven.rows),
+        then="one column",
+        example=Example("good\nlong, but fun\nbad\nslow, dull, grey\nfine\ngood", "one column"),
     ),
     Rule(
-        "a comma before the first ::",
-        when=lambda lines: any(b"," in line.split(b"::")[0] for line in lines),
-        then=None,
-        example=Example("31,std::chrono::hours\n45,std::chrono::days", "separated by commas"),
+        # A program that writes one column of a CSV file quotes only its commas.
+        "a name above cells that need no quotes",
+        when=lambda uneven: uneven.has_name() and (uneven.mark != "," or uneven.is_punctuation()),
+        then="one column",
+        example=Example("tags\ntea|jam\neggs|tea|jam\ntea\njam", "one column"),
     ),
     Rule(
-        "equally many :: in each line, as in MovieLens",
+        "any other lines",
         when=otherwise,
-        then="::",
-        example=Example("1::1193::5\n1::661::3", "separated by several characters"),
+        then="rows of many lengths",
+        example=Example("tea\ntea,jam\neggs,tea,jam\ntea\njam", "refused: from 1 to 3 cells"),
     ),
 )
 
 
-def choose(
-    head: Head, options: ReadOptions, skipped: range | tuple[int, ...]
-) -> tuple[str, Quoting, list[Record]]:
-    """The separator, the quoting, and the head's records under them."""
-    text = "".join(head.lines)
-    quoting = _quoting_of(text, options)
+class Choice(NamedTuple):
+    separator: str
+    quoting: Quoting
+    records: list[Record]  # of the head, under those two
+    changes: Sequence[Change] = ()
+
+
+def choose(head: Head, options: ReadOptions, skipped: Container[int], where: str) -> Choice:
+    text = "".join(line for number, line in enumerate(head.lines) if number not in skipped)
+    quoting = _quoting_of("".join(head.lines), options)
+    hint = _EXCEL_HINT.fullmatch(head.lines[0]) if head.lines else None
+    cuts: dict[str, list[Record]] = {}
+    changes = []
     if options.sep is not None:
         separator = _checked(options.sep)
         if separator in quoting:
             cause = f"sep={shown(separator)} cannot also be the quotechar= or the escapechar="
             raise DataError.of(cause, fix="give each a character of its own")
-        return separator, quoting, list(head.records(separator, quoting, skipped))
-    marks = [mark for mark in NAMES if mark in text and mark not in quoting]
-    cuts = {mark: list(head.records(mark, quoting, skipped)) for mark in marks}
-    separator = _likeliest(cuts)
-    if separator in cuts:
-        return separator, quoting, cuts[separator]
-    return separator, quoting, list(head.records(separator, quoting, skipped))
+    else:
+        masked = _masked_texts(text, quoting)
+        marks = [mark for mark in NAMES if mark in masked.get(mark, text) and mark not in quoting]
+        cuts = {mark: list(head.records(mark, quoting, skipped)) for mark in marks if mark not in masked}
+        votes = dict(cuts)
+        for mark in set(marks) - set(cuts):
+            votes[mark] = list(head.with_text(masked[mark]).records(mark, quoting, ()))
+        separator = _likeliest({mark: votes[mark] for mark in marks})
+        if hint:
+            changes = _changes_by_hint(hint["mark"], separator)
+            separator = hint["mark"]
+        elif separator == NONE:
+            _refuse_rows_of_many_lengths(votes, where)
+    records = cuts[separator] if separator in cuts else list(head.records(separator, quoting, skipped))
+    if hint and options.header in ("infer", None, 0):  # any other header= has counted that line
+        records = [record for record in records if record.line > 1]
+    return Choice(separator, quoting, records, changes)
+
+
+def _masked_texts(text: str, quoting: Quoting) -> dict[str, str]:
+    """For each mark that would cut into quoted cells, the text with a plain word in place of those cells.
+
+    A quote opens a cell only after the separator, so a wrong separator would see what the quotes hold.
+    """
+    if not quoting.quote or quoting.quote not in text:
+        return {}
+    parts = _quoted_cell(quoting).split(text)
+    outside, cells = parts[0::2], parts[1::2]
+    inside = "".join(cells)
+    has_line_breaks = "\n" in inside or "\r" in inside
+    masked = {}
+    for mark in NAMES:
+        if mark not in text or (mark not in inside and not has_line_breaks):
+            continue
+        pieces = parts.copy()
+        for number, before in enumerate(outside[:-1]):
+            border = before if mark == " " else before.rstrip(" ")
+            if border and border[-1] not in (mark, "\r", "\n"):
+                pieces[2 * number + 1] = "text"
+        if pieces != parts:
+            masked[mark] = "".join(pieces)
+    return masked
+
+
+def _quoted_cell(quoting: Quoting) -> re.Pattern[str]:
+    """A cell in quotes between any of the marks. The last may be open still where the first lines end."""
+    quote, escape = map(re.escape, quoting)
+    or_escaped = f"|{escape}." if escape else ""
+    content = f"(?:[^{quote}{escape}]++|{quote}{quote}{or_escaped})*+"
+    closed = rf"(?<![^,;|\s]{quote}){content}{quote}(?![^,;|\s])"
+    still_open = rf"(?<=[,;|\t]{quote}){content}\Z"
+    return re.compile(f"({quote}(?:{closed}|{still_open}))", re.DOTALL)
+
+
+def _changes_by_hint(hinted: str, guessed: str) -> list[Change]:
+    if hinted == guessed:
+        return []
+    step = Fix("load it with ", {"sep": guessed})
+    return [Change(f"the file's first line, sep={hinted}, has come to be obeyed", step)]
+
+
+def _refuse_rows_of_many_lengths(cuts: Mapping[str, Sequence[Record]], where: str) -> None:
+    """No mark gives a table. That may be one column, or rows that differ in length."""
+    for mark, records in cuts.items():
+        rows = [record for record in records if not record.is_comment]
+        if mark == " " or not rows or UNEVEN_RULES.decide(_Uneven(mark, rows)) == "one column":
+            continue
+        widths = [len(row.cells) for row in rows]
+        odd = next((row for row in rows if len(row.cells) != widths[0]), rows[0])
+        unused = next((other for other in "\t|;," if other not in cuts), NONE)
+        raise DataError.of(
+            f"its lines have from {min(widths)} to {max(widths)} cells between {NAMES[mark]}, so it is no "
+            f"table. This one reads {shown(odd.text)}",
+            where=f"{where}, line {odd.line}",
+            fix=Fix(
+                "fill up the short rows with empty cells; or ",
+                {"sep": unused},
+                " reads each line as one cell",
+            ),
+        )
 
 
 def check_quoting(options: ReadOptions) -> None:
@@ -244,7 +318,7 @@ def _checked(sep: object) -> str:
     mark = ""
     if isinstance(sep, str):
         # Spaces around a cell are trimmed anyway, so ", " is a comma.
-        mark = _PANDAS_ALIASES.get(sep, sep.strip(" ") or " ")
+        mark = PANDAS_ALIASES.get(sep, sep.strip(" ") or " ")
     if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in _NEVER_SEPARATE:
         fix = Fix({"sep": ";"}, ", or ", {"sep": " "}, " for runs of spaces")
         raise DataError.of(f"sep={shown(mark)} cannot separate cells", fix=fix)
@@ -253,7 +327,7 @@ def _checked(sep: object) -> str:
 
 def _likeliest(cuts: Mapping[str, Sequence[Record]]) -> str:
     """`cuts` holds the records that each separator gives."""
-    rows = {separator: _agreeing_lines(separator, records) for separator, records in cuts.items()}
+    rows = {separator: agreeing_lines(separator, records) for separator, records in cuts.items()}
     rows_by_separator = {separator: len(lines) for separator, lines in rows.items()}
     possible: dict[str, _Candidate] = {}
     # Spaces come last, since their rules ask which other marks are still possible.
@@ -266,7 +340,7 @@ def _likeliest(cuts: Mapping[str, Sequence[Record]]) -> str:
     return max(scores, key=scores.__getitem__, default=NONE)
 
 
-def _agreeing_lines(separator: str, records: Sequence[Record]) -> list[Record]:
+def agreeing_lines(separator: str, records: Sequence[Record]) -> list[Record]:
     """The lines that agree on a width of more than one cell."""
     if not records:
         return []
@@ -359,6 +433,27 @@ class _Rival:
     lines: Sequence[str]  # its first row and then its last ones, without what they hold in quotes
 
 
+@dataclass(frozen=True)
+class _Uneven:
+    """What UNEVEN_RULES ask about the lines as one mark cuts them."""
+
+    mark: str
+    rows: Sequence[Record]
+
+    @cached_property
+    def cut_rows(self) -> list[Record]:
+        """Those with several cells. Marks between digits belong to numbers, dates and lists."""
+        within_number = re.compile(rf"\d{re.escape(self.mark)} ?-?\d")
+        return [row for row in self.rows if row.filled > 1 and not within_number.search(row.text)]
+
+    def is_punctuation(self) -> bool:
+        return all(self.mark + " " in row.text for row in self.cut_rows)
+
+    def has_name(self) -> bool:
+        first, *others = self.rows
+        return len(first.cells) == 1 and not any(first.cells[0] in row.cells for row in others)
+
+
 def _quotes_singly(text: str) -> bool:
     if "'" not in text or _OPENS_DOUBLY.search(text):
         return False
@@ -366,29 +461,5 @@ def _quotes_singly(text: str) -> bool:
     return len(closed_cells) > 0 and all(closed_cells)
 
 
-def with_short_separator(files: list[LocalFile], options: ReadOptions) -> tuple[list[LocalFile], ReadOptions]:
-    """If the separator has several characters: copies with STAND_IN in its place, and options to match."""
-    separator = options.sep
-    if separator is None:
-        separator = LONG_SEPARATOR_RULES.decide(_first_lines(files[0]))
-    if not isinstance(separator, str) or len(separator.strip(" ")) < 2 or separator in _PANDAS_ALIASES:
-        return files, options
-    cache = Cache(options.resources)
-    return [_rewritten(file, separator, cache) for file in files], replace(options, sep=STAND_IN)
-
-
-def _first_lines(file: LocalFile) -> list[bytes]:
-    lines = file.head(_BYTES_JUDGED_FOR_COLONS).splitlines()
-    if file.size > _BYTES_JUDGED_FOR_COLONS:
-        lines = lines[:-1]  # it may be cut short
-    return [line for line in lines if line]
-
-
-def _rewritten(file: LocalFile, separator: str, cache: Cache) -> LocalFile:
-    def write(out: BinaryIO) -> None:
-        with file.stream() as stream:
-            # Reading on to the line's end keeps a separator from being cut in two.
-            while block := stream.read(_REWRITTEN_AT_ONCE) + stream.readline(_REWRITTEN_AT_ONCE):
-                out.write(block.replace(separator.encode(), STAND_IN.encode()))
-
-    return cache.file(["separator", separator, file.identity()], file.name, write, file.size)
+def skipped_lines(options: ReadOptions) -> Sequence[int]:
+    return range(options.skiprows) if isinstance(options.skiprows, int) else tuple(options.skiprows)
