@@ -119,6 +119,7 @@ def test_skipfooter_0_says_that_the_totals_are_a_row(write):
         "a,b,c\n0,0,0\n1,10,7\n2,20,14\n3,30,21\n",
         "name,age\nAnn,31\nBob,14\nEve,45\n",
         "a,b\n" + "0,0\n" * 30,
+        "a\n1\n6255\n1\n6255\n",
         "a,b\n" + "0,0\n" * 30 + "1,1\n0,0\n1,1\n",
         "size\n" + "".join(f"{2**n}\n" for n in range(30)),
         "n,so far\n" + "".join(f"{n},{n * (n + 1) // 2}\n" for n in range(50)),

@@ -83,8 +83,9 @@ def test_stray_quotes_that_swallow_rows_are_refused(write, sep, ending, opens, c
         'text,tag\ngood,pos\n"so bad,neg\nfine,pos\nworse",neg\nfine,pos\n',
         'n,t\n1,a\n2,"b\nc"\n3,"d\n4,e\n5,f\n6,g"\n',
         'n,t,v\n1,a,5\n2,"b,6\n3,c,7\n4,d,8"\n5,e,9\n',
+        'text\ngood\n"so bad\nfine\ndull\nworse"\nfine\n',
     ],
-    ids=["tabs between texts", "commas between texts", "beside a real cell", "in two columns"],
+    ids=["tabs between texts", "commas between texts", "beside a real cell", "in two columns", "one column"],
 )
 def test_other_stray_quotes_are_refused_too(write, text):
     assert refusal(write(text)).fix.options[0] == {"quotechar": None}

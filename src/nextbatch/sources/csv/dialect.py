@@ -1,5 +1,6 @@
 """How one file is written, from its first lines."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from nextbatch.sources.csv.separators import STAND_IN
 from nextbatch.storage.local import LocalFile
 
 MOST_COLUMNS = 1_000_000
+_NAME_OF_A_COUNTER = re.compile(r"(.*[ _])?(id|idx|index|no|row)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,7 @@ class Dialect:
     line_cells: int  # in a usual line, with any empty ones that trail it
     # Of the first rows that have so many cells.
     has_gaps: bool
-    has_gaps_in_last_column: bool
+    empty_share_of_last_column: float
     # Guesses for the scan, which checks them.
     text_columns: frozenset[int]
     lists: tuple[tuple[int, int], ...]  # position and length
@@ -97,7 +99,7 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
     has_row_names = False
     if header is not None:
         rows = [row for row in rows if not _repeats_header(row, header)]
-        has_row_names = are_row_names(rows) and all(row.filled == header.filled + 1 for row in rows)
+        has_row_names = _has_row_names(header, rows)
     rows = _with_late_cells(rows, late_cells)
     names = _numbered_names(rows) if header is None else _header_names(header, rows, has_row_names)
     if header is None and options.header == "infer" and options.sep is None and separator == ",":
@@ -107,6 +109,7 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
     marks, text_columns, list_lengths = _guess_columns(rows, names, options)
     line_cells = max(separators.usual_width(rows), len(names)) if rows else len(names)
     usual_rows = [row for row in rows if len(row.cells) == line_cells]
+    last_cells = [row.cells[len(names) - 1] for row in usual_rows]
     header_cells = ""
     if header is not None and _cannot_be_row(header, len(names) == 1 and bool(text_columns), options):
         header_cells = _bare_cells(header.text, separator, quoting)
@@ -127,7 +130,7 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
         changes=(*changes, *start.changes),
         line_cells=line_cells,
         has_gaps=any("" in row.cells[: len(names)] for row in usual_rows),
-        has_gaps_in_last_column=any(not row.cells[len(names) - 1] for row in usual_rows),
+        empty_share_of_last_column=last_cells.count("") / max(len(last_cells), 1),
         text_columns=frozenset(text_columns - list_lengths.keys()),
         lists=tuple(list_lengths.items()),
         has_line_breaks=any("\n" in row.text or "\r" in row.text for row in rows),
@@ -176,6 +179,13 @@ def _numbered_names(rows: Sequence[Record]) -> list[str]:
         width = separators.usual_width(rows)
     filled = max((row.filled for row in rows if len(row.cells) == width), default=1)
     return [str(position) for position in range(max(filled, 1))]
+
+
+def _has_row_names(header: Record, rows: Sequence[Record]) -> bool:
+    if not are_row_names(rows) or any(row.filled != header.filled + 1 for row in rows):
+        return False
+    # Under a first name such as `id` a counter has its name, and it is a later one that is missing.
+    return not (rows[0].text[:1].isdecimal() and _NAME_OF_A_COUNTER.fullmatch(header.cells[0]))
 
 
 def _header_names(header: Record, rows: Sequence[Record], has_row_names: bool) -> list[str]:

@@ -158,7 +158,7 @@ def _wrong_width(dialect: Dialect, text: str, cells: Sequence[str], where: str, 
         detail = f"{shown(extra)} comes after the last column, {shown(names[-1])}"
         fixes = ["correct the row; a cell that holds the separator needs quotes"]
     quote = dialect.quoting.quote
-    if quote and ("\\" + quote in text or _fits_without_quoting(dialect, text)):
+    if quote and quote in text and ("\\" + quote in text or _fits_without_quoting(dialect, text)):
         fixes.insert(0, fix_for_quotes(text, dialect.quoting))
     if offset == dialect.data_start and not dialect.header_line:
         line = int(where.rpartition(" ")[2])

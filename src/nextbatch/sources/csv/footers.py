@@ -108,8 +108,9 @@ class FileEnd:
 
     @cached_property
     def footer(self) -> list[_Line]:
-        """The lines below the last that looks like a row."""
-        return list(takewhile(self._is_odd, self.rows))
+        """The lines below the last that looks like a row. None, if no line does."""
+        odd = list(takewhile(self._is_odd, self.rows))
+        return odd if len(odd) < len(self.rows) else []
 
     def has_footer_of(self, count: int) -> bool:
         """Whether `skipfooter=count` loses no line that looks like a row."""

@@ -196,7 +196,7 @@ NUMBER_RULES: "RuleTable[_Numbers, Verdict]" = RuleTable(
         "a lone 0 beside other cells, or in a column that has more",
         when=lambda numbers: numbers.count == 1 and (numbers.are_beside_other_cells or numbers.come_again),
         then="row",
-        example=Example("0,red\n5,blue\n3,tan", "rows from line 1"),
+        example=Example("0\n5\n3\n0", "rows from line 1"),
     ),
     Rule(
         # Any table of flags is likely to start so.
@@ -206,10 +206,16 @@ NUMBER_RULES: "RuleTable[_Numbers, Verdict]" = RuleTable(
         example=Example("0,1\n1,1\n1,0", "rows from line 1"),
     ),
     Rule(
-        "only 0 and 1, of which the first starts a column that counts",
+        "only 0 and 1, of which one starts a column that counts",
         when=lambda numbers: numbers.start_a_counter() and not numbers.are_beside_name,
         then="row",
         example=Example("0,1\n1,8\n2,5", "rows from line 1"),
+    ),
+    Rule(
+        "only 0 and 1, beside cells that are no names",
+        when=lambda numbers: numbers.are_zeros_and_ones() and numbers.are_beside_values,
+        then="row",
+        example=Example("0,1,Ann\n5,3,Bob\n2,8,Eve", "rows from line 1"),
     ),
     Rule(
         # A header that is taken for one is skipped wherever it comes again, so the row would be lost.
@@ -319,20 +325,25 @@ class Comparison:
     def verdict_on_numbers(self) -> Verdict:
         if self.count("fitting") == 0 or self.count("recurring") > 0:
             return "row"
-        numbers = _Numbers(self._line, self._rows, self._detector, are_beside_name=self.count("name") > 0)
+        has_name = self.count("name") > 0 or self.count_above_categories() > 0
+        numbers = _Numbers(self._line, self._rows, self._detector, are_beside_name=has_name)
         return NUMBER_RULES.decide(numbers)
 
     def rests_on_new_words(self) -> bool:
         """Whether nothing but words that do not come again speaks for a header. Any row of text has those."""
         return self.count("name") == 0 and self.count("fitting") == 0 and not self.holds_asked_names
 
-    def stands_above_categories(self) -> bool:
-        """Whether some column repeats a few words, none of which is the line's."""
+    def count_above_categories(self) -> int:
+        """How many columns repeat a few words, none of which is the line's."""
+        count = 0
         for column, evidence in enumerate(self.evidence if self._rows else []):
-            words = {row.cells[column] for row in self._rows}
-            if evidence == "new word" and len(words) * _ROWS_PER_CATEGORY <= len(self._rows):
-                return True
-        return False
+            if evidence != "new word":
+                continue
+            # In a sorted table only the very next rows are like the first.
+            words = {row.cells[column] for row in (*self._detector.next_rows, *self._rows)}
+            if self._line.cells[column] not in words and len(words) * _ROWS_PER_CATEGORY <= len(self._rows):
+                count += 1
+        return count
 
     def has_unnamed_index(self) -> bool:
         if self.evidence[0] != "gap" or self._line.cells[0]:
@@ -365,6 +376,7 @@ class _Numbers:
         self.rows: Sequence[Record] = rows
         self.are_beside_name: bool = are_beside_name
         self.are_beside_other_cells: bool = self.count < len(line.cells)
+        self.are_beside_values: bool = self.are_beside_other_cells and not are_beside_name
         self.come_twice: bool = detector.next_rows[0].cells == line.cells if detector.next_rows else False
         self.come_again: bool = len(rows) < len(detector.sample)
         self._next_rows = detector.next_rows
@@ -426,13 +438,17 @@ class _Numbers:
     def are_long_count(self) -> bool:
         return self.count >= _LONG_SERIES and self.are_monotonic
 
+    def are_zeros_and_ones(self) -> bool:
+        return max(self._values) <= 1
+
     def are_flags(self) -> bool:
         return all(value in (0, 1) for numbers in (self._values, *self._complete_rows) for value in numbers)
 
     def start_a_counter(self) -> bool:
         """Such as ids or times from 0, beside a first label of 1."""
-        firsts = [numbers[0] for numbers in self._first_rows]
-        return max(self._values) <= 1 and len(firsts) > _FEWEST_ROWS_COMPARED and _is_evenly_spaced(firsts)
+        if not self.are_zeros_and_ones() or len(self._first_rows) <= _FEWEST_ROWS_COMPARED:
+            return False
+        return any(map(_is_evenly_spaced, zip(*self._first_rows, strict=True)))
 
     def have_evenly_spaced_row(self) -> bool:
         return any(_is_evenly_spaced(self._middle(numbers)) for numbers in self._complete_rows)

@@ -15,6 +15,7 @@ from functools import cached_property
 from itertools import groupby, pairwise
 from typing import Literal
 
+from nextbatch.cells import numerals
 from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.upgrades import Change
@@ -24,6 +25,8 @@ from nextbatch.sources.csv.rule_tables import Example, Rule, RuleTable, otherwis
 from nextbatch.sources.csv.separators import usual_width
 
 _MOST_TITLE_LINES = 100  # this bounds the time that a guess takes
+_LINES_FOR_A_PATTERN = 3
+_FEWEST_NAMES_APART = 3  # two cells above a blank line may be a note such as `site,north`
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,12 @@ FULL_LINE_RULES: "RuleTable[_FullLine, Verdict | Literal['skip', 'two headers']]
 
 TEXT_HEADER_RULES: "RuleTable[_AboveText, Literal['header', 'either', 'skip']]" = RuleTable(
     Rule(
+        "anything above a line that is unlike the categories below it",
+        when=lambda above: above.is_above_sure_header(),
+        then="skip",
+        example=Example("Pets, May\nname,pet,city\nA,cat,X\nB,cat,Y\nC,cat,Z", "header on line 2"),
+    ),
+    Rule(
         "a name for each column, right after a comment mark",
         when=lambda above: above.is_marked_header(),
         then="header",
@@ -132,10 +141,10 @@ TEXT_HEADER_RULES: "RuleTable[_AboveText, Literal['header', 'either', 'skip']]" 
         example=Example('"pet","city"\n"Ann","cat","Oslo"\n"Bob","dog","Rome"', "header on line 1"),
     ),
     Rule(
-        "anything above a line that is unlike the categories below it",
-        when=lambda above: above.is_above_sure_header(),
-        then="skip",
-        example=Example("Pets, May\nname,pet,city\nA,cat,X\nB,cat,Y\nC,cat,Z", "header on line 2"),
+        "a comment with a cell for each column",
+        when=lambda above: above.is_comment_as_wide(),
+        then="either",
+        example=Example("# name,city\nAnn,Oslo\nBob,Rome", "refused: may be a header, or a title"),
     ),
     Rule(
         "too few or too many names",
@@ -336,6 +345,11 @@ class _Preamble:
     def follows_blank_line(self, at: int) -> bool:
         return self.records[at].start > self.records[at - 1].stop
 
+    def _are_double_spaced(self, at: int) -> bool:
+        """Whether the next lines all follow blank ones, as when a CSV writer doubles its line ends."""
+        below = range(at + 1, len(self.records))[:_LINES_FOR_A_PATTERN]
+        return len(below) == _LINES_FOR_A_PATTERN and all(map(self.follows_blank_line, below))
+
     def holds_asked_names(self, at: int) -> bool:
         return holds_all(self.records[at], self._asked)
 
@@ -350,7 +364,8 @@ class _Preamble:
             return first
         for number, at in enumerate(lines[1:-1][:_MOST_TITLE_LINES], start=1):
             record = self.records[at]
-            if not self.follows_blank_line(at) and not self.holds_asked_names(at):
+            is_set_apart = self.follows_blank_line(at) and not self._are_double_spaced(at)
+            if not is_set_apart and not self.holds_asked_names(at):
                 continue
             if record.cells == self.records[first].cells or "word" not in record.shapes:
                 continue
@@ -411,13 +426,14 @@ class _Preamble:
     def _header_or_title_error(self, record: Record, at: int) -> DataError:
         below = self.records[at + 1]
         as_header = Fix("make it name each column")
-        if record.filled == self.filled - 1 and are_row_names(self.rows_from(at + 1)):
-            as_header = Fix({"header": at}, " if it names all columns but a first one of row ids")
+        if record.filled == self.filled:
+            as_header = Fix({"header": at}, " if it names the columns")
         elif record.filled == 1 and self.separator + " " in below.text:
             as_header = Fix({"sep": "\t"}, " if it names the only column")
+        elif record.filled == self.filled - 1 and are_row_names(self.rows_from(at + 1)):
+            as_header = Fix({"header": at}, " if it names all columns but a first one of row ids")
         return DataError.of(
-            f"{shown(record.text)} may be a header, or a title: it does not fit the {self.filled:,} cells "
-            f"of {shown(below.text)}",
+            f"{shown(record.text)} may be a header, or a title: the line below it is {shown(below.text)}",
             where=f"{self._where}, line {record.line}",
             fix=Fix(as_header, ", or ", {"skiprows": record.line}, " if it is a title"),
         )
@@ -485,8 +501,13 @@ class _FullLine:
         # One word may be a marker in the first row, unless it is all that stands under a sentence.
         is_under_sentence = preamble.width == 1 and " " in self.record.text
         fewest_names = 1 if is_under_sentence else 2
-        evidence = preamble.detector_below(below).compare(second).evidence
-        return evidence.count("name") >= fewest_names and "fitting" not in evidence
+        comparison = preamble.detector_below(below).compare(second)
+        if (
+            "" in self.record.cells[: preamble.filled]
+            and comparison.count_above_categories() == second.filled
+        ):
+            return True  # names above a table of text, under a title or the names of groups
+        return comparison.count("name") >= fewest_names and comparison.count("fitting") == 0
 
     @cached_property
     def commented_header(self) -> Record | None:
@@ -533,9 +554,13 @@ class _AboveText:
         self._is_adjacent = not preamble.follows_blank_line(line.at) and not self._record.is_comment
 
     def is_marked_header(self) -> bool:
-        record = self._record
-        is_tight = record.text.startswith("#") and record.text[1:2].isalpha() and ", " not in record.text
-        return is_tight and self._preamble.separator != " " and record.filled == self._preamble.filled > 1
+        return self.is_comment_as_wide() and self._record.text[1:2] not in (" ", "#", "/")
+
+    def is_comment_as_wide(self) -> bool:
+        preamble, record = self._preamble, self._record
+        if not record.is_comment or preamble.separator + " " in record.text or preamble.separator == " ":
+            return False
+        return record.filled == preamble.filled > 1 and not preamble.follows_blank_line(self._line.at)
 
     def names_all_but_row_names(self) -> bool:
         """R quotes them, or separates them by tabs. Other rows may just have a comma too many."""
@@ -543,10 +568,10 @@ class _AboveText:
         is_like_r = record.text.startswith('"') or preamble.separator == "\t"
         if not self._is_adjacent or not is_like_r or not 1 < record.filled == preamble.filled - 1:
             return False
-        return not self.is_above_sure_header() and are_row_names(preamble.rows_from(self._line.at))
+        return are_row_names(preamble.rows_from(self._line.at))
 
     def is_above_sure_header(self) -> bool:
-        return self._line.comparison.stands_above_categories()
+        return self._line.comparison.count_above_categories() > 0
 
     def has_several_names(self) -> bool:
         if self._preamble.separator == " " or not self._is_adjacent:
@@ -595,8 +620,10 @@ class _OtherLine:
             return False
         if record.filled != self._preamble.filled - 1 or record.text.startswith('"') or self.are_names():
             return False
+        if all(numerals.has_decimal_comma(row.text) for row in self.rows):
+            return False  # it may also be one column, and dialect.py says so
         could_be_title = self.separator == " " or (record.filled == 1 and " " not in record.text)
-        return could_be_title and len(self.rows) > 2 and self._are_above_counter()
+        return could_be_title and len(self.rows) >= _LINES_FOR_A_PATTERN and self._are_above_counter()
 
     def _are_above_counter(self) -> bool:
         return _are_row_ids([row.cells[0] for row in self.rows])
@@ -615,7 +642,7 @@ class _OtherLine:
         if self.separator == " ":
             text = record.text.strip()
             return "_" in text or "  " in text or "\t" in text or text.islower()
-        return self.separator + " " not in record.text and record.filled > 2
+        return self.separator + " " not in record.text and record.filled >= _FEWEST_NAMES_APART
 
     def changes_as_header(self) -> list[Change]:
         """Where it used to be skipped as a title. Anywhere else, it was the header or was refused."""

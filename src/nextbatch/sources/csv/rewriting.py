@@ -145,7 +145,7 @@ class _LineEnds:
     def __init__(self, head: Head, trimmed: Head, options: ReadOptions, where: str) -> None:
         skipped = skipped_lines(options)
         separator, _, records, _ = choose(trimmed, options, skipped, where)
-        self._lines = head.lines
+        self._lines, self._records = head.lines, records
         self._rows = agreeing_lines(separator, records) or records
         self.separator_if_kept = choose(head, options, skipped, where).separator
         self.is_settled: bool = options.sep is not None or options.first_release
@@ -161,7 +161,7 @@ class _LineEnds:
 
     def may_be_separators(self) -> bool:
         """Whether they also stand within lines, or each line may be one number with a decimal comma."""
-        if any(";" in row.text for row in self._rows):
+        if any(";" in row.text for row in self._records):
             return self.separator_if_kept == ";"
         first, *others = self._rows
         is_one_column = len(first.cells) == 1 or _DECIMAL_COMMA.fullmatch(first.text) is not None

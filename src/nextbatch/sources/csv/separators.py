@@ -7,9 +7,9 @@ from rows of many lengths.
 
 import re
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from string import punctuation
 from typing import Literal, NamedTuple
 
@@ -192,33 +192,50 @@ class Choice(NamedTuple):
 
 
 def choose(head: Head, options: ReadOptions, skipped: Container[int], where: str) -> Choice:
-    text = "".join(line for number, line in enumerate(head.lines) if number not in skipped)
+    """Obey `sep=`, as an option or as the first line, or else guess."""
     quoting = _quoting_of("".join(head.lines), options)
     hint = _EXCEL_HINT.fullmatch(head.lines[0]) if head.lines else None
-    cuts: dict[str, list[Record]] = {}
-    changes = []
+
+    @cache
+    def cut(separator: str) -> list[Record]:
+        return list(head.records(separator, quoting, skipped))
+
+    text = "".join(line for number, line in enumerate(head.lines) if number not in skipped)
+    marks = [mark for mark in NAMES if mark in text and mark not in quoting]
+    change = None
     if options.sep is not None:
-        separator = _checked(options.sep)
-        if separator in quoting:
-            cause = f"sep={shown(separator)} cannot also be the quotechar= or the escapechar="
-            raise DataError.of(cause, fix="give each a character of its own")
+        separator = _checked(options.sep, quoting)
+    elif hint:
+        separator = hint["mark"]
+        change = _change_of_separator(
+            separator, marks, cut, f"the line sep={separator} has come to be obeyed"
+        )
     else:
         masked = _masked_texts(text, quoting)
-        marks = [mark for mark in NAMES if mark in masked.get(mark, text) and mark not in quoting]
-        cuts = {mark: list(head.records(mark, quoting, skipped)) for mark in marks if mark not in masked}
-        votes = dict(cuts)
-        for mark in set(marks) - set(cuts):
-            votes[mark] = list(head.with_text(masked[mark]).records(mark, quoting, ()))
-        separator = _likeliest({mark: votes[mark] for mark in marks})
-        if hint:
-            changes = _changes_by_hint(hint["mark"], separator)
-            separator = hint["mark"]
-        elif separator == NONE:
+        votes = {}
+        for mark in marks:
+            if mark not in masked:
+                votes[mark] = cut(mark)
+            elif mark in masked[mark]:
+                votes[mark] = list(head.with_text(masked[mark]).records(mark, quoting, ()))
+        separator = _likeliest(votes)
+        if separator == NONE:
             _refuse_rows_of_many_lengths(votes, where)
-    records = cuts[separator] if separator in cuts else list(head.records(separator, quoting, skipped))
+        if masked and separator != " ":
+            what = "quoted text has ceased to choose the separator"
+            change = _change_of_separator(separator, marks, cut, what)
+    records = cut(separator)
     if hint and options.header in ("infer", None, 0):  # any other header= has counted that line
         records = [record for record in records if record.line > 1]
-    return Choice(separator, quoting, records, changes)
+    return Choice(separator, quoting, records, [change] if change else [])
+
+
+def _change_of_separator(
+    separator: str, marks: Sequence[str], cut: Callable[[str], list[Record]], what: str
+) -> Change | None:
+    """Release 0.1.0 judged every mark by all of the text."""
+    earlier = _likeliest({mark: cut(mark) for mark in marks})
+    return None if earlier == separator else Change(what, Fix("load it with ", {"sep": earlier}))
 
 
 def _masked_texts(text: str, quoting: Quoting) -> dict[str, str]:
@@ -254,13 +271,6 @@ def _quoted_cell(quoting: Quoting) -> re.Pattern[str]:
     closed = rf"(?<![^,;|\s]{quote}){content}{quote}(?![^,;|\s])"
     still_open = rf"(?<=[,;|\t]{quote}){content}\Z"
     return re.compile(f"({quote}(?:{closed}|{still_open}))", re.DOTALL)
-
-
-def _changes_by_hint(hinted: str, guessed: str) -> list[Change]:
-    if hinted == guessed:
-        return []
-    step = Fix("load it with ", {"sep": guessed})
-    return [Change(f"the file's first line, sep={hinted}, has come to be obeyed", step)]
 
 
 def _refuse_rows_of_many_lengths(cuts: Mapping[str, Sequence[Record]], where: str) -> None:
@@ -313,7 +323,7 @@ def usual_width(records: Sequence[Record]) -> int:
     return max(later, key=lambda width: (later[width], overall[width], width))
 
 
-def _checked(sep: object) -> str:
+def _checked(sep: object, quoting: Quoting) -> str:
     """The one character that `sep=` stands for."""
     mark = ""
     if isinstance(sep, str):
@@ -322,6 +332,9 @@ def _checked(sep: object) -> str:
     if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in _NEVER_SEPARATE:
         fix = Fix({"sep": ";"}, ", or ", {"sep": " "}, " for runs of spaces")
         raise DataError.of(f"sep={shown(mark)} cannot separate cells", fix=fix)
+    if mark in quoting:
+        cause = f"sep={shown(mark)} cannot also be the quotechar= or the escapechar="
+        raise DataError.of(cause, fix="give each a character of its own")
     return mark
 
 

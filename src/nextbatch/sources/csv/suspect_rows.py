@@ -39,6 +39,11 @@ def refuse_swallowed_rows(file: LocalFile, dialect: Dialect, pieces: Sequence[Su
     has_real_line_breaks = any(piece.multiline_cells > piece.rowlike_cells for piece in pieces)
     if has_real_line_breaks and longest.rowlike_lines < _LINES_BEYOND_CHANCE:
         return
+    if dialect.line_cells == 1:
+        # Any line fits one column, so only a long cell that is the only one of its kind raises doubt.
+        is_alone = sum(piece.multiline_cells for piece in pieces) == 1
+        if not is_alone or longest.rowlike_lines < _LINES_BEYOND_CHANCE:
+            return
     lines = [line.rstrip("\r\n") for line in faults.lines_at(file, dialect, longest.rowlike_offset)]
     lines = [line for line in lines if line][: min(longest.rowlike_lines, _MOST_LINES_JUDGED)]
     if _are_rows(lines, dialect, has_real_line_breaks):
@@ -81,14 +86,18 @@ def _are_rows(lines: Sequence[str], dialect: Dialect, has_real_line_breaks: bool
 def refuse_shifted_row(file: LocalFile, dialect: Dialect, pieces: Sequence[Suspects], rows: int) -> None:
     """An empty cell too many is harmless, unless it may be the row's own last one, pushed along."""
     long_rows = sum(piece.long_rows for piece in pieces)
-    if long_rows == 0 or long_rows > max(1, rows // _ROWS_PER_SHIFTED):
+    if long_rows == 0:
         return
     offset = next(piece.long_row_offset for piece in pieces if piece.long_rows)
     text, cells = faults.record_at(file, dialect, offset)
     if cells is None:
         return
-    has_lone_gap = long_rows == 1 and "" in cells[: len(dialect.names) - 1] and not dialect.has_gaps
-    if dialect.has_gaps_in_last_column or has_lone_gap:
+    *inner_cells, last_cell = cells[: len(dialect.names)]
+    is_rare = long_rows <= max(1, rows // _ROWS_PER_SHIFTED)
+    may_end_with_gap = is_rare and dialect.empty_share_of_last_column > 0
+    fills_empty_column = last_cell != "" and dialect.empty_share_of_last_column == 1
+    has_the_only_gap = long_rows == 1 and "" in inner_cells and not dialect.has_gaps
+    if may_end_with_gap or fills_empty_column or has_the_only_gap:
         raise DataError.of(
             f"this row has {len(cells):,} cells where other rows have {dialect.line_cells:,}, so its values "
             f"may be shifted into the wrong columns. It reads {shown(text)}",

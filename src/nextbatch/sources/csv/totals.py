@@ -28,7 +28,7 @@ _DOUBT_PER_OTHER_NUMBER = 10  # each number that is no sum makes a sum by chance
 _MOST_DOUBTED_SUMS = 3  # further sums are no chance, however many other numbers there are
 
 # A row is refused if its sums are less likely than this to be chance. A label is evidence of its own.
-_MOST_CHANCE: dict[Label, float] = {"unlike its column": 0.1, "new word": 0.005, "none": 0.0001}
+_MOST_CHANCE: dict[Label, float] = {"unlike its column": 0.02, "new word": 0.005, "none": 0.0001}
 
 
 class _Sums(NamedTuple):
@@ -36,7 +36,11 @@ class _Sums(NamedTuple):
 
     total: Array
     magnitude: Array  # the sum without signs
+    largest: Array  # the largest value without its sign
     terms: Array  # how many values are not zero
+
+    def of(self, columns: Array | int) -> "_Sums":
+        return _Sums(*(part[columns] for part in self))
 
 
 def refuse_last_rows(source: CsvSource, ends: Sequence[FileEnd], options: ReadOptions) -> None:
@@ -134,7 +138,7 @@ def _summed_columns(
     names, chance = [], 1.0
     is_near = np.abs(sums.total - tail[-1, places]) <= _MOST_ROUNDING * np.abs(tail[-1, places])
     for at in np.flatnonzero(is_near & (sums.terms >= 2)).tolist():
-        own_chance = _chance(tail[:, places[at]], sums.total[at], sums.magnitude[at], sums.terms[at])
+        own_chance = _chance(tail[:, places[at]], sums.of(at))
         if own_chance < 1:
             names.append(columns.source.schema.names[columns.positions[places[at]]])
             chance *= own_chance
@@ -147,7 +151,7 @@ def _summed_columns(
 
 def _sums_above(columns: _NumberColumns, above: range, row: Array, places: Array) -> tuple[Array, _Sums]:
     """Add up the columns at `places`, from the bottom. Those drop out whose sum `row` can no longer hold."""
-    sums = _Sums(*np.zeros((3, len(places))))
+    sums = _Sums(*np.zeros((len(_Sums._fields), len(places))))
     stop, step = above.stop, _TAIL_ROWS
     while stop > above.start and len(places):
         step = len(above) if columns.is_small else min(8 * step, columns.source.rows_per_job)
@@ -158,27 +162,30 @@ def _sums_above(columns: _NumberColumns, above: range, row: Array, places: Array
         sums = _Sums(
             sums.total + values.sum(axis=0),
             sums.magnitude + sizes.sum(axis=0),
+            np.maximum(sums.largest, sizes.max(axis=0)),
             sums.terms + np.count_nonzero(values, axis=0),
         )
-        stands_out = (sizes.max(axis=0) < limit) | columns.is_small
+        stands_out = (sums.largest < limit) | columns.is_small
         stays = np.where(columns.has_one_sign[places], sums.magnitude <= limit, stands_out)
-        places, sums, stop = places[stays], _Sums(*(part[stays] for part in sums)), start
+        places, sums, stop = places[stays], sums.of(stays), start
     return places, sums
 
 
-def _chance(tail: Array, total: float, magnitude: float, terms: float) -> float:
+def _chance(tail: Array, sums: _Sums) -> float:
     """Roughly how likely a real row is to be as near to the sum as the end of `tail`; 1 if that is no sum."""
     values = tail[np.isfinite(tail)]
     last = float(values[-1])
     if _goes_on_with_series(values):
         return 1.0
-    miss = abs(total - last)
+    miss = abs(sums.total - last)
+    if 2 * miss >= sums.magnitude - sums.largest:  # it is as near to one large value, which it may repeat
+        return 1.0
     # The total may be rounded, and so may each value; errors of many values mostly cancel.
-    rounding = _last_digit(values[-1:]) / 2 + min(_last_digit(values[:-1]), 1) * terms**0.5
-    if miss > rounding + _FLOAT_ROUNDING * magnitude:
+    rounding = _last_digit(values[-1:]) / 2 + min(_last_digit(values[:-1]), 1) * sums.terms**0.5
+    if miss > rounding + _FLOAT_ROUNDING * sums.magnitude:
         return 1.0
     # A value is half as likely to reach the sum for each further usual value that the sum is worth.
-    usual_values = abs(last) * terms / magnitude
+    usual_values = abs(last) * sums.terms / sums.magnitude
     return float(0.5**usual_values * (_common_step(values) + 2 * miss) / abs(last))
 
 

@@ -117,7 +117,7 @@ def parse(
                     index[entries, INDEX_ROW] = settings.rows + row
                     index[entries, INDEX_OFFSET] = offset
                     settings.entries += 1
-            if settings.has_quoted_breaks and settings.doubts_quotes and settings.line_cells > 1:
+            if settings.has_quoted_breaks and settings.doubts_quotes:
                 judge_quoted_lines(settings, text, ends, lines, rows)
 
         before, after = ends, ends[1:]
