@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from nextbatch.core.options import ReadOptions
@@ -29,6 +30,10 @@ class FileFormat:
     def matches(self, file: LocalFile, head: bytes, members: Collection[str]) -> bool:
         if members and self.has_members and self.has_members(members):
             return True
-        if self.signature is None or not re.match(self.signature, head, re.DOTALL):
+        if self.signature is None or not self._pattern.match(head):
             return False
         return self.confirm is None or self.confirm(file)
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[bytes]:
+        return re.compile(self.signature or b"", re.DOTALL)

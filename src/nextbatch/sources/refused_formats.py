@@ -15,7 +15,7 @@ from nextbatch.core.errors import DataError
 from nextbatch.sources.file_format import HEAD_BYTES, FileFormat
 from nextbatch.storage.local import LocalFile, name_of_all
 
-_BINARY = rb"(?=[^\0]*+\0)"  # for a signature that is only letters
+_BINARY = rb"(?=[^\0]*+\0)"  # follows a signature that a text could start with too
 _TEXT_START = rb"(?:\xef\xbb\xbf)?\s*"
 _MARKUP_START = _TEXT_START + rb"(?:<\?xml[^>]*>\s*)?(?:<!--(?:(?!-->).)*-->\s*)*"
 _PICKLE = rb"\x80[\x02-\x05]"
@@ -222,8 +222,8 @@ _UNPACK = "unpack it, and load what it holds"
 _SCIPY_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
 _PICTURES = (
     rb"\x89PNG\r\n",
-    _BINARY + rb"\xff\xd8\xff",  # JPEG
-    _BINARY + rb"GIF8[79]a",
+    rb"\xff\xd8\xff" + _BINARY,  # JPEG
+    rb"GIF8[79]a" + _BINARY,
     rb"BM.{4}\0{4}",
     rb"II[*+]\0|MM\0[*+]",  # TIFF
     rb"RIFF.{4}WEBP",
@@ -236,7 +236,7 @@ _SOUNDS = (
     rb"fLaC[\0\x80]",
     rb"OggS\0",
     rb"ID3[\x02-\x04]\0",  # MP3 with tags
-    _BINARY + rb"\xff[\xf2\xf3\xfa\xfb]",  # MP3 without
+    rb"\xff[\xf2\xf3\xfa\xfb]" + _BINARY,  # MP3 without
     rb"\0.{3}ftypM4A",
 )
 # A label, and a pair on the first line or the second: the first row may be all zeros.
@@ -262,7 +262,7 @@ REFUSED_FORMATS = (
         why="not the data itself",
     ),
     # Archives
-    _refused("a tar archive", _tar_fix, _BINARY + rb".{257}ustar[\0 ]", why="which may hold many files"),
+    _refused("a tar archive", _tar_fix, rb".{257}ustar[\0 ]" + _BINARY, why="which may hold many files"),
     _refused("a 7z archive", _UNPACK, rb"7z\xbc\xaf\x27\x1c"),
     _refused("a rar archive", _UNPACK, rb"Rar!\x1a\x07"),
     _refused("an LZ4 file", _UNPACK, rb"\x04\x22\x4d\x18"),
@@ -286,7 +286,7 @@ REFUSED_FORMATS = (
     _refused(
         "a DuckDB database",
         "read a table from it first: load(duckdb.connect(path).table('my_table').df())",
-        _BINARY + rb".{8}DUCK",
+        rb".{8}DUCK" + _BINARY,
     ),
     _refused(
         "an Avro file",

@@ -86,8 +86,19 @@ class LocalFile:
             return blocks
 
     def head(self, size: int) -> bytes:
-        with self.stream() as stream:
-            return stream.read(size)
+        """Without the buffer of a `stream`, since each of many small files is looked into several times."""
+        size, head = min(size, self.size), b""
+        descriptor = self.open()
+        try:
+            while len(head) < size:
+                block = os.read(descriptor, size - len(head))
+                if not block:
+                    break
+                head += block
+            self.verify(descriptor)
+        finally:
+            os.close(descriptor)
+        return head
 
     def open(self) -> int:
         """A read-only binary descriptor, which the caller closes."""
