@@ -114,6 +114,13 @@ def test_the_order_of_dates_in_a_key_is_kept_for_other_data():
     same(read("test", like=nextbatch.load("train"))[0], [[1, 31 * 86400]])
 
 
+def test_a_name_in_an_option_still_marks_a_header_of_words():
+    make({f"t/k={key}/a.csv": "owner,pet\nann,cat\nbob,dog\n" for key in (1, 2)})
+    assert nextbatch.load("t", label="pet", drop="k").features == ["owner"]
+    make({f"u/k={key}/a.csv": "0,pet\n1,2\n3,4\n" for key in (1, 2)})
+    assert nextbatch.load("u", label="pet", drop="k").features == ["0"]
+
+
 def test_files_without_a_header_or_without_rows():
     make({"t/k=a/0.csv": "1,2\n3,4\n", "t/k=b/0.csv": "", "t/k=c/0.csv": "5,6\n"})
     assert [array.tolist() for array in read("t", label="k")] == [[[1, 2], [3, 4], [5, 6]], [0, 0, 1]]

@@ -258,6 +258,7 @@ class _Preamble:
         self._own_markers = set(options.na_values)
         references = [*options.label, *(options.features or ()), *options.drop, *options.text, *options.hash]
         self._asked = {name for name in references if isinstance(name, str) and not name.isdigit()}
+        self._asked -= set(options.added_columns)
         # Where every line is marked like a comment, the mark is data: colours, tags, handles.
         self.first_uncommented = next((at for at, record in enumerate(records) if not record.is_comment), 0)
         self.width = _first_table_width(records[self.first_uncommented :])
