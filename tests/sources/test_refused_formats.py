@@ -201,6 +201,8 @@ STARTS = [
         "a sparse ARFF file",
         "% words\n@RELATION r\n@attribute a numeric\n@DATA\n% rows\n{0 1, 2 3}\n{1 1, 2 4}\n",
     ),
+    ("an ARFF file", "@relation r\n@attribute a real\n@data\n"),
+    ("an ARFF file", "@relation r\n@attribute a relational\n@attribute b real\n@end a\n@data\n'1\\n2'\n"),
     ("a 7z archive", b"7z\xbc\xaf\x27\x1c\0\x04"),
     ("a rar archive", b"Rar!\x1a\x07\x01\0"),
     ("a PDF", b"%PDF-1.7\n1 0 obj\n"),

@@ -140,9 +140,14 @@ def _is_sparse_arff(file: LocalFile) -> bool:
     return _arff_rows(file).startswith("{")
 
 
-def _is_arff_with_comments(file: LocalFile) -> bool:
-    rows = _arff_rows(file)
-    if rows and file.size > _LOOKED_AT:
+def _is_irregular_arff(file: LocalFile) -> bool:
+    """With tables in its cells, comments among its rows, or no rows."""
+    start, rows = _start_of(file), _arff_rows(file)
+    if not re.search(r"(?im)^@attribute\s", start) or not re.search(r"(?im)^@data\s*$", start):
+        return False
+    if not rows or re.search(r"(?im)^@attribute\s.*\srelational\s*$", start):
+        return True
+    if file.size > _LOOKED_AT:
         rows += _end_of(file).decode(errors="replace")
     return "\n%" in rows
 
@@ -231,7 +236,7 @@ _PICTURES = (
     rb"P[1-6]\n(#[^\n]*\n)*\d+ \d+\n",  # PGM and its kin
 )
 _SOUNDS = (
-    rb"RIFF.{4}WAVE",
+    rb"(RIFF|RIFX|RF64).{4}WAVE",
     rb"FORM.{4}AIF[FC]",
     rb"fLaC[\0\x80]",
     rb"OggS\0",
@@ -333,10 +338,10 @@ REFUSED_FORMATS = (
         confirm=_is_sparse_arff,
     ),
     _refused(
-        "an ARFF file with comments among its rows",
+        "an ARFF file that is not just plain rows",
         _with_pandas("DataFrame(scipy.io.arff.loadarff(path)[0])"),
         _ARFF,
-        confirm=_is_arff_with_comments,
+        confirm=_is_irregular_arff,
     ),
     # Arrays
     _refused("a MATLAB 7.3 file", f"{_BY_NAME}: load(h5py.File(path)['x'][:].T)", rb"MATLAB 7\.3 MAT-file"),
