@@ -107,3 +107,12 @@ def test_a_byte_beyond_the_start_is_refused_with_a_fix_that_works(write):
     with pytest.raises(DataError, match=r"line 200,?002") as caught:
         nextbatch.load(path)
     assert list(nextbatch.load(path, **caught.value.fix.options[0]).categories["word"]) == ["café", "tea"]
+
+
+@pytest.mark.parametrize(
+    ("towns", "encoding"), [(["Logroño", "Málaga"], "cp1252"), (["Łódź", "Toruń"], "cp1250")]
+)
+def test_a_short_file_is_read_in_a_code_page_that_has_the_categories_of_training(towns, encoding, write):
+    text = f"town,n\n{towns[0]},1\n{towns[1]},2\n"
+    train = nextbatch.load(write(text, "train.csv"))
+    assert nextbatch.load(write(text.encode(encoding)), like=train).column("town").tolist() == towns

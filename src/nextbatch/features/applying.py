@@ -106,6 +106,7 @@ def _options_for(recipe: Recipe, options: ReadOptions) -> ReadOptions:
     return replace(
         options,
         trained=recipe.inferred,
+        known_letters=_letters_of(recipe),
         first_release=recipe.first_release,
         label=(),
         drop=(),
@@ -115,6 +116,16 @@ def _options_for(recipe: Recipe, options: ReadOptions) -> ReadOptions:
         hash={column.name: column.buckets for column in columns if column.kind == "hash"},
         **inherited,
     )
+
+
+def _letters_of(recipe: Recipe) -> str:
+    letters: set[str] = set()
+    for array in leaves(recipe.x) + leaves(recipe.y):
+        for _, column in array.columns.single_columns():
+            if column.kind == "text":
+                texts = "".join(map(str, array.categories[column.name]))
+                letters.update("" if texts.isascii() else texts)
+    return "".join(sorted(letter for letter in letters if not letter.isascii()))
 
 
 def _has_labels(source: Source, recipe: Recipe) -> bool:

@@ -33,7 +33,7 @@ def as_utf8(file: LocalFile, options: ReadOptions) -> tuple[LocalFile, str]:
     elif _is_utf8(head, is_whole_file=len(head) == file.size):
         encoding = UTF8
     else:
-        encoding = _detect(head, options.trained.get("encoding"))
+        encoding = _detect(head, options.trained.get("encoding"), options.known_letters)
     if encoding is None or _is_binary(head[:_FIRST_BYTES].decode(encoding, "replace")):
         raise DataError.of(
             f"this is a binary file in no format that nextbatch reads; it starts with {head[:8]!r}",
@@ -74,13 +74,18 @@ def _is_utf8(head: bytes, is_whole_file: bool) -> bool:
     return True
 
 
-def _detect(head: bytes, trained: str | None) -> str | None:
-    """None if it is no text. A short file fits many code pages, so that of the training data is kept."""
+def _detect(head: bytes, trained: str | None, letters: str) -> str | None:
+    """None if it is no text.
+
+    A short file fits many code pages. Under `like=` it is that of the training data, or else one that has the
+    letters of its categories.
+    """
     import chardet
     from chardet.registry import lookup_encoding
 
     trained_page = lookup_encoding(trained) if trained and trained not in _UNICODE else None
-    code_pages = [trained_page] if trained_page else _CODE_PAGES
+    with_letters = [page for page in _CODE_PAGES if letters.encode(page, "ignore").decode(page) == letters]
+    code_pages = [trained_page] if trained_page else with_letters or _CODE_PAGES
     detected = chardet.detect(
         head,
         max_bytes=_HEAD_BYTES,
