@@ -635,9 +635,7 @@ class _OtherLine:
         if not self._is_next_to_rows or set(record.shapes) - {"word", "empty"}:
             return False
         if record.filled == 1:
-            return width > 1 and any(
-                record.text.count(mark) == width - 1 for mark in ",;|\t" if mark + " " not in record.text
-            )
+            return width > 1 and _has_other_separator(record.text, width)
         if 2 * record.filled < width:
             return False
         if self.separator == " ":
@@ -651,6 +649,13 @@ class _OtherLine:
         if self.is_above_blank_line or (self.separator == " " and is_over_bare_counter):
             return [_no_longer_skipped(self.record)]
         return []
+
+
+def _has_other_separator(line: str, width: int) -> bool:
+    """Whether a mark cuts it into as many names as the table has columns. A title starts with a capital."""
+    if line.islower() and len(line.split()) == width:
+        return True
+    return any(line.count(mark) == width - 1 and mark + " " not in line for mark in ",;|\t")
 
 
 def _are_row_ids(cells: Sequence[str]) -> bool:

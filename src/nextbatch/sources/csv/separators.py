@@ -221,7 +221,8 @@ def choose(head: Head, options: ReadOptions, skipped: Container[int], where: str
         separator = _likeliest(votes)
         if separator == NONE:
             _refuse_rows_of_many_lengths(votes, where)
-        if masked and separator != " ":
+        # Within a line, quoted spaces never outvoted another mark.
+        if masked and separator != " " and (masked.keys() != {" "} or len(cut(separator)) < len(head.lines)):
             what = "quoted text has ceased to choose the separator"
             change = _change_of_separator(separator, marks, cut, what)
     records = cut(separator)

@@ -10,16 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nextbatch.core.counting import pieces
 from nextbatch.core.errors import DataError, listed, shown
 from nextbatch.core.options import ReadOptions
+from nextbatch.core.schema import WIDE_CELLS
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv import faults, footers
 from nextbatch.sources.csv.csv_source import CsvSource
 from nextbatch.sources.csv.footers import FileEnd, Footer, Label
 
-_TAIL_ROWS = 12  # nine ordinary values are hardly ever outweighed by a tenth
+_TAIL_ROWS = 24  # an ordinary value hardly ever stands out from twenty others
+_WIDE_TAIL_ROWS = 6  # fewer suffice where many columns have to agree
 _LAST_ROWS = 3  # that may be the totals, since a mean or a count may follow them
-_SMALL_SOURCE = 20_000  # cells, which are summed in less time than a load takes anyway
+_SMALL_SOURCE = 10_000  # cells, which are read about as quickly as a few rows
 _CELLS_PER_SUM = 20  # a row with fewer sums than one in so many of its numbers is a row
 _MOST_ROUNDING = 0.01  # the share of a total by which it may miss the sum
 _FLOAT_ROUNDING = 1e-6  # of a sum that was taken in float32
@@ -43,80 +46,100 @@ class _Sums(NamedTuple):
         return _Sums(*(part[columns] for part in self))
 
 
+class _Tail(NamedTuple):
+    """The last rows of a file whose very last ones are in doubt."""
+
+    file: int  # its number
+    rows: range  # all of the file's, as the source numbers them
+    values: Array
+    possible_sums: Array  # bool, for each of the very last rows from the bottom up, and each column
+    may_be_note: bool
+
+
+class _Finding(NamedTuple):
+    end: FileEnd
+    rows_below: int
+    what: str  # continues the line's text
+
+
 def refuse_last_rows(source: CsvSource, ends: Sequence[FileEnd], options: ReadOptions) -> None:
     """Raise a Footer if a file ends with totals or a note."""
     if options.skipfooter == 0:
         return
     columns = _NumberColumns(source)
-    bounds = [*source.file_starts, len(source)]
-    with_sums: set[int] = set()
-    found: tuple[FileEnd, int, str] | None = None
-    for number, tail, possible in _tails_in_doubt(columns):
-        end, rows = ends[number], range(bounds[number], bounds[number + 1])
-        notes = end.count_notes(len(rows))
-        if notes and found is None:
-            found = end, notes - 1, "is a note below the rows"
-        for rows_below in np.flatnonzero(possible.any(axis=1)).tolist():
-            above = rows[: -1 - rows_below]
-            names, chance = _summed_columns(
-                columns, above, tail[: len(tail) - rows_below], possible[rows_below]
-            )
-            if names:
-                with_sums.add(number)
-            if names and found is None and chance < _most_chance(end, rows_below):
-                found = end, rows_below, f"is a row of totals: it holds the sum of {listed(names, 3)}"
-    if found is None:
+    findings: list[_Finding] = []
+    with_sums: set[FileEnd] = set()
+    for tail in _tails_in_doubt(columns):
+        end = ends[tail.file]
+        notes = end.count_notes(len(tail.rows)) if tail.may_be_note else 0
+        if notes:
+            findings.append(_Finding(end, notes - 1, "is a note below the rows"))
+        for rows_below in np.flatnonzero(tail.possible_sums.any(axis=1)).tolist():
+            names, chance = _summed_columns(columns, tail, rows_below)
+            if not names:
+                continue
+            with_sums.add(end)
+            if chance < _most_chance(end, rows_below):
+                what = f"is a row of totals: it holds the sum of {listed(names, 3)}"
+                findings.append(_Finding(end, rows_below, what))
+    if not findings:
         return
-    end, rows_below, what = found
+    end, rows_below, what = findings[0]
     line = end.rows[rows_below]
     count = end.lines_from(line.start)
-    in_every_file = all(
-        number in with_sums or other is end or other.has_footer_of(count) for number, other in enumerate(ends)
-    )
+    with_footers = with_sums | {finding.end for finding in findings}
+    in_every_file = all(other in with_footers or other.has_footer_of(count) for other in ends)
     fix = footers.fix_for_row(count, in_every_file, options)
     where = faults.line_at(end.file, line.start)
     raise Footer(DataError.of(f"{shown(line.text)} {what}", where=where, fix=fix), count, in_every_file)
 
 
 class _NumberColumns:
-    """The columns of a source that hold one number each."""
+    """The columns of a source that hold one number each. A `place` is a position among them."""
 
     def __init__(self, source: CsvSource) -> None:
         self.source = source
         schema = source.schema
         positions = schema.positions_of_kind("number")
         self.positions = positions[np.diff(schema.first_slots)[positions] == 1]
-        self.slots = schema.first_slots[self.positions]
-        ranges = source.ranges(self.slots)
+        self._slots = schema.first_slots[self.positions]
+        ranges = source.ranges(self._slots)
         self.has_one_sign = (ranges.low >= 0) | (ranges.high <= 0)
         self.is_small = len(source) * schema.cells <= _SMALL_SOURCE
+        self._whole = source.read_numbers(np.arange(len(source)), self._slots) if self.is_small else None
+
+    def read(self, rows: Array, places: Array | slice = slice(None)) -> Array:
+        if self._whole is not None:
+            return self._whole[rows][:, places]
+        return self.source.read_numbers(rows, self._slots[places])
 
 
-def _tails_in_doubt(columns: _NumberColumns) -> Iterator[tuple[int, Array, Array]]:
-    """A file's number, its last rows, and which cells of the very last may be sums, from the bottom up."""
+def _tails_in_doubt(columns: _NumberColumns) -> Iterator[_Tail]:
+    """Many files are looked at together, since there may be thousands."""
     source = columns.source
-    starts = np.array(source.file_starts)
-    stops = np.append(starts[1:], len(source))
-    files_at_once = max(1, source.rows_per_job // _TAIL_ROWS)
-    for first in range(0, len(starts), files_at_once):
-        some = slice(first, first + files_at_once)
-        rows = stops[some, None] + np.arange(-_TAIL_ROWS, 0)
-        exist = rows >= starts[some, None]
-        tails = np.full((*rows.shape, len(columns.slots)), np.nan)
-        tails[exist] = source.read_numbers(rows[exist], columns.slots)
-        possible = _possible_sums(columns, tails)
+    length = _TAIL_ROWS if source.schema.cells < WIDE_CELLS else _WIDE_TAIL_ROWS
+    bounds = np.append(source.file_starts, len(source))
+    for files in pieces(len(source.file_starts), max(1, source.rows_per_job // length)):
+        starts, stops = bounds[files, None], bounds[files + 1, None]
+        rows = stops + np.arange(-length, 0)
+        exist = rows >= starts
+        values = np.full((*rows.shape, len(columns.positions)), np.nan)
+        values[exist] = columns.read(rows[exist])
+        possible = _possible_sums(columns, values)
         # A note has no numbers, or only a count.
-        numbers = np.count_nonzero(~np.isnan(tails[:, -1]), axis=1)
-        is_count = (tails[:, -1] == (stops - starts - 1)[some, None]).any(axis=1)
-        may_be_note = (numbers == 0) | ((numbers == 1) & is_count)
-        for place in np.flatnonzero(exist[:, -2] & (may_be_note | possible.any(axis=(1, 2)))).tolist():
-            yield first + place, tails[place][exist[place]], possible[place]
+        numbers = np.count_nonzero(~np.isnan(values[:, -1]), axis=1)
+        has_count = (values[:, -1] == stops - starts - 1).any(axis=1)
+        may_be_note = (numbers == 0) | ((numbers == 1) & has_count)
+        has_two_rows = exist[:, -2]
+        for at in np.flatnonzero(has_two_rows & (may_be_note | possible.any(axis=(1, 2)))).tolist():
+            own_rows = range(starts[at, 0], stops[at, 0])
+            yield _Tail(int(files[at]), own_rows, values[at][exist[at]], possible[at], bool(may_be_note[at]))
 
 
 @np.errstate(all="ignore")
 def _possible_sums(columns: _NumberColumns, tails: Array) -> Array:
     """For each file, each of its last rows from the bottom up, and each column."""
-    sizes = np.abs(np.nan_to_num(tails, posinf=0, neginf=0))
+    sizes = np.where(np.isfinite(tails), np.abs(tails), 0)
     last = sizes[:, : -_LAST_ROWS - 1 : -1]
     just_above = slice(-2, -_LAST_ROWS - 2, -1)
     outweighs = last * (1 + _MOST_ROUNDING) >= sizes.cumsum(axis=1)[:, just_above]
@@ -128,21 +151,22 @@ def _possible_sums(columns: _NumberColumns, tails: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _summed_columns(
-    columns: _NumberColumns, above: range, tail: Array, possible: Array
-) -> tuple[list[str], float]:
-    """The columns in which the last row of `tail` is the sum of the rows `above`, and the chance of that."""
+def _summed_columns(columns: _NumberColumns, tail: _Tail, rows_below: int) -> tuple[list[str], float]:
+    """The columns in which one of the last rows is the sum of all above it, and the chance of that."""
+    above = tail.rows[: -1 - rows_below]
     if len(above) < 2:
         return [], 1.0
-    places, sums = _sums_above(columns, above, tail[-1], np.flatnonzero(possible))
+    values = tail.values[: len(tail.values) - rows_below]
+    row = values[-1]
+    places, sums = _sums_above(columns, above, row, np.flatnonzero(tail.possible_sums[rows_below]))
     names, chance = [], 1.0
-    is_near = np.abs(sums.total - tail[-1, places]) <= _MOST_ROUNDING * np.abs(tail[-1, places])
+    is_near = np.abs(sums.total - row[places]) <= _MOST_ROUNDING * np.abs(row[places])
     for at in np.flatnonzero(is_near & (sums.terms >= 2)).tolist():
-        own_chance = _chance(tail[:, places[at]], sums.of(at))
+        own_chance = _chance(values[:, places[at]], sums.of(at))
         if own_chance < 1:
             names.append(columns.source.schema.names[columns.positions[places[at]]])
             chance *= own_chance
-    others = int(np.count_nonzero(np.nan_to_num(tail[-1]))) - len(names)
+    others = int(np.count_nonzero(np.abs(row) > 0)) - len(names)
     chance *= (_DOUBT_PER_OTHER_NUMBER * others) ** min(others, len(names), _MOST_DOUBTED_SUMS)
     if len(above) == 2 and len(names) == 1:
         chance = max(chance, _MOST_CHANCE["new word"])  # one number in a table of three rows proves little
@@ -156,7 +180,7 @@ def _sums_above(columns: _NumberColumns, above: range, row: Array, places: Array
     while stop > above.start and len(places):
         step = len(above) if columns.is_small else min(8 * step, columns.source.rows_per_job)
         start = max(stop - step, above.start)
-        values = columns.source.read_numbers(np.arange(start, stop), columns.slots[places])
+        values = columns.read(np.arange(start, stop), places)
         values[np.isnan(values)] = 0
         sizes, limit = np.abs(values), np.abs(row[places]) * (1 + _MOST_ROUNDING)
         sums = _Sums(
