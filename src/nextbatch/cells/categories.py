@@ -62,10 +62,13 @@ def encode(texts: Sequence[str]) -> tuple[list[str], Array]:
     if all(map(operator.lt, filled, filled[1:])):  # as a scan gives them, which spares hashing them
         is_filled = np.fromiter(map(bool, texts), bool, len(texts))
         return filled, np.where(is_filled, is_filled.cumsum() - 1, -1)
-    distinct = sorted(dict.fromkeys(filled))
-    codes = dict(zip(distinct, count()))
-    codes[""] = -1
-    return distinct, np.fromiter(map(codes.__getitem__, texts), np.int64, len(texts))
+    # Trimmed texts are a few sorted runs, and merging those is quicker than hashing them.
+    order = sorted(range(len(texts)), key=texts.__getitem__)
+    in_order = list(map(texts.__getitem__, order))
+    is_new = list(map(operator.ne, in_order, ["", *in_order]))
+    codes = np.empty(len(texts), np.int64)
+    codes[order] = np.cumsum(is_new) - 1
+    return list(compress(in_order, is_new)), codes
 
 
 def without_padding(codes: Array, texts: list[str]) -> tuple[Array, list[str]]:

@@ -33,6 +33,7 @@ _FORMATTED_SHARE = 0.9
 # A sample with fewer numbers than this is so far below all shares above that it needs no exact count.
 _FEW_NUMBERS = 0.25
 _SAMPLE = 200  # texts; enough to tell a kind, so that a million ids need not be parsed
+_GLANCE = 16  # texts of the sample; enough to see that it is far from a share
 _DATE_FORMATS_TRIED = 4
 # From this many distinct numbers on, a column is measurements. Playing cards have nine, beside four words.
 _MANY_INTEGERS = 10
@@ -149,6 +150,11 @@ class TextColumn:
 
     def most_are(self, test: Callable[[str], object], share: float) -> bool:
         """Whether this share of the sample passes. A column of words fails after a few of them."""
+        glance = self.sample[:: 1 + len(self.sample) // _GLANCE]
+        if share < _FORMATTED_SHARE and len(glance) < len(self.sample):
+            passed = sum(bool(test(text)) for text in glance)
+            if 2 * passed < share * len(glance):
+                return False
         allowed = len(self.sample) - math.ceil(share * len(self.sample))
         for text in self.sample:
             if not test(text):
@@ -178,7 +184,8 @@ class TextColumn:
         ends = self.counts.cumsum()
         places = ends.searchsorted(np.linspace(0, ends[-1] - 1, _SAMPLE), side="right")
         # Markers count as numbers here, so that a column of mostly markers is counted exactly.
-        return sum(self.number(self.texts[at]) is not None for at in places.tolist()) / _SAMPLE
+        times_drawn = Counter(places.tolist())
+        return sum(count for at, count in times_drawn.items() if self.number(self.texts[at])) / _SAMPLE
 
 
 @dataclass(frozen=True, eq=False)
@@ -646,7 +653,11 @@ def _refuse_placeholders(column: TextColumn) -> NoReturn:
 
 def _is_measurement(column: TextColumn, text: str) -> bool:
     """Whether it is of a kind that a whole column is read as numbers in."""
-    if column.number(text) or numerals.formatted(text):
+    if column.number(text):
+        return True
+    if text.isalpha():  # most categories
+        return False
+    if numerals.formatted(text):
         return True
     quantity = quantities.parse(text)
     if quantity is not None and quantities.is_known(quantity.unit):
@@ -656,6 +667,8 @@ def _is_measurement(column: TextColumn, text: str) -> bool:
 
 def _markers_among_measurements(column: TextColumn) -> list[str]:
     """The other texts, if they are such as `<0.5` or `withheld` beside many numbers. Else none."""
+    if len(column.texts) < _MANY_FRACTIONS:
+        return []
     if not column.most_are(lambda text: _is_measurement(column, text) or notations.is_limit(text), share=0.5):
         return []
     measurements, others = [], []

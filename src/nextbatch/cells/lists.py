@@ -32,6 +32,8 @@ _FIRST_LOOK = 10  # cells; if none of them is a list, the rest need no look
 
 def is_list(text: str, marks: NumberMarks) -> bool:
     """What is sooner one number is none: `1,5`, the negative `(4.50)`, or `1,234` under `thousands=","`."""
+    if text.isalnum():  # most ids and categories
+        return False
     text = text.strip().replace(numerals.TRUE_MINUS, "-")
     if not _LIST.fullmatch(text) or _IN_PARENTHESES.fullmatch(text):
         return False

@@ -100,12 +100,6 @@ def plain(text: str, marks: NumberMarks) -> str | None:
     return text.replace(marks.decimal, ".").lower().replace("d", "e")
 
 
-def any_plain(texts: Iterable[str], marks: NumberMarks) -> bool:
-    """Whether any of many trimmed texts is a number, with no Python step for each word."""
-    may_be_number = re.compile(r"""['"]?[-+\u2212]?(?:[\d.,]+(?![^\W\ded])|inf|nan)""", FLAGS)
-    return any(plain(text, marks) for text in filter(may_be_number.match, texts))
-
-
 def is_integer(number: str) -> bool:
     """Whether a result of `plain` is written as an integer, which must then be kept exactly."""
     return number.lstrip("+-").isdigit()

@@ -5,7 +5,7 @@ a guess of numbers or lists, that settles it. Any other column is scanned as tex
 the verdict, as it does for a table.
 """
 
-import operator
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -439,11 +439,11 @@ def _may_fool_the_kernel(raw: str, marks: numerals.NumberMarks, options: ReadOpt
 
 def _any_may_fool_the_kernel(raw: list[str], marks: numerals.NumberMarks, options: ReadOptions) -> bool:
     """`_may_fool_the_kernel` for a column of free text, with no Python step for each."""
-    trimmed = list(map(str.strip, raw))
-    were_padded = list(compress(trimmed, map(operator.ne, raw, trimmed)))
-    if not markers.MISSING.union(options.na_values).isdisjoint(were_padded):
-        return True
-    return numerals.any_plain(were_padded, marks)
+    words = "|".join(map(re.escape, [*sorted(markers.MISSING), *options.na_values]))
+    number = rf"""['"]?[-+\u2212]?(?:[\d.,][-+\d.,ed{re.escape(marks.thousands)}]*|inf|infinity|nan)['"]?"""
+    padded = re.compile(rf"\0(\s++(?:{number}|{words})\s*|(?:{number}|{words})\s+)(?=\0)", re.IGNORECASE)
+    suspects = padded.finditer("\0".join(["", *raw, ""]))
+    return any(_may_fool_the_kernel(suspect[1], marks, options) for suspect in suspects)
 
 
 def _ranks(is_kept: Array) -> Array:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -39,12 +40,16 @@ _LEADING_BYTES = np.array([2**64 - 256 ** (8 - count) for count in range(9)], np
 _LONG_BATCH = 1 << 15  # rows; a row group this long is worth the work that each chunk costs
 _INT64_DIGITS, _FLOAT64_DIGITS = 18, 15  # how many decimal digits each always holds
 _ROWS_TO_MEASURE = 16  # lists have one length, so a few rows tell their size
+_STRING_TYPES = {pa.string().id, pa.large_string().id, pa.string_view().id}
 _NANOSECONDS_END = 2**63 / 1e9  # seconds from 1970, either way
 _INTERVAL, _HIDDEN_INTERVAL = b"pandas.interval", b"pandas_interval"
 
 
 def jobs_for(table: Any) -> list[Callable[[], Cells]]:
     """A job that gives the cells of each column, with what pandas has noted about it."""
+    notes = (table.schema.metadata or {}).get(b"pandas")
+    if notes and not any(word in notes for word in (b"categorical", b"period", b"interval")):
+        return [partial(cells_of, column) for column in table.columns]  # spares a look at each of thousands
     noted = (table.schema.pandas_metadata or {}).get("columns", [])
     categorical = {note.get("field_name") for note in noted if note["pandas_type"] == "categorical"}
     by_field = zip(table.schema, table.columns, strict=True)
@@ -189,7 +194,7 @@ class ArrowFile(Part):
             schema, self.rows = explained(self._outline, self._explain)
         self._fields = data_columns(schema)
         self._types, self._all_names = schema.types, schema.names
-        self._plain_texts = {field.name for field in schema if _is_string(field.type)}
+        self._plain_texts = set(compress(self._all_names, map(_is_string, self._types)))
         self.name, self.names = file.name, [self._all_names[field] for field in self._fields]
 
     def float_size(self, position: int) -> int:
@@ -242,7 +247,7 @@ class ArrowFile(Part):
         )
 
     def _note_encodings(self, metadata: Any, schema: Any) -> None:
-        if not any(_is_string(kind) or types.is_timestamp(kind) for kind in set(schema.types)):
+        if not any(_is_string(kind) or types.is_timestamp(kind) for kind in schema.types):
             return
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         for number, column in enumerate(metadata.schema):
@@ -374,7 +379,7 @@ def _sorting_order(texts: Any) -> tuple[Array, bool]:
 
 
 def _is_string(kind: Any) -> bool:
-    return str(kind) in ("string", "large_string", "string_view")
+    return kind.id in _STRING_TYPES
 
 
 def _is_list(kind: Any) -> bool:

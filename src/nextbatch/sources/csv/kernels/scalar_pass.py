@@ -23,10 +23,20 @@ from nextbatch.sources.csv.kernels.interface import (
     Workspace,
 )
 from nextbatch.sources.csv.kernels.numbers import NOT_A_NUMBER, parse_number
-from nextbatch.sources.csv.kernels.texts import add, crc32, end_of_id, find, home_of, key_of, trimmed
+from nextbatch.sources.csv.kernels.texts import (
+    MAY_BE_SPACE,
+    add,
+    crc32,
+    end_of_id,
+    find,
+    home_of,
+    key_of,
+    trimmed,
+)
 
 # A wider variant slows every cell a little. It pays once it spares one cell in so many the scalar parser.
 _CELLS_PER_ODD_CELL = 32
+_POINT = ord(".")
 
 
 @inner
@@ -103,7 +113,7 @@ def settle_texts(
     # First, compute each text's key and start to fetch its place. Hashed columns need no more than this.
     for number in range(len(texts)):
         place, column = texts[number, TEXT_PLACE], texts[number, TEXT_COLUMN]
-        buckets = texts[number, TEXT_BUCKETS]
+        buckets, trims = texts[number, TEXT_BUCKETS], layout.kinds[place] == interface.HASH
         for row in range(rows):
             cell = firsts[row] + place
             start, stop = before[cell] + 1, as_int(after[cell])
@@ -113,7 +123,10 @@ def settle_texts(
                 home_of(table, keys[cell], column)
             elif start < stop:
                 what = _marker(layout.marker_starts, table, arena, starts, text, start, stop)
-                if what != interface.IS_OWN_MARKER and layout.kinds[place] == interface.HASH:
+                may_shrink = (
+                    MAY_BE_SPACE[text[start]] | MAY_BE_SPACE[text[stop - 1]] | (text[stop - 2] == _POINT)
+                )
+                if trims and may_shrink and what != interface.IS_OWN_MARKER:
                     length = stop - start
                     start, stop = trimmed(text, start, stop)
                     if 0 < stop - start < length:

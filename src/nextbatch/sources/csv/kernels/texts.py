@@ -35,6 +35,8 @@ _WIDE_SPACES = np.array(
     ],
     np.uint64,
 )
+# A text that neither starts nor ends with one of these bytes has no white space round it.
+MAY_BE_SPACE = _IS_SPACE | (np.arange(256) >= 128)
 _MINUS, _POINT, _DIGIT_0, _DIGIT_9 = b"-.09"
 
 
