@@ -117,7 +117,8 @@ def test_durations_in_a_table_and_in_its_text_serve_each_other(load):
 def test_measurements_beside_markers_are_refused_with_a_fix_that_works(load, numbers, others):
     with pytest.raises(DataError, match="na_values=") as caught:
         load(numbers + others)
-    found = values(load(numbers + others, **caught.value.fix.options[0]))
+    (fix,) = (options for options in caught.value.fix.options if "na_values" in options)
+    found = values(load(numbers + others, **fix))
     same(found, [*values(load(numbers)), *[NAN] * len(others)])
 
 

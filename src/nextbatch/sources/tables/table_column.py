@@ -322,4 +322,6 @@ class DistinctTexts:
         if not texts:
             texts = list(self._index)
             ids = np.array(sorted(ids.tolist(), key=texts.__getitem__))
+        elif ids[-1] - ids[0] + 1 == len(ids):  # as a rule, only the missing text is held by no cell
+            return list(texts[ids[0] : ids[-1] + 1]), ids, self._counts[ids]
         return np.fromiter(texts, object, len(texts))[ids].tolist(), ids, self._counts[ids]
