@@ -13,11 +13,12 @@ from nextbatch.core.errors import DataError, Fix, plural
 from nextbatch.core.options import ReadOptions
 from nextbatch.sources.csv import faults
 from nextbatch.sources.csv.dialect import Dialect
-from nextbatch.sources.csv.records import Shape, shape_of, split_cells
+from nextbatch.sources.csv.records import LONGEST_ROW, Shape, shape_of, split_cells
 from nextbatch.storage.local import LocalFile
 
 _BLOCK = 1 << 16  # bytes that are read at a time, from the end
 _MOST_LINES_OF_A_NOTE = 100  # a quote that is open for longer is taken to be a stray one
+_LONGEST_NOTE = 1 << 20  # bytes; a longer line is no footer, and need not be held in memory
 _MOST_LINES_JUDGED = 60  # a long footer, and some rows to compare it with
 _ENOUGH_BYTES, _ENOUGH_LINES = 1 << 16, 8  # fewer lines are judged where they are long
 _MOST_CELLS_JUDGED = 40  # in a line
@@ -55,7 +56,7 @@ def without_footer(file: LocalFile, options: ReadOptions) -> LocalFile:
     count = options.skipfooter
     if not count:
         return file
-    size = next(islice(_line_starts(file, options), count - 1, None), 0)
+    size = next(islice(_line_starts(file, options, LONGEST_ROW), count - 1, None), 0)
     if size == 0:
         raise DataError.of(
             f"no line is left once its last {count:,} {plural('line', count)} are skipped",
@@ -85,8 +86,9 @@ class FileEnd:
     def _lines(self) -> list[_Line]:
         lines: list[_Line] = []
         stop = self.file.size
+        longest = max(4 * self._dialect.row_bytes, _LONGEST_NOTE)
         with self.file.stream() as stream:
-            for start in islice(_line_starts(self.file, self._options), _MOST_LINES_JUDGED):
+            for start in islice(_line_starts(self.file, self._options, longest), _MOST_LINES_JUDGED):
                 is_enough = len(lines) >= _ENOUGH_LINES and self.file.size - stop > _ENOUGH_BYTES
                 if start < self._dialect.data_start or is_enough:
                     break
@@ -118,9 +120,18 @@ class FileEnd:
         return not other_rows or self.lines_from(other_rows[0].start) > count
 
     def starts_like_footer(self) -> bool:
-        """Or else it may be just a last row with one bad cell."""
-        top = self.footer[-1]
-        return not self._fits(top) or self._is_unlike_column(top, 0)
+        """Or else it may be just rows with a bad cell, such as a marker among numbers."""
+        top, rows = self.footer[-1], self.rows[len(self.footer) :]
+        if not self._fits(top):
+            return True
+        if not self._is_unlike_column(top, 0):
+            return False
+        # A note leaves cells empty, and a total has more digits than the rows above it.
+        for position, cell in enumerate(top.cells[:_MOST_CELLS_JUDGED]):
+            lengths = [len(row.cells[position]) for row in rows if position < len(row.cells)]
+            if position > 0 and lengths and not min(lengths) <= len(cell) <= max(lengths):
+                return True
+        return False
 
     def label_of(self, rows_below: int) -> Label:
         line, above = self.rows[rows_below], self.rows[rows_below + 1 :]
@@ -233,30 +244,30 @@ def _skipping(count: int, in_every_file: bool) -> Fix:
     return Fix(f"take it out of the file, since skipfooter={count} would cost the other files rows")
 
 
-def _line_starts(file: LocalFile, options: ReadOptions) -> Iterator[int]:
+def _line_starts(file: LocalFile, options: ReadOptions, longest: int) -> Iterator[int]:
     """The offset of each line from the last to the first, but for lines that start inside quotes."""
     quote = '"' if options.quotechar == "infer" else options.quotechar
-    lines = _lines_from_end(file, file.size)
+    lines = _lines_from_end(file, file.size, longest)
     while (line := next(lines, None)) is not None:
         start, text = line
         if quote and text.count(quote.encode()) % 2 == 1:
-            opening = _line_that_opens_quote(file, start, quote.encode())
+            opening = _line_that_opens_quote(file, start, quote.encode(), longest)
             if opening is not None:
-                start, lines = opening, _lines_from_end(file, opening)
+                start, lines = opening, _lines_from_end(file, opening, longest)
         yield start
 
 
-def _line_that_opens_quote(file: LocalFile, stop: int, quote: bytes) -> int | None:
+def _line_that_opens_quote(file: LocalFile, stop: int, quote: bytes, longest: int) -> int | None:
     """The offset of the line above `stop` that leaves a quoted cell open, if there is one."""
     open_cell = re.compile(rb"(?:^|[,;|\t ])%b(?:[^%b]|%b%b)*+\Z" % ((re.escape(quote),) * 4))
-    for start, text in islice(_lines_from_end(file, stop), _MOST_LINES_OF_A_NOTE):
+    for start, text in islice(_lines_from_end(file, stop, longest), _MOST_LINES_OF_A_NOTE):
         if text.count(quote) % 2 == 1:
             return start if open_cell.search(text) else None
     return None
 
 
-def _lines_from_end(file: LocalFile, stop: int) -> Iterator[tuple[int, bytes]]:
-    """The offset and text of each line above the offset `stop`, upwards."""
+def _lines_from_end(file: LocalFile, stop: int, longest: int) -> Iterator[tuple[int, bytes]]:
+    """The offset and text of each line above the offset `stop`, upwards until one is too long."""
     size = _BLOCK
     while stop > 0:
         start = max(stop - size, 0)
@@ -266,6 +277,8 @@ def _lines_from_end(file: LocalFile, stop: int) -> Iterator[tuple[int, bytes]]:
         if start > 0:
             lines = lines[1:]  # it may be cut short
         if not lines:
+            if size >= longest:
+                return
             size *= 4
         for line in reversed(lines):
             stop -= len(line)
