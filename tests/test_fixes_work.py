@@ -38,7 +38,6 @@ class Gives:
     features: list | None = None
     categories: dict | None = None
     typed: dict = field(default_factory=dict)  # the user's own values, for `...` or for an example
-    beside: str | None = None  # another choice, which the text says to take with this one
 
 
 @dataclass
@@ -187,14 +186,6 @@ CELLS = {
         column("1.250,5", "2.500,5"),
         {'thousands=".", decimal=","': numbered(1250.5, 2500.5), **or_codes(0, 1)},
         {"decimal": "."},
-    ),
-    "one mark for both": Case(
-        column("1,250", "2,500"),
-        {
-            'decimal="."': numbered(1250, 2500),
-            "thousands=...": Gives([[0, 1.25], [1, 2.5]], typed={"thousands": "."}),
-        },
-        {"decimal": ",", "thousands": ","},
     ),
     "day or month first": Case(
         column("01/02/1970", "01/03/1970"),
@@ -432,14 +423,56 @@ FEATURES = {
     "a filler that float16 cannot hold": Case(
         np.array([[1], [NAN]], "float16"), {"missing=0": Gives([[1], [0]])}, {"missing": 1e6}
     ),
+    "a second column to refuse": Case(
+        "n,a,b\n0,(1+2j),(1+2j)\n1,(3+2j),(3+2j)\n",
+        {
+            "text=['a']": {
+                "text=['a', 'b']": Gives([[0, 0, 0], [1, 1, 1]]),
+                "drop=['b']": Gives([[0, 0], [1, 1]], features=["n", "a"]),
+            },
+            "drop=['a']": {
+                "text=['b']": Gives([[0, 0], [1, 1]], features=["n", "b"]),
+                "drop=['a', 'b']": Gives([[0], [1]]),
+            },
+        },
+    ),
+    "a refused column beside a dropped id": Case(
+        "id,a,c\n7,1,(1+2j)\n9,2,(3+2j)\n",
+        {"text=['c']": Gives([[1, 0], [2, 1]]), "drop=['id', 'c']": Gives([[1], [2]], features=["a"])},
+        {"drop": "id"},
+    ),
+    "files with other columns, and a label": Case(
+        ("a,b,y\n1,2,0\n", "a,c,y\n3,4,1\n"), {"features=['a']": Gives([[1], [3]], [0, 1])}, {"label": "y"}
+    ),
     "infinity has no mean": Case(
         "a\n1\ninf\n3\n",
         {
-            "na_values=['inf']": Gives([[0], [NAN], [1]]),
-            'missing="mean"': Gives([[0], [0.5], [1]], beside="na_values=['inf']"),
-            'missing="drop"': Gives([[0], [1]], beside="na_values=['inf']"),
+            "na_values=['inf'], missing=\"mean\"": Gives([[0], [0.5], [1]]),
+            "na_values=['inf'], missing=\"drop\"": Gives([[0], [1]]),
         },
         {"scale": "minmax"},
+    ),
+    "infinity beside a marker of the user's": Case(
+        "a\n1\ninf\n-999\n3\n",
+        {
+            "na_values=['-999', 'inf'], missing=\"mean\"": Gives([[0], [0.5], [0.5], [1]]),
+            "na_values=['-999', 'inf'], missing=\"drop\"": Gives([[0], [1]]),
+        },
+        {"scale": "minmax", "na_values": [-999]},
+    ),
+    "a refused label": Case(
+        "a,y\n1,0\n2,#DIV/0!\n3,1\n",
+        {
+            "na_values=['#DIV/0!']": {'missing="drop"': Gives([[1], [3]], [0, 1])},
+            "text=['y']": Gives([[1], [2], [3]], [1, 0, 2]),
+        },
+        {"label": "y"},
+    ),
+    "long ids beside a gap": Case(column(LONG_ID, "", LONG_ID + 1), or_codes(0, NAN, 1)),
+    "a mark of two letters": Case(
+        column("1,250", "2,500"),
+        {'decimal=".", thousands=...': Gives([[0, 1250], [1, 2500]], typed={"thousands": ","})},
+        {"decimal": ",", "thousands": "ab"},
     ),
     "classes without a label": Case(
         PETS, {"label=-1": Gives([[1], [2]], [0, 1])}, {"classes": ["dog", "cat"]}
@@ -562,7 +595,7 @@ def take_each_choice(case, source, options, choices):
             taken += take_each_choice(case, source, options | choice, expected)
             continue
         assert expected.typed.keys() <= choice.keys()
-        data = nextbatch.load(source, **options | offered.get(expected.beside, {}) | choice | expected.typed)
+        data = nextbatch.load(source, **options | choice | expected.typed)
         x, y = case.use(data)
         check_values(x, expected.x)
         check_values(y, expected.y)
@@ -760,6 +793,9 @@ SNIPPETS = {
     ),
     "complex numbers": Snippet(
         {"x": np.array([1 + 2j, 3 + 4j])}, "load(x, missing=0)[:]", ALL, "{}; load(x, missing=0)[:]", ROWS
+    ),
+    "complex numbers and a divisor": Snippet(
+        {"x": np.array([2 + 4j, 6 + 8j])}, "load(x, scale=2)[:]", ALL, "{}; load(x, scale=2)[:]", ROWS
     ),
     "pickled objects": Snippet(
         {"x": np.array(ROWS, object), "path": "x.npy"},

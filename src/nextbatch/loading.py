@@ -2,7 +2,9 @@
 
 import numbers
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal, TypeAlias, TypeGuard
 
 import numpy as np
@@ -18,6 +20,9 @@ from nextbatch.features.recipe import Missing, Recipe, Scale, read_recipe
 
 Columns: TypeAlias = Reference | Iterable[Reference] | None
 ColumnsByArray: TypeAlias = Columns | Mapping[str, Columns]
+_Choice: TypeAlias = Mapping[str, Any]  # options of `load` that a fix offers together
+
+_PREPARING = ("features", "text", "classes", "shape", "scale", "missing", "one_hot", "hash")
 
 
 def load(
@@ -133,25 +138,57 @@ def load(
         one_hot=one_hot if isinstance(one_hot, bool) else _references(one_hot, "one_hot"),
     )
     if like is None:
-        return Dataset(learn_recipe(source, y, options, asked), trains=True)
-    _refuse_beside_like(
-        features=features,
-        text=text,
-        classes=classes,
-        shape=shape,
-        scale=scale,
-        missing=None if missing == "drop" else missing,
-        one_hot=one_hot or None,
-        hash=hash,
-    )
-    encoder = apply_recipe(source, y, options, _recipe_of(like), drops_rows=missing == "drop")
+        with _fixes_adjusted(partial(_added_to_own_options, options)):
+            return Dataset(learn_recipe(source, y, options, asked), trains=True)
+    preparing: dict[str, Any] = {
+        "features": features,
+        "text": text,
+        "classes": classes,
+        "shape": shape,
+        "scale": scale,
+    }
+    preparing |= {"missing": missing, "one_hot": one_hot or None, "hash": hash}
+    if settled := ", ".join(f"{name}=" for name in _settled_by_like(preparing)):
+        cause = f"like= settles {settled} as the training data had it"
+        raise DataError.of(cause, fix=f"pass {settled} only where the training data is loaded")
+    with _fixes_adjusted(_if_like_accepts):
+        encoder = apply_recipe(source, y, options, _recipe_of(like), drops_rows=missing == "drop")
     return Dataset(encoder, trains=False)
 
 
-def _refuse_beside_like(**settled: Any) -> None:
-    if given := ", ".join(f"{name}=" for name, value in settled.items() if value is not None):
-        cause = f"like= settles {given} as the training data had it"
-        raise DataError.of(cause, fix=f"pass {given} only where the training data is loaded")
+@contextmanager
+def _fixes_adjusted(adjust: Callable[[_Choice], _Choice | None]) -> Iterator[None]:
+    """The code that refuses a cell does not know the user's whole call, with which a fix has to work."""
+    try:
+        yield
+    except DataError as error:
+        fix = None if error.fix is None else error.fix.adjusted(adjust)
+        if fix == error.fix:
+            raise
+        raise DataError.of(error.cause, where=error.where, fix=fix or "correct the data") from None
+
+
+def _added_to_own_options(options: ReadOptions, choice: _Choice) -> _Choice | None:
+    """A user replaces `drop="id"` by what the fix says, and the id must not become a feature by that."""
+    if any(name in options.label for name in choice.get("drop", ())):
+        return None
+    adjusted = dict(choice)
+    for name, own in (("drop", options.drop), ("text", options.text)):
+        if name in choice:
+            adjusted[name] = list(dict.fromkeys([*own, *choice[name]]))
+    if "hash" in choice:
+        adjusted["hash"] = {**options.hash, **choice["hash"]}
+    return adjusted
+
+
+def _if_like_accepts(choice: _Choice) -> _Choice | None:
+    return None if "drop" in choice or _settled_by_like(choice) else choice
+
+
+def _settled_by_like(options: _Choice) -> list[str]:
+    """Those of these options that a recipe takes the place of. Rows may still be dropped."""
+    given = [name for name, value in options.items() if name in _PREPARING and value is not None]
+    return [name for name in given if not (name == "missing" and options[name] == "drop")]
 
 
 def _recipe_of(like: Dataset | Recipe | str | os.PathLike[str]) -> Recipe:

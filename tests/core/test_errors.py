@@ -60,10 +60,13 @@ def test_a_fix_can_lose_the_clauses_of_some_options():
     fix = Fix(
         as_text, "; correct it; or ", {"na_values": ["x, or y"]}, " reads it, and ", {"drop": ["a"]}, " not"
     )
-    kept = pickle.loads(pickle.dumps(fix)).keeping(lambda options: "na_values" in options)
+    kept = pickle.loads(pickle.dumps(fix)).adjusted(
+        lambda options: options if "na_values" in options else None
+    )
     assert (kept, kept.options) == (
         "correct it; or na_values=['x, or y'] reads it",
         ({"na_values": ["x, or y"]},),
     )
-    assert as_text.keeping(lambda _: False) == ""
-    assert fix.keeping(lambda _: True) == fix
+    assert as_text.adjusted(lambda _: None) == ""
+    assert fix.adjusted(dict) == fix
+    assert as_text.adjusted(lambda _: {"text": [0]}) == "text=[0] reads it as categories"

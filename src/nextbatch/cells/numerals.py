@@ -207,7 +207,7 @@ def infer_marks(
     is_one_mark = len(thousands) <= 1 and not thousands.isalnum() and thousands not in ("-", "+")
     if decimal not in (".", ",") or decimal == thousands or not is_one_mark:
         cause = f"decimal={shown(decimal)} with thousands={shown(options.thousands)} cannot be read"
-        fix = Fix({"decimal": "."}, ' or ",", and another single character as ', {"thousands": ...})
+        fix = Fix({"decimal": ".", "thousands": ...}, ', with "." or "," and another single character')
         raise DataError.of(cause, fix=fix)
     return NumberMarks(decimal, thousands)
 

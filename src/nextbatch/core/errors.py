@@ -42,8 +42,7 @@ class Fix(str):
             elif isinstance(part, str):
                 phrases.append(_Phrase(part))
             else:
-                keywords = (f"{name}={_literal(value, quote)}" for name, value in part.items())
-                phrases.append(_Phrase(", ".join(keywords), part))
+                phrases.append(_keywords(part, quote))
         return cls._of(phrases)
 
     @classmethod
@@ -53,9 +52,26 @@ class Fix(str):
         fix.options = tuple(phrase.options for phrase in phrases if phrase.options is not None)
         return fix
 
-    def keeping(self, is_wanted: Callable[[Mapping[str, Any]], bool]) -> Self:
-        """Without the clauses that offer other options. It may then be empty."""
-        clauses: list[list[_Phrase]] = [[_Phrase("")]]  # each starts with the words that join it to the last
+    def adjusted(self, adjust: Callable[[Mapping[str, Any]], Mapping[str, Any] | None]) -> Self:
+        """With each choice as `adjust` gives it. For None its clause goes, which may leave the text empty."""
+        phrases: list[_Phrase] = []
+        for clause in self._clauses():
+            kept = []
+            for phrase in clause:
+                if phrase.options is None:
+                    kept.append(phrase)
+                    continue
+                options = adjust(phrase.options)
+                if options is None:
+                    break
+                kept.append(phrase if options == phrase.options else _keywords(options, '"'))
+            else:
+                phrases += kept
+        return self._of(phrases[1:])
+
+    def _clauses(self) -> list[list[_Phrase]]:
+        """Each starts with the words that join it to the one before."""
+        clauses = [[_Phrase("")]]
         for phrase in self._phrases:
             if phrase.options is not None:
                 clauses[-1].append(phrase)
@@ -64,12 +80,7 @@ class Fix(str):
             clauses[-1].append(_Phrase(first))
             for joint, text in zip(others[::2], others[1::2], strict=True):
                 clauses.append([_Phrase(joint), _Phrase(text)])
-        kept = [
-            clause
-            for clause in clauses
-            if all(part.options is None or is_wanted(part.options) for part in clause)
-        ]
-        return self._of([phrase for clause in kept for phrase in clause][1:])
+        return clauses
 
     @classmethod
     def described(cls, text: str, options: Mapping[str, Any]) -> Self:
@@ -217,6 +228,10 @@ def warn(cause: str, *, where: str | None = None, fix: str | None = None) -> Non
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(NextbatchWarning.of(cause, where=where, fix=fix), stacklevel=level)
+
+
+def _keywords(options: Mapping[str, Any], quote: str) -> _Phrase:
+    return _Phrase(", ".join(f"{name}={_literal(value, quote)}" for name, value in options.items()), options)
 
 
 def _literal(value: object, quote: str = "'") -> str:

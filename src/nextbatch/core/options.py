@@ -145,7 +145,8 @@ class ReadOptions:
         if extra:
             differences.append(f"adds {listed(extra)}")
         fix = Fix("give the files the same header")
-        if shared := [name for name in wanted if name in present]:
+        features, _ = self.roles(names, first)
+        if shared := [names[position] for position in features if names[position] in present]:
             fix = Fix(fix, ", or name shared columns: ", {"features": shared if len(shared) <= 8 else [...]})
         cause = f"its columns differ from those of {first}: it {' and '.join(differences)}"
         raise DataError.of(cause, where=other, fix=fix)

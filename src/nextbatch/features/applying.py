@@ -1,6 +1,5 @@
 """`like=`: reads other data by a finished recipe, and refuses data that is not of its kind."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,27 +17,13 @@ from nextbatch.sources.formats import open_source
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import Source
 
-# The options of `load` that a recipe takes the place of. Of `missing=`, only "drop" is left to the user.
-_SETTLED = frozenset({"features", "text", "classes", "shape", "scale", "one_hot", "hash"})
-
 _SAME_COLUMNS = "give it the columns that the training data had"
 
 
 def apply_recipe(given: Any, y: Any, options: ReadOptions, recipe: Recipe, drops_rows: bool) -> Encoder:
-    try:
-        source = open_source(given, y, _options_for(recipe, options), typed=options)
-        _refuse_dropped_columns(source, recipe, options)
-        return _encoder(source, y is not None, recipe, Selection(source, options.resources), drops_rows)
-    except DataError as error:
-        if error.fix is None or all(map(_is_accepted, error.fix.options)):
-            raise
-        fix = error.fix.keeping(_is_accepted) or "correct the data, so that it is like the training data"
-        raise DataError.of(error.cause, where=error.where, fix=fix) from None
-
-
-def _is_accepted(options: Mapping[str, Any]) -> bool:
-    """Whether these options of `load` may stand beside `like=`."""
-    return _SETTLED.isdisjoint(options) and "drop" not in options and options.get("missing", "drop") == "drop"
+    source = open_source(given, y, _options_for(recipe, options), typed=options)
+    _refuse_dropped_columns(source, recipe, options)
+    return _encoder(source, y is not None, recipe, Selection(source, options.resources), drops_rows)
 
 
 def _encoder(source: Source, has_y: bool, recipe: Recipe, rows: Selection, drops_rows: bool) -> Encoder:

@@ -42,7 +42,7 @@ class Encoder:
             return recipe
 
         def fitted(array: ArrayRecipe) -> ArrayRecipe:
-            return replace(array, scaling=fit_scaling(training, array, recipe.scale, recipe.missing))
+            return replace(array, scaling=fit_scaling(training, array, recipe))
 
         return replace(recipe, x=map_tree(fitted, recipe.x))
 

@@ -262,13 +262,14 @@ class _Learner:
         why = f"column {shown(self._schema.column_at(slots[inexact]).name)} has fractions or missing cells"
         if ranges.largest[large] >= 2**63:
             why = "some are past int64"
-        own_array = Fix.described(
-            f"an array of its own: features={{'ids': [{name!r}], 'rest': [...]}}", {"features": ...}
-        )
+        fix = Fix({"drop": [name]}, " if it is an id, or ", {"text": [name]}, " for codes")
+        if is_whole(ranges[large : large + 1]):
+            own_array = f"an array of its own: features={{'ids': [{name!r}], 'rest': [...]}}"
+            fix = Fix(fix, ", or ", Fix.described(own_array, {"features": ...}))
         raise DataError.of(
             f"column {shown(name)} has integers that float64 would change, and {why}, so no dtype holds all",
             where=self._source.name,
-            fix=Fix({"drop": [name]}, " if it is an id, ", {"text": [name]}, " for codes, or ", own_array),
+            fix=fix,
         )
 
     def _categories(self, position: int, with_missing: bool) -> Sequence[Any]:

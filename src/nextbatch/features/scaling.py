@@ -1,5 +1,6 @@
 """What `scale=` and `missing=` do to each slot, worked out from the training rows."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,17 +9,22 @@ from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.projection import Scaling
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.trees import Array
-from nextbatch.features.recipe import ArrayRecipe, Missing, Scale, is_filling
+from nextbatch.features.recipe import ArrayRecipe, Missing, Recipe, is_filling
 from nextbatch.sources.selection import Selection
+from nextbatch.sources.source import refuse_complex
 from nextbatch.sources.statistics import Moments
 
 _TOO_LARGE_TO_SQUARE = 1e150
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def fit_scaling(training: Selection, array: ArrayRecipe, scale: Scale, missing: Missing) -> Scaling:
+def fit_scaling(training: Selection, array: ArrayRecipe, recipe: Recipe) -> Scaling:
     """Fill first and then scale, as a SimpleImputer followed by a scaler does."""
-    slots = training.schema.slots(training.schema.positions(array.columns))
+    scale, missing = recipe.scale, recipe.missing
+    positions = training.schema.positions(array.columns)
+    slots = training.schema.slots(positions)
+    if scale is not None:
+        refuse_complex(training.schema[positions[0]].dtype)
     fill = _fill_values(training, slots, array.dtype, missing)
     if array.dtype == np.float16 and scale is None and missing != "mean" and np.isinf(np.float16(fill[0])):
         raise DataError.of(f"missing={missing} is too large for {array.dtype}", fix=Fix({"missing": 0}))
@@ -35,7 +41,7 @@ def fit_scaling(training: Selection, array: ArrayRecipe, scale: Scale, missing: 
     if missing == "mean":
         broken |= ~np.isfinite(fill) & ~coded
     if broken.any():
-        raise _infinite_value(training, slots[broken][:1])
+        raise _infinite_value(training, slots[broken][:1], recipe.cell_options["na_values"])
     return Scaling(fill, shift, divisor)
 
 
@@ -89,15 +95,19 @@ def _standard(training: Selection, slots: Array, fill: Array) -> tuple[Array, Ar
     return np.where(varies, moments.mean, constant), np.where(varies, spread, 1)
 
 
-def _infinite_value(training: Selection, slot: Array) -> DataError:
+def _infinite_value(training: Selection, slot: Array, na_values: Sequence[str]) -> DataError:
     cell = training.first(slot, lambda values: np.abs(values) > _TOO_LARGE_TO_SQUARE)
     row, value = (0, None) if cell is None else (cell.row, cell.value)
     column = training.schema.column_at(slot[0])
-    as_missing = "x[np.isinf(x)] = np.nan" if column.dtype is not None else Fix({"na_values": [str(value)]})
+    if column.dtype is None:
+        markers = [*na_values, str(value)]
+        fix = Fix(
+            {"na_values": markers, "missing": "mean"}, ", or ", {"na_values": markers, "missing": "drop"}
+        )
+    else:  # an array, which takes no na_values=
+        fix = Fix("x[np.isinf(x)] = np.nan, and then fill or drop such cells with missing=")
     return DataError.of(
         f"column {shown(column.name)} holds {value}, so it has no mean or spread",
         where=training.where(row),
-        fix=Fix(
-            as_missing, " with ", {"missing": "mean"}, " or ", {"missing": "drop"}, ", or drop= the column"
-        ),
+        fix=Fix(fix, ", or drop= the column"),
     )

@@ -164,8 +164,12 @@ def hash_content(values: Iterable[Array], schema: Schema) -> str:
     return digest.hexdigest()
 
 
-def _measured(values: Array) -> Ranges:
-    if values.dtype.kind == "c":
+def refuse_complex(dtype: np.dtype[Any] | None) -> None:
+    if dtype is not None and dtype.kind == "c":
         fix = "x = np.stack([x.real, x.imag], axis=-1)"
         raise DataError.of("complex numbers cannot be checked, cast or scaled", fix=fix)
+
+
+def _measured(values: Array) -> Ranges:
+    refuse_complex(values.dtype)
     return Ranges.of(values)

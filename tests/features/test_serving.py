@@ -1,0 +1,246 @@
+"""Serving sees what training saw, whichever kind of source each comes from.
+
+`python tests/features/test_serving.py FIRST COUNT` runs more seeds.
+"""
+
+import csv
+import datetime
+import gzip
+import io
+import itertools
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import nextbatch
+from nextbatch import DataError
+
+ROWS = 40
+WORDS = ["Zürich", "São Paulo", "Oslo", "Besançon", "New York, NY", "Málaga"]
+
+
+def random_column(rng, kind):
+    """Python values, with None for a missing cell."""
+    picks = rng.integers(0, 6, ROWS).tolist()
+    values = {
+        "count": rng.integers(-5, 3000, ROWS).tolist(),
+        "amount": (rng.integers(0, 40_000, ROWS) / 8).tolist(),
+        "flag": [pick > 2 for pick in picks],
+        "day": [datetime.date(2021, 1 + row % 12, 1 + row * 5 % 28) for row in range(ROWS)],
+        "word": [WORDS[pick] for pick in picks],
+        "marked": [WORDS[pick] if row % 4 else "NA" for row, pick in enumerate(picks)],
+        "code": [100 + pick for pick in picks],
+        "user": [10**7 + pick for pick in picks],
+    }[kind]
+    # Beside empty cells, a marker that pandas has made a null cannot be told from them.
+    if kind != "marked" and rng.random() < 0.4:
+        values[3::7] = [None] * len(values[3::7])
+    return values
+
+
+def random_table(rng):
+    kinds = rng.permutation(["amount", "flag", "day", "word", "marked", "code", "user"])[: rng.integers(2, 8)]
+    table = {"n": list(range(ROWS))} | {str(kind): random_column(rng, kind) for kind in ["count", *kinds]}
+    table["y"] = [["cat", "dog", "None"][row % 3] for row in range(ROWS)]
+    options = {
+        "label": "y",
+        "scale": [None, "standard", "minmax"][rng.integers(3)],
+        "missing": [None, "mean", -1][rng.integers(3)],
+        "text": ["code"] if "code" in table else None,
+        "hash": {"user": 97} if "user" in table else None,
+        "one_hot": [name for name in ("word", "marked", "code") if name in table and rng.random() < 0.4],
+    }
+    return table, options
+
+
+def as_text(table, spell=str, **dialect):
+    text = io.StringIO()
+    rows = [
+        ["" if cell is None else spell(cell) for cell in row] for row in zip(*table.values(), strict=True)
+    ]
+    csv.writer(text, **dialect).writerows([list(table), *rows])
+    return text.getvalue()
+
+
+def in_german(cell):
+    if isinstance(cell, float):
+        return f"{cell:,.3f}".translate(str.maketrans(",.", ".,")).removesuffix(",000")
+    return f"{cell:%d.%m.%Y}" if isinstance(cell, datetime.date) else str(cell)
+
+
+def saved(name, content):
+    Path(name).write_bytes(content)
+    return name
+
+
+def as_parquet(table):
+    pq.write_table(pa.table(table), "a.parquet")
+    return "a.parquet"
+
+
+def as_workbook(table):
+    book = openpyxl.Workbook()
+    for row in [list(table), *zip(*table.values(), strict=True)]:
+        book.active.append(row)
+    book.save("a.xlsx")
+    return "a.xlsx"
+
+
+SOURCES = {
+    "csv": lambda table: saved("a.csv", as_text(table).encode()),
+    "quoted gz": lambda table: saved("a.gz", gzip.compress(as_text(table, quoting=csv.QUOTE_ALL).encode())),
+    "german csv": lambda table: saved("de.csv", as_text(table, in_german, delimiter=";").encode("cp1252")),
+    "csv by pandas": lambda table: saved("pd.csv", pd.DataFrame(table).to_csv(index=False).encode()),
+    "workbook": as_workbook,
+    "parquet": as_parquet,
+    "arrow": pa.table,
+    "polars": pl.DataFrame,
+    "pandas": pd.DataFrame,
+    "pandas from csv": lambda table: pd.read_csv(io.StringIO(as_text(table))),
+    "pandas of texts": lambda table: pd.read_csv(io.StringIO(as_text(table)), dtype=str, na_filter=False),
+}
+
+
+def check_seed(seed):
+    rng = np.random.default_rng(seed)
+    table, options = random_table(rng)
+    for trained_on, training_source in SOURCES.items():
+        # pandas makes the label "None" a null, which training refuses.
+        own = table | {"y": ["eel" if y == "None" else y for y in table["y"]]}
+        own = own if trained_on == "pandas from csv" else table
+        train = nextbatch.load(training_source(own), **options)
+        x, y = train[:]
+        train.recipe.save("recipe.json")
+        for served_from, source in SOURCES.items():
+            # A few German rows can leave their marks and date order open, unless training had the same.
+            few = served_from != "german csv" or trained_on == served_from
+            rows = rng.permutation(ROWS)[: rng.choice([1, 3, ROWS]) if few else ROWS]
+            columns = rng.permutation(list(own)).tolist()
+            records = {name: [own[name][row] for row in rows] for name in columns}
+            found_x, found_y = nextbatch.load(source(records), like="recipe.json")[:]
+            case = f"seed {seed}: from {trained_on} to {served_from}"
+            np.testing.assert_array_equal(found_x, x[rows], case, strict=True)
+            if found_y is not None or set(records["y"]) != {"None"}:  # a column of nulls is no labels
+                np.testing.assert_array_equal(found_y, y[rows], case, strict=True)
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_source_is_served_as_any_other_was_trained(seed):
+    check_seed(seed)
+
+
+ALLEYS = "alley,n,y\ngravel,1,a\nNA,2,b\npaved,3,a\nNA,4,b\n"
+
+
+@pytest.mark.parametrize("options", [{}, {"missing": "mean"}, {"one_hot": True}, {"missing": "drop"}])
+@pytest.mark.parametrize("size", [1, 2**30])  # the larger makes x integers
+def test_a_null_is_the_category_that_its_marker_was(options, size, write):
+    path = write(ALLEYS.replace(",1,", f",{size + 1},"))
+    train = nextbatch.load(path, label="y", **options)
+    for asked in ({}, {"missing": "drop"}):
+        assert nextbatch.load(pd.read_csv(path), like=train, **asked)[:][0].tolist() == train[:][0].tolist()
+
+
+def test_a_null_among_several_markers_is_refused(write):
+    path = write(ALLEYS + "N/A,5,a\n")
+    train = nextbatch.load(path, label="y")
+    with pytest.raises(DataError, match=r"(?s)row 1.*'N/A', 'NA'.*keep_default_na=False"):
+        nextbatch.load(pd.read_csv(path), like=train)
+    kept = nextbatch.load(pd.read_csv(path, keep_default_na=False), like=train)
+    assert kept[:][0].tolist() == train[:][0].tolist()
+
+
+def test_a_null_stays_missing_where_training_had_empty_cells(write):
+    train = nextbatch.load(write(ALLEYS + ",5,a\n"), label="y", missing="mean")
+    served = nextbatch.load(pd.DataFrame({"alley": [None, "NA", "n/a"], "n": 1}), like=train)
+    assert [train.categories["alley"][int(code)] for code in served[:][0][:, 0]] == [None, "NA", None]
+
+
+def test_repr_counts_unseen_values_by_column():
+    frame = pd.DataFrame({"town": ["a", "b"], "size": [1, 2], "ward": ["x", "y"]})
+    train = nextbatch.load(frame, one_hot=["size"])
+    served = pd.DataFrame({"town": ["a", "c", "c", "d\x1b"], "size": [1, 2, 2, 7], "ward": "x"})
+    unseen = [
+        line.split(None, 1)[1]
+        for line in repr(nextbatch.load(served, like=train)).splitlines()
+        if "unseen" in line
+    ]
+    assert unseen == [r"'town': 2 values in 3 rows: 'c', 'd\x1b'", "'size': 1 value in 1 row: 7"]
+    assert "unseen" not in repr(train) + repr(nextbatch.load(frame, like=train))
+
+
+def test_rows_are_dropped_only_when_asked():
+    train = nextbatch.load(pd.DataFrame({"a": [1, None, 3], "y": [0, 1, 0]}), label="y", missing="drop")
+    test = pd.DataFrame({"id": [7, 8, 9], "a": [1, None, 3]})
+    assert nextbatch.load(test, like=train).column("id").tolist() == [7, 8, 9]
+    assert nextbatch.load(test, like=train, missing="drop").column("id").tolist() == [7, 9]
+
+
+def test_a_further_marker_does_not_unmake_those_of_training(write):
+    train = nextbatch.load(write("a,b\n1,-999\n2,3\n"), na_values=[-999])
+    served = nextbatch.load(write("a,b\nlost,-999\n", "test.csv"), like=train, na_values=["lost"], header=0)
+    assert np.isnan(served[0][0]).all()
+
+
+@pytest.mark.parametrize(
+    ("drop", "is_refused"), [("b", True), (2, True), ("y", True), ("id", False), ("gone", False)]
+)
+def test_drop_cannot_take_a_column_from_a_recipe(drop, is_refused):
+    frame = pd.DataFrame({"id": [7, 8], "a": [1, 2], "b": [3, 4], "y": [0, 1]})
+    train = nextbatch.load(frame, label="y", drop="id")
+    if is_refused:
+        with pytest.raises(DataError, match="drop= names"):
+            nextbatch.load(frame, like=train, drop=drop)
+    else:
+        assert nextbatch.load(frame, like=train, drop=drop).features == ["a", "b"]
+
+
+@pytest.mark.parametrize("call", ["batches", "next_batch"])
+def test_a_seed_needs_shuffle_on_served_data(call):
+    served = nextbatch.load(np.eye(9), like=nextbatch.load(np.eye(9)))
+    with pytest.raises(DataError, match="shuffle=True"):
+        getattr(served, call)(3, seed=0)
+    assert served.next_batch(9, seed=0, shuffle=True)[0].tolist() != np.eye(9).tolist()
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("a,day\n1,2021-01-01\nlost,2021-01-02\n", "na_values=['lost']"),
+        ("a,day\n1,2021-01-01\n2,soon\n", "na_values=['soon']"),
+        ('a,day\n"[1, 2]",2021-01-01\n"[1, 2, 3]",2021-01-02\n', "pad the lists"),
+        ("A,day\n1,2021-01-01\n", "rename 'A' to 'a'"),
+    ],
+)
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_fixes_offer_only_what_like_accepts(content, words, as_frame, write):
+    train = nextbatch.load(write("a,day\n1,2021-01-01\n2,2021-01-02\n", "train.csv"))
+    path = write(content)
+    with pytest.raises(DataError) as refusal:
+        nextbatch.load(pd.read_csv(path) if as_frame else path, like=train)
+    assert words in refusal.value.fix
+    assert not any(f"{name}=" in str(refusal.value) for name in ("text", "drop", "features", "hash"))
+    for options in refusal.value.fix.options:
+        assert len(nextbatch.load(path, like=train, **options)) == 2 - options.get("skipfooter", 0)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ["NEXTBATCH_CACHE_DIR"] = folder
+        for number in itertools.islice(itertools.count(int(sys.argv[1])), int(sys.argv[2])):
+            check_seed(number)
