@@ -113,8 +113,31 @@ def test_a_released_state_goes_on_after_the_step_that_is_named(pinned, case):
         assert resumed(load(case, **options | fix.options[0]), state) == expected
     elif outcome == OTHER_DTYPE:
         assert f'dtype="{expected[0]}"' in fix
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "float32 rounds")
+            assert resumed(load(case, **options), state, dtype=expected[0]) == expected
     elif outcome != NO_STEP:
         assert resumed(load(case, outcome, **options), state) == expected
+
+
+def test_next_batch_goes_on_only_with_the_old_dtype(pinned):
+    data = load("merged floats")
+    data.load_state_dict(pinned["merged floats"]["state"])
+    with pytest.raises(nextbatch.DataError, match='dtype="float32"'):
+        data.next_batch(4)
+    assert rows(data.next_batch(4, dtype="float32")[0]) == pinned["merged floats"]["rows"]
+
+
+def test_a_state_is_refused_where_unseen_cells_now_find_their_category(pinned):
+    Path("recipe.json").write_text(json.dumps(pinned["ids with a point"]["recipe"]))
+    for cells, is_refused in [(["1.0", "7"] * 2, False), (["1", "7"] * 2, True)]:
+        loader = load("ids with a point", lambda _, own=cells: own, like="recipe.json").batches(4)
+        state = loader.state_dict() | {"version": 1}  # the two formats have the same fields
+        if is_refused:
+            with pytest.raises(nextbatch.DataError, match="find their categories"):
+                loader.load_state_dict(state)
+        else:
+            loader.load_state_dict(state)
 
 
 def pin():

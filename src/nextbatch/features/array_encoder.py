@@ -10,9 +10,11 @@ import numpy as np
 from nextbatch.cells import markers
 from nextbatch.cells.categories import as_id
 from nextbatch.core.counting import tally
+from nextbatch.core.errors import shown
 from nextbatch.core.projection import Projection, Scaling, exact_dtype
 from nextbatch.core.schema import Column
 from nextbatch.core.trees import Array
+from nextbatch.core.upgrades import START_AFRESH, Change
 from nextbatch.features.recipe import ArrayRecipe
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import Source
@@ -78,6 +80,16 @@ class ArrayEncoder:
     def is_direct(self) -> bool:
         """Whether the source's own read gives the values, leaving only the shape."""
         return not self.recodings and not self._one_hot
+
+    def changes(self) -> Iterator[Change]:
+        """To release 0.1.0, a text was unseen unless it was a category just as it stood."""
+        for position in self.recipe.coded_columns:
+            column = self._source.schema[self.positions[position]]
+            categories = self.recipe.categories.get(column.name, ())
+            strangers = list(set(column.texts).difference(map(str, categories)))
+            if (_codes_of(strangers, categories) < len(categories)).any():
+                what = f"texts in column {shown(column.name)} find their categories in other spellings"
+                yield Change(what, START_AFRESH)
 
     def projection(self, dtype: np.dtype[Any]) -> Projection:
         """What to read, for `finish` to give `dtype`."""

@@ -48,6 +48,7 @@ class Epochs:
         first_epoch = whole_number(order.epoch, "epoch", 0)
         self.schedule = Schedule(encoder, order, trains=trains, sharded=order.shard not in (None, False))
         self._codec = StateCodec(encoder, self.schedule)
+        self._has_own_dtype = output.dtype is not None
         steps = self._steps_from(0, min_rows=1)
         self.collator = Collator.of(
             encoder, output, size=self.size, short_batch=steps.has_short_batch, sharded=steps.world > 1
@@ -97,7 +98,7 @@ class Epochs:
         return self._codec.save(progress.epoch, progress.steps.position(progress.taken))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        epoch, position = self._codec.restore(state)
+        epoch, position = self._codec.restore(state, self._has_own_dtype)
         self.close()
         steps = self._steps_from(position, self.collator.fit.min_rows)
         self._progress = _Progress(epoch, steps) if steps.count else _Progress(epoch + 1, self._steps)

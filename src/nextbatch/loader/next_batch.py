@@ -102,7 +102,7 @@ class NextBatch:
         check_state(state)
         # The order's options come with the next call; the data can be checked now.
         codec = _codec_without_options(encoder, shuffle=bool(state["of"].get("shuffle")))
-        codec.restore({**state, "of": {**state["of"], "balance": None}})
+        codec.restore({**state, "of": {**state["of"], "balance": None}}, has_own_dtype=True)
         with self._lock:
             if self._cursor is not None:
                 self._cursor.stop()
@@ -131,7 +131,7 @@ class NextBatch:
             current = [entry for entry in self._collators if entry[1].host.encoder is collator.host.encoder]
             self._collators = [(key, collator), *current][:_COLLATORS_KEPT]
         if self._cursor is None:
-            self._cursor = self._start(order, collator.host.encoder)
+            self._cursor = self._start(order, collator.host.encoder, output.dtype is not None)
         return _Call(
             size,
             order_values,
@@ -142,7 +142,7 @@ class NextBatch:
             size * self._cursor.world,
         )
 
-    def _start(self, order: OrderOptions, encoder: Encoder) -> "_Cursor":
+    def _start(self, order: OrderOptions, encoder: Encoder, has_own_dtype: bool) -> "_Cursor":
         rank, world = rank_and_world(order.shard)
         saved, resolved = self._saved, order
         if saved is not None:
@@ -150,7 +150,7 @@ class NextBatch:
         schedule = Schedule(encoder, resolved, trains=self._trains, sharded=world > 1)
         codec = StateCodec(encoder, schedule)
         if saved is not None:
-            epoch, position = codec.restore(saved)
+            epoch, position = codec.restore(saved, has_own_dtype)
         else:
             epoch, position = whole_number(0 if order.epoch is None else order.epoch, "epoch", 0), 0
         self._saved, self._order = None, order._replace(shuffle=schedule.shuffled, epoch=order.epoch or 0)

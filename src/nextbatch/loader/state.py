@@ -40,11 +40,11 @@ class StateCodec:
             "of": dict(self._description),
         }
 
-    def restore(self, state: Mapping[str, Any]) -> tuple[int, int]:
+    def restore(self, state: Mapping[str, Any], has_own_dtype: bool) -> tuple[int, int]:
         """The state's epoch and position. An order without a seed of its own takes the state's."""
         check_state(state)
         if state["version"] == 1:
-            self._refuse_changed_reading(state["epoch"])
+            self._refuse_changed_reading(state["epoch"], has_own_dtype)
         here, saved = dict(self._description), dict(state["of"])
         if self._schedule.has_own_seed and self._schedule.shuffled:
             here["seed"], saved["seed"] = self._schedule.seed, state["seed"]
@@ -64,8 +64,11 @@ class StateCodec:
         self._schedule.seed = state["seed"]
         return state["epoch"], state["position"]
 
-    def _refuse_changed_reading(self, epoch: int) -> None:
+    def _refuse_changed_reading(self, epoch: int, has_own_dtype: bool) -> None:
         changes = [*self._encoder.samples.source.changes, *self._encoder.changes]
+        changes += [change for array in self._encoder.arrays for change in array.changes()]
+        if has_own_dtype:
+            changes = [change for change in changes if not change.is_of_x_dtype]
         if changes:
             steps = Fix.joined("; ", dict.fromkeys(change.step for change in changes))
             raise DataError.of(
