@@ -675,7 +675,7 @@ def lines_that_offer_options(source):
 def place_of(monkeypatch):
     """Tells which line of the package has put a choice into a Fix."""
     makers = []
-    new, described = Fix.__new__, Fix.described
+    new, described, adjusted = Fix.__new__, Fix.described, Fix.adjusted
 
     def note(parts):
         caller = sys._getframe(2)
@@ -691,6 +691,15 @@ def place_of(monkeypatch):
         note([options])
         return described(text, options)
 
+    def noting_adjusted(fix, adjust):
+        def adjust_and_note(choice):
+            result = adjust(choice)
+            makers.extend([(result, path, line) for part, path, line in makers if part is choice])
+            return result
+
+        return adjusted(fix, adjust_and_note)
+
+    monkeypatch.setattr(Fix, "adjusted", noting_adjusted)
     monkeypatch.setattr(Fix, "__new__", staticmethod(noting_new))
     monkeypatch.setattr(Fix, "described", staticmethod(noting_described))
     return lambda choice: next(place(path, line) for part, path, line in makers if part is choice)

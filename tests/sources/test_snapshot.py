@@ -212,3 +212,8 @@ def test_groups_of_an_array_that_was_shuffled_are_refused(by_group):
     with pytest.raises(DataError, match="changed since"):
         grouped.batches(8)
     assert f"Dataset of {len(grouped)} " in repr(grouped)
+
+
+def test_a_dropped_column_that_arrow_cannot_copy_does_not_stop_the_load():
+    frame = pl.DataFrame({"a": [1.0, 2.0], "tags": [["a"], ["b", "c"]], "more": [{"k": 1}, {"k": 2}]})
+    same(nextbatch.load(frame.to_arrow(compat_level=pl.CompatLevel.newest()), features="a")[:][0], [[1], [2]])

@@ -192,6 +192,8 @@ ROWS = "1,2,3\n" * 40
         ("a,b,c\n" + "1,2,\n" * 9 + "1,,2,\n1,2,\n", ["line 11", "shifted"], None),
         ("a,b,c\n" + "1,2,3\n1,2,\n" * 9 + "1,,2,\n1,2,\n", ["line 20", "shifted"], None),
         ("a,b,\n" + "1,2,\n" * 2000 + "1,,2,\n1,2,\n", ["line 2002", "shifted"], None),
+        ("a,b,\n" + "1,2,\n" * 9 + "1,,2\n1,2,\n", ["line 11", "'b'", "shifted"], None),
+        ("a,b,\n" + "1,2,\n" * 2000 + "1,,2\n1,2,\n", ["line 2002", "shifted"], None),
         ("1,2,\n" * 9 + "1,,2,\n1,2,\n", ["line 10", "shifted"], None),
         (f"a,b,c\n{ROWS}1,,2,\n{ROWS}", ["line 42", "shifted"], None),
         ("# a,b\n1,2\n3,4\n# end\n", ["line 4", "comment"], None),
@@ -376,3 +378,8 @@ def test_repr_says_what_was_understood_and_keeps_text_as_text(write):
         assert words in repr(data)
     assert "\x1b" not in repr(data)
     assert "&lt;b&gt;" in data._repr_html_()
+
+
+def test_a_rare_note_in_a_nameless_last_column_is_no_shift(write):
+    data = nextbatch.load(write("a,b,\n" + "1,2,\n" * 9 + "1,,\n3,4,5\n1,2,\n"))
+    same(data[10][0], [3, 4, 5])

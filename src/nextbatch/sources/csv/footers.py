@@ -232,7 +232,7 @@ def footer_behind(error: DataError, ends: Sequence[FileEnd]) -> Footer | None:
 def fix_for_row(count: int, in_every_file: bool, options: ReadOptions) -> Fix:
     """For a last row that seems to be totals or a note, but might be data."""
     if options.skipfooter:
-        as_row = Fix("if it is a row, take the lines below it out, and pass skipfooter=0")
+        as_row = Fix("if it is a row, take the lines below it out, and set skipfooter= to 0")
     else:
         as_row = Fix({"skipfooter": 0}, " says that it is a row")
     return Fix(_skipping(count, in_every_file), "; or ", as_row)
@@ -241,7 +241,7 @@ def fix_for_row(count: int, in_every_file: bool, options: ReadOptions) -> Fix:
 def _skipping(count: int, in_every_file: bool) -> Fix:
     if in_every_file:
         return Fix({"skipfooter": count}, " leaves it out")
-    return Fix(f"take it out of the file, since skipfooter={count} would cost the other files rows")
+    return Fix("take it out of the file, since skipfooter= would cost the other files rows")
 
 
 def _line_starts(file: LocalFile, options: ReadOptions, longest: int) -> Iterator[int]:

@@ -28,7 +28,9 @@ from nextbatch.sources.csv.scan import JOINS, ScannedFile, Scanner
 from nextbatch.sources.csv.scanned_columns import ScannedColumns, ScanPlan
 from nextbatch.sources.csv.scanned_rows import ScannedRows
 from nextbatch.sources.csv.separators import check_quoting
+from nextbatch.sources.csv.suspect_rows import refuse_shift_into_nameless_column
 from nextbatch.sources.csv.totals import refuse_last_rows
+from nextbatch.sources.selection import Selection
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile
 
@@ -84,6 +86,7 @@ def _open_above_footers(files: Sequence[LocalFile], options: ReadOptions) -> Csv
         except DataError as error:
             raise footer_behind(error, ends) or error from None
         refuse_last_rows(source, ends, options)
+        refuse_shift_into_nameless_column(Selection(source, options.resources))
         changes += [change for dialect in dict.fromkeys(dialects) for change in dialect.changes]
         source.changes = [*source.changes, *changes]
         return source

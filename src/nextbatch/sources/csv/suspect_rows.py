@@ -6,14 +6,18 @@ The scan only counts them, and notes where one is. Here that one is read, and ju
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.sources.csv import faults
 from nextbatch.sources.csv.dialect import Dialect
 from nextbatch.sources.csv.records import NO_QUOTING, shape_of, split_cells
+from nextbatch.sources.selection import Selection
 from nextbatch.storage.local import LocalFile
 
 _MOST_LINES_JUDGED = 20
 _LINES_BEYOND_CHANCE = 4  # two lines of prose may happen to look like rows, but hardly four
+_ONE_SEPARATOR_LESS = "take out the separator that is too many; a cell that holds the separator needs quotes"
 _ROWS_PER_SHIFTED = 4  # where more rows than one in four are long, the file is just written so
 
 
@@ -102,5 +106,32 @@ def refuse_shifted_row(file: LocalFile, dialect: Dialect, pieces: Sequence[Suspe
             f"this row has {len(cells):,} cells where other rows have {dialect.line_cells:,}, so its values "
             f"may be shifted into the wrong columns. It reads {shown(text)}",
             where=faults.line_at(file, offset),
-            fix="take out the separator that is too many; a cell that holds the separator needs quotes",
+            fix=_ONE_SEPARATOR_LESS,
+        )
+
+
+def refuse_shift_into_nameless_column(rows: Selection) -> None:
+    """Where the header too ends with a separator, a shifted row is as long as any other.
+
+    It shows by filling that nameless column, as few rows do, and by a gap where few rows have one.
+    """
+    schema, last = rows.schema, len(rows.schema) - 1
+    if schema[last].name != f"Unnamed: {last}" or schema[last].width != 1:
+        return
+    slots = np.arange(schema.slot_count)
+    missing = rows.ranges(slots).missing
+    filled = len(rows) - missing[-1]
+    rare_gaps = slots[:-1][(missing[:-1] > 0) & (missing[:-1] <= filled)]
+    if filled * _ROWS_PER_SHIFTED > len(rows) or not len(rare_gaps):
+        return
+    cell = rows.first(
+        np.append(rare_gaps, slots[-1]), lambda cells: np.isnan(cells) & ~np.isnan(cells[:, -1:])
+    )
+    if cell is not None:
+        name = schema.column_at(rare_gaps[cell.place]).name
+        raise DataError.of(
+            f"this row has nothing in column {shown(name)}, and a value after the last named column, so its "
+            "values may be shifted into the wrong columns",
+            where=rows.where(cell.row),
+            fix=f"{_ONE_SEPARATOR_LESS}; if the last column is one of its own, name it in the header",
         )

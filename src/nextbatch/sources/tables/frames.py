@@ -81,11 +81,7 @@ class Frame(Part):
         if frame.implementation.is_pandas_like():
             return frame.clone().to_native()
         # Polars and Arrow never change a column, but one may be a view of a NumPy array.
-        views = [
-            position
-            for position, dtype in enumerate(frame.schema.values())
-            if dtype.is_numeric() or dtype.is_temporal() or dtype in (nw.Array, nw.List)
-        ]
+        views = [position for position, dtype in enumerate(frame.schema.values()) if _could_be_a_view(dtype)]
         if views:
             frame = frame.with_columns(frame[np.arange(len(frame)), views].iter_columns())
         return frame.to_native()
@@ -114,6 +110,12 @@ class Frame(Part):
     def chunks(self, positions: Sequence[int], rows: int) -> Iterator[Chunk]:
         if self.rows:
             yield self.rows, [self._columns[position] for position in positions]
+
+
+def _could_be_a_view(dtype: Any) -> bool:
+    if isinstance(dtype, nw.Array | nw.List):
+        return _could_be_a_view(dtype.inner)
+    return bool(dtype.is_numeric() or dtype.is_temporal())
 
 
 def _plain_table(table: Any, where: str) -> Any:

@@ -20,7 +20,7 @@ from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import KEEP_CODES, Change
 from nextbatch.sources.tables import first_release
 from nextbatch.sources.tables.packing import Need
-from nextbatch.sources.tables.parts import BadCells, CellKind, Cells, as_text, ragged
+from nextbatch.sources.tables.parts import BadCells, CellKind, Cells, as_text, empty, ragged
 
 _NAN = Need(floats=4)  # what a missing cell asks of a dtype
 _IS_CATEGORICAL = Change(
@@ -83,6 +83,12 @@ class TableColumn:
         self._prepared_rows += len(cells.values)
         if cells.kind == "text" and rows_to_note > 0:
             self.first_texts += map(cells.texts.__getitem__, cells.values[:rows_to_note].tolist())
+        if (
+            cells.kind == "number"
+            and self._forced_kind in ("date", "boolean")
+            and np.isnan(cells.values).all()
+        ):
+            return empty(len(cells.values))  # pandas takes a column with no values for floats
         if cells.kind == "number" and self._missing_numbers:
             absent = np.logical_or.reduce([cells.values == value for value in self._missing_numbers])
             cells.missing = absent if cells.missing is None else absent | cells.missing
