@@ -18,7 +18,7 @@ from nextbatch.core.schema import Column, ColumnRun, Entry, Kind, NumberedNames,
 from nextbatch.core.trees import Array, Tree, leaves, named_leaves, rebuild
 from nextbatch.core.upgrades import KEEP_CODES, Change
 from nextbatch.sources.roles import ColumnGroup, Roles, both_give_labels, roles_by_name
-from nextbatch.sources.row_store import Block, RowStore
+from nextbatch.sources.row_store import RowStore, StoredArray
 from nextbatch.sources.stored_source import StoredSource
 from nextbatch.storage.local import LocalFile
 
@@ -26,19 +26,21 @@ _BYTES_HASHED_AT_ONCE = 1 << 20
 
 
 class ArraySource(StoredSource):
-    """Each array is an entry of the schema and a block of the store. None is copied, so any may change."""
+    """Each array is an entry of the schema, and lies in the store as it is. So it may change."""
 
     options_name_columns = True  # unless they named the arrays of an .npz file
 
-    def __init__(self, schema: Schema, blocks: Sequence[Block], as_given: Roles) -> None:
-        is_mapped = any(isinstance(block.values, np.memmap) and block.values.filename for block in blocks)
-        super().__init__("arrays", schema, RowStore(blocks), in_memory=not is_mapped)
+    def __init__(self, schema: Schema, stored_arrays: Sequence[StoredArray], as_given: Roles) -> None:
+        is_mapped = any(
+            isinstance(stored.values, np.memmap) and stored.values.filename for stored in stored_arrays
+        )
+        super().__init__("arrays", schema, RowStore(stored_arrays), in_memory=not is_mapped)
         self._as_given = as_given
         self._checksums: dict[int, Hashable] = {}  # of the entries that something was learnt from
 
     def read(self, rows: Array, entries: Sequence[int]) -> list[Array]:
         self.store.verify()
-        return [self.store.blocks[entry].take(rows) for entry in entries]
+        return [self.store.arrays[entry].take(rows) for entry in entries]
 
     def roles(self, options: ReadOptions) -> Roles:
         """x and y as they were given, unless options choose among the columns of a 2-D x."""
@@ -58,12 +60,12 @@ class ArraySource(StoredSource):
     def watch(self, slots: Array) -> None:
         for entry in self.schema.entries_at(slots):
             if entry not in self._checksums:
-                self._checksums[entry] = _checksum(self.store.blocks[entry])
+                self._checksums[entry] = _checksum(self.store.arrays[entry])
 
     def look_for_changes(self) -> None:
         """Comparing checksums is many times quicker than measuring again."""
         watched = list(self._checksums.items())
-        if any(_checksum(self.store.blocks[entry]) != checksum for entry, checksum in watched):
+        if any(_checksum(self.store.arrays[entry]) != checksum for entry, checksum in watched):
             self._forget_measurements()
             self._checksums = {}
             self.revision += 1
@@ -77,7 +79,7 @@ def open_arrays(
     if not leaves(x):
         raise DataError.of("there is no x", fix="load(x, y) with the samples in x")
     entries: list[Entry] = []
-    blocks: list[Block] = []
+    stored_arrays: list[StoredArray] = []
     groups: list[ColumnGroup] = []
     changes: list[Change] = []
     columns = slots = 0
@@ -96,18 +98,20 @@ def open_arrays(
         if _has_masked_rows(given):
             step = Fix(f"pass [np.ma.getdata(row) for row in {name}]")
             changes.append(Change(f"the masked values in the rows of {name} are read as missing", step))
-        _check_rows(values, name, len(blocks[0].values) if blocks else None)
+        _check_rows(values, name, len(stored_arrays[0].values) if stored_arrays else None)
         entry = _entry_for(name, values, texts)
         count = entry.width if isinstance(entry, ColumnRun) else 1
         file = next((file for array, file in mapped if array is values), None)
         entries.append(entry)
-        blocks.append(Block(values, Projection(np.arange(slots, slots + entry.width), values.dtype), file))
+        stored_arrays.append(
+            StoredArray(values, Projection(np.arange(slots, slots + entry.width), values.dtype), file)
+        )
         groups.append(ColumnGroup(np.arange(columns, columns + count), values.shape[1:]))
         columns, slots = columns + count, slots + entry.width
     if not options.follows_recipe:
         _refuse_text_options(options)
     in_order = iter(groups)
-    source = ArraySource(Schema(entries), blocks, Roles(rebuild(x, in_order), rebuild(y, in_order)))
+    source = ArraySource(Schema(entries), stored_arrays, Roles(rebuild(x, in_order), rebuild(y, in_order)))
     source.changes = changes
     return source
 
@@ -128,10 +132,10 @@ def _refuse_text_options(options: ReadOptions) -> None:
         raise DataError.of("text= and hash= are for files and tables", fix="load(pandas.DataFrame(x), ...)")
 
 
-def _checksum(block: Block) -> Hashable:
-    """Something that changes whenever the block's values do."""
-    values = block.values
-    if block.file is not None:  # reading it would be refused
+def _checksum(stored: StoredArray) -> Hashable:
+    """Something that changes whenever the array's values do."""
+    values = stored.values
+    if stored.file is not None:  # reading it would be refused
         return None
     if isinstance(values, np.memmap) and values.mode == "r" and os.path.isfile(values.filename or ""):
         status = os.stat(str(values.filename))  # it may be far too large to read for each loader

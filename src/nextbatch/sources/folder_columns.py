@@ -16,10 +16,10 @@ from nextbatch.core.projection import Projection, Scaling
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.schema import Column, Kind, Schema
 from nextbatch.core.trees import Array
-from nextbatch.sources.row_store import Block, Job, RowStore
+from nextbatch.sources.row_store import Job, RowStore, StoredArray
 from nextbatch.sources.source import Source, arrays_for, hash_content
 from nextbatch.sources.stored_source import StoredSource
-from nextbatch.sources.tables.parts import Chunk, Part, of_objects
+from nextbatch.sources.tables.parts import Part, RowGroup, of_objects
 from nextbatch.sources.tables.table import Table
 from nextbatch.sources.tables.table_source import open_in_memory
 from nextbatch.storage.local import Listing, LocalFile
@@ -290,10 +290,10 @@ def _part_of(projection: Projection, is_chosen: Array) -> _Split | None:
     return _Split(part, slice(first, last + 1) if are_neighbours else places)
 
 
-def _blocks(constants: Sequence[_Constant], first_slot: int) -> Iterator[Block]:
+def _blocks(constants: Sequence[_Constant], first_slot: int) -> Iterator[StoredArray]:
     for constant in constants:
         slots = np.arange(first_slot, first_slot + constant.column.width)
-        yield Block(constant.values, Projection(slots, constant.values.dtype))
+        yield StoredArray(constant.values, Projection(slots, constant.values.dtype))
         first_slot += constant.column.width
 
 
@@ -329,7 +329,7 @@ class _FolderName(Part):
     def __init__(self, file_name: str, key: str, text: str) -> None:
         self.name, self.names, self.rows, self._text = file_name, [key], 1, text
 
-    def chunks(self, positions: Sequence[int], rows: int) -> Iterator[Chunk]:
+    def chunks(self, positions: Sequence[int], rows: int) -> Iterator[RowGroup]:
         yield 1, [partial(of_objects, [self._text])]
 
 

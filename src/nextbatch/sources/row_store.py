@@ -29,7 +29,7 @@ _PAGE = 4096
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class StoredArray:
     """One projection of all rows."""
 
     values: Array  # rows first; any further axes are read flat
@@ -43,31 +43,31 @@ class Block:
         """A pickle names a file that is mapped read-only, rather than holding all of it."""
         values = self.values
         if not isinstance(values, np.memmap) or values.mode != "r" or not values.filename:
-            return Block, (values, self.holds)
+            return StoredArray, (values, self.holds)
         if not values.flags.c_contiguous and self.file is None:
-            return Block, (values, self.holds)
+            return StoredArray, (values, self.holds)
         whole: Any = values
         while isinstance(whole.base, np.memmap):  # a slice keeps the offset of the whole
             whole = whole.base
         offset = whole.offset + values.ctypes.data - whole.ctypes.data
         order = "C" if values.flags.c_contiguous else "F"
-        return _mapped_block, (self.file or values.filename, self.holds, offset, values.shape, order)
+        return _mapped, (self.file or values.filename, self.holds, offset, values.shape, order)
 
 
-def _mapped_block(
+def _mapped(
     place: LocalFile | str, holds: Projection, offset: int, shape: tuple[int, ...], order: Any = "C"
-) -> Block:
+) -> StoredArray:
     if not isinstance(place, LocalFile):
-        return Block(np.memmap(place, holds.dtype, "r", offset, shape, order), holds)
+        return StoredArray(np.memmap(place, holds.dtype, "r", offset, shape, order), holds)
     os.close(place.open())
-    return Block(np.memmap(place.path, holds.dtype, "r", offset, shape, order), holds, place)
+    return StoredArray(np.memmap(place.path, holds.dtype, "r", offset, shape, order), holds, place)
 
 
 @dataclass(frozen=True)
 class _Copy:
-    """Some columns of one block, and where they go in a projection's array."""
+    """Some columns of one array, and where they go in a projection's array."""
 
-    block: Block
+    stored: StoredArray
     origin: Array | slice
     target: Array | slice
 
@@ -75,14 +75,14 @@ class _Copy:
 class RowStore:
     """It gives any projection of its slots: as a plain copy if it holds that very one, or else converted."""
 
-    def __init__(self, blocks: Sequence[Block], copy_rows: CopyRows = take_rows) -> None:
-        self.blocks, self._copy_rows = blocks, copy_rows
-        self._by_projection = {block.holds: block for block in blocks}
-        self._files = [block.file for block in blocks if block.file is not None]
+    def __init__(self, stored_arrays: Sequence[StoredArray], copy_rows: CopyRows = take_rows) -> None:
+        self.arrays, self._copy_rows = stored_arrays, copy_rows
+        self._by_projection = {stored.holds: stored for stored in stored_arrays}
+        self._files = [stored.file for stored in stored_arrays if stored.file is not None]
         self._copies: dict[bytes, list[_Copy]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RowStore, (self.blocks, self._copy_rows)
+        return RowStore, (self.arrays, self._copy_rows)
 
     @classmethod
     def empty(
@@ -92,9 +92,11 @@ class RowStore:
         allocate: Allocate = np.empty,
         copy_rows: CopyRows = take_rows,
     ) -> Self:
-        """In memory, with a block for each projection, still to be filled."""
-        blocks = [Block(allocate((rows, len(holds.slots)), holds.dtype), holds) for holds in layout]
-        return cls(blocks, copy_rows)
+        """In memory, with an array for each projection, still to be filled."""
+        stored_arrays = [
+            StoredArray(allocate((rows, len(holds.slots)), holds.dtype), holds) for holds in layout
+        ]
+        return cls(stored_arrays, copy_rows)
 
     @classmethod
     def from_file(cls, file: LocalFile) -> tuple[Self, dict[str, Any]]:
@@ -103,35 +105,35 @@ class RowStore:
             stream.seek(file.size - 8)
             stream.seek(int.from_bytes(stream.read(8), "little"))
             contents = json.loads(stream.read()[:-8])
-        blocks = []
-        for slots, dtype, offset in contents["blocks"]:
+        stored_arrays = []
+        for slots, dtype, offset in contents["arrays"]:
             holds = Projection(np.array(slots, np.int64), np.dtype(dtype))
-            blocks.append(_mapped_block(file, holds, offset, (contents["rows"], len(slots))))
-        return cls(blocks), contents["notes"]
+            stored_arrays.append(_mapped(file, holds, offset, (contents["rows"], len(slots))))
+        return cls(stored_arrays), contents["notes"]
 
     def __len__(self) -> int:
-        return len(self.blocks[0].values)
+        return len(self.arrays[0].values)
 
     @property
     def nbytes(self) -> int:
-        return sum(block.values.nbytes for block in self.blocks)
+        return sum(stored.values.nbytes for stored in self.arrays)
 
     def filling(self, reader: Reader, parts: Iterable[Array]) -> Iterator[Job]:
         """Jobs that read each part of a source's rows into the next rows of the store."""
-        layout = [block.holds for block in self.blocks]
+        layout = [stored.holds for stored in self.arrays]
         start = 0
         for rows in parts:
-            yield reader(rows, layout, [block.values[start : start + len(rows)] for block in self.blocks])
+            yield reader(rows, layout, [stored.values[start : start + len(rows)] for stored in self.arrays])
             start += len(rows)
 
     def cast(self, layout: Sequence[Projection]) -> "RowStore":
-        """The same blocks in other dtypes."""
+        """The same arrays in other dtypes."""
         with np.errstate(invalid="ignore"):  # as in `_convert`
-            blocks = [
-                Block(block.values.astype(holds.dtype, copy=False), holds)
-                for block, holds in zip(self.blocks, layout, strict=True)
+            stored_arrays = [
+                StoredArray(stored.values.astype(holds.dtype, copy=False), holds)
+                for stored, holds in zip(self.arrays, layout, strict=True)
             ]
-        return RowStore(blocks, self._copy_rows)
+        return RowStore(stored_arrays, self._copy_rows)
 
     def values(self, projection: Projection) -> Array:
         """All rows of a projection that the store was made for."""
@@ -140,8 +142,8 @@ class RowStore:
     def reader(self, rows: Array, projections: Sequence[Projection], into: list[Array]) -> Job:
         plain, converted = [], []
         for projection, out in zip(projections, into, strict=True):
-            if (block := self._by_projection.get(projection)) is not None:
-                plain.append((block.values, out.reshape(len(rows), *block.values.shape[1:])))
+            if (stored := self._by_projection.get(projection)) is not None:
+                plain.append((stored.values, out.reshape(len(rows), *stored.values.shape[1:])))
             else:
                 converted.append((projection, self._copies_for(projection.slots), out))
         return partial(self._read, rows, plain, converted, into)
@@ -170,19 +172,19 @@ class RowStore:
         key = slots.tobytes()
         if key not in self._copies:
             copies = []
-            for block in self.blocks:
-                place_of_slot = np.full(max(block.holds.slots.max(), slots.max()) + 1, -1)
-                place_of_slot[block.holds.slots] = np.arange(len(block.holds.slots))
+            for stored in self.arrays:
+                place_of_slot = np.full(max(stored.holds.slots.max(), slots.max()) + 1, -1)
+                place_of_slot[stored.holds.slots] = np.arange(len(stored.holds.slots))
                 origin = place_of_slot[slots]
                 target = np.flatnonzero(origin >= 0)
                 if len(target):
-                    copies.append(_Copy(block, _as_slice(origin[target]), _as_slice(target)))
+                    copies.append(_Copy(stored, _as_slice(origin[target]), _as_slice(target)))
             self._copies[key] = copies
         return self._copies[key]
 
 
 class RowWriter:
-    """Writes a row store to a file: the blocks, then their description as JSON, then where that starts."""
+    """Writes a row store to a file: the arrays, then their description as JSON, then where that starts."""
 
     def __init__(self, out: BinaryIO, layout: Sequence[Projection], rows: int) -> None:
         self._out, self._layout, self._rows = out, layout, rows
@@ -194,33 +196,33 @@ class RowWriter:
         require_space(os.path.dirname(out.name), self._end)
 
     def write(self, first_row: int, arrays: Sequence[Array]) -> None:
-        """Some consecutive rows of each block."""
+        """Some consecutive rows of each array."""
         for holds, offset, array in zip(self._layout, self._offsets, arrays, strict=True):
             self._out.seek(offset + first_row * row_bytes([holds]))
             self._out.write(array.data)
 
     def finish(self, notes: Mapping[str, Any]) -> None:
-        blocks = [
+        stored_arrays = [
             [holds.slots.tolist(), holds.dtype.str, offset]
             for holds, offset in zip(self._layout, self._offsets, strict=True)
         ]
         self._out.seek(self._end)
-        self._out.write(json.dumps({"rows": self._rows, "blocks": blocks, "notes": notes}).encode())
+        self._out.write(json.dumps({"rows": self._rows, "arrays": stored_arrays, "notes": notes}).encode())
         self._out.write(self._end.to_bytes(8, "little"))
 
 
 @np.errstate(invalid="ignore")  # rows that `missing="drop"` leaves out may hold NaN in an integer column
 def _convert(rows: Array, wanted: list[tuple[Projection, list[_Copy], Array]]) -> None:
     """Choose, scale and cast columns, a tile of rows at a time."""
-    blocks = {copy.block for _, copies, _ in wanted for copy in copies}
-    step = max(1, _CELLS_PER_TILE // sum(len(block.holds.slots) for block in blocks))
+    stored_arrays = {copy.stored for _, copies, _ in wanted for copy in copies}
+    step = max(1, _CELLS_PER_TILE // sum(len(stored.holds.slots) for stored in stored_arrays))
     for start in range(0, len(rows), step):
-        tiles = {block: block.take(rows[start : start + step]) for block in blocks}
+        tiles = {stored: stored.take(rows[start : start + step]) for stored in stored_arrays}
         for projection, copies, out in wanted:
             target = out[start : start + step]
             values = target if projection.scaling is None else np.empty(target.shape)
             for copy in copies:
-                values[:, copy.target] = tiles[copy.block][:, copy.origin]
+                values[:, copy.target] = tiles[copy.stored][:, copy.origin]
             if projection.scaling is not None:
                 projection.scaling.apply(values)
                 target[:] = values

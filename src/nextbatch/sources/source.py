@@ -19,7 +19,7 @@ from nextbatch.core.schema import Schema
 from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import Change
 from nextbatch.sources.roles import Roles, roles_by_name
-from nextbatch.sources.row_store import Block, Job, RowStore
+from nextbatch.sources.row_store import Job, RowStore, StoredArray
 from nextbatch.storage.spill import take_rows
 
 CELLS_PER_JOB = 1 << 19
@@ -60,11 +60,11 @@ class Source(ABC):
         entries = self.schema.entries_at(np.concatenate([projection.slots for projection in projections]))
 
         def job() -> list[Array]:
-            blocks = [
-                Block(values, Projection(self.schema.entry_slots(entry), values.dtype))
+            stored_arrays = [
+                StoredArray(values, Projection(self.schema.entry_slots(entry), values.dtype))
                 for entry, values in zip(entries, self.read(rows, entries), strict=True)
             ]
-            return RowStore(blocks).reader(np.arange(len(rows)), projections, into)()
+            return RowStore(stored_arrays).reader(np.arange(len(rows)), projections, into)()
 
         return job
 
@@ -86,7 +86,7 @@ class Source(ABC):
 
     @property
     def rows_per_job(self) -> int:
-        """The block size: how many rows a pass over the data reads at once."""
+        """How many rows a pass over the data reads at once."""
         return max(1, CELLS_PER_JOB // self.schema.cells)
 
     @property

@@ -97,12 +97,12 @@ class KeptRows:
 def _cast(source: Source, projections: Sequence[Projection]) -> RowStore | None:
     """The rows that opening the source decoded, if they give these projections exactly."""
     decoded = source.take_decoded()
-    if decoded is None or len(decoded.blocks) != len(projections):
+    if decoded is None or len(decoded.arrays) != len(projections):
         return None
-    for block, projection in zip(decoded.blocks, projections, strict=True):
-        if block.holds != Projection(projection.slots, block.holds.dtype, projection.scaling):
+    for stored, projection in zip(decoded.arrays, projections, strict=True):
+        if stored.holds != Projection(projection.slots, stored.holds.dtype, projection.scaling):
             return None
         ranges = source.ranges(projection.slots)
-        if projection.dtype != block.holds.dtype and (ranges.fractional | ranges.rounds32).any():
+        if projection.dtype != stored.holds.dtype and (ranges.fractional | ranges.rounds32).any():
             return None
     return decoded.cast(projections)

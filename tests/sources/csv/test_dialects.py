@@ -8,7 +8,7 @@ from support import same, whole
 
 import nextbatch
 from nextbatch import DataError
-from nextbatch.sources.csv import reading, scan
+from nextbatch.sources.csv import read_job, scan
 
 NAN = np.nan
 NUMBERS = [[1.5, 2, -3], [4, 5.25, 6], [70, 80, 9]]
@@ -343,7 +343,7 @@ def test_a_file_that_fits_in_memory_is_parsed_once(write, monkeypatch, options):
     path = write("n,short,long,on,y\n" + "\n".join(rows))
     scanned = nextbatch.load(path, label="y", threads=3, **options)
     expected = whole(nextbatch.load(path, label="y", **options))  # its scan is cached, so it parses again
-    monkeypatch.delattr(reading, "parse")
+    monkeypatch.delattr(read_job, "parse")
     for found, wanted in zip(whole(scanned), expected, strict=True):
         same(found, wanted, wanted.dtype)
 

@@ -20,7 +20,7 @@ from nextbatch.sources.csv.column_map import ColumnMap, written_dtype
 from nextbatch.sources.csv.kernels.gather import gather
 from nextbatch.sources.csv.kernels.interface import Request, StringDictionary
 from nextbatch.sources.csv.parser import WANTED, ParseSettings, read_only
-from nextbatch.sources.csv.reading import Reading
+from nextbatch.sources.csv.read_job import ReadJob
 from nextbatch.sources.csv.scan import PieceScanner, ScannedFile
 from nextbatch.sources.csv.scanned_rows import ScannedRows
 from nextbatch.sources.row_store import Job, RowStore
@@ -89,7 +89,7 @@ class CsvSource(Source):
             column_map, runs = by_settings[scanned.settings]
             request = Request(*scanned.index, own_rows, targets, runs, column_map.scaling)
             requests.append((scanned, column_map.parser, request))
-        return Reading(requests, dictionary, written, into)
+        return ReadJob(requests, dictionary, written, into)
 
     def ranges(self, slots: Array) -> Ranges:
         return self._ranges[slots]

@@ -50,7 +50,7 @@ class Dialect:
         return NumberMarks(self.decimal, self.thousands)
 
     @property
-    def reading(self) -> tuple[object, ...]:
+    def open_to_late_cells(self) -> tuple[object, ...]:
         """What late cells can change."""
         return len(self.names), self.marks
 

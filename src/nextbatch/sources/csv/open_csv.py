@@ -74,7 +74,7 @@ def _open_above_footers(files: Sequence[LocalFile], options: ReadOptions) -> Csv
     while True:
         dialects = _dialects(files, options, late_cells)
         ends = [FileEnd(file, dialect, options) for file, dialect in zip(files, dialects, strict=True)]
-        attempt = tuple(dialect.reading for dialect in dialects)
+        attempt = tuple(dialect.open_to_late_cells for dialect in dialects)
         if attempt in errors:
             raise footer_behind(errors[attempt], ends) or errors[attempt]
         try:

@@ -16,7 +16,7 @@ from nextbatch.sources.csv.column_map import ColumnMap
 from nextbatch.sources.csv.kernels.gather import translate
 from nextbatch.sources.csv.kernels.interface import Request
 from nextbatch.sources.csv.parser import NO_REQUEST, ParseSettings, read_only
-from nextbatch.sources.row_store import Block, RowStore
+from nextbatch.sources.row_store import RowStore, StoredArray
 from nextbatch.sources.source import arrays_for
 
 _FLOAT32 = np.dtype(np.float32)
@@ -87,23 +87,25 @@ class ScannedRows:
         if stop > self._capacity:
             self.give_up()
         if self._store is not None:
-            for block, array in zip(self._store.blocks, arrays, strict=True):
-                self._waiting.append((block.values[start:stop], array[:rows]))
+            for stored, array in zip(self._store.arrays, arrays, strict=True):
+                self._waiting.append((stored.values[start:stop], array[:rows]))
             self._stretches.append(_Stretch(start, stop, thread))
 
     def note_texts(self, slots: Sequence[int], owners: Sequence[Array], ranks: Sequence[Array]) -> None:
         """For each thread: the slot of each of its entries, and the entry's rank among that slot's texts."""
         self._text_slots, self._entries = slots, list(zip(owners, ranks, strict=True))
 
-    def finish(self, meanings: Mapping[int, Array]) -> list[Block]:
-        """The rows, or no blocks if it gave up. `meanings` has the value of each text of each slot."""
+    def finish(self, meanings: Mapping[int, Array]) -> list[StoredArray]:
+        """The rows, or no arrays if it gave up. `meanings` has the value of each text of each slot."""
         self._copy_waiting()
         if self._store is None:
             return []
-        blocks = [Block(block.values[: self._rows], block.holds) for block in self._store.blocks]
+        stored_arrays = [
+            StoredArray(stored.values[: self._rows], stored.holds) for stored in self._store.arrays
+        ]
         if self._text_slots:
-            self._translate(blocks, meanings)
-        return blocks
+            self._translate(stored_arrays, meanings)
+        return stored_arrays
 
     @property
     def _rows(self) -> int:
@@ -116,7 +118,7 @@ class ScannedRows:
                 target, values = self._waiting.popleft()
                 target[:] = values
 
-    def _translate(self, blocks: Sequence[Block], meanings: Mapping[int, Array]) -> None:
+    def _translate(self, stored_arrays: Sequence[StoredArray], meanings: Mapping[int, Array]) -> None:
         """Replace each dictionary entry by the value of its text."""
         of_slots = [meanings[slot] for slot in self._text_slots]
         joined = np.concatenate([[np.nan], *of_slots]).astype(_FLOAT32)
@@ -124,9 +126,9 @@ class ScannedRows:
         firsts[list(self._text_slots)] = np.cumsum([1, *map(len, of_slots[:-1])])
         of_thread = [joined[firsts[np.minimum(slots, WIDE_CELLS)] + ranks] for slots, ranks in self._entries]
         jobs = []
-        for block in blocks:
-            places = np.flatnonzero(np.isin(block.holds.slots, self._text_slots))
+        for stored in stored_arrays:
+            places = np.flatnonzero(np.isin(stored.holds.slots, self._text_slots))
             if len(places):
                 for start, stop, thread in self._stretches:
-                    jobs.append(partial(translate, block.values[start:stop], places, of_thread[thread]))
+                    jobs.append(partial(translate, stored.values[start:stop], places, of_thread[thread]))
         list(in_order(jobs, self._threads))

@@ -22,8 +22,8 @@ from nextbatch.core.upgrades import START_AFRESH, Change
 from nextbatch.sources.tables.parts import (
     BadCells,
     Cells,
-    Chunk,
     Part,
+    RowGroup,
     empty,
     of_array,
     of_codes,
@@ -217,7 +217,7 @@ class ArrowFile(Part):
             slots += math.ceil(first.nbytes / len(first) / 4)
         return int(max(size, 1) * slots)
 
-    def chunks(self, positions: Sequence[int], rows: int) -> Iterator[Chunk]:
+    def chunks(self, positions: Sequence[int], rows: int) -> Iterator[RowGroup]:
         for table in self._tables(positions, rows):
             jobs = jobs_for(table)
             for place, name in enumerate(table.schema.names):

@@ -13,7 +13,7 @@ from narwhals.exceptions import DuplicateError
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.sources.arrays import as_array
-from nextbatch.sources.tables.parts import Cells, Chunk, Part, empty, of_array, of_codes, of_objects
+from nextbatch.sources.tables.parts import Cells, Part, RowGroup, empty, of_array, of_codes, of_objects
 from nextbatch.sources.tables.table import Table
 from nextbatch.sources.tables.table_source import TableSource, open_in_memory
 
@@ -107,7 +107,7 @@ class Frame(Part):
         self._columns += columns
         return list(range(first, len(self.names)))
 
-    def chunks(self, positions: Sequence[int], rows: int) -> Iterator[Chunk]:
+    def chunks(self, positions: Sequence[int], rows: int) -> Iterator[RowGroup]:
         if self.rows:
             yield self.rows, [self._columns[position] for position in positions]
 

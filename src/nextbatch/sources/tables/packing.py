@@ -1,4 +1,4 @@
-"""From columns to row-major blocks, in the narrowest dtypes that change no value."""
+"""From columns to row-major arrays, in the narrowest dtypes that change no value."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -54,14 +54,14 @@ class Need:
 
 
 def layout(roles: Sequence[Sequence[int]], needs: dict[int, Need]) -> list[tuple[list[int], np.dtype[Any]]]:
-    """The columns and dtype of each block: one for each role, and more only where no dtype holds them all."""
-    blocks = []
+    """The columns and dtype of each array: one for each role, and more only where no dtype holds them all."""
+    packed = []
     for positions in roles:
         with_floats = any(needs[position].floats for position in positions)
         apart = {at for at in positions if with_floats and needs[at].largest > FLOAT64_EXACT}
         groups = [at for at in positions if at not in apart], sorted(apart)
-        blocks += [(group, reduce(or_, (needs[at] for at in group)).dtype) for group in groups if group]
-    return blocks
+        packed += [(group, reduce(or_, (needs[at] for at in group)).dtype) for group in groups if group]
+    return packed
 
 
 def pack(columns: Sequence[Array], rows: slice, out: Array) -> Ranges:

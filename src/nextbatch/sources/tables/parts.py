@@ -224,7 +224,7 @@ def _date_as_text(seconds: float) -> str:
 
 
 # The number of rows, and for each column asked for a job, for any thread, that gives its cells.
-Chunk: TypeAlias = tuple[int, Sequence[Callable[[], Cells]]]
+RowGroup: TypeAlias = tuple[int, Sequence[Callable[[], Cells]]]
 
 
 class Part(ABC):
@@ -233,7 +233,7 @@ class Part(ABC):
     rows: int
 
     @abstractmethod
-    def chunks(self, positions: Sequence[int], rows: int) -> Iterator[Chunk]:
+    def chunks(self, positions: Sequence[int], rows: int) -> Iterator[RowGroup]:
         """Some columns, about `rows` rows at a time if they have to be read; never an empty chunk."""
 
     def float_size(self, position: int) -> int:

@@ -136,8 +136,8 @@ class Table:
         self._marks = NumberMarks()
         self._held: list[Rows] = []
         self.columns = [Column(name, "unread", 0) for name in names]
-        self.blocks: list[tuple[Array, np.dtype[Any]]] = []  # the slots and dtype of each
-        self._members: list[list[int]] = []  # the columns of each block
+        self.packing: list[tuple[Array, np.dtype[Any]]] = []  # the slots and dtype of each
+        self._members: list[list[int]] = []  # the columns of each packed array
 
     @property
     def inferred(self) -> dict[str, Any]:
@@ -154,7 +154,7 @@ class Table:
         return [*inference.changes(self._verdicts(), self._own_names, self._options), *of_columns]
 
     def survey(self, advance: Callable[[int], None], rows_a_chunk: int | None = None) -> None:
-        """Settle `columns` and `blocks`. Without `rows_a_chunk` the cells are held, and not read again."""
+        """Settle `columns` and `packing`. Without `rows_a_chunk` the cells are held, and not read again."""
         self._rows_a_chunk = rows_a_chunk or self.rows
         unknown = [at for at in self.used if not rows_a_chunk or not self._known_as_floats(at)]
         if unknown:
@@ -166,18 +166,18 @@ class Table:
         needs = {at: column.need for at, column in self._table_columns.items()}
         for members, dtype in layout(self._roles, needs):
             slots = [slot for at in members for slot in range(firsts[at], firsts[at + 1])]
-            self.blocks.append((np.array(slots, np.int64), dtype))
+            self.packing.append((np.array(slots, np.int64), dtype))
             self._members.append(members)
 
     def pack(self, into: Sequence[Array] | None, done: Callable[[int, list[Array]], None]) -> Ranges:
-        """Fill an array for each block, or else new pieces. `done` gets each piece's first row and arrays."""
+        """Fill the packed arrays, or else new pieces. `done` gets each piece's first row and arrays."""
         total = None
         with closing(in_order(self._packing_jobs(into), self._threads)) as pieces:
             for start, arrays, ranges in pieces:
                 done(start, arrays)
                 total = ranges if total is None else ranges.merged(total)
         assert total is not None
-        total = total[np.argsort(np.concatenate([slots for slots, _ in self.blocks]))]
+        total = total[np.argsort(np.concatenate([slots for slots, _ in self.packing]))]
         first = 0
         for position, table_column in self._table_columns.items():
             width = self.columns[position].width
@@ -201,12 +201,12 @@ class Table:
             if into:
                 arrays = [array[start : start + count] for array in into]
             else:
-                arrays = [np.empty((count, len(slots)), dtype) for slots, dtype in self.blocks]
-            blocks = zip(self._members, arrays, strict=True)
-            ranges = [pack([columns[at] for at in members], rows, out) for members, out in blocks]
+                arrays = [np.empty((count, len(slots)), dtype) for slots, dtype in self.packing]
+            targets = zip(self._members, arrays, strict=True)
+            ranges = [pack([columns[at] for at in members], rows, out) for members, out in targets]
             return start, arrays, Ranges.side_by_side(ranges)
 
-        width = sum(len(slots) for slots, _ in self.blocks)
+        width = sum(len(slots) for slots, _ in self.packing)
         first, step = 0, 1 + max(_CELLS_A_JOB, _CELLS_A_COLUMN * len(self.used)) // width
         for rows in self._held or self._read(self.used):
             columns = self._reader.each_column(rows.count, self.used, partial(self._convert, rows))

@@ -40,7 +40,7 @@ class TableSource(StoredSource):
     def __init__(
         self, table: Table, schema: Schema, store: RowStore, ranges: Ranges, options: ReadOptions
     ) -> None:
-        super().__init__(table.name, schema, store, in_memory=store.blocks[0].file is None)
+        super().__init__(table.name, schema, store, in_memory=store.arrays[0].file is None)
         self._ranges, self._options = ranges, options
         starts = accumulate((part.rows for part in table.parts), initial=0)
         filled = [(start, part.name) for start, part in zip(starts, table.parts, strict=False) if part.rows]
@@ -53,7 +53,7 @@ class TableSource(StoredSource):
     @cached_property
     def fingerprint(self) -> str:
         """Of the packed bytes, so a change of packing would void the states that users have stored."""
-        file = self.store.blocks[0].file
+        file = self.store.arrays[0].file
         if file is None:
             return hash_content(self._packed_rows(), self.schema)
         notes, _ = Cache(self._options.resources).arrays(
@@ -85,8 +85,8 @@ class TableSource(StoredSource):
 
     def _packed_rows(self) -> Iterator[Array]:
         self.store.verify()
-        for block in self.store.blocks:
-            yield from map(block.take, pieces(len(self), self.rows_per_job))
+        for stored in self.store.arrays:
+            yield from map(stored.take, pieces(len(self), self.rows_per_job))
 
 
 def open_in_memory(
@@ -94,7 +94,7 @@ def open_in_memory(
 ) -> TableSource:
     table.survey(advance)
     store = RowStore.empty(_layout(table), table.rows)
-    ranges = table.pack([block.values for block in store.blocks], lambda _, arrays: advance(len(arrays[0])))
+    ranges = table.pack([stored.values for stored in store.arrays], lambda _, arrays: advance(len(arrays[0])))
     source = TableSource(table, Schema.of(table.columns), store, ranges, options)
     source.inferred, source.changes = table.inferred, table.changes
     return source
@@ -139,7 +139,7 @@ def _rows_a_chunk(rows: int, row_bytes: int, memory: int) -> int | None:
 
 
 def _layout(table: Table) -> list[Projection]:
-    return [Projection(slots, dtype) for slots, dtype in table.blocks]
+    return [Projection(slots, dtype) for slots, dtype in table.packing]
 
 
 def _write(table: Table, rows_a_chunk: int, advance: Callable[[int], None], out: BinaryIO) -> None:

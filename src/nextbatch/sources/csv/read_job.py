@@ -16,10 +16,18 @@ from nextbatch.sources.csv.parser import NO_STATISTICS, Parser
 from nextbatch.sources.csv.readahead import ask_ahead, is_cached
 from nextbatch.sources.csv.scan import ScannedFile
 
-_BIT = 64 << 10  # bytes
-_one_at_a_time = [threading.Lock()]
-if hasattr(os, "register_at_fork"):  # a child would inherit it held, by a thread that it does not have
-    os.register_at_fork(after_in_child=lambda: _one_at_a_time.insert(0, threading.Lock()))
+_FEW_BYTES_A_FILE = 64 << 10  # with fewer, threads would do little but hand the GIL back and forth
+_one_at_a_time = threading.Lock()
+
+
+def _renew_lock() -> None:
+    """A forked child would inherit it held, by a thread that it does not have."""
+    global _one_at_a_time
+    _one_at_a_time = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class _Opened:
@@ -30,7 +38,7 @@ class _Opened:
         weakref.finalize(self, os.close, self.descriptor)
 
 
-class Reading:
+class ReadJob:
     def __init__(
         self,
         requests: Sequence[tuple[ScannedFile, Parser, Request]],
@@ -44,21 +52,24 @@ class Reading:
         self._is_cached = is_cached(self._first.descriptor, requests[0][2])
 
     def __call__(self) -> list[Array]:
-        for number, (scanned, _, request) in enumerate(() if self._is_cached else self._requests):
-            opened = _Opened(scanned) if number else self._first
-            ask_ahead(opened.descriptor, request)
-        # With a few rows a file, threads would do little but hand the GIL back and forth.
-        in_bits = len(self._requests) > 1 and sum(out.nbytes for out in self._written) < _BIT * len(
-            self._requests
-        )
-        with _one_at_a_time[0] if in_bits else nullcontext():
+        if not self._is_cached:
+            for number, (_, _, request) in enumerate(self._requests):
+                opened = self._opened(number)
+                ask_ahead(opened.descriptor, request)
+        files, size = len(self._requests), sum(out.nbytes for out in self._written)
+        takes_turns = files > 1 and size < files * _FEW_BYTES_A_FILE
+        with _one_at_a_time if takes_turns else nullcontext():
             for number, (scanned, parser, request) in enumerate(self._requests):
-                self._read(scanned, parser, request, _Opened(scanned) if number else self._first)
+                self._read(scanned, parser, request, self._opened(number))
         for written, out in zip(self._written, self._results, strict=True):
             if written is not out:
                 with np.errstate(invalid="ignore"):
                     out[:] = written
         return self._results
+
+    def _opened(self, number: int) -> _Opened:
+        scanned, _, _ = self._requests[number]
+        return self._first if number == 0 else _Opened(scanned)
 
     def _read(self, scanned: ScannedFile, parser: Parser, request: Request, opened: _Opened) -> None:
         work, record = parser.workspace(max(SPAN, scanned.notes["longest_span"])), parser.record.copy()
