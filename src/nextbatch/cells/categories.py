@@ -2,8 +2,10 @@
 
 import operator
 import re
+import unicodedata
 import zlib
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from itertools import compress, count
 
 import numpy as np
@@ -90,13 +92,24 @@ def as_id(text: str) -> str:
     return text
 
 
-def without_twin_ids(texts: Sequence[str]) -> tuple[list[str], Array] | None:
-    """As `encode`, with `101.0` joined to `101`. None if no id is there in both spellings."""
-    if "." not in "".join(texts):
+def as_seen(text: str) -> str:
+    """One spelling for texts that look the same: accents joined to their letters, and plain spaces."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\u202f", " ")
+
+
+def may_have_look_alikes(joined: str) -> bool:
+    return not joined.isascii() and as_seen(joined) != joined
+
+
+def without_twins(texts: Sequence[str], usual: Callable[[str], str]) -> tuple[list[str], Array] | None:
+    """As `encode`, with texts joined that have the same `usual` spelling. None if no two have."""
+    spellings = list(map(usual, texts))
+    counts = Counter(spellings)
+    if len(counts) == len(texts):
         return None
-    known = set(texts)
-    joined = [as_id(text) if as_id(text) in known else text for text in texts]
-    return None if joined == list(texts) else encode(joined)
+    return encode(
+        [spelt if counts[spelt] > 1 else text for text, spelt in zip(texts, spellings, strict=True)]
+    )
 
 
 def bucket(text: str, buckets: int) -> int:

@@ -754,16 +754,29 @@ def _refuse_notation(column: TextColumn) -> NoReturn:
 
 
 def _read_text(column: TextColumn) -> Verdict:
+    """A recipe finds its own categories in any spelling, and may hold several, so it joins no twins."""
+    if not column.follows_recipe and categories.may_have_look_alikes("\n".join(column.texts)):
+        verdict = _twins_joined(column, categories.as_seen, "texts that look the same")
+        if verdict is not None:
+            return verdict
     return Verdict("text", np.arange(len(column.texts)))
 
 
 def _read_ids(column: TextColumn) -> Verdict:
-    """For `text=`. A recipe finds its own categories in either spelling, and may hold both."""
-    joined = None if column.follows_recipe else categories.without_twin_ids(column.texts)
+    """For `text=`."""
+    if not column.follows_recipe and "." in "".join(column.texts):
+        verdict = _twins_joined(column, categories.as_id, "ids such as 101 and 101.0")
+        if verdict is not None:
+            return verdict
+    return _read_text(column)
+
+
+def _twins_joined(column: TextColumn, usual: Callable[[str], str], what: str) -> Verdict | None:
+    joined = categories.without_twins(column.texts, usual)
     if joined is None:
-        return _read_text(column)
+        return None
     texts, codes = joined
-    change = Change(f"ids such as 101 and 101.0 in column {shown(column.name)} have become one", KEEP_CODES)
+    change = Change(f"{what} in column {shown(column.name)} have become one", KEEP_CODES)
     return Verdict("text", codes, texts=texts, change=change)
 
 

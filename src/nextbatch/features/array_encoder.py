@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nextbatch.cells import markers
-from nextbatch.cells.categories import as_id
+from nextbatch.cells.categories import as_id, as_seen, may_have_look_alikes
 from nextbatch.core.counting import tally
 from nextbatch.core.errors import shown
 from nextbatch.core.projection import Projection, Scaling, exact_dtype
@@ -200,21 +200,25 @@ def _codes_of(texts: Sequence[str], categories: Sequence[Any]) -> Array:
     found = np.array([codes.get(text, unseen) for text in texts], np.float64)
     strangers = np.flatnonzero(found == unseen).tolist()
     if strangers:
-        # A text that is no category as it stands finds one that differs in its spaces, or in a final .0.
+        # A text that is no category as it stands finds one that is only spelt otherwise.
         alike = codes
         if _may_have_other_spellings(codes):
-            alike = {as_id(name.strip()): code for name, code in codes.items()} | codes
+            alike = {_usual_spelling(name): code for name, code in codes.items()} | codes
         if alike is not codes or _may_have_other_spellings(texts):
             for place in strangers:
                 trimmed = texts[place].strip()
-                found[place] = alike.get(trimmed, alike.get(as_id(trimmed), unseen))
+                found[place] = alike.get(trimmed, alike.get(_usual_spelling(trimmed), unseen))
     return found
 
 
+def _usual_spelling(text: str) -> str:
+    return as_id(as_seen(text.strip()))
+
+
 def _may_have_other_spellings(texts: Iterable[str]) -> bool:
-    """Most ids have neither white space nor a point, which is quick to see."""
+    """Most ids have no white space, point or accent, which is quick to see."""
     joined = "".join(texts)
-    return "." in joined or joined.split(maxsplit=1) != [joined]
+    return "." in joined or joined.split(maxsplit=1) != [joined] or may_have_look_alikes(joined)
 
 
 def _number(value: Any) -> float | None:

@@ -19,7 +19,12 @@ from nextbatch.core.trees import Array, Tree, leaves, map_tree
 from nextbatch.core.upgrades import START_AFRESH, Change
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.recipe import ArrayRecipe, Missing, Recipe, Scale, is_filling
-from nextbatch.features.value_checks import check_labels, complete_rows, warn_of_twin_classes
+from nextbatch.features.value_checks import (
+    check_labels,
+    complete_rows,
+    warn_of_twin_categories,
+    warn_of_twin_classes,
+)
 from nextbatch.sources.formats import open_source
 from nextbatch.sources.roles import ColumnGroup
 from nextbatch.sources.selection import Selection
@@ -87,6 +92,9 @@ def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions)
         cell_options={name: getattr(options, name) for name in _CELL_OPTIONS},
         inferred=dict(source.inferred),
     )
+    as_text = find(options.text, source.schema.names, "text", source.name) if options.text else []
+    for array in leaves(recipe.x):
+        warn_of_twin_categories(array, {source.schema[position].name for position in as_text})
     return Encoder(
         rows,
         recipe,

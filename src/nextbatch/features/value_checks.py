@@ -1,7 +1,7 @@
 """What `load` refuses in the rows, or drops on request, once it knows each column's role."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,8 @@ from nextbatch.core.trees import Array
 from nextbatch.features.array_encoder import ArrayEncoder, plain_number
 from nextbatch.features.recipe import ArrayRecipe
 from nextbatch.sources.selection import Selection
+
+_MOST_KEYWORDS = 100  # with more distinct texts a column holds names or prose, where case may well differ
 
 
 def complete_rows(rows: Selection, positions: Sequence[int] | Array) -> Selection:
@@ -54,18 +56,33 @@ def check_labels(rows: Selection, recipe: ArrayRecipe, are_an_array: bool) -> No
 
 
 def warn_of_twin_classes(recipe: ArrayRecipe) -> None:
-    """Labels such as "yes" and "Yes." would train as two classes. Single letters may well differ in case."""
     for name, classes in recipe.categories.items():
-        seen: dict[str, str] = {}
-        for text in (label for label in classes if isinstance(label, str) and len(label) > 1):
-            twin = seen.setdefault(unicodedata.normalize("NFKC", text).casefold().strip(" ."), text)
-            if twin != text:
-                warn(
-                    f"the label {shown(name)} has both {shown(twin)} and {shown(text)}, "
-                    "which become two classes",
-                    fix="spell them alike, or list every class in classes= if they do differ",
-                )
-                return
+        if twins := _twins(classes):
+            warn(
+                f"the label {shown(name)} has both {twins}, which become two classes",
+                fix="spell them alike, or list every class in classes= if they do differ",
+            )
+            return
+
+
+def warn_of_twin_categories(recipe: ArrayRecipe, vouched_for: Collection[str]) -> None:
+    for name, categories in recipe.categories.items():
+        if name not in vouched_for and len(categories) <= _MOST_KEYWORDS and (twins := _twins(categories)):
+            warn(
+                f"column {shown(name)} has both {twins}, which become two categories",
+                fix="spell them alike, or name the column in text= if they do differ",
+            )
+            return
+
+
+def _twins(values: Sequence[Any]) -> str | None:
+    """Such as "yes" and "Yes.", in words. Single letters may well differ only in case."""
+    seen: dict[str, str] = {}
+    for text in (value for value in values if isinstance(value, str) and len(value) > 1):
+        twin = seen.setdefault(unicodedata.normalize("NFKC", text).casefold().strip(" ."), text)
+        if twin != text:
+            return f"{shown(twin)} and {shown(text)}"
+    return None
 
 
 def check_dtype(rows: Selection, recipe: ArrayRecipe) -> None:
