@@ -170,6 +170,15 @@ CELLS = {
         column("1,250", "2,500"),
         {'thousands=","': numbered(1250, 2500), 'decimal=","': numbered(1.25, 2.5), **or_codes(0, 1)},
     ),
+    "a point that may group, beside decimal commas": Case(
+        column("1.250", "2.500"),
+        {
+            'thousands=".", decimal=","': numbered(1250, 2500),
+            'decimal="."': numbered(1.25, 2.5),
+            **or_codes(0, 1),
+        },
+        {"decimal": ","},
+    ),
     "a price whose point may group": Case(
         column("1.250 €", "2.500 €"),
         {'decimal="."': numbered(1.25, 2.5), 'decimal=","': numbered(1250, 2500), **or_codes(0, 1)},

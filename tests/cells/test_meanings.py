@@ -195,6 +195,45 @@ def test_trained_marks_settle_only_what_the_served_data_leaves_open(load, traine
     same(values(load(served, like=load(trained))), expected)
 
 
+def written(path, text):
+    path.write_text(text)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("trained", "served", "expected"),
+    [
+        ("a;z\n1.234,5;1\n2,125;2", "a,z\n2.125,2", [2.125]),
+        ("a;z\n1,5;1\n2,125;2", "a,z\n2.125,2", [2.125]),
+        ("a;z\n1.234,5;1", "a;z\n2.125;2", [2125]),
+        ("a;z\n1.234,5;1", 'a,z\n2.125,2\n"1,5",3', [2125, 1.5]),
+        ('a,z\n"1.234,5",1', "a,z\n2.125,2", [2125]),
+    ],
+)
+def test_trained_marks_are_for_data_that_is_written_alike(tmp_path, trained, served, expected):
+    nextbatch.load(written(tmp_path / "a.csv", trained)).recipe.save(tmp_path / "recipe.json")
+    same(values(nextbatch.load(written(tmp_path / "b.csv", served), like=tmp_path / "recipe.json")), expected)
+
+
+@pytest.mark.parametrize(
+    ("trained", "served"),
+    [
+        ("a;z\n1,5;1", "a;z\n2.125;2"),
+        ("a;z\n1.234,5;1", "a\tz\n2.125\t2"),
+        ("a;z\n1.234,5;1", pd.DataFrame({"a": ["2.125"], "z": 2})),
+        ('a,z\n"1,234.5",1', "a;z\n2,125;2"),
+    ],
+)
+def test_a_mark_that_training_does_not_settle_is_refused_with_both_meanings(tmp_path, trained, served):
+    train = nextbatch.load(written(tmp_path / "a.csv", trained))
+    if isinstance(served, str):
+        served = written(tmp_path / "b.csv", served)
+    with pytest.raises(DataError, match="if it means") as caught:
+        nextbatch.load(served, like=train)
+    meanings = [values(nextbatch.load(served, like=train, **fix))[0] for fix in caught.value.fix.options[:2]]
+    assert meanings == [2125, 2.125]
+
+
 def test_a_column_of_text_has_no_say_in_the_served_marks(load):
     train = load({"c": ["1.234,5"], "version": ["1.2"]}, text="version")
     same(values(load({"c": ["2.500"], "version": ["1.2"]}, like=train)), [2500])

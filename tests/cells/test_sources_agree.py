@@ -168,7 +168,11 @@ def outcome(source, **options):
         "warnings": [
             (getattr(one.message, "cause", one), getattr(one.message, "fix", None)) for one in caught
         ],
-        "inferred": {what: found for what, found in data.recipe.inferred.items() if what != "encoding"},
+        "inferred": {
+            what: found
+            for what, found in data.recipe.inferred.items()
+            if what not in ("encoding", "separator")
+        },
     }
 
 

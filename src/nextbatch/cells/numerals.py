@@ -156,14 +156,14 @@ def _integer(text: str) -> int:
 
 
 def marks_of_columns(
-    names: Sequence[str], columns: Sequence[Sequence[str]], options: ReadOptions
+    names: Sequence[str], columns: Sequence[Sequence[str]], options: ReadOptions, separator: str | None = None
 ) -> NumberMarks:
     """`infer_marks` for the first cells of each column, where the options may say which are no numbers."""
     if "decimal" in options.trained:
         # In a few rows, a column of versions such as 1.2 could outvote what training has proven.
         by_name = zip(names, columns, strict=True)
         numeric = [cells for name, cells in by_name if options.kinds.get(name) == "number"]
-        return infer_marks(chain(*numeric), options, numeric)
+        return infer_marks(chain(*numeric), options, numeric, separator)
     return infer_marks(chain(*columns), options, _inferred_columns(names, columns, options))
 
 
@@ -180,13 +180,18 @@ def _inferred_columns(
 
 
 def infer_marks(
-    cells: Iterable[str], options: ReadOptions, columns: Iterable[Sequence[str]] = ()
+    cells: Iterable[str],
+    options: ReadOptions,
+    columns: Iterable[Sequence[str]] = (),
+    separator: str | None = None,
 ) -> NumberMarks:
     """The marks that `decimal=` and `thousands=` give, or that most cells prove, or else those of training.
 
     One pair of marks serves all columns. `1,234` alone proves nothing, and its column is refused later.
     `1,234,567` is proof only where its whole column, among `columns`, bears it out.
+    `separator` is that of a CSV file, and None for a table.
     """
+    trained = NumberMarks(options.trained.get("decimal", "."), options.trained.get("thousands", ""))
     decimal, thousands = options.decimal, options.thousands or ""
     if decimal is None:
         voters = filter(_may_have_marks, cells)
@@ -201,15 +206,27 @@ def infer_marks(
         elif thousands == ",":
             decimal = "."
         elif decimal is None:
-            decimal = options.trained.get("decimal", ".")
-    if options.thousands is None and not thousands and decimal == options.trained.get("decimal"):
-        thousands = options.trained["thousands"]
+            if separator != options.trained.get("separator"):
+                trained = _marks_for_another_writer(trained, separator)
+            decimal = trained.decimal
+    if options.thousands is None and not thousands and decimal == trained.decimal:
+        thousands = trained.thousands
     is_one_mark = len(thousands) <= 1 and not thousands.isalnum() and thousands not in ("-", "+")
     if decimal not in (".", ",") or decimal == thousands or not is_one_mark:
         cause = f"decimal={shown(decimal)} with thousands={shown(options.thousands)} cannot be read"
         fix = Fix({"decimal": ".", "thousands": ...}, ', with "." or "," and another single character')
         raise DataError.of(cause, fix=fix)
     return NumberMarks(decimal, thousands)
+
+
+def _marks_for_another_writer(trained: NumberMarks, separator: str | None) -> NumberMarks:
+    """What still holds of training's marks, for data that proves none and has another separator."""
+    if separator == "," and trained.decimal == ",":
+        return NumberMarks()  # whoever separates cells with commas writes decimal points
+    is_table = separator is None  # its text is as some file had it, so only a plain `2.125` raises doubt
+    if trained.thousands == "." or (trained.thousands == "," and not is_table):
+        return NumberMarks(trained.decimal)  # such a cell is then refused, with both of its meanings
+    return trained
 
 
 def _may_have_marks(cell: str) -> bool:
@@ -292,6 +309,10 @@ def formatted(text: str) -> FormattedNumber | None:
         as_decimals = Fix({"decimal": ","}, f" if it means {digits.replace(',', '.')}")
         fix = Fix(as_thousands, ", or ", as_decimals)
         return FormattedNumber("a number with a comma", fix, is_ambiguous=True)
+    if grouped and _THOUSANDS_OR_DECIMALS.fullmatch(digits):
+        as_thousands = Fix({"thousands": ".", "decimal": ","}, f" if it means {digits.replace('.', '')}")
+        fix = Fix(as_thousands, ", or ", {"decimal": "."}, f" if it means {digits}")
+        return FormattedNumber("a number with a point", fix, is_ambiguous=True)
     if grouped:
         marks = {"thousands": grouped["thousands"]}
         if grouped["decimal"] == "," or grouped["thousands"] == ".":

@@ -106,7 +106,7 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
         _refuse_one_column_of_decimal_commas(above, rows, file.name)
 
     rows = [row for row in rows if len(row.cells) >= len(names)]
-    marks, text_columns, list_lengths = _guess_columns(rows, names, options)
+    marks, text_columns, list_lengths = _guess_columns(rows, names, separator, options)
     line_cells = max(separators.usual_width(rows), len(names)) if rows else len(names)
     usual_rows = [row for row in rows if len(row.cells) == line_cells]
     last_cells = [row.cells[len(names) - 1] for row in usual_rows]
@@ -243,7 +243,7 @@ def _refuse_one_column_of_decimal_commas(above: Sequence[Record], rows: Sequence
 
 
 def _guess_columns(
-    rows: Sequence[Record], names: Sequence[str], options: ReadOptions
+    rows: Sequence[Record], names: Sequence[str], separator: str, options: ReadOptions
 ) -> tuple[NumberMarks, set[int], dict[int, int]]:
     """The marks of numbers, the columns that have other cells, and the length of those that are lists."""
     odd_rows = [row for row in rows if not row.is_plain]
@@ -251,7 +251,7 @@ def _guess_columns(
         return numerals.infer_marks((), options), set(), {}
     width = len(names)
     first_cells = list(zip(*(row.cells[:width] for row in rows), strict=True)) or [()] * width
-    marks = numerals.marks_of_columns(names, first_cells, options)
+    marks = numerals.marks_of_columns(names, first_cells, options, separator)
 
     def is_text(cell: str) -> bool:
         return not (numerals.plain(cell, marks) or markers.is_marker(cell) or cell in options.na_values)

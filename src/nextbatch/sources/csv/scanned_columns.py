@@ -145,6 +145,8 @@ class ScannedColumns:
             self._name(number): verdict for number, verdict in (self._plan.late_lists | verdicts).items()
         }
         source.inferred = inference.inferred(by_name, self._shared_marks())
+        if "decimal" in source.inferred:  # the marks hold for data that is written alike
+            source.inferred = {**source.inferred, "separator": self._separator_beside_marks()}
         source.changes = [
             *inference.changes(by_name, self._names, self._options),
             *self._padding_changes(scanned, verdicts),
@@ -155,6 +157,10 @@ class ScannedColumns:
         """Those of the files that have proven any, if they agree."""
         proven = {file.settings.dialect.marks for file in self._files} - {numerals.NumberMarks()}
         return proven.pop() if len(proven) == 1 else numerals.NumberMarks()
+
+    def _separator_beside_marks(self) -> str:
+        dialects = (file.settings.dialect for file in self._files)
+        return next(dialect.separator for dialect in dialects if dialect.marks != numerals.NumberMarks())
 
     def _padding_changes(
         self, scanned: Mapping[int, "_ScannedText"], verdicts: Mapping[int, Verdict]
