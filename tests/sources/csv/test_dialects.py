@@ -243,6 +243,45 @@ def test_bad_input_is_refused_with_its_place_and_a_fix_that_works(write, text, w
         assert len(whole(nextbatch.load(write(text), **fix))[0]) > 0
 
 
+@pytest.mark.parametrize("count", [2, 30])
+@pytest.mark.parametrize(
+    ("names", "low", "high"),
+    [
+        (["country", 2019, 2020, 2021], 1000, 3000),
+        (["country", 2019, 2020, 2021], 1900, 2100),
+        (["country", 2000, 2015], 3000, 9000),
+        (["store", *range(1, 13)], 0, 40),
+        (["question", 1, 2, 3, 4, 5], 0, 9),
+        (["question", 1, 2, 3], 0, 40),
+        (["shoe", 36, 38, 40, 42], 10, 99),
+    ],
+)
+def test_numbers_that_may_be_names_are_not_trained_on(write, names, low, high, count):
+    values = np.random.default_rng(0).integers(low, high, (count, len(names) - 1)).tolist()
+    lines = [names] + [[f"item{number}", *row] for number, row in enumerate(values)]
+    path = write("".join(",".join(map(str, line)) + "\n" for line in lines))
+    with pytest.raises(DataError, match="numbers in a pattern") as refusal:
+        nextbatch.load(path)
+    as_header, as_row = refusal.value.fix.options
+    data = nextbatch.load(path, **as_header)
+    assert data.features == list(map(str, names))
+    same(whole(data)[0][:, 1:], values)
+    assert len(nextbatch.load(path, **as_row)) == count + 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Ann,1950,2010\nBob,1921,1999\nEve,1964,2020\n",
+        "a,1,2,3\nb,4,5,6\nc,7,8,9\n",
+        "1,2,3,4,5\n2,4,6,8,10\n3,6,9,12,15\n",
+        "Ann,3,4,5\nBob,5,1,2\nEve,2,2,4\n",
+    ],
+)
+def test_a_first_row_that_only_happens_to_be_in_order_is_read(write, text):
+    assert len(nextbatch.load(write(text))) == 3
+
+
 def test_missing_markers_count_only_among_numbers(write):
     markers = ["", " ", "NA", "N/A", "NaN", "null", "?"]
     data = nextbatch.load(

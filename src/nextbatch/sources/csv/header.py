@@ -35,6 +35,8 @@ _ROWS_PER_STRAY_WORD = 10  # a column with fewer words than one in ten is still 
 _ROWS_PER_CATEGORY = 3  # with so many rows for each word, a row is unlikely to bring a new one
 _YEARS = range(1800, 2101)  # those that tables have a column for, forecasts included
 _LONG_SERIES = 8  # so many measurements are in order by chance in one row of 20,000
+# Three small numbers are often in even steps by chance, and many a made-up first row is `1,2,3,4`.
+_EVEN_STEPS_BESIDE_WORD, _EVEN_STEPS_ALONE = 4, 5
 
 
 HEADER_RULES: "RuleTable[Comparison, Verdict]" = RuleTable(
@@ -165,6 +167,18 @@ NUMBER_RULES: "RuleTable[_Numbers, Verdict]" = RuleTable(
         when=lambda numbers: numbers.are_foreign_series(),
         then="either",
         example=Example("400,410,420\n0.1,0.3,0.2\n0.2,0.1,0.4", "refused: numbers in a pattern"),
+    ),
+    Rule(
+        "years above numbers as long, most of which are no years",
+        when=lambda numbers: numbers.are_years and not numbers.stand_above_years(),
+        then="either",
+        example=Example("land,2010,2020\nChad,1200,1500\nPeru,2300,2700", "refused: numbers in a pattern"),
+    ),
+    Rule(
+        "whole numbers in even steps, such as months or grades, above rows that are not",
+        when=lambda numbers: numbers.are_a_scale() and not numbers.stand_above_even_steps(),
+        then="either",
+        example=Example("question,1,2,3\nfood,5,3,9\nroom,4,8,1", "refused: numbers in a pattern"),
     ),
     Rule(
         # The rules below this one are all about `0,1,2`: pandas' header, but also many a made-up first row.
@@ -411,6 +425,27 @@ class _Numbers:
         # Two numbers are always in order, and three often are, so those must also be evenly spaced.
         is_series = self.count > 3 or (self.count == 3 and _is_evenly_spaced(self._values))
         return is_series and self.are_unlike_their_columns
+
+    def stand_above_years(self) -> bool:
+        below = [value for row in self.rows for value in self._numbers_in(row)]
+        years = [value for value in below if _YEARS.start <= value < _YEARS.stop]
+        return 2 * len(years) > len(below)
+
+    def are_a_scale(self) -> bool:
+        """Whether they are neighbours, whole and in even steps. Counts from 0 have other rules."""
+        cells = self._line.cells[self._columns[0] : self._columns[-1] + 1]
+        if self.count_from_zero or not all(map(str.isdecimal, cells)) or not _is_evenly_spaced(self._values):
+            return False
+        if self.are_years:
+            return self.count >= 3
+        if self.are_beside_other_cells:
+            return self.count >= _EVEN_STEPS_BESIDE_WORD or self._values == [1, 2, 3]
+        return self.count >= _EVEN_STEPS_ALONE
+
+    def stand_above_even_steps(self) -> bool:
+        """In at least half of the rows, since a few may be so by chance."""
+        even_rows = [numbers for numbers in self._complete_rows if _is_evenly_spaced(numbers)]
+        return 2 * len(even_rows) >= len(self.rows)
 
     def are_beside_row_id(self) -> bool:
         return self._line.cells[0] in ROW_ID_NAMES and all(row.cells[0] for row in self.rows)
