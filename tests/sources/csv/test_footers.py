@@ -105,6 +105,34 @@ def test_other_totals_are_refused_too(write, text):
     assert len(nextbatch.load(write(text), **error.fix.options[0])) == text.count("\n") - 2
 
 
+@pytest.mark.parametrize("unit", ["", "%"])
+@pytest.mark.parametrize(
+    "terms", [(500, 300, 200, 100), (40, 30, 20, 10), (30, 25, 45), (25, 25, 50), (20, 20, 60)]
+)
+def test_totals_of_round_numbers_are_refused(write, terms, unit):
+    rows = zip(["Rent", "Food", "Car", "Fun"], terms, strict=False)
+    lines = [f"{item},{cost}{unit}\n" for item, cost in [*rows, ("Total", sum(terms))]]
+    path = write("item,cost\n" + "".join(lines))
+    error = refusal(path)
+    assert "totals" in error.cause
+    assert len(nextbatch.load(path, **error.fix.options[0])) == len(terms)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["1", "1", "2", "4", "8"],
+        ["1", "2", "4", "8", "16"],
+        ["0", "1", "1", "2"],
+        ["1", "1", "2", "3", "5", "8"],
+        ["1,0,0", "0,1,0", "0,0,1", "1,0,0"],
+    ],
+)
+def test_a_series_or_a_one_hot_table_with_named_rows_is_read(write, rows):
+    text = "".join(f"step{number},{row}\n" for number, row in enumerate(rows))
+    assert len(nextbatch.load(write(text))) == len(rows)
+
+
 def test_skipfooter_0_says_that_the_totals_are_a_row(write):
     path = write("a,b\n31,12\n17,45\n26,33\n52,19\n126,109\n")
     assert refusal(path).fix.options == ({"skipfooter": 1}, {"skipfooter": 0})
@@ -169,6 +197,25 @@ def test_a_large_file_is_cleared_by_its_last_rows(write, monkeypatch):
 def test_a_note_is_refused_and_the_fix_leaves_it_out(write, footer):
     path = write(sales().to_csv(index=False) + footer)
     assert len(nextbatch.load(path, **refusal(path).fix.options[0])) == 40
+
+
+FILMS = "title,year,score\nUp,2009,8.3\nHeat,1995,8.2\nJaws,1975,8.1\n"
+
+
+@pytest.mark.parametrize("title", ["Dune: Part Three", "The Lord of the Rings", "M*A*S*H", "Source Code"])
+def test_a_last_title_with_gaps_is_a_row(write, title):
+    path = write(f"{FILMS}{title},,\n")
+    data = nextbatch.load(path)
+    assert data.column("title").tolist()[-1] == title
+    assert len(nextbatch.load(path, like=data)) == 4
+
+
+@pytest.mark.parametrize(
+    "note", ["Source: IMDb", "* estimated", "\u00a9 Films Ltd", "Scores are those of last year", "\nDraft"]
+)
+def test_a_note_under_titles_is_refused(write, note):
+    path = write(f"{FILMS}{note},,\n")
+    assert len(nextbatch.load(path, **refusal(path).fix.options[0])) == 3
 
 
 def test_a_bad_row_above_good_ones_is_no_footer(write):

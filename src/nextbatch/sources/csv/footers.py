@@ -23,6 +23,15 @@ _MOST_LINES_JUDGED = 60  # a long footer, and some rows to compare it with
 _ENOUGH_BYTES, _ENOUGH_LINES = 1 << 16, 8  # fewer lines are judged where they are long
 _MOST_CELLS_JUDGED = 40  # in a line
 
+_FEWEST_WORDS_OF_A_SENTENCE = 5
+
+# How notes open, and titles or names hardly ever do.
+_OPENING_OF_A_NOTE = re.compile(
+    r"\*|\u00a9|\(c\)|copyright\b|n ?= ?\d|(generated|exported|downloaded|last updated)\b.*\d"
+    r"|((data )?sources?|(foot)?not[ea]s?|quellen?|fuentes?|fonte|bron|remarks?|units?) ?\d? ?:",
+    re.IGNORECASE,
+)
+
 # What sets a row apart from those above it, other than its numbers.
 Label = Literal["unlike its column", "new word", "none"]
 
@@ -173,9 +182,7 @@ class FileEnd:
             return str(int(line.filled[1]) - 1) not in full_rows[0].cells
         if "word" not in map(shape_of, column):
             return True
-        if any(mark in text and mark not in "".join(column) for mark in ":=*\u00a9"):
-            return True
-        if len(text.split()) > 2 * max(len(cell.split()) for cell in column):
+        if _reads_like_note(text, column):
             return True
         # A blank line sets it apart, unless the rows have such lines between them too.
         blanks = [blank.start for blank in self._lines if not blank.filled and blank.start < line.start]
@@ -206,6 +213,26 @@ class FileEnd:
             shapes = [shape_of(row.cells[position]) for row in reversed(fitting[len(fitting) // 2 :])]
             usual.append(max(shapes, key=shapes.count, default="empty"))
         return usual
+
+
+def _reads_like_note(text: str, column: Sequence[str]) -> bool:
+    """Among titles or names, a colon or a greater length proves nothing: `Dune: Part Three` is a film."""
+    if _OPENING_OF_A_NOTE.match(text) and not any(map(_OPENING_OF_A_NOTE.match, column)):
+        return True
+    is_long = len(text.split()) > 2 * max(len(cell.split()) for cell in column)
+    are_categories = 2 * len(set(column)) <= len(column)
+    are_codes = all(re.fullmatch(r"\S*\d\S*", cell) for cell in column)
+    if are_categories or are_codes:
+        has_new_mark = any(mark in text and mark not in "".join(column) for mark in ":=*\u00a9")
+        return is_long or has_new_mark
+    are_names = all(word[0].isupper() for cell in column for word in cell.split())
+    return is_long and are_names and _is_sentence(text)
+
+
+def _is_sentence(text: str) -> bool:
+    """A title has capitals further on too."""
+    words = text.split()
+    return len(words) >= _FEWEST_WORDS_OF_A_SENTENCE and " ".join(words[1:]).islower()
 
 
 def footer_behind(error: DataError, ends: Sequence[FileEnd]) -> Footer | None:

@@ -26,6 +26,8 @@ _SMALL_SOURCE = 10_000  # cells, which are read about as quickly as a few rows
 _CELLS_PER_SUM = 20  # a row with fewer sums than one in so many of its numbers is a row
 _MOST_ROUNDING = 0.01  # the share of a total by which it may miss the sum
 _FLOAT_ROUNDING = 1e-6  # of a sum that was taken in float32
+_EXACT = 1e-12  # the share of a sum that float64 may lose
+_FEWEST_PLAIN_TERMS = 3  # a number is often the sum of two others, as in 1, 2, 3
 _MOST_DECIMALS = 6
 _DOUBT_PER_OTHER_NUMBER = 10  # each number that is no sum makes a sum by chance so much more likely
 _MOST_DOUBTED_SUMS = 3  # further sums are no chance, however many other numbers there are
@@ -56,6 +58,14 @@ class _Tail(NamedTuple):
     may_be_note: bool
 
 
+class _Match(NamedTuple):
+    """The columns in which a row is the sum of all above it."""
+
+    names: list[str]
+    chance: float  # that a real row would be so
+    is_plain: bool  # at least half of its numbers are exact sums of several positive ones
+
+
 class _Finding(NamedTuple):
     end: FileEnd
     rows_below: int
@@ -75,12 +85,12 @@ def refuse_last_rows(source: CsvSource, ends: Sequence[FileEnd], options: ReadOp
         if notes:
             findings.append(_Finding(end, notes - 1, "is a note below the rows"))
         for rows_below in np.flatnonzero(tail.possible_sums.any(axis=1)).tolist():
-            names, chance = _summed_columns(columns, tail, rows_below)
-            if not names:
+            match = _summed_columns(columns, tail, rows_below)
+            if not match.names:
                 continue
             with_sums.add(end)
-            if chance < _most_chance(end, rows_below):
-                what = f"is a row of totals: it holds the sum of {listed(names, 3)}"
+            if _are_totals(match, end, rows_below):
+                what = f"is a row of totals: it holds the sum of {listed(match.names, 3)}"
                 findings.append(_Finding(end, rows_below, what))
     if not findings:
         return
@@ -151,26 +161,32 @@ def _possible_sums(columns: _NumberColumns, tails: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _summed_columns(columns: _NumberColumns, tail: _Tail, rows_below: int) -> tuple[list[str], float]:
-    """The columns in which one of the last rows is the sum of all above it, and the chance of that."""
+def _summed_columns(columns: _NumberColumns, tail: _Tail, rows_below: int) -> _Match:
     above = tail.rows[: -1 - rows_below]
     if len(above) < 2:
-        return [], 1.0
+        return _Match([], 1.0, is_plain=False)
     values = tail.values[: len(tail.values) - rows_below]
     row = values[-1]
     places, sums = _sums_above(columns, above, row, np.flatnonzero(tail.possible_sums[rows_below]))
-    names, chance = [], 1.0
+    names, chance, plain_sums = [], 1.0, 0
     is_near = np.abs(sums.total - row[places]) <= _MOST_ROUNDING * np.abs(row[places])
     for at in np.flatnonzero(is_near & (sums.terms >= 2)).tolist():
         own_chance = _chance(values[:, places[at]], sums.of(at))
         if own_chance < 1:
             names.append(columns.source.schema.names[columns.positions[places[at]]])
             chance *= own_chance
-    others = int(np.count_nonzero(np.abs(row) > 0)) - len(names)
+            if _is_plain_sum(row[places[at]], sums.of(at)):
+                plain_sums += 1
+    numbers = int(np.count_nonzero(np.abs(row) > 0))
+    others = numbers - len(names)
     chance *= (_DOUBT_PER_OTHER_NUMBER * others) ** min(others, len(names), _MOST_DOUBTED_SUMS)
     if len(above) == 2 and len(names) == 1:
         chance = max(chance, _MOST_CHANCE["new word"])  # one number in a table of three rows proves little
-    return names, chance
+    return _Match(names, chance, is_plain=2 * plain_sums >= numbers)
+
+
+def _is_plain_sum(value: float, sums: _Sums) -> bool:
+    return bool(sums.terms >= _FEWEST_PLAIN_TERMS and abs(sums.magnitude - value) <= _EXACT * value)
 
 
 def _sums_above(columns: _NumberColumns, above: range, row: Array, places: Array) -> tuple[Array, _Sums]:
@@ -214,11 +230,13 @@ def _chance(tail: Array, sums: _Sums) -> float:
 
 
 def _goes_on_with_series(values: Array) -> bool:
-    """Such as 1, 2, 3 or 128, 256, 512."""
+    """Such as 1, 2, 3 or 64, 128, 256, 512. The shares 25, 25, 50 and their total only end like one."""
     if len(values) < 3:
         return False
-    first, second, last = values[-3:].tolist()
-    return bool(np.isclose(last - second, second - first) or (last == 2 * second == 4 * first))
+    last_four = values[-4:]
+    steps = np.diff(last_four)
+    doubles = (last_four[1:] == 2 * last_four[:-1]).all()
+    return bool(doubles or np.allclose(steps, steps[0]))
 
 
 def _last_digit(values: Array) -> float:
@@ -236,11 +254,14 @@ def _common_step(values: Array) -> float:
     return digit * math.gcd(*(round(value) for value in (values / digit).tolist() if math.isfinite(value)))
 
 
-def _most_chance(end: FileEnd, rows_below: int) -> float:
+def _are_totals(match: _Match, end: FileEnd, rows_below: int) -> bool:
     if rows_below >= len(end.rows):
-        return 0.0
+        return False
     label = end.label_of(rows_below)
-    if rows_below == 0:
-        return _MOST_CHANCE[label]
-    # Totals with rows below them are rare, so they need both a label and sums beyond doubt.
-    return 0.0 if label == "none" else _MOST_CHANCE["none"]
+    if rows_below > 0:
+        # Totals with rows below them are rare, so they need both a label and sums beyond doubt.
+        return label != "none" and match.chance < _MOST_CHANCE["none"]
+    # Round numbers meet easily by chance, but budgets and shares are made of them.
+    if match.is_plain and label != "none":
+        return True
+    return match.chance < _MOST_CHANCE[label]
