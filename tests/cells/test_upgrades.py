@@ -1,10 +1,12 @@
 """What was stored under release 0.1.0, for cells that are now read otherwise.
 
-cells-1.json is what this file writes when it is run as a script with that release on the path.
+Run as a script with that release on the path, this file writes the cases that are not yet pinned to the
+path that it is given.
 """
 
 import json
 import os
+import sys
 import tempfile
 import warnings
 from pathlib import Path
@@ -15,7 +17,8 @@ import pytest
 
 import nextbatch
 
-PINNED = Path(__file__).resolve().parents[1] / "stored" / "cells-1.json"
+STORED = Path(__file__).resolve().parents[1] / "stored"
+PINNED = [STORED / "cells-1.json", STORED / "cells-bins-1.json"]
 LEVELS = pd.Categorical(["low", "high", "medium", "low"], ["low", "medium", "high"], ordered=True)
 MASKED = pd.Series(list(np.ma.masked_equal([[1.0], [-9.0], [3.0], [4.0]], -9)), dtype=object)
 GOES_ON, BY_OPTION, NO_STEP, OTHER_DTYPE = "goes on", "by option", "no step", "other dtype"
@@ -55,6 +58,10 @@ CASES = {
     ),
     "hashed words": ("csv", {"c": ["a", "b c"] * 2}, {"hash": {"c": 1000}}, GOES_ON),
     "phones": ("csv", {"c": ["020 7946 0100", "020 7946 0101"] * 2}, {}, NO_STEP),
+    "bins": ("csv", {"c": ["(0, 10]", "(10, 20]"] * 2}, {}, NO_STEP),
+    "bins in a table": ("frame", {"c": ["(0, 10]", "(10, 20]"] * 2}, {}, GOES_ON),
+    "decades": ("csv", {"c": ["1970s", "1980s"] * 2}, {}, GOES_ON),
+    "ctime": ("csv", {"c": ["Wed Oct 10 20:19:24 2018", "Thu Oct 11 08:00:01 2018"] * 2}, {}, BY_OPTION),
     "merged floats": ("csv", {"c": 1_700_000_000.25 + np.arange(4)}, {}, OTHER_DTYPE),
     "large floats": ("csv", {"c": 1_700_000_000.25 * np.arange(4)}, {}, GOES_ON),
     "integer beside fractions": ("frame", {"c": ["0.5", "16777217"] * 2}, {}, OTHER_DTYPE),
@@ -85,10 +92,15 @@ def resumed(data, state, **options):
     return rows(next(iter(loader))[0])
 
 
+def pinned_cases():
+    files = [json.loads(path.read_text()) for path in PINNED if path.exists()]
+    return {case: entry for entries in files for case, entry in entries.items()}
+
+
 @pytest.fixture
 def pinned(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return json.loads(PINNED.read_text())
+    return pinned_cases()
 
 
 @pytest.mark.filterwarnings("ignore:.*rounds integers")
@@ -140,12 +152,14 @@ def test_a_state_is_refused_where_unseen_cells_now_find_their_category(pinned):
             loader.load_state_dict(state)
 
 
-def pin():
+def pin(path):
     entries = {}
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for case, (_, _, options, _) in CASES.items():
+            if case in pinned_cases():
+                continue
             data = load(case, cache_dir=folder, **options)
             data.recipe.save("recipe.json")
             entries[case] = {
@@ -154,8 +168,8 @@ def pin():
                 "rows": rows(data[:][0]),
             }
     lines = [f"{json.dumps(case)}: {json.dumps(entry)}" for case, entry in entries.items()]
-    PINNED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":
-    pin()
+    pin(Path(sys.argv[1]).resolve())

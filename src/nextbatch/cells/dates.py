@@ -17,6 +17,12 @@ _WEEK = "first day/last day"  # as pandas writes one
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?)?Z?", re.ASCII)
 _DAY_AND_TIME = re.compile(r"(?P<day>.{6,32}?)(?:(?:,? +|T)(?P<time>\d{1,2}:\d\d.{0,24}))?")
+# Logs have the parts in another order, or joined in another way.
+_CTIME = re.compile(
+    r"[A-Z][a-z]{2} (?P<month>[A-Z][a-z]{2}) +(?P<day>\d\d?) "
+    r"(?P<time>\d\d:\d\d:\d\d(?: \S{1,6})?) (?P<year>\d{4})"
+)
+_APACHE = re.compile(r"\[?(?P<day>\d\d/[A-Z][a-z]{2}/\d{4}):(?P<time>\d\d:\d\d:\d\d(?: [+-]\d{4})?)\]?")
 _ISO_TIME = re.compile(r"\d\d:\d\d[\d:.,]*(?:Z|[+-][\d:]+)?")
 
 _YEAR = r"(?:1[6-9]|2[01])\d\d"  # beside a month alone, other numbers are sooner codes
@@ -60,7 +66,7 @@ def formats_of(text: str) -> list[str]:
     """The formats of a day that the text has the shape of. It may still be no date in any of them."""
     if not _MAY_BE_DAY.search(text):
         return []
-    parts = _DAY_AND_TIME.fullmatch(text.strip())
+    parts = _DAY_AND_TIME.fullmatch(_day_then_time(text.strip()))
     if not parts:
         return []
     for shape, formats in _DAYS:
@@ -68,6 +74,21 @@ def formats_of(text: str) -> list[str]:
         if match:
             return [day_format.replace("{}", match[1]) for day_format in formats]
     return []
+
+
+def _day_then_time(text: str) -> str:
+    """`Wed Oct 10 20:19:24 2018` and `10/Oct/2018:20:19:24` in the order that other dates have."""
+    parts = _CTIME.fullmatch(text)
+    if parts:
+        return f"{parts['month']} {parts['day']} {parts['year']} {parts['time']}"
+    parts = _APACHE.fullmatch(text)
+    if parts:
+        return f"{parts['day']} {parts['time']}"
+    return text
+
+
+def is_from_a_log(text: str) -> bool:
+    return _day_then_time(text) != text
 
 
 def is_period(day_format: str) -> bool:
@@ -124,7 +145,7 @@ def _parser(day_format: str) -> Callable[[str], float]:
         return math.nan
 
     def parse(text: str) -> float:
-        parts = _DAY_AND_TIME.fullmatch(text.strip())
+        parts = _DAY_AND_TIME.fullmatch(_day_then_time(text.strip()))
         if not parts:
             return math.nan
         if not parts["time"]:

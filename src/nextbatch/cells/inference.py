@@ -38,6 +38,10 @@ _DATE_FORMATS_TRIED = 4
 # From this many distinct numbers on, a column is measurements. Playing cards have nine, beside four words.
 _MANY_INTEGERS = 10
 _MANY_FRACTIONS = 5  # categories are seldom named 2.5
+_FEWEST_TEXTS = 3  # two measurements and a marker
+_TRUE_FRACTIONS = 3  # so many such as 0.25 are measurements, even with no whole numbers to add to them
+_MOSTLY = 0.9  # of the cells; a word that is rarer than the rest of this is a note, and no category
+_LAST_OF_A_RUN = 40  # chromosomes, grades and floors are numbered up to about here
 _FEW_MARKERS = 8  # more distinct words than this are names, such as those among ticket numbers
 _ID_DIGITS = 4  # integers this long, beside such as "PC 17599", are ids
 # Ranges, ratios and the like are categories up to here: five-year age bands number about twenty.
@@ -46,6 +50,10 @@ _FEWEST_UNREPEATED = 8  # in a short table, this many are measurements if most o
 _MOST_MARKERS_LISTED = 30
 
 _CODE = re.compile(r"(?=.*\d)[\w./-]+(?: [\w./-]+){0,2}")  # such as V57, 1.2.10 or A/5 21171
+_LETTER_CODE = re.compile(r"[A-Z]{1,3}\d{2,}(?:\.\d+)?")  # such as V57 or E878.1, and no mistyped number
+_PLAIN_WORDS = re.compile(r"[^\W\d_]+(?:[ -][^\W\d_]+)*")
+_TRUE_FRACTION = re.compile(r"\d[.,]\d*[1-9]")
+_PLURAL = re.compile(r"\d{1,4}s")
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 
 
@@ -288,7 +296,7 @@ def _holds_lists(column: TextColumn) -> bool:
     found = list(filter(is_list, column.sample))
     if not found:
         return False
-    if not column.follows_recipe and lists.are_phone_numbers(found):
+    if not column.follows_recipe and lists.are_names(found):
         return False
     if all(map(lists.may_be_one_number, chain(found, filter(is_list, column.texts)))):
         return False
@@ -474,7 +482,9 @@ def _holds_quantities(column: TextColumn) -> bool:
     if not unit or quantities.has_multiplier(unit) or times.seconds(f"1 {unit}") is not None:
         return False
     # Any other word is a unit only after many numbers, as in "23.4 kmpl" or "$9/mo". `1234X` is an id.
-    return not all(text.isalnum() for text in column.sample) and column.has_many_texts
+    if all(text.isalnum() for text in column.sample) or not column.has_many_texts:
+        return False
+    return quantities.may_be_unit(unit) or any(map(_TRUE_FRACTION.search, column.sample))
 
 
 def _read_quantities(column: TextColumn) -> Verdict:
@@ -631,7 +641,8 @@ def _read_dates(column: TextColumn) -> Verdict:
     others = [one for one in formats if one != best]
     is_proven = not any(np.array_equal(seconds[one], seconds[best]) for one in others)
     order = dates.is_dayfirst(best) if is_proven else None
-    return Verdict("date", values, dayfirst=order, was_codes=dates.is_period(best))
+    was_codes = dates.is_period(best) or any(map(dates.is_from_a_log, column.sample))
+    return Verdict("date", values, dayfirst=order, was_codes=was_codes)
 
 
 # Numbers that cannot be read. Codes for "1,250" or "$3" would train without an error, on nonsense.
@@ -666,19 +677,22 @@ def _is_measurement(column: TextColumn, text: str) -> bool:
 
 
 def _markers_among_measurements(column: TextColumn) -> list[str]:
-    """The other texts, if they are such as `<0.5` or `withheld` beside many numbers. Else none."""
-    if len(column.texts) < _MANY_FRACTIONS:
+    """The other texts, if they are such as `<0.5` or `withheld` beside measurements. Else none."""
+    if len(column.texts) < _FEWEST_TEXTS:
         return []
     if not column.most_are(lambda text: _is_measurement(column, text) or notations.is_limit(text), share=0.5):
         return []
     measurements, others = [], []
     for text in compress(column.texts, column.is_filled.tolist()):
         if _is_measurement(column, text.strip()):
-            measurements.append(text)
+            measurements.append(text.strip())
         else:
             others.append(text)
     has_fractions = any("." in text or "," in text for text in measurements)
-    if len(measurements) < (_MANY_FRACTIONS if has_fractions else _MANY_INTEGERS):
+    are_many = len(measurements) >= (_MANY_FRACTIONS if has_fractions else _MANY_INTEGERS)
+    if not are_many and not _few_are_measurements(column, measurements, others):
+        return []
+    if _are_numbered_names(measurements, others):
         return []
     words = [text for text in others if not notations.is_limit(text.strip())]  # each lab has its own limit
     are_codes = 2 * sum(bool(_CODE.fullmatch(text.strip())) for text in words) > len(words)
@@ -688,7 +702,33 @@ def _markers_among_measurements(column: TextColumn) -> list[str]:
         return others if has_fractions and not are_codes and not are_notations else []
     long_integers = sum(text.isdigit() and len(text) >= _ID_DIGITS for text in measurements)
     are_ids = are_codes and 2 * long_integers > len(measurements)
-    return [] if are_ids else others
+    are_diagnoses = has_fractions and all(_LETTER_CODE.fullmatch(text.strip()) for text in others)
+    return [] if are_ids or are_diagnoses else others
+
+
+def _few_are_measurements(column: TextColumn, measurements: list[str], others: list[str]) -> bool:
+    """A few whole numbers may well be categories. Fractions and times are not, given a further sign."""
+    fractions = list(filter(_TRUE_FRACTION.search, measurements))
+    if not fractions and not any(":" in text for text in measurements):
+        return False
+    if len(fractions) >= _TRUE_FRACTIONS:
+        return True
+    # `3+` is not among these signs, since it names the last of some bands.
+    if all(markers.hides_a_value(text.strip()) or text.strip().startswith(("<", ">")) for text in others):
+        return True
+    return column.share(np.array([text not in others for text in column.texts])) >= _MOSTLY
+
+
+def _are_numbered_names(numbers: list[str], others: list[str]) -> bool:
+    """Whether they are such as the chromosomes 1 to 22, X and Y: a run without a gap, and plain words."""
+    if len(numbers) > _LAST_OF_A_RUN or not all(text.isdecimal() and len(text) <= 2 for text in numbers):
+        return False
+    run = sorted(map(int, numbers))
+    if run[0] > 1 or run != list(range(run[0], run[-1] + 1)):
+        return False
+    return all(
+        _PLAIN_WORDS.fullmatch(word) and not markers.hides_a_value(word) for word in map(str.strip, others)
+    )
 
 
 def _holds_markers(column: TextColumn) -> bool:
@@ -780,6 +820,25 @@ def _twins_joined(column: TextColumn, usual: Callable[[str], str], what: str) ->
     return Verdict("text", codes, texts=texts, change=change)
 
 
+def _holds_plurals(column: TextColumn) -> bool:
+    """Decades and names such as `4s`, which only look like seconds."""
+    if not column.most_are(_PLURAL.fullmatch, share=0.5):
+        return False
+    with_digits = [text for text in column.sample if any(map(str.isdigit, text))]
+    if not all(map(_PLURAL.fullmatch, with_digits)):
+        return False
+    return all(text.endswith("0s") for text in with_digits) or not column.has_many_texts
+
+
+def _holds_bins(column: TextColumn) -> bool:
+    return lists.are_bins(column.sample)
+
+
+def _read_bins(column: TextColumn) -> Verdict:
+    change = Change(f"the bins in column {shown(column.name)} are no longer lists", START_AFRESH)
+    return replace(_read_text(column), change=change)
+
+
 def _holds_phone_numbers(column: TextColumn) -> bool:
     return column.most_are(lists.is_phone_number, lists.LIST_SHARE)
 
@@ -809,12 +868,14 @@ _PLAIN_NUMBERS = Rule("numbers", ("1", "2.5", "NA"), "number", _holds_numbers, _
 RULES = (
     Rule("lists", ("[1, 2]", "[3, 4]"), "number", _holds_lists, _read_lists),
     Rule("header among numbers", ("1", "n", "2"), None, _holds_its_name, _refuse_header),
+    Rule("decades", ("1970s", "1980s"), None, _holds_plurals, _read_text),
     Rule("one unit", ("$5", "$1,250.50"), "number", _holds_quantities, _read_quantities),
     Rule("times", ("10:30:00", "9:05 PM"), "number", _holds_times, _read_times),
     _PLAIN_NUMBERS,
     Rule("booleans", ("true", "False"), "boolean", _holds_booleans, _read_booleans),
     Rule("dates", ("2021-03-14", "?"), "date", _holds_dates, _read_dates),
     Rule("phone numbers", ("020 7946 0100",), None, _holds_phone_numbers, _read_phone_numbers),
+    Rule("bins", ("(0, 10]", "(10, 20]"), None, _holds_bins, _read_bins),
     Rule("placeholders", ("3", "#DIV/0!"), None, _holds_placeholders, _refuse_placeholders),
     Rule("markers", ("1", "2", "3", "4", "5.5", "<0.5"), None, _holds_markers, _refuse_markers),
     Rule("formatted numbers", ("$5", "7"), None, _holds_formatted_numbers, _refuse_formatted_numbers),

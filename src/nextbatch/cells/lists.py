@@ -26,6 +26,7 @@ _IN_PARENTHESES = re.compile(r"\([\d.]+\)")
 _PHONE = re.compile(
     r"(?=(?:\D*\d){7,15}$)(?:\+[1-9]\d{0,2}|0\d{1,5})(?: \d{1,10})+|(?:1 )?[2-9]\d\d \d{3} \d{4}"
 )
+_INTERVAL = re.compile(rf"[\[(]{_NUMBER}, ?{_NUMBER}[\])]", numerals.FLAGS)
 _LONGEST_GROUPED = 15  # characters; "120 130 140 150 160" is sooner five numbers than one
 _FIRST_LOOK = 10  # cells; if none of them is a list, the rest need no look
 
@@ -49,8 +50,18 @@ def is_phone_number(text: str) -> bool:
     return bool(_PHONE.fullmatch(text.strip()))
 
 
-def are_phone_numbers(lists: Sequence[str]) -> bool:
-    """One such as `020 7946 0100` could be a list, but not nearly all of a column."""
+def are_bins(texts: Sequence[str]) -> bool:
+    """Whether they are intervals as pd.cut writes them. `(0, 10]` is no pair, though `[0, 10]` could be."""
+    if not all(_INTERVAL.fullmatch(text.strip()) for text in texts):
+        return False
+    return any(text[0] + text[-1] in ("(]", "[)") for text in map(str.strip, texts))
+
+
+def are_names(lists: Sequence[str]) -> bool:
+    """Whether a column's texts only look like lists, and are bins or phone numbers."""
+    if are_bins(lists):
+        return True
+    # One such as `020 7946 0100` could be a list, but not nearly all of a column.
     return sum(map(is_phone_number, lists)) >= LIST_SHARE * len(lists)
 
 
@@ -69,11 +80,7 @@ def guess_length(cells: Sequence[str], marks: NumberMarks) -> int:
     if not any(is_list(cell, marks) for cell in filled[:_FIRST_LOOK]):
         return 0
     lists = [cell for cell in filled if is_list(cell, marks)]
-    if (
-        len(lists) < LIST_SHARE * len(filled)
-        or all(map(may_be_one_number, lists))
-        or are_phone_numbers(lists)
-    ):
+    if len(lists) < LIST_SHARE * len(filled) or all(map(may_be_one_number, lists)) or are_names(lists):
         return 0
     return usual_length(lists, marks)
 

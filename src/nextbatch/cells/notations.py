@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from nextbatch.cells import lists, quantities
+from nextbatch.cells import dates, lists, quantities
 from nextbatch.cells.numerals import CURRENCY, WITH_POINT
 
 _REAL = rf"(?i:{WITH_POINT})"
@@ -19,6 +19,7 @@ _RANGE = re.compile(
 )
 _LOCAL_PHONE_OR_ZIP = re.compile(r"\d{3}-\d{4}|\d{5}-\d{4}")
 _LIMIT = re.compile(r"(?:[<>]=?|[≤≥~≈]|ca\.|approx\.?) ?(?P<after>.+)|(?P<before>.+?) ?(?:[*†‡]+|\+)")
+_NAMED_ZONE = re.compile(r":\d\d (?!GMT)[A-Z]{2,3}T\b")
 _MONTHS = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 
 
@@ -60,8 +61,17 @@ def _is_cut_short(text: str) -> bool:
     )
 
 
+def _has_named_zone(text: str) -> bool:
+    return bool(_NAMED_ZONE.search(text) and dates.formats_of(text))
+
+
 def _like(pattern: str) -> Callable[[str], object]:
     return re.compile(pattern, re.DOTALL).fullmatch
+
+
+def _in_quotes(number: str) -> Callable[[str], object]:
+    """As spreadsheets mark a text, and as Python prints bytes."""
+    return _like(f"=\"{number}\"|'{number}|b'{number}'")
 
 
 _OWN_COLUMNS = "give each of its numbers a column of its own"
@@ -107,6 +117,23 @@ NOTATIONS = (
         "5.1 ± 0.2",
         _like(rf"{_REAL} ?(?:±|\+/-) ?{_REAL}{_UNIT}|(?=\S*\.){_REAL} ?\([-\d.,%\u2013 ]+\)"),
         _OWN_COLUMNS,
+    ),
+    Notation(
+        "a number with a share, an interval or a footnote",
+        "123 (45%)",
+        _like(rf"-?{_AMOUNT}%? ?(?:\({_REAL} ?%\)|\[\d[-\d.,%\u2013 ]*\]|\[-[-\d.,%\u2013 ]+\]|\[[a-z]\])+"),
+        _OWN_COLUMNS,
+    ),
+    Notation("a number that was saved as text", '="12.5"', _in_quotes(r"-?\d+\.\d+"), _PLAIN),
+    # Ids are saved so on purpose, to keep their leading zeros and all of their digits.
+    Notation(
+        "a count that was saved as text", "'12", _in_quotes(r"-?[1-9]\d{0,3}"), _PLAIN, may_be_names=True
+    ),
+    Notation(
+        "a time in a zone whose name may stand for several",
+        "Mon Apr 06 22:19:45 PDT 2009",
+        _has_named_zone,
+        "write the zone as its offset, such as -0700",
     ),
     Notation("a range", "3-5", _is_range, _OWN_COLUMNS, may_be_names=True),
     Notation(

@@ -63,6 +63,8 @@ _PROVES_THOUSANDS = re.compile(
 _GROUPED_TWICE = re.compile(r"[+-]?[1-9]\d{0,2}([,.])(?:\d{2,3}\1){1,4}\d{3}")
 _DIGITS_AND_MARKS = re.compile(r"[+-]?\d[\d,.]*")
 _TRIPLETS = re.compile(r"[1-9]\d\d(?:[,.][1-9]\d\d)+")
+_BYTE = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_IP_ADDRESS = re.compile(rf"{_BYTE}(?:\.{_BYTE}){{3}}")
 _NO_BREAK_SPACES = re.compile("[\u00a0\u202f]")
 _ONLY_DIGITS_AND_SIGNS = re.compile(r"[0-9.eE+-]*")
 
@@ -248,10 +250,10 @@ def _repeated_mark(columns: Iterable[Sequence[str]], decimal: str | None) -> str
     for cells in columns:
         numbers = list(filter(_DIGITS_AND_MARKS.fullmatch, map(str.strip, cells)))
         twice = next(filter(None, map(_GROUPED_TWICE.fullmatch, numbers)), None)
-        if twice is None:
+        if twice is None or all(map(_IP_ADDRESS.fullmatch, numbers)):
             continue
         marks = NumberMarks("," if twice[1] == "." else ".", twice[1])
-        # Such as the colour 255,128,100 or the address 192.168.100.200.
+        # Such as the colour 255,128,100.
         may_be_lists = len(set(map(len, numbers))) == 1 and all(map(_TRIPLETS.fullmatch, numbers))
         if may_be_lists or not all(plain(number, marks) for number in numbers):
             return ""
@@ -293,7 +295,7 @@ class FormattedNumber(NamedTuple):
 def formatted(text: str) -> FormattedNumber | None:
     """For a text that is no plain number. None if it is no number at all."""
     parts = _FORMATTED.fullmatch(text)
-    if not parts:
+    if not parts or _IP_ADDRESS.fullmatch(text):
         return None
     digits, symbols = parts["digits"], parts["before"].lstrip("+-") + parts["after"]
     grouped, has_comma = _GROUPED.fullmatch(digits), has_decimal_comma(digits)

@@ -15,6 +15,7 @@ _KNOWN_UNITS = re.compile(
 )
 # `$1.2M` is not 1.2 dollars.
 _MULTIPLIERS = re.compile(r"[kKMB]|bn|mn|Mio\.?|Mrd\.?|(?i:thousand|[mb]illion|lakh|crore)")
+_LONGEST_ABBREVIATION = 4  # letters, as in kmpl; in capitals so many are sooner a name
 _POWERS_OF_TEN = {"%": -2, "‰": -3}
 _CURRENCIES_WITH_A_POINT = frozenset({"$", "US$", "USD", "£", "GBP", "¥", "JPY", "₹"})
 
@@ -61,6 +62,15 @@ def is_money(unit: str) -> bool:
 
 def is_known(unit: str) -> bool:
     return is_money(unit) or bool(_KNOWN_UNITS.fullmatch(unit))
+
+
+def may_be_unit(unit: str) -> bool:
+    """For an unknown word: `bhp`, `CC`, `pages` or `$ /mo`, but no name such as `Broadway` or `Elm`."""
+    if not unit.isalpha():
+        return True
+    if unit.islower():
+        return len(unit) <= _LONGEST_ABBREVIATION or unit.endswith("s")
+    return len(unit) < _LONGEST_ABBREVIATION and not unit.istitle()
 
 
 def has_multiplier(unit: str) -> bool:

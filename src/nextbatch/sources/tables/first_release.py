@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nextbatch.cells import numerals
+from nextbatch.cells import lists, numerals
 from nextbatch.cells.inference import NUMERIC_SHARE, TextColumn, Verdict
 from nextbatch.cells.numerals import NumberMarks
 from nextbatch.core.errors import Fix, shown
@@ -22,6 +22,8 @@ def given_marks(options: ReadOptions) -> NumberMarks:
 
 def compared(column: TextColumn, verdict: Verdict) -> Verdict:
     """The verdict, with how it differs from that release's."""
+    if verdict.change and lists.are_bins(column.sample):
+        return replace(verdict, change=None)  # only in a CSV file were they lists
     if verdict.kind != "number" or verdict.unit:
         return verdict
     if _was_codes(column, verdict):
