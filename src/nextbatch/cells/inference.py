@@ -78,10 +78,17 @@ class TextColumn:
     options: ReadOptions
     counted_share: float | None = None  # `number_share`, if the source has counted it already
     matches_by_value: bool = True  # -999 in `na_values=` also finds `-999.0`
+    separator: str | None = None  # of its CSV file
 
     @property
     def follows_recipe(self) -> bool:
         return self.name in self.options.kinds
+
+    @property
+    def has_another_separator(self) -> bool:
+        """Whether it and the training data are from CSV files that are written differently."""
+        trained = self.options.trained.get("separator")
+        return None not in (trained, self.separator) and trained != self.separator
 
     def trained(self, what: str) -> Any:
         """What training inferred for this column, as `inferred` has noted it; or None."""
@@ -527,7 +534,9 @@ def _numbers_of_quantities(
     ambiguous = [text for text in found if readings["."][text] != readings[","][text]]
     if not ambiguous:
         return None, readings["."]
-    decimal = column.options.decimal or column.trained("unit_decimals")
+    decimal = column.options.decimal
+    if decimal is None and not column.has_another_separator:
+        decimal = column.trained("unit_decimals")
     if decimal is None and column.marks != NumberMarks():
         decimal = column.marks.decimal
     if decimal is None:

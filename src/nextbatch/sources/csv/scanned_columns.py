@@ -108,6 +108,7 @@ class ScannedColumns:
         dialect, self._wanted = files[0].settings.dialect, files[0].settings.wanted
         self._files, self._used, self._plan, self._options = files, used, plan, options
         self._names, self._marks = dialect.names, dialect.marks
+        self._separator = dialect.separator
         self._statistics = statistics
         self._words = statistics["counts"][:, interface.IS_WORD]
         self._slots = np.append(0, widths_of(self._wanted).cumsum())
@@ -145,7 +146,8 @@ class ScannedColumns:
             self._name(number): verdict for number, verdict in (self._plan.late_lists | verdicts).items()
         }
         source.inferred = inference.inferred(by_name, self._shared_marks())
-        if "decimal" in source.inferred:  # the marks hold for data that is written alike
+        if "decimal" in source.inferred or "unit_decimals" in source.inferred:
+            # The marks hold only for data that is written alike.
             source.inferred = {**source.inferred, "separator": self._separator_beside_marks()}
         source.changes = [
             *inference.changes(by_name, self._names, self._options),
@@ -159,8 +161,10 @@ class ScannedColumns:
         return proven.pop() if len(proven) == 1 else numerals.NumberMarks()
 
     def _separator_beside_marks(self) -> str:
-        dialects = (file.settings.dialect for file in self._files)
-        return next(dialect.separator for dialect in dialects if dialect.marks != numerals.NumberMarks())
+        for file in self._files:
+            if file.settings.dialect.marks != numerals.NumberMarks():
+                return file.settings.dialect.separator
+        return self._separator
 
     def _padding_changes(
         self, scanned: Mapping[int, "_ScannedText"], verdicts: Mapping[int, Verdict]
@@ -311,6 +315,7 @@ class ScannedColumns:
                 rows=rows,
                 slot=self._slots[number],
                 marks=self._marks,
+                separator=self._separator,
                 options=self._options,
             )
             for number, raw in raw_texts.items()
@@ -340,6 +345,7 @@ class _ScannedText:
         rows: Selection,
         slot: int,
         marks: numerals.NumberMarks,
+        separator: str,
         options: ReadOptions,
     ) -> None:
         self.raw, self._rows, self._slots, self._options = raw, rows, np.array([slot]), options
@@ -362,6 +368,7 @@ class _ScannedText:
             find_first=self._find_first,
             has_gaps=bool(cell_counts[interface.IS_EMPTY] or (self._codes < 0).any()),
             marks=marks,
+            separator=separator,
             options=options,
             counted_share=numbers / (numbers + words) if self._kernel_is_right and words else None,
         )
