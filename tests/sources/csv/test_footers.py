@@ -170,6 +170,12 @@ def test_totals_are_found_in_each_of_several_files(write):
     assert error.fix.options == ({"skipfooter": 0},)  # skipping a line would cost 0.csv a row
 
 
+def test_ranges_that_rule_out_a_total_spare_the_look_at_the_last_rows(write, monkeypatch):
+    monkeypatch.delattr(CsvSource, "read_numbers")
+    rows = "".join(f"{20 + n},{1.5 + n / 100},{n % 2}\n" for n in range(30))
+    assert len(nextbatch.load(write("age,height,member\n" + rows))) == 30
+
+
 def test_a_large_file_is_cleared_by_its_last_rows(write, monkeypatch):
     frame = sales(50_000).assign(id=range(50_000), trend=range(-20_000, 30_000))
     rows_read, read = [], CsvSource.read_numbers

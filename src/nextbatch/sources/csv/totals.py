@@ -6,6 +6,7 @@ nearly every file, however large. A sum can also come about by chance, and `_cha
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -77,6 +78,8 @@ def refuse_last_rows(source: CsvSource, ends: Sequence[FileEnd], options: ReadOp
     if options.skipfooter == 0:
         return
     columns = _NumberColumns(source)
+    if not columns.may_hold_sum() and not columns.may_leave_room_for_note():
+        return
     findings: list[_Finding] = []
     with_sums: set[FileEnd] = set()
     for tail in _tails_in_doubt(columns):
@@ -113,13 +116,32 @@ class _NumberColumns:
         positions = schema.positions_of_kind("number")
         self.positions = positions[np.diff(schema.first_slots)[positions] == 1]
         self._slots = schema.first_slots[self.positions]
-        ranges = source.ranges(self._slots)
-        self.has_one_sign = (ranges.low >= 0) | (ranges.high <= 0)
+        self._ranges = source.ranges(self._slots)
+        self.has_one_sign = (self._ranges.low >= 0) | (self._ranges.high <= 0)
         self.is_small = len(source) * schema.cells <= _SMALL_SOURCE
-        self._whole = source.read_numbers(np.arange(len(source)), self._slots) if self.is_small else None
+        self._fewest_rows = int(np.diff([*source.file_starts, len(source)]).min())  # in a file
+
+    @np.errstate(all="ignore")
+    def may_hold_sum(self) -> bool:
+        """By the scan's ranges alone, which spare many a file the look at its last rows."""
+        ranges = self._ranges
+        smallest, largest = np.sort(np.abs([ranges.low, ranges.high]), axis=0)
+        fewest_terms = self._fewest_rows - ranges.missing - _LAST_ROWS
+        are_too_alike = smallest * fewest_terms > largest * (1 + _MOST_ROUNDING)
+        are_flags = ~ranges.fractional & (largest <= 1)
+        return not (self.has_one_sign & (are_too_alike | are_flags)).all()
+
+    def may_leave_room_for_note(self) -> bool:
+        """A note leaves a gap in every column, except for one that holds its count of the rows."""
+        highs = self._ranges.high[self._ranges.missing == 0]
+        return len(highs) == 0 or (len(highs) == 1 and bool(highs[0] >= self._fewest_rows - 1))
+
+    @cached_property
+    def _whole(self) -> Array:
+        return self.source.read_numbers(np.arange(len(self.source)), self._slots)
 
     def read(self, rows: Array, places: Array | slice = slice(None)) -> Array:
-        if self._whole is not None:
+        if self.is_small:
             return self._whole[rows][:, places]
         return self.source.read_numbers(rows, self._slots[places])
 
