@@ -282,6 +282,61 @@ def test_a_first_row_that_only_happens_to_be_in_order_is_read(write, text):
     assert len(nextbatch.load(write(text))) == 3
 
 
+@pytest.mark.parametrize(
+    ("text", "names", "count"),
+    [
+        ("name,age\n\nAnn,unknown\nBob,31\nEve,45\n", ["name", "age"], 3),
+        ("age,size\n\nunknown,unknown\n31,2\n45,7\n", ["age", "size"], 3),
+        ("name\n\nLee, Ann\nRay, Bob\n", ["name"], 2),
+        ("item\n\ntea, 5\njam, 7\n", ["item"], 2),
+        ("price\n\n1,5\n2,25\n", ["price"], 2),
+    ],
+)
+def test_names_above_a_blank_line_are_refused_and_the_fix_keeps_them(write, text, names, count):
+    with pytest.raises(DataError, match="may be a header, or a title") as refusal:
+        nextbatch.load(write(text))
+    data = nextbatch.load(write(text), **refusal.value.fix.options[0])
+    assert (data.features, len(data)) == (names, count)
+
+
+@pytest.mark.parametrize("rows", ["7,2,3\n5,6,9\n", "7,2,3,4,1\n5,6,9,8,2\n", "a,b,c\nd,e,f\n"])
+def test_two_names_above_a_blank_line_and_wider_rows_are_not_skipped(write, rows):
+    with pytest.raises(DataError, match=r"3 cells|5 cells|or a title"):
+        nextbatch.load(write("age,size\n\n" + rows))
+
+
+@pytest.mark.parametrize("title", ["Survey", "Our pets", "Pets, May"])
+@pytest.mark.parametrize("rows", ["name,age\nAnn,31\nBob,45\n", "Ann,3,1\nBob,4,5\n"])
+def test_a_title_above_a_blank_line_is_skipped(write, title, rows):
+    assert len(nextbatch.load(write(f"{title}\n\n{rows}"))) == 2
+
+
+@pytest.mark.parametrize("lengths", [(2, 1, 3), (2, 1, 3, 4, 5, 6), (2, 1, 6, 3, 4)])
+def test_a_few_rows_that_all_differ_in_length_are_called_so(write, lengths):
+    items = ["milk", "bread", "eggs", "tea", "jam", "ham"]
+    path = write("".join(",".join(items[-length:]) + "\n" for length in lengths))
+    with pytest.raises(DataError, match=f"from 1 to {max(lengths)} cells") as refusal:
+        nextbatch.load(path)
+    assert len(nextbatch.load(path, header=None, **refusal.value.fix.options[0])) == len(lengths)
+
+
+@pytest.mark.parametrize(
+    ("top", "count"),
+    [
+        ("Price,Close,High\nTicker,AAPL,AAPL\nDate,,\n", 3),
+        ("Price,Close,High\nTicker,AAPL,AAPL\nDate,,\n", 28),
+        (",Close,High\n,mean,max\nday,,\n", 28),
+        ("Day,Close,High\nunit,USD,USD\ntype,float,float\n", 3),
+    ],
+)
+def test_the_fix_for_several_headers_leaves_only_the_first(write, top, count):
+    path = write(top + "".join(f"2024-01-{day + 1:02},1.5,{day}.5\n" for day in range(count)))
+    with pytest.raises(DataError, match="look like headers") as refusal:
+        nextbatch.load(path)
+    data = nextbatch.load(path, **refusal.value.fix.options[0])
+    assert data.column("High").tolist() == [day + 0.5 for day in range(count)]
+
+
 def test_missing_markers_count_only_among_numbers(write):
     markers = ["", " ", "NA", "N/A", "NaN", "null", "?"]
     data = nextbatch.load(

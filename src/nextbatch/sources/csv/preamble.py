@@ -12,7 +12,7 @@ header.py tells whether one line is names or a row, and these tables of rules ta
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, takewhile
 from typing import Literal
 
 from nextbatch.cells import numerals
@@ -26,7 +26,7 @@ from nextbatch.sources.csv.separators import usual_width
 
 _MOST_TITLE_LINES = 100  # this bounds the time that a guess takes
 _LINES_FOR_A_PATTERN = 3
-_FEWEST_NAMES_APART = 3  # two cells above a blank line may be a note such as `site,north`
+_FEWEST_SURE_NAMES = 2  # one word above numbers may be a marker for a missing value
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,21 @@ def are_row_names(rows: Sequence[Record]) -> bool:
     return len(rows) > 1 and start_with_text and len({row.cells[0] for row in rows}) == len(rows)
 
 
-FULL_LINE_RULES: "RuleTable[_FullLine, Verdict | Literal['skip', 'two headers']]" = RuleTable(
+_FullLineOutcome = Verdict | Literal["skip", "two headers", "header or title"]
+
+FULL_LINE_RULES: "RuleTable[_FullLine, _FullLineOutcome]" = RuleTable(
     Rule(
         # With the names found already, numbers in a pattern need raise no doubt.
         "values under a header in a comment",
         when=lambda line: line.is_first and line.is_under_commented_header(),
         then="row",
         example=Example("# a,b,c\n0,1,2\n5,3,9\n4,8,1", "header on line 1"),
+    ),
+    Rule(
+        "names above a blank line and what may be a row with a marker",
+        when=lambda line: line.is_above_doubtful_header(),
+        then="header or title",
+        example=Example("name,age\n\nAnn,unknown\nBob,31\nEve,45", "refused: may be a header, or a title"),
     ),
     Rule(
         "notes above a blank line and a header",
@@ -157,6 +165,12 @@ TEXT_HEADER_RULES: "RuleTable[_AboveText, Literal['header', 'either', 'skip']]" 
         when=lambda above: above.is_name_above_phrases(),
         then="either",
         example=Example("name\nLee, Ann\nRay, Bob", "refused: may be a header, or a title"),
+    ),
+    Rule(
+        "names as a program writes them, above a blank line",
+        when=lambda above: above.are_names_set_apart(),
+        then="either",
+        example=Example("text,tag\n\ngood,fun,pos\ndull,bad,neg", "refused: may be a header, or a title"),
     ),
     Rule(
         "a title or a comment",
@@ -277,7 +291,9 @@ class _Preamble:
             if outcome == "either":
                 raise self._header_or_row_error(line)
             if outcome == "two headers":
-                raise self._two_headers_error(self.records[at + 1])
+                raise self._two_headers_error(at + 1)
+            if outcome == "header or title":
+                raise self._header_or_title_error(line.record, at)
         return Start(None, len(self.records))
 
     def _confirm_header(self, line: "_FullLine") -> Start:
@@ -388,6 +404,17 @@ class _Preamble:
             return True
         return self.row_count_in(record) is not None
 
+    def is_written_like_names(self, record: Record) -> bool:
+        """A person starts a title with a capital, and puts a space after a comma."""
+        if record.is_comment or set(record.shapes) - {"word", "empty"}:
+            return False
+        text = record.text.strip()
+        if record.filled == 1:
+            return text.islower() and " " not in text
+        if self.separator == " ":
+            return "_" in text or "  " in text or "\t" in text or text.islower()
+        return self.separator + " " not in text or text.islower()
+
     def row_count_in(self, record: Record) -> int | None:
         """The number of rows, if this is a line such as `120`, `120,4` or `120,4,setosa,versicolor`."""
         cells = record.cells[: record.filled]
@@ -427,9 +454,10 @@ class _Preamble:
     def _header_or_title_error(self, record: Record, at: int) -> DataError:
         below = self.records[at + 1]
         as_header = Fix("make it name each column")
+        may_be_one_cell = self.separator + " " in below.text or numerals.has_decimal_comma(below.text)
         if record.filled == self.filled:
             as_header = Fix({"header": at}, " if it names the columns")
-        elif record.filled == 1 and self.separator + " " in below.text:
+        elif record.filled == 1 and may_be_one_cell:
             as_header = Fix({"sep": "\t"}, " if it names the only column")
         elif record.filled == self.filled - 1 and are_row_names(self.rows_from(at + 1)):
             as_header = Fix({"header": at}, " if it names all columns but a first one of row ids")
@@ -439,13 +467,27 @@ class _Preamble:
             fix=Fix(as_header, ", or ", {"skiprows": record.line}, " if it is a title"),
         )
 
-    def _two_headers_error(self, second: Record) -> DataError:
+    def _two_headers_error(self, at: int) -> DataError:
+        second = self.records[at]
         above = second.line - 1
+        further = takewhile(self.goes_on_with_header, range(at + 1, len(self.records) - 1))
+        lines = [above, *(self.records[below].line - 1 for below in further)]
+        leaves_out = " leaves it out" if len(lines) == 1 else " leaves out all but the first"
         return DataError.of(
             f"this line and the one above both look like headers: {shown(second.text)}",
             where=f"{self._where}, line {second.line}",
-            fix=Fix({"skiprows": [above]}, " leaves it out, and ", {"skiprows": above}, " the lines above"),
+            fix=Fix({"skiprows": lines}, f"{leaves_out}, and ", {"skiprows": above}, " the lines above"),
         )
+
+    def goes_on_with_header(self, at: int) -> bool:
+        """More names and no values. Under several headers, pandas gives its index's name a line to itself."""
+        record = self.records[at]
+        if not self.is_full(record) or "number" in record.shapes:
+            return False
+        comparison = self.detector_below(at).compare(record)
+        names_the_index = record.filled == 1 and not self.records[at - 1].cells[0]
+        has_names = comparison.count("name") >= min(record.filled, _FEWEST_SURE_NAMES)
+        return (has_names or names_the_index) and comparison.count("fitting") == 0
 
 
 class _FullLine:
@@ -481,6 +523,18 @@ class _FullLine:
         header = self._preamble.first_after_notes
         return self.at < header and self._preamble.follows_blank_line(header) == after_blank_line
 
+    def is_above_doubtful_header(self) -> bool:
+        """Whether it passes for the header itself, and only one word speaks for the line below the blank."""
+        preamble, below = self._preamble, self.at + 1
+        if not self.is_first or preamble.first_after_notes != below or preamble.holds_asked_names(below):
+            return False
+        if self.record.filled < preamble.filled or not preamble.is_written_like_names(self.record):
+            return False
+        later = _FullLine(preamble, below)
+        cells = zip(later.record.cells, later.evidence, strict=False)
+        names = {cell for cell, evidence in cells if evidence == "name"}
+        return len(names) < _FEWEST_SURE_NAMES and self.verdict == "header"
+
     def is_padded_title_above_header(self) -> bool:
         preamble = self._preamble
         if not preamble.is_padded_title(self.record):
@@ -501,8 +555,13 @@ class _FullLine:
             return False
         # One word may be a marker in the first row, unless it is all that stands under a sentence.
         is_under_sentence = preamble.width == 1 and " " in self.record.text
-        fewest_names = 1 if is_under_sentence else 2
-        comparison = preamble.detector_below(below).compare(second)
+        fewest_names = 1 if is_under_sentence else _FEWEST_SURE_NAMES
+        # In a short file, a third header would make the columns look like text.
+        last_header = below
+        has_rows_left = below + _LINES_FOR_A_PATTERN < len(preamble.records)
+        if preamble.width > 1 and has_rows_left and preamble.goes_on_with_header(below + 1):
+            last_header = below + 1
+        comparison = preamble.detector_below(last_header).compare(second)
         if (
             "" in self.record.cells[: preamble.filled]
             and comparison.count_above_categories() == second.filled
@@ -583,6 +642,10 @@ class _AboveText:
         separator = self._preamble.separator
         return self._is_adjacent and separator == "," and ", " in self._line.record.text
 
+    def are_names_set_apart(self) -> bool:
+        preamble = self._preamble
+        return preamble.follows_blank_line(self._line.at) and preamble.is_written_like_names(self._record)
+
 
 def _no_longer_skipped(header: Record) -> Change:
     step = Fix("load it with ", {"skiprows": header.line})
@@ -635,13 +698,16 @@ class _OtherLine:
         if not self._is_next_to_rows or set(record.shapes) - {"word", "empty"}:
             return False
         if record.filled == 1:
-            return width > 1 and _has_other_separator(record.text, width)
-        if 2 * record.filled < width:
+            return width > 1 and (_has_other_separator(record.text, width) or self._may_name_whole_lines())
+        if self.separator == " " and 2 * record.filled < width:
             return False
-        if self.separator == " ":
-            text = record.text.strip()
-            return "_" in text or "  " in text or "\t" in text or text.islower()
-        return self.separator + " " not in record.text and record.filled >= _FEWEST_NAMES_APART
+        return self._preamble.is_written_like_names(record)
+
+    def _may_name_whole_lines(self) -> bool:
+        """The commas below may belong to texts or to decimals. Above several numbers, one word is a title."""
+        if not self.is_above_blank_line or not self._preamble.is_written_like_names(self.record):
+            return False
+        return all("word" in row.shapes or numerals.has_decimal_comma(row.text) for row in self.rows)
 
     def changes_as_header(self) -> list[Change]:
         """Where it used to be skipped as a title. Anywhere else, it was the header or was refused."""

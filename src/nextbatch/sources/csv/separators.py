@@ -219,7 +219,7 @@ def choose(head: Head, options: ReadOptions, skipped: Container[int], where: str
             elif mark in masked[mark]:
                 votes[mark] = list(head.with_text(masked[mark]).records(mark, quoting, ()))
         separator = _likeliest(votes)
-        if separator == NONE:
+        if separator == NONE or _fits_one_later_line(separator, votes[separator]):
             _refuse_rows_of_many_lengths(votes, where)
         # Within a line, quoted spaces never outvoted another mark.
         if masked and separator != " " and (masked.keys() != {" "} or len(cut(separator)) < len(head.lines)):
@@ -272,6 +272,15 @@ def _quoted_cell(quoting: Quoting) -> re.Pattern[str]:
     closed = rf"(?<![^,;|\s]{quote}){content}{quote}(?![^,;|\s])"
     still_open = rf"(?<=[,;|\t]{quote}){content}\Z"
     return re.compile(f"({quote}(?:{closed}|{still_open}))", re.DOTALL)
+
+
+def _fits_one_later_line(separator: str, records: Sequence[Record]) -> bool:
+    """Whether the table would be a single line of words, with all lines above it taken for titles."""
+    rows = agreeing_lines(separator, records)
+    lines = [record for record in records if not record.is_comment]
+    if separator == " " or len(rows) > 1 or not lines or rows[0] is lines[0]:
+        return False
+    return all("number" not in line.shapes for line in lines)
 
 
 def _refuse_rows_of_many_lengths(cuts: Mapping[str, Sequence[Record]], where: str) -> None:
