@@ -18,7 +18,7 @@ from nextbatch.loader.batch_options import Batch, OrderOptions, OutputOptions, S
 from nextbatch.loader.epochs import Epochs
 from nextbatch.loader.loader import Loader
 from nextbatch.loader.next_batch import NO_ORDER_OPTIONS, NO_OUTPUT_OPTIONS, NextBatch
-from nextbatch.order.windows import WindowShape
+from nextbatch.order.window_layout import WindowShape
 from nextbatch.sources.groups import Groups, column_values, groups_of, names_a_column
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.splits import Split

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from nextbatch.core.buffers import Allocate
 from nextbatch.core.projection import Projection, row_bytes
 from nextbatch.core.trees import Array
-from nextbatch.order.windows import WindowShape
+from nextbatch.order.window_layout import WindowShape
 from nextbatch.sources.row_store import Job, RowStore
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import arrays_for

@@ -13,7 +13,7 @@ from nextbatch.core.counting import pieces
 from nextbatch.core.errors import DataError
 from nextbatch.core.trees import Array
 from nextbatch.order.shuffle import Mixing
-from nextbatch.order.windows import WindowLayout, WindowShape
+from nextbatch.order.window_layout import WindowLayout, WindowShape
 from nextbatch.sources.groups import Groups, groups_of, names_a_column
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import Source
