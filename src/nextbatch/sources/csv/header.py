@@ -72,6 +72,13 @@ HEADER_RULES: "RuleTable[Comparison, Verdict]" = RuleTable(
         example=Example("age,size,7,3\n31,2,5,1\n45,7,3,8", "header on line 1"),
     ),
     Rule(
+        # The word may mark a gap in a row that happens to count.
+        "a name beside whole numbers in even steps",
+        when=lambda line: line.count("name") > 0 and line.rests_on_a_scale(),
+        then="either",
+        example=Example("unknown,1,2,3\n31,2,5,9\n45,7,3,1", "refused: column 0 holds 'unknown'"),
+    ),
+    Rule(
         "a name beside numbers that may be names",
         when=lambda line: line.count("name") > 0 and line.verdict_on_numbers != "row",
         then="header",
@@ -339,9 +346,19 @@ class Comparison:
     def verdict_on_numbers(self) -> Verdict:
         if self.count("fitting") == 0 or self.count("recurring") > 0:
             return "row"
+        return NUMBER_RULES.decide(self._numbers)
+
+    def rests_on_a_scale(self) -> bool:
+        """Whether its numbers are in doubt only for their even steps, as many a real row's are."""
+        if self.verdict_on_numbers != "either":
+            return False
+        numbers = self._numbers
+        return numbers.are_a_scale() and not numbers.are_years and not numbers.are_foreign_series()
+
+    @cached_property
+    def _numbers(self) -> "_Numbers":
         has_name = self.count("name") > 0 or self.count_above_categories() > 0
-        numbers = _Numbers(self._line, self._rows, self._detector, are_beside_name=has_name)
-        return NUMBER_RULES.decide(numbers)
+        return _Numbers(self._line, self._rows, self._detector, are_beside_name=has_name)
 
     def rests_on_new_words(self) -> bool:
         """Whether nothing but words that do not come again speaks for a header. Any row of text has those."""
