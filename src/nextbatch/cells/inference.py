@@ -42,6 +42,7 @@ _FEWEST_TEXTS = 3  # two measurements and a marker
 _TRUE_FRACTIONS = 3  # so many such as 0.25 are measurements, even with no whole numbers to add to them
 _MOSTLY = 0.9  # of the cells; a word that is rarer than the rest of this is a note, and no category
 _LAST_OF_A_RUN = 40  # chromosomes, grades and floors are numbered up to about here
+_LETTERS_OF_A_NAME = 2  # beside such a run: chromosome MT, grade K, floor LG
 _FEW_MARKERS = 8  # more distinct words than this are names, such as those among ticket numbers
 _ID_DIGITS = 4  # integers this long, beside such as "PC 17599", are ids
 # Ranges, ratios and the like are categories up to here: five-year age bands number about twenty.
@@ -735,6 +736,8 @@ def _are_numbered_names(numbers: list[str], others: list[str]) -> bool:
     run = sorted(map(int, numbers))
     if run[0] > 1 or run != list(range(run[0], run[-1] + 1)):
         return False
+    if len(others) == 1 and len(others[0].strip()) > _LETTERS_OF_A_NAME:
+        return False  # counts have no gap either, and one word among them is likely a marker
     return all(
         _PLAIN_WORDS.fullmatch(word) and not markers.hides_a_value(word) for word in map(str.strip, others)
     )
