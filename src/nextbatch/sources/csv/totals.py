@@ -215,6 +215,7 @@ def _sums_above(columns: _NumberColumns, above: range, row: Array, places: Array
     """Add up the columns at `places`, from the bottom. Those drop out whose sum `row` can no longer hold."""
     sums = _Sums(*np.zeros((len(_Sums._fields), len(places))))
     stop, step = above.stop, _TAIL_ROWS
+    numbers = np.count_nonzero(np.abs(row) > 0)
     while stop > above.start and len(places):
         step = len(above) if columns.is_small else min(8 * step, columns.source.rows_per_job)
         start = max(stop - step, above.start)
@@ -229,6 +230,8 @@ def _sums_above(columns: _NumberColumns, above: range, row: Array, places: Array
         )
         stands_out = (sums.largest < limit) | columns.is_small
         stays = np.where(columns.has_one_sign[places], sums.magnitude <= limit, stands_out)
+        if np.count_nonzero(stays) * _CELLS_PER_SUM < numbers:
+            stays[:] = False  # in a wide file, some column always holds out by chance
         places, sums, stop = places[stays], sums.of(stays), start
     return places, sums
 
