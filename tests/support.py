@@ -85,3 +85,14 @@ def run_python(code, *arguments, timeout=300, **variables):
     )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done
+
+
+def workbook(path, rows):
+    import openpyxl  # slow to import, and few tests need it
+
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet("after an empty one")
+    for row in rows:
+        sheet.append(row)
+    book.save(path)
+    return path

@@ -8,10 +8,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
-from support import read, same
+from support import read, same, workbook
 
 import nextbatch
 from nextbatch import DataError
@@ -63,15 +62,6 @@ def test_what_cannot_be_opened_says_why(write, tmp_path, monkeypatch, source, me
 def test_y_beside_a_text_file_points_to_label(write, y):
     with pytest.raises(DataError, match="label="):
         nextbatch.load(write(TEXT), y)
-
-
-def workbook(path, rows):
-    book = openpyxl.Workbook()
-    sheet = book.create_sheet("after an empty one")
-    for row in rows:
-        sheet.append(row)
-    book.save(path)
-    return path
 
 
 def test_a_missing_extra_gets_its_install_line(tmp_path, write, monkeypatch):

@@ -3,21 +3,11 @@
 from datetime import date, datetime
 
 import numpy as np
-import openpyxl
 import pytest
-from support import same
+from support import same, workbook
 
 import nextbatch
 from nextbatch import DataError
-
-
-def workbook(path, rows):
-    book = openpyxl.Workbook()
-    sheet = book.create_sheet("after an empty one")
-    for row in rows:
-        sheet.append(row)
-    book.save(path)
-    return path
 
 
 def test_a_spreadsheet_keeps_types_and_precision(tmp_path):

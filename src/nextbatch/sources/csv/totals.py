@@ -189,7 +189,8 @@ def _summed_columns(columns: _NumberColumns, tail: _Tail, rows_below: int) -> _M
         return _Match([], 1.0, is_plain=False)
     values = tail.values[: len(tail.values) - rows_below]
     row = values[-1]
-    places, sums = _sums_above(columns, above, row, np.flatnonzero(tail.possible_sums[rows_below]))
+    numbers = int(np.count_nonzero(np.abs(row) > 0))
+    places, sums = _sums_above(columns, above, row, numbers, np.flatnonzero(tail.possible_sums[rows_below]))
     names, chance, plain_sums = [], 1.0, 0
     is_near = np.abs(sums.total - row[places]) <= _MOST_ROUNDING * np.abs(row[places])
     for at in np.flatnonzero(is_near & (sums.terms >= 2)).tolist():
@@ -199,7 +200,6 @@ def _summed_columns(columns: _NumberColumns, tail: _Tail, rows_below: int) -> _M
             chance *= own_chance
             if _is_plain_sum(row[places[at]], sums.of(at)):
                 plain_sums += 1
-    numbers = int(np.count_nonzero(np.abs(row) > 0))
     others = numbers - len(names)
     chance *= (_DOUBT_PER_OTHER_NUMBER * others) ** min(others, len(names), _MOST_DOUBTED_SUMS)
     if len(above) == 2 and len(names) == 1:
@@ -211,11 +211,12 @@ def _is_plain_sum(value: float, sums: _Sums) -> bool:
     return bool(sums.terms >= _FEWEST_PLAIN_TERMS and abs(sums.magnitude - value) <= _EXACT * value)
 
 
-def _sums_above(columns: _NumberColumns, above: range, row: Array, places: Array) -> tuple[Array, _Sums]:
+def _sums_above(
+    columns: _NumberColumns, above: range, row: Array, numbers: int, places: Array
+) -> tuple[Array, _Sums]:
     """Add up the columns at `places`, from the bottom. Those drop out whose sum `row` can no longer hold."""
     sums = _Sums(*np.zeros((len(_Sums._fields), len(places))))
     stop, step = above.stop, _TAIL_ROWS
-    numbers = np.count_nonzero(np.abs(row) > 0)
     while stop > above.start and len(places):
         step = len(above) if columns.is_small else min(8 * step, columns.source.rows_per_job)
         start = max(stop - step, above.start)
