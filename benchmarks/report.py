@@ -4,6 +4,7 @@ import os
 import platform
 import re
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -26,8 +27,10 @@ def hardware() -> str:
 
 
 def software() -> str:
+    """A machine with a GPU often lacks the peers that its suite does not use."""
+    installed = [name for name in LIBRARIES if find_spec(name)]
     return ", ".join(
-        [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in LIBRARIES)]
+        [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in installed)]
     )
 
 
