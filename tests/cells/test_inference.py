@@ -6,8 +6,9 @@ import pytest
 from support import same
 
 from nextbatch.cells.categories import bucket, cleaned, encode
-from nextbatch.cells.inference import RULES, CellError, TextColumn, infer, rule_for
+from nextbatch.cells.inference import RULES, infer, rule_for
 from nextbatch.cells.numerals import infer_marks
+from nextbatch.cells.text_column import CellError, TextColumn
 from nextbatch.core.options import ReadOptions
 
 DAY = datetime(2021, 3, 14, tzinfo=UTC).timestamp()

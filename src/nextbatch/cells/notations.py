@@ -1,6 +1,6 @@
 """Ways of writing numbers that nextbatch knows but does not read, such as `(1+2j)` or `3-5`.
 
-Codes for them would train without an error, on nonsense, so `inference` refuses a column of them.
+Codes for them would train without an error, on nonsense, so a column of them is refused.
 """
 
 import re

@@ -51,6 +51,10 @@ def seconds(text: str) -> float | None:
     return _total(parts.groupdict() | {"hours": str(hours)})
 
 
+def is_time(text: str) -> bool:
+    return seconds(text) is not None
+
+
 def is_short_clock(text: str) -> bool:
     return bool(_SHORT_CLOCK.fullmatch(text.strip()))
 

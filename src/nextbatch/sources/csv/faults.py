@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from nextbatch.cells import inference, lists
+from nextbatch.cells import lists, readers
 from nextbatch.core.errors import DataError, Fix, amount, shown
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.dialect import Dialect, fix_for_quotes
@@ -140,7 +140,7 @@ def _wrong_list(dialect: Dialect, list_columns: Array, cell: str, where: str) ->
     columns = " or ".join(map(shown, names))
     lengths = " or ".join(map(str, sorted(set(suspects["length"].tolist()))))
     cause = f"column {columns} holds {shown(cell)}, a list of {count} where other rows have {lengths}"
-    return DataError.of(cause, where=where, fix=inference.unequal_lists_fix(names))
+    return DataError.of(cause, where=where, fix=readers.unequal_lists_fix(names))
 
 
 def _wrong_width(dialect: Dialect, text: str, cells: Sequence[str], where: str, offset: int) -> DataError:

@@ -13,8 +13,8 @@ from itertools import accumulate, chain, compress, pairwise
 
 import numpy as np
 
-from nextbatch.cells import categories, inference, lists, markers, numerals
-from nextbatch.cells.inference import CellError, TextColumn, Verdict
+from nextbatch.cells import categories, inference, lists, markers, numerals, readers
+from nextbatch.cells.text_column import NUMERIC_SHARE, CellError, TextColumn, Verdict, sample_of
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import ReadOptions, find
 from nextbatch.core.ranges import FLOAT64_EXACT, Ranges
@@ -219,7 +219,7 @@ class ScannedColumns:
         if self._wanted["length"][number]:
             return False
         numbers = sum(file.rows for file in self._files) - self._statistics["missing"][slot]
-        is_numeric = numbers >= inference.NUMERIC_SHARE * (numbers + self._words[slot])
+        is_numeric = numbers >= NUMERIC_SHARE * (numbers + self._words[slot])
         if not is_numeric or self._name(number) in self._options.trained.get("units", ()):
             return True
         file = next(file for file in self._files if slot in file.strays)
@@ -232,7 +232,7 @@ class ScannedColumns:
         if "\0" in word:
             raise faults.zero_byte(file.file)
         where, count = faults.line_of_word(file.file, noted), int(self._words[slot])
-        refusal = inference.non_numeric_cell(self._name(number), word.strip(), count, where, self._options)
+        refusal = readers.non_numeric_cell(self._name(number), word.strip(), count, where, self._options)
         raise faults.LateCell(refusal.error, self._used[number], refusal.text)
 
     def _guessed_as_text(self) -> list[int]:
@@ -248,7 +248,7 @@ class ScannedColumns:
         """The kernels check lists that start late far sooner than a verdict would."""
         found = False
         for number in self._guessed_as_text():
-            length = lists.guess_length(inference.sample_of(raw_texts[number]), self._marks)
+            length = lists.guess_length(sample_of(raw_texts[number]), self._marks)
             if length:
                 self._plan.scan_as_numbers(number, length)
                 found = True

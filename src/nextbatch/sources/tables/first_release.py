@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nextbatch.cells import lists, numerals
-from nextbatch.cells.inference import NUMERIC_SHARE, TextColumn, Verdict
 from nextbatch.cells.numerals import NumberMarks
+from nextbatch.cells.text_column import NUMERIC_SHARE, TextColumn, Verdict
 from nextbatch.core.errors import Fix, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.upgrades import Change

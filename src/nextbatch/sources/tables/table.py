@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nextbatch.cells import inference, numerals
-from nextbatch.cells.inference import CellError, Verdict
 from nextbatch.cells.numerals import NumberMarks
+from nextbatch.cells.text_column import CellError, Verdict
 from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.ranges import Ranges

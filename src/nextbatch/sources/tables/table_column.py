@@ -10,8 +10,8 @@ from itertools import count, pairwise
 import numpy as np
 
 from nextbatch.cells import categories, inference, markers, numerals
-from nextbatch.cells.inference import TextColumn, Verdict
 from nextbatch.cells.numerals import NumberMarks
+from nextbatch.cells.text_column import TextColumn, Verdict
 from nextbatch.core.errors import Fix, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.ranges import FLOAT32_EXACT, FLOAT64_EXACT, Ranges

@@ -1,0 +1,187 @@
+"""Columns that spell numbers but cannot be read: `holds_*` recognises one, and `refuse_*` says what to do.
+
+Codes for `1,250` or `<0.5` would train without an error, on nonsense. `inference.RULES` puts these in order.
+"""
+
+import re
+from itertools import compress
+from typing import NoReturn
+
+import numpy as np
+
+from nextbatch.cells import lists, markers, notations, numerals, quantities, times
+from nextbatch.cells.text_column import NEARLY_ALL, SAMPLE_SIZE, TextColumn, or_as_text, sample_of
+from nextbatch.core.errors import Fix, listed, shown
+
+# A column's name among this share of numbers is a header. Among words it could be a word.
+_HEADER_SHARE = 0.5
+# From this many distinct numbers on, a column is measurements. Playing cards have nine, beside four words.
+_MANY_INTEGERS = 10
+_MANY_FRACTIONS = 5  # categories are seldom named 2.5
+_FEWEST_TEXTS = 3  # two measurements and a marker
+_TRUE_FRACTIONS = 3  # so many such as 0.25 are measurements, even with no whole numbers to add to them
+_MOSTLY = 0.9  # of the cells; a word that is rarer than the rest of this is a note, and no category
+_LAST_OF_A_RUN = 40  # chromosomes, grades and floors are numbered up to about here
+_LETTERS_OF_A_NAME = 2  # beside such a run: chromosome MT, grade K, floor LG
+_FEW_MARKERS = 8  # more distinct words than this are names, such as those among ticket numbers
+_ID_DIGITS = 4  # integers this long, beside such as "PC 17599", are ids
+_MOST_MARKERS_LISTED = 30
+
+_CODE = re.compile(r"(?=.*\d)[\w./-]+(?: [\w./-]+){0,2}")  # such as V57, 1.2.10 or A/5 21171
+_LETTER_CODE = re.compile(r"[A-Z]{1,3}\d{2,}(?:\.\d+)?")  # such as V57 or E878.1, and no mistyped number
+_PLAIN_WORDS = re.compile(r"[^\W\d_]+(?:[ -][^\W\d_]+)*")
+
+
+def holds_its_name(column: TextColumn) -> bool:
+    if column.number(column.name) is not None or column.number_share < _HEADER_SHARE:
+        return False
+    return column.name in column.texts
+
+
+def refuse_header(column: TextColumn) -> NoReturn:
+    cause = "holds its own name among numbers: the header comes again"
+    column.refuse(column.name, cause, "load the files apart, as a list, or take the line out")
+
+
+def _placeholders(column: TextColumn) -> list[str]:
+    return [text for text in compress(column.texts, column.is_word) if markers.is_placeholder(text.strip())]
+
+
+def holds_placeholders(column: TextColumn) -> bool:
+    return column.looks_numeric and bool(_placeholders(column))
+
+
+def refuse_placeholders(column: TextColumn) -> NoReturn:
+    found = _placeholders(column)
+    fix = Fix({"na_values": [*column.options.na_values, *found]}, " reads such cells as missing")
+    column.refuse(found[0], f"holds {shown(found[0])} among numbers", or_as_text(fix, column.name))
+
+
+def _is_measurement(column: TextColumn, text: str) -> bool:
+    """Whether it is of a kind that a whole column is read as numbers in."""
+    if column.number(text):
+        return True
+    if text.isalpha():  # most categories
+        return False
+    if numerals.formatted(text):
+        return True
+    quantity = quantities.parse(text)
+    if quantity is not None and quantities.is_known(quantity.unit):
+        return True
+    return times.is_time(text) or (text[:1] in "[({" and lists.is_list(text, column.marks))
+
+
+def _markers_among_measurements(column: TextColumn) -> list[str]:
+    """The other texts, if they are such as `<0.5` or `withheld` beside measurements. Else none."""
+    if len(column.texts) < _FEWEST_TEXTS:
+        return []
+    if not column.most_are(lambda text: _is_measurement(column, text) or notations.is_limit(text), share=0.5):
+        return []
+    measurements, others = [], []
+    for text in compress(column.texts, column.is_filled.tolist()):
+        if _is_measurement(column, text.strip()):
+            measurements.append(text.strip())
+        else:
+            others.append(text)
+    has_fractions = any("." in text or "," in text for text in measurements)
+    are_many = len(measurements) >= (_MANY_FRACTIONS if has_fractions else _MANY_INTEGERS)
+    if not are_many and not _few_are_measurements(column, measurements, others):
+        return []
+    if _are_numbered_names(measurements, others):
+        return []
+    words = [text for text in others if not notations.is_limit(text.strip())]  # each lab has its own limit
+    are_codes = 2 * sum(bool(_CODE.fullmatch(text.strip())) for text in words) > len(words)
+    if len(words) > _FEW_MARKERS:
+        # Only notes among fractions, such as "sample lost", are markers however many there are.
+        are_notations = any(map(notations.notation_of, sample_of(words)))
+        return others if has_fractions and not are_codes and not are_notations else []
+    long_integers = sum(text.isdigit() and len(text) >= _ID_DIGITS for text in measurements)
+    are_ids = are_codes and 2 * long_integers > len(measurements)
+    are_diagnoses = has_fractions and all(_LETTER_CODE.fullmatch(text.strip()) for text in others)
+    return [] if are_ids or are_diagnoses else others
+
+
+def _few_are_measurements(column: TextColumn, measurements: list[str], others: list[str]) -> bool:
+    """A few whole numbers may well be categories. Fractions and times are not, given a further sign."""
+    fractions = list(filter(numerals.TRUE_FRACTION.search, measurements))
+    if not fractions and not any(":" in text for text in measurements):
+        return False
+    if len(fractions) >= _TRUE_FRACTIONS:
+        return True
+    # `3+` is not among these signs, since it names the last of some bands.
+    if all(markers.hides_a_value(text.strip()) or text.strip().startswith(("<", ">")) for text in others):
+        return True
+    return column.share(np.array([text not in others for text in column.texts])) >= _MOSTLY
+
+
+def _are_numbered_names(numbers: list[str], others: list[str]) -> bool:
+    """Whether they are such as the chromosomes 1 to 22, X and Y: a run without a gap, and plain words."""
+    if len(numbers) > _LAST_OF_A_RUN or not all(text.isdecimal() and len(text) <= 2 for text in numbers):
+        return False
+    run = sorted(map(int, numbers))
+    if run[0] > 1 or run != list(range(run[0], run[-1] + 1)):
+        return False
+    if len(others) == 1 and len(others[0].strip()) > _LETTERS_OF_A_NAME:
+        return False  # counts have no gap either, and one word among them is likely a marker
+    return all(
+        _PLAIN_WORDS.fullmatch(word) and not markers.hides_a_value(word) for word in map(str.strip, others)
+    )
+
+
+def holds_markers(column: TextColumn) -> bool:
+    return bool(_markers_among_measurements(column))
+
+
+def refuse_markers(column: TextColumn) -> NoReturn:
+    found = _markers_among_measurements(column)
+    _, first = column.find_first(set(found))
+    listing = found if len(found) <= _MOST_MARKERS_LISTED else [first, ...]
+    fix = Fix({"na_values": [*column.options.na_values, *listing]}, " reads such cells as missing")
+    cause = f"holds measurements, but also {listed([first, *(text for text in found if text != first)])}"
+    column.refuse(first, cause, or_as_text(fix, column.name))
+
+
+def _formatted_numbers(column: TextColumn) -> dict[str, numerals.FormattedNumber]:
+    words = list(compress(column.texts, column.is_word))
+    found = {text: numerals.formatted(text.strip()) for text in words[:: 1 + len(words) // SAMPLE_SIZE]}
+    return {text: number for text, number in found.items() if number}
+
+
+def holds_formatted_numbers(column: TextColumn) -> bool:
+    return column.looks_numeric and bool(_formatted_numbers(column))
+
+
+def refuse_formatted_numbers(column: TextColumn) -> NoReturn:
+    found = _formatted_numbers(column)
+    # Prefer a fix that leaves no doubt ("1,5" settles what "1,500" means), and then the fullest.
+    text = min(found, key=lambda text: (found[text].is_ambiguous, -len(found[text].fix)))
+    column.refuse(text, f"holds {shown(text)}, {found[text].what}", or_as_text(found[text].fix, column.name))
+
+
+def _notation_in(column: TextColumn) -> tuple[str, notations.Notation] | None:
+    """A text and its notation, if the column is numbers that are written in ways that are not read."""
+
+    def spells_numbers(text: str) -> bool:
+        return bool(notations.notation_of(text) or _is_measurement(column, text) or text in ("[]", "{}"))
+
+    if not column.most_are(spells_numbers, share=0.5):
+        return None
+    found = {text: notation for text in column.sample if (notation := notations.notation_of(text))}
+    for text, notation in found.items():
+        if not notation.may_be_names:
+            return text, notation
+    if found and column.most_are(spells_numbers, NEARLY_ALL) and column.has_many_texts:
+        return next(iter(found.items()))
+    return None
+
+
+def holds_notation(column: TextColumn) -> bool:
+    return _notation_in(column) is not None
+
+
+def refuse_notation(column: TextColumn) -> NoReturn:
+    found = _notation_in(column)
+    assert found is not None
+    trimmed, notation = found
+    text = next(text for text in column.texts if text.strip() == trimmed)
+    column.refuse(text, f"holds {shown(text)}, {notation.what}", or_as_text(Fix(notation.fix), column.name))
