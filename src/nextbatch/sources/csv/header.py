@@ -14,6 +14,8 @@ from nextbatch.sources.csv.records import Record, Shape
 from nextbatch.sources.csv.rule_tables import Example, Rule, RuleTable, otherwise
 
 Verdict = Literal["header", "row", "either"]  # "either" is refused, so that the user says which
+# A name beside them settles numbers that are "either", but not "even steps", which many a real row has.
+NumberVerdict = Verdict | Literal["even steps"]
 
 # What one cell of a line suggests, given the cells below it.
 Evidence = Literal[
@@ -74,7 +76,7 @@ HEADER_RULES: "RuleTable[Comparison, Verdict]" = RuleTable(
     Rule(
         # The word may mark a gap in a row that happens to count.
         "a name beside whole numbers in even steps",
-        when=lambda line: line.count("name") > 0 and line.rests_on_a_scale(),
+        when=lambda line: line.count("name") > 0 and line.verdict_on_numbers == "even steps",
         then="either",
         example=Example("unknown,1,2,3\n31,2,5,9\n45,7,3,1", "refused: column 0 holds 'unknown'"),
     ),
@@ -98,7 +100,7 @@ HEADER_RULES: "RuleTable[Comparison, Verdict]" = RuleTable(
     ),
     Rule(
         "numbers in doubt, by NUMBER_RULES",
-        when=lambda line: line.verdict_on_numbers == "either",
+        when=lambda line: line.verdict_on_numbers in ("either", "even steps"),
         then="either",
         example=Example("0,1,2\n5,3,9\n4,8,1", "refused: numbers in a pattern"),
     ),
@@ -129,7 +131,7 @@ HEADER_RULES: "RuleTable[Comparison, Verdict]" = RuleTable(
     ),
 )
 
-NUMBER_RULES: "RuleTable[_Numbers, Verdict]" = RuleTable(
+NUMBER_RULES: "RuleTable[_Numbers, NumberVerdict]" = RuleTable(
     Rule(
         "no numbers, or no other row to compare them with",
         when=lambda numbers: numbers.count == 0 or not numbers.rows,
@@ -182,9 +184,15 @@ NUMBER_RULES: "RuleTable[_Numbers, Verdict]" = RuleTable(
         example=Example("land,2010,2020\nChad,1200,1500\nPeru,2300,2700", "refused: numbers in a pattern"),
     ),
     Rule(
-        "whole numbers in even steps, such as months or grades, above rows that are not",
-        when=lambda numbers: numbers.are_a_scale() and not numbers.stand_above_even_steps(),
+        "years in even steps, above years that are not",
+        when=lambda numbers: numbers.are_years and numbers.are_a_scale(),
         then="either",
+        example=Example("id,2010,2011,2012\n7,1990,2005,1997\n4,2001,1985,1999", "header on line 1"),
+    ),
+    Rule(
+        "whole numbers in even steps, such as months or grades, above rows that are not",
+        when=lambda numbers: numbers.are_a_scale(),
+        then="even steps",
         example=Example("question,1,2,3\nfood,5,3,9\nroom,4,8,1", "refused: numbers in a pattern"),
     ),
     Rule(
@@ -343,22 +351,11 @@ class Comparison:
         return copies > 1 + len(self._rows) // _ROWS_PER_STRAY_WORD
 
     @cached_property
-    def verdict_on_numbers(self) -> Verdict:
+    def verdict_on_numbers(self) -> NumberVerdict:
         if self.count("fitting") == 0 or self.count("recurring") > 0:
             return "row"
-        return NUMBER_RULES.decide(self._numbers)
-
-    def rests_on_a_scale(self) -> bool:
-        """Whether its numbers are in doubt only for their even steps, as many a real row's are."""
-        if self.verdict_on_numbers != "either":
-            return False
-        numbers = self._numbers
-        return numbers.are_a_scale() and not numbers.are_years and not numbers.are_foreign_series()
-
-    @cached_property
-    def _numbers(self) -> "_Numbers":
         has_name = self.count("name") > 0 or self.count_above_categories() > 0
-        return _Numbers(self._line, self._rows, self._detector, are_beside_name=has_name)
+        return NUMBER_RULES.decide(_Numbers(self._line, self._rows, self._detector, are_beside_name=has_name))
 
     def rests_on_new_words(self) -> bool:
         """Whether nothing but words that do not come again speaks for a header. Any row of text has those."""
@@ -449,6 +446,9 @@ class _Numbers:
         return 2 * len(years) > len(below)
 
     def are_a_scale(self) -> bool:
+        return self._are_in_even_steps() and not self._stand_above_even_steps()
+
+    def _are_in_even_steps(self) -> bool:
         """Whether they are neighbours, whole and in even steps. Counts from 0 have other rules."""
         cells = self._line.cells[self._columns[0] : self._columns[-1] + 1]
         if self.count_from_zero or not all(map(str.isdecimal, cells)) or not _is_evenly_spaced(self._values):
@@ -459,7 +459,7 @@ class _Numbers:
             return self.count >= _EVEN_STEPS_BESIDE_WORD or self._values == [1, 2, 3]
         return self.count >= _EVEN_STEPS_ALONE
 
-    def stand_above_even_steps(self) -> bool:
+    def _stand_above_even_steps(self) -> bool:
         """In at least half of the rows, since a few may be so by chance."""
         even_rows = [numbers for numbers in self._complete_rows if _is_evenly_spaced(numbers)]
         return 2 * len(even_rows) >= len(self.rows)
