@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from support import run_python
 
 import nextbatch
 from nextbatch import DataError
@@ -69,9 +68,12 @@ def test_utf8_is_never_taken_for_something_else(write, text):
     assert list(data.categories["word"]) == words
 
 
-def test_utf8_does_not_wait_for_the_detector(write):
-    code = "import sys, nextbatch; nextbatch.load(sys.argv[1]); print('chardet' in sys.modules)"
-    assert run_python(code, write("word,n\né,1\n")).stdout == "False\n"
+@pytest.mark.parametrize("start", ["tea", "\x1b[0m", "a\x0cb", "a\x01b", "<meta charset=iso-8859-1>"])
+@pytest.mark.parametrize("offset", [(1 << 14) - 3, (1 << 14) - 2, (1 << 14) - 1, 1 << 14, 1 << 15])
+def test_utf8_is_kept_wherever_its_first_accent_comes(write, start, offset):
+    top = f"word,n\n{start},1\n" + "tea,1\n" * 2000
+    path = write(top + "x" * (offset - len(top) - 3) + ",1\n" + "𝄞é,2\n")
+    assert nextbatch.load(path).column("word")[-1] == "𝄞é"
 
 
 @pytest.mark.parametrize(
@@ -103,8 +105,8 @@ def test_training_in_utf8_rules_out_no_code_page(write):
 
 
 def test_a_byte_beyond_the_start_is_refused_with_a_fix_that_works(write):
-    path = write(("word,n\n" + "tea,1\n" * 200_000 + "café,2\n").encode("cp1252"))
-    with pytest.raises(DataError, match=r"line 200,?002") as caught:
+    path = write(("word,n\n" + "tea,1\n" * 5000 + "café,2\n").encode("cp1252"))
+    with pytest.raises(DataError, match=r"line 5,?002") as caught:
         nextbatch.load(path)
     assert list(nextbatch.load(path, **caught.value.fix.options[0]).categories["word"]) == ["café", "tea"]
 

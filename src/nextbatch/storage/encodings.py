@@ -13,8 +13,9 @@ from nextbatch.storage.local import LocalFile
 
 UTF8 = "utf-8"
 
-_HEAD_BYTES = 1 << 20  # a file's encoding is that of its start, so that a huge one is not read twice
-_FIRST_BYTES = 4096  # enough to tell text from binary data
+# chardet tells code pages apart by no more than this. Shown a letter further on, it picks one blindly.
+_HEAD_BYTES = 1 << 14
+_WHOLE_BYTES = _HEAD_BYTES - 3  # the rest may be part of a character
 _UNICODE = (UTF8, "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 # What spreadsheets save in. Each further candidate would make short Western files likelier to be mistaken.
 _CODE_PAGES = (
@@ -27,14 +28,8 @@ _CONTROLS = re.compile(r"[\0\x02-\x08\x0e-\x19]")  # the others serve as separat
 def as_utf8(file: LocalFile, options: ReadOptions) -> tuple[LocalFile, str]:
     """The file itself if it is UTF-8, or else a converted copy; and the encoding that it has."""
     head = file.head(_HEAD_BYTES)
-    encoding: str | None
-    if options.encoding:
-        encoding = _known(options.encoding, file.name)
-    elif _is_utf8(head, is_whole_file=len(head) == file.size):
-        encoding = UTF8
-    else:
-        encoding = _detect(head, options.trained.get("encoding"), options.known_letters)
-    if encoding is None or _is_binary(head[:_FIRST_BYTES].decode(encoding, "replace")):
+    encoding = _known(options.encoding, file.name) if options.encoding else _detect(head, options)
+    if _is_binary(head.decode(encoding, "replace")):
         raise DataError.of(
             f"this is a binary file in no format that nextbatch reads; it starts with {head[:8]!r}",
             where=file.name,
@@ -61,43 +56,21 @@ def _known(encoding: str, where: str) -> str:
     return codecs.lookup(encoding).name
 
 
-def _is_utf8(head: bytes, is_whole_file: bool) -> bool:
-    """Such a file needs no detection, which could only mistake it: chardet obeys a <meta> tag in a cell."""
-    if b"\0" in head[:_FIRST_BYTES]:  # UTF-16 would pass the test below
-        return False
-    if head.isascii():
-        return True
-    try:
-        codecs.getincrementaldecoder(UTF8)().decode(head, final=is_whole_file)
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _detect(head: bytes, trained: str | None, letters: str) -> str | None:
-    """None if it is no text.
-
-    A short file fits many code pages. Under `like=` it is that of the training data, or else one that has the
-    letters of its categories.
-    """
+def _detect(head: bytes, options: ReadOptions) -> str:
     import chardet
-    from chardet.registry import lookup_encoding
 
-    trained_page = lookup_encoding(trained) if trained and trained not in _UNICODE else None
-    with_letters = [page for page in _CODE_PAGES if letters.encode(page, "ignore").decode(page) == letters]
-    code_pages = [trained_page] if trained_page else with_letters or _CODE_PAGES
-    detected = chardet.detect(
-        head,
-        max_bytes=_HEAD_BYTES,
-        include_encodings=[*_UNICODE, *code_pages],
-        no_match_encoding=trained_page,
-        compat_names=False,
-    )["encoding"]
-    if detected is None:
-        return None
-    if detected == trained_page:
-        return trained  # chardet's name for it may stand for a superset
-    return codecs.lookup(detected).name
+    trained = options.trained.get("encoding", UTF8)
+    candidates = ["ascii", *_UNICODE]
+    # ASCII fits every code page alike. Under `like=`, what is not Unicode is in the code page of training.
+    if trained in _UNICODE and not head[:_WHOLE_BYTES].isascii():
+        candidates += _code_pages_with(options.known_letters)
+    detected = chardet.detect(head, include_encodings=candidates, no_match_encoding=None, compat_names=False)
+    encoding = codecs.lookup(detected["encoding"] or trained).name
+    return UTF8 if encoding == "ascii" else encoding
+
+
+def _code_pages_with(letters: str) -> list[str]:
+    return [page for page in _CODE_PAGES if letters.encode(page, "ignore").decode(page) == letters]
 
 
 def _is_binary(text: str) -> bool:
