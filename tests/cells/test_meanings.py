@@ -60,6 +60,7 @@ READ = [
     (["2,192,098", "983,727", "12"], [2192098, 983727, 12]),
     (["2.192.098", "983.727"], [2192098, 983727]),
     (["9:00:00", "10:30:15.5", "26:00:00", ""], [32400, 37815.5, 93600, NAN]),
+    (["1:23.456", "59:01.2", "1:02:03.5"], [83.456, 3541.2, 3723.5]),
     (["9:05", "23:59"], [32700, 86340]),
     (["12:30 AM", "12:30 pm", "1 PM"], [1800, 45000, 46800]),
     (["2 days 03:00:00", "-1 days +23:00:00", "1 day, 0:00:01", "3 days"], [183600, -3600, 86401, 259200]),
@@ -132,6 +133,16 @@ def test_durations_in_a_table_and_in_its_text_serve_each_other(load):
         (["0.5", "1", "2", "3", "4"], ["<0.5", "<0.1", ">100", "ND"]),
         ([f"${count}" for count in COUNTS], ["free"] * 5),
         ([f"{count}:30" for count in COUNTS], ["closed"]),
+        (["08:00", "12:00"], ["closed"]),
+        (["1:23.4", "1:25.0"], ["DNF"]),
+        (["5%", "10%"], ["<1%"]),
+        (["5 kg", "10 kg"], ["<1 kg"]),
+        (["1.5", "2"], ["geheim"]),
+        (["0.25", "0.71", "1.33"], ["100+"]),
+        (COUNTS, ["X", "Y", "MT"]),
+        (COUNTS, ["K", "Pre-K"]),
+        (COUNTS, ["x"]),
+        (COUNTS, [f"note {letter}" for letter in "abcdefghij"]),
     ],
 )
 def test_measurements_beside_markers_are_refused_with_a_fix_that_works(load, numbers, others):
@@ -140,6 +151,8 @@ def test_measurements_beside_markers_are_refused_with_a_fix_that_works(load, num
     (fix,) = (options for options in caught.value.fix.options if "na_values" in options)
     found = values(load(numbers + others, **fix))
     same(found, [*values(load(numbers)), *[NAN] * len(others)])
+    assert {"text": ["c"]} in caught.value.fix.options
+    assert load(numbers + others, text="c").categories["c"] == sorted({*numbers, *others})
 
 
 @pytest.mark.parametrize("notation", NOTATIONS, ids=lambda notation: notation.example)
@@ -167,6 +180,7 @@ def test_each_notation_knows_its_example(notation):
         ["$5", "€3"],
         ["1.250 €", "980 €"],
         ["3:45", "1:02:03"],
+        ["59.8", "1:02.3"],
         ["255,128,100", "100,200,150"],
         *map(drawn, ["{0}-{1}", "{1}:{0}", "1{1}/{1}", "{0}.{1}M", "{0}.5 ± 0.{1}", "<{2}"]),
         drawn("{1} kg") + drawn("{2} g"),
@@ -189,11 +203,12 @@ def test_numbers_that_are_not_read_are_refused_and_not_made_codes(load, cells):
         ["18-24", "25-34", "65+"] * 5,
         ["16:9", "4:3", "16:10"],
         ["2D", "3D"],
-        [*map(str, range(1, 23)), "X", "Y"],
-        ["K", "Pre-K", *COUNTS[1:]],
+        ["1", "2", "3", "4", ">4", "never"],
+        ["<1 year", "1 year", "2 years", "3 years", "10+ years"],
+        ["<30", ">30", "NO"],
+        ["16GB", "32GB", "64GB", "other"],
         ["250.01", "401.9", "428", "414.01", "780.2", "V57", "E878"],
         ["1", "1.5", "2", "3+"],
-        ["08:00", "12:00", "closed"],
         ["1970s", "1980s"],
         [*(f"{year}s" for year in range(1900, 2030, 10)), "earlier"],
         ["4s", "5s", "6s"],

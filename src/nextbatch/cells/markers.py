@@ -20,11 +20,6 @@ MISSING = frozenset(
 _MOST_LEVELS = 1000  # up to here texts may have an order of their own; ids, which may be millions, are sorted
 _SPREADSHEET_ERROR = re.compile(r"#(?:[A-Z/0]{2,12}[!?]|#+)|Err:\d{3}")
 _PLACEHOLDERS = frozenset({"-", "--", "---", ".", "..", ":", "\u2013", "\u2014"})
-_IN_PLACE_OF_A_VALUE = re.compile(
-    r"[\W_]+|n[./ ]*[acdmrsv]\.?|not? .+|t|tr|trace|bdl|lo[dq]|nil|none|null|nan|missing|unk|unknown|tbd"
-    r"|withheld|suppressed|redacted|censored|refused|declined|pending|error|invalid",
-    re.IGNORECASE,
-)
 
 
 def is_marker(text: str) -> bool:
@@ -47,11 +42,6 @@ def among(texts: Sequence[str]) -> dict[str, int]:
 def is_placeholder(text: str) -> bool:
     """Whether it is such as `-` or `#DIV/0!`. That may mean missing, or zero, so the user has to say."""
     return text in _PLACEHOLDERS or bool(_SPREADSHEET_ERROR.fullmatch(text))
-
-
-def hides_a_value(text: str) -> bool:
-    """Whether it is such as `**`, `n.a.` or `withheld`, which name no category."""
-    return bool(_IN_PLACE_OF_A_VALUE.fullmatch(text))
 
 
 def missing_numbers(na_values: Sequence[str], marks: NumberMarks) -> list[float]:

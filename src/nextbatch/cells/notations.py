@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from nextbatch.cells import dates, lists, quantities
+from nextbatch.cells import dates, lists, quantities, times
 from nextbatch.cells.numerals import CURRENCY, WITH_POINT
 
 _REAL = rf"(?i:{WITH_POINT})"
@@ -106,9 +106,15 @@ NOTATIONS = (
         "save its real and imaginary parts as two columns",
     ),
     Notation(
+        "a time in minutes and seconds, among cells that are no such times",
+        "1:02.35",
+        times.is_lap_time,
+        "write each as minutes:seconds, as in 0:59.80",
+    ),
+    Notation(
         "positions with their values, as in a libsvm file",
         "1:5.1",
-        _like(rf"(?:{_REAL}\s+)?\d+:{_REAL}(?:[\s,;]+\d+:{_REAL})+|\d+:(?!\d\d\.)(?=.*[.e-]){_REAL}"),
+        _like(rf"(?:{_REAL}\s+)?\d+:{_REAL}(?:[\s,;]+\d+:{_REAL})+|\d+:(?=.*[.e-]){_REAL}"),
         _OWN_COLUMNS,
     ),
     Notation("a place on a map", "POINT (4.9 52.4)", _like(rf"POINT ?Z? ?\({_REAL} .*\)"), _OWN_COLUMNS),

@@ -52,8 +52,6 @@ def _pattern(marks: NumberMarks) -> str:
 WITH_POINT = _pattern(NumberMarks())
 WITH_COMMA = r"[+-]?\d*,\d+(?:e[+-]?\d+)?"
 
-TRUE_FRACTION = re.compile(r"\d[.,]\d*[1-9]")  # `2.5`, but not `2.0`
-
 _PROVES_COMMA = re.compile(WITH_COMMA, FLAGS)
 _PROVES_POINT = re.compile(WITH_COMMA.replace(",", r"\."), FLAGS)
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")

@@ -32,6 +32,7 @@ from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import KEEP_CODES, START_AFRESH, Change
 
 _DATE_FORMATS_TRIED = 4
+_TRUE_FRACTION = re.compile(r"\d[.,]\d*[1-9]")
 _PLURAL = re.compile(r"\d{1,4}s")
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 
@@ -223,7 +224,7 @@ def holds_quantities(column: TextColumn) -> bool:
     # Any other word is a unit only after many numbers, as in "23.4 kmpl" or "$9/mo". `1234X` is an id.
     if all(text.isalnum() for text in column.sample) or not column.has_many_texts:
         return False
-    return quantities.may_be_unit(unit) or any(map(numerals.TRUE_FRACTION.search, column.sample))
+    return quantities.may_be_unit(unit) or any(map(_TRUE_FRACTION.search, column.sample))
 
 
 def read_quantities(column: TextColumn) -> Verdict:

@@ -7,29 +7,23 @@ import re
 from itertools import compress
 from typing import NoReturn
 
-import numpy as np
-
 from nextbatch.cells import lists, markers, notations, numerals, quantities, times
 from nextbatch.cells.text_column import NEARLY_ALL, SAMPLE_SIZE, TextColumn, or_as_text, sample_of
 from nextbatch.core.errors import Fix, listed, shown
 
 # A column's name among this share of numbers is a header. Among words it could be a word.
 _HEADER_SHARE = 0.5
-# From this many distinct numbers on, a column is measurements. Playing cards have nine, beside four words.
-_MANY_INTEGERS = 10
-_MANY_FRACTIONS = 5  # categories are seldom named 2.5
+# From this many distinct whole numbers on, they are measurements. Playing cards have nine, beside four words.
+_MANY_NUMBERS = 10
 _FEWEST_TEXTS = 3  # two measurements and a marker
-_TRUE_FRACTIONS = 3  # so many such as 0.25 are measurements, even with no whole numbers to add to them
-_MOSTLY = 0.9  # of the cells; a word that is rarer than the rest of this is a note, and no category
-_LAST_OF_A_RUN = 40  # chromosomes, grades and floors are numbered up to about here
-_LETTERS_OF_A_NAME = 2  # beside such a run: chromosome MT, grade K, floor LG
-_FEW_MARKERS = 8  # more distinct words than this are names, such as those among ticket numbers
+_MOST_FRACTIONS_AMONG_BANDS = 2  # as in 1, 1.5, 2, 2.5 and 3+ bathrooms
+_FEW_CODES = 8  # more distinct codes than this are no markers, and the numbers among them are codes too
 _ID_DIGITS = 4  # integers this long, beside such as "PC 17599", are ids
 _MOST_MARKERS_LISTED = 30
 
+_NO_WHOLE_NUMBER = re.compile(r"[.,:%‰]")  # in a measurement, such as 2.5, 10:30 or 5%
 _CODE = re.compile(r"(?=.*\d)[\w./-]+(?: [\w./-]+){0,2}")  # such as V57, 1.2.10 or A/5 21171
 _LETTER_CODE = re.compile(r"[A-Z]{1,3}\d{2,}(?:\.\d+)?")  # such as V57 or E878.1, and no mistyped number
-_PLAIN_WORDS = re.compile(r"[^\W\d_]+(?:[ -][^\W\d_]+)*")
 
 
 def holds_its_name(column: TextColumn) -> bool:
@@ -83,49 +77,35 @@ def _markers_among_measurements(column: TextColumn) -> list[str]:
             measurements.append(text.strip())
         else:
             others.append(text)
-    has_fractions = any("." in text or "," in text for text in measurements)
-    are_many = len(measurements) >= (_MANY_FRACTIONS if has_fractions else _MANY_INTEGERS)
-    if not are_many and not _few_are_measurements(column, measurements, others):
+    trimmed = [text.strip() for text in others]
+    if _are_categories(measurements, trimmed) or _are_codes(measurements, trimmed):
         return []
-    if _are_numbered_names(measurements, others):
-        return []
-    words = [text for text in others if not notations.is_limit(text.strip())]  # each lab has its own limit
-    are_codes = 2 * sum(bool(_CODE.fullmatch(text.strip())) for text in words) > len(words)
-    if len(words) > _FEW_MARKERS:
-        # Only notes among fractions, such as "sample lost", are markers however many there are.
-        are_notations = any(map(notations.notation_of, sample_of(words)))
-        return others if has_fractions and not are_codes and not are_notations else []
-    long_integers = sum(text.isdigit() and len(text) >= _ID_DIGITS for text in measurements)
-    are_ids = are_codes and 2 * long_integers > len(measurements)
-    are_diagnoses = has_fractions and all(_LETTER_CODE.fullmatch(text.strip()) for text in others)
-    return [] if are_ids or are_diagnoses else others
+    return others
 
 
-def _few_are_measurements(column: TextColumn, measurements: list[str], others: list[str]) -> bool:
-    """A few whole numbers may well be categories. Fractions and times are not, given a further sign."""
-    fractions = list(filter(numerals.TRUE_FRACTION.search, measurements))
-    if not fractions and not any(":" in text for text in measurements):
-        return False
-    if len(fractions) >= _TRUE_FRACTIONS:
+def _are_categories(numbers: list[str], others: list[str]) -> bool:
+    """A few whole numbers may well name categories, as in `2`, `4`, `5more`. Fractions and times do not."""
+    if not numbers:
         return True
-    # `3+` is not among these signs, since it names the last of some bands.
-    if all(markers.hides_a_value(text.strip()) or text.strip().startswith(("<", ">")) for text in others):
-        return True
-    return column.share(np.array([text not in others for text in column.texts])) >= _MOSTLY
+    if len(numbers) >= _MANY_NUMBERS:
+        return False
+    fractions = list(filter(_NO_WHOLE_NUMBER.search, numbers))
+    if all(text.endswith("+") for text in others):  # it names the last of some bands
+        return len(fractions) <= _MOST_FRACTIONS_AMONG_BANDS
+    return not fractions and not all(map(notations.is_limit, others))
 
 
-def _are_numbered_names(numbers: list[str], others: list[str]) -> bool:
-    """Whether they are such as the chromosomes 1 to 22, X and Y: a run without a gap, and plain words."""
-    if len(numbers) > _LAST_OF_A_RUN or not all(text.isdecimal() and len(text) <= 2 for text in numbers):
-        return False
-    run = sorted(map(int, numbers))
-    if run[0] > 1 or run != list(range(run[0], run[-1] + 1)):
-        return False
-    if len(others) == 1 and len(others[0].strip()) > _LETTERS_OF_A_NAME:
-        return False  # counts have no gap either, and one word among them is likely a marker
-    return all(
-        _PLAIN_WORDS.fullmatch(word) and not markers.hides_a_value(word) for word in map(str.strip, others)
-    )
+def _are_codes(numbers: list[str], others: list[str]) -> bool:
+    """Whether the numbers are only those of the column's codes that happen to have no letter."""
+    words = [text for text in others if not notations.is_limit(text)]  # each lab has its own limit
+    are_codes = 2 * sum(bool(_CODE.fullmatch(text)) for text in words) > len(words)
+    if len(words) > _FEW_CODES:
+        # Many words in a notation, such as ranges, are refused for that, and need no na_values=.
+        return are_codes or any(map(notations.notation_of, sample_of(words)))
+    long_integers = sum(text.isdigit() and len(text) >= _ID_DIGITS for text in numbers)
+    are_ids = are_codes and 2 * long_integers > len(numbers)
+    are_diagnoses = any("." in text for text in numbers) and all(map(_LETTER_CODE.fullmatch, others))
+    return are_ids or are_diagnoses
 
 
 def holds_markers(column: TextColumn) -> bool:
@@ -137,7 +117,7 @@ def refuse_markers(column: TextColumn) -> NoReturn:
     _, first = column.find_first(set(found))
     listing = found if len(found) <= _MOST_MARKERS_LISTED else [first, ...]
     fix = Fix({"na_values": [*column.options.na_values, *listing]}, " reads such cells as missing")
-    cause = f"holds measurements, but also {listed([first, *(text for text in found if text != first)])}"
+    cause = f"holds numbers, but also {listed([first, *(text for text in found if text != first)])}"
     column.refuse(first, cause, or_as_text(fix, column.name))
 
 

@@ -14,10 +14,13 @@ _TIME_OF_DAY = re.compile(
 )
 # Without seconds, only hours of one day: `45:12` may as well be minutes and seconds.
 _SHORT_CLOCK = re.compile(r"(?P<hours>[01]?\d|2[0-3]|24(?=:00)):(?P<minutes>[0-5]\d)")
+# A lap time. Only seconds have fractions, so it starts with minutes.
+_LAP = re.compile(r"(?P<minutes>\d{1,3}):(?P<seconds>[0-5]\d\.\d{1,9})")
 _CLOCK = r"(?P<hours>\d{1,4}):(?P<minutes>[0-5]\d):(?P<seconds>[0-5]\d(?:[.,]\d{1,9})?)"
 _DURATIONS = (
     re.compile(rf"(?P<minus>-)?{_CLOCK}"),
     _SHORT_CLOCK,
+    _LAP,
     re.compile(
         rf"(?P<days>-?{_NUMBER}) days?(?:,? \+?{_CLOCK})?"
     ),  # pandas and Python: only days have a sign
@@ -57,6 +60,10 @@ def is_time(text: str) -> bool:
 
 def is_short_clock(text: str) -> bool:
     return bool(_SHORT_CLOCK.fullmatch(text.strip()))
+
+
+def is_lap_time(text: str) -> bool:
+    return bool(_LAP.fullmatch(text.strip()))
 
 
 def _total(parts: dict[str, str]) -> float:
