@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pandas as pd
 import pytest
-from support import same
+from support import same, workbook
 
 import nextbatch
 from nextbatch import DataError
@@ -263,7 +263,7 @@ def written(path, text):
         ("a;z\n1,5;1\n2,125;2", "a,z\n2.125,2", [2.125]),
         ("a;z\n1.234,5;1", "a;z\n2.125;2", [2125]),
         ("a;z\n1.234,5 kg;1", "a;z\n2.125 kg;2", [2125]),
-        ("a;z\n1.234,5 kg;1", "a,z\n2.125 kg,2", [2.125]),
+        ("a;z\n1,50 €;1", "a;z\n2.125 €;2", [2125]),
         ("a;z\n1.234,5;1", 'a,z\n2.125,2\n"1,5",3', [2125, 1.5]),
         ('a,z\n"1.234,5",1', "a,z\n2.125,2", [2125]),
     ],
@@ -290,6 +290,62 @@ def test_a_mark_that_training_does_not_settle_is_refused_with_both_meanings(tmp_
         nextbatch.load(served, like=train)
     meanings = [values(nextbatch.load(served, like=train, **fix))[0] for fix in caught.value.fix.options[:2]]
     assert meanings == [2125, 2.125]
+
+
+def saved_as(kind, folder, cell):
+    frame = pd.DataFrame({"a": [cell], "z": 2})
+    if kind == "Parquet":
+        frame.to_parquet(folder / "b.parquet")
+        return folder / "b.parquet"
+    if kind == "workbook":
+        return workbook(folder / "b.xlsx", [["a", "z"], [cell, 2]])
+    if kind == "commas":
+        return written(folder / "b.csv", frame.to_csv(index=False))
+    return frame
+
+
+@pytest.mark.parametrize("kind", ["pandas", "Parquet", "workbook", "commas"])
+@pytest.mark.parametrize(
+    ("trained", "options"),
+    [("1.234,5 kg;1", {}), ("1,5 kg;1", {}), ("1,5 kg;1", {"decimal": ","}), ("1.234,5 kg;1,5", {})],
+)
+def test_a_point_before_a_unit_is_refused_where_another_program_may_have_written_it(
+    tmp_path, kind, trained, options
+):
+    train = nextbatch.load(written(tmp_path / "a.csv", f"a;z\n{trained}"), **options)
+    served = saved_as(kind, tmp_path, "2.125 kg")
+    with pytest.raises(DataError, match="if it means") as caught:
+        nextbatch.load(served, like=train)
+    meanings = [values(nextbatch.load(served, like=train, **fix))[0] for fix in caught.value.fix.options]
+    assert meanings == [2.125, 2125]
+
+
+def test_text_with_a_unit_in_a_sheet_keeps_the_marks_of_the_sheet_that_trained(tmp_path):
+    train = nextbatch.load(workbook(tmp_path / "a.xlsx", [["a", "z"], ["1.234,5 kg", 0.5], ["2.125 kg", 2]]))
+    same(values(nextbatch.load(saved_as("workbook", tmp_path, "2.125 kg"), like=train)), values(train)[1:])
+
+
+@pytest.mark.parametrize("trained", [{"c": ["1,5 kg"], "d": ["1"]}, {"c": ["5 kg"], "d": ["1,5"]}])
+def test_a_point_is_no_thousands_separator_unless_training_had_one(load, trained):
+    with pytest.raises(DataError, match="if it means"):
+        load({"c": ["2.125 kg"], "d": ["1"]}, like=load(trained))
+
+
+@pytest.mark.parametrize(
+    ("trained", "cell", "expected"),
+    [
+        ("1.234,5 kg", "2,125 kg", 2.125),
+        ("1.234,5 kg", "2.125,0 kg", 2125),
+        ("1,234.5 kg", "2,125 kg", 2125),
+        ("1.5 kg", "2.125 kg", 2.125),
+        ("$1.50", "$2,125", 2125),
+    ],
+)
+def test_other_numbers_with_a_unit_mean_in_a_table_what_they_did_in_the_file(
+    tmp_path, trained, cell, expected
+):
+    train = nextbatch.load(written(tmp_path / "a.csv", f"a;z\n{trained};1"))
+    same(values(nextbatch.load(saved_as("pandas", tmp_path, cell), like=train)), [expected])
 
 
 def test_a_column_of_text_has_no_say_in_the_served_marks(load):

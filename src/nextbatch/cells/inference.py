@@ -58,7 +58,9 @@ def inferred(verdicts: Mapping[str, Verdict], marks: NumberMarks) -> dict[str, A
     by_column = {
         "date_orders": orders,
         "units": {name: verdict.unit for name, verdict in verdicts.items() if verdict.unit},
-        "unit_decimals": {name: verdict.decimal for name, verdict in verdicts.items() if verdict.decimal},
+        "unit_marks": {
+            name: list(verdict.unit_marks) for name, verdict in verdicts.items() if verdict.unit_marks
+        },
     }
     return found | {what: values for what, values in by_column.items() if values}
 

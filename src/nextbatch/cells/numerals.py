@@ -208,8 +208,9 @@ def infer_marks(
         elif thousands == ",":
             decimal = "."
         elif decimal is None:
-            if separator != options.trained.get("separator"):
-                trained = _marks_for_another_writer(trained, separator)
+            trained = marks_that_hold(trained, options, separator)
+            if separator == "," and trained.decimal == "," and options.trained.get("separator") != ",":
+                trained = NumberMarks()  # whoever separates cells with commas writes decimal points
             decimal = trained.decimal
     if options.thousands is None and not thousands and decimal == trained.decimal:
         thousands = trained.thousands
@@ -221,13 +222,16 @@ def infer_marks(
     return NumberMarks(decimal, thousands)
 
 
-def _marks_for_another_writer(trained: NumberMarks, separator: str | None) -> NumberMarks:
-    """What still holds of training's marks, for data that proves none and has another separator."""
-    if separator == "," and trained.decimal == ",":
-        return NumberMarks()  # whoever separates cells with commas writes decimal points
-    is_table = separator is None  # its text is as some file had it, so only a plain `2.125` raises doubt
+def marks_that_hold(trained: NumberMarks, options: ReadOptions, separator: str | None) -> NumberMarks:
+    """Training's marks, without a thousands separator that another writer could mean as the decimal mark.
+
+    A cell such as `2.125` is then refused, with both of its meanings.
+    """
+    if separator == options.trained.get("separator"):
+        return trained
+    is_table = separator is None  # its text is as some file or program had it, so only a point raises doubt
     if trained.thousands == "." or (trained.thousands == "," and not is_table):
-        return NumberMarks(trained.decimal)  # such a cell is then refused, with both of its meanings
+        return NumberMarks(trained.decimal)
     return trained
 
 

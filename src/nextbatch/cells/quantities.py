@@ -16,6 +16,7 @@ _KNOWN_UNITS = re.compile(
 # `$1.2M` is not 1.2 dollars.
 _MULTIPLIERS = re.compile(r"[kKMB]|bn|mn|Mio\.?|Mrd\.?|(?i:thousand|[mb]illion|lakh|crore)")
 _LONGEST_ABBREVIATION = 4  # letters, as in kmpl; in capitals so many are sooner a name
+OTHER_MARK = {".": ",", ",": "."}
 _POWERS_OF_TEN = {"%": -2, "‰": -3}
 _CURRENCIES_WITH_A_POINT = frozenset({"$", "US$", "USD", "£", "GBP", "¥", "JPY", "₹"})
 

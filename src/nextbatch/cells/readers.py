@@ -244,7 +244,8 @@ def read_quantities(column: TextColumn) -> Verdict:
         is_missing = text not in written or float(written[text]) in column.missing_numbers
         numbers.append("nan" if is_missing else quantities.scaled(written[text], unit))
     verdict = _verdict_on_numbers(replace(column, matches_by_value=False), numbers)
-    return replace(verdict, unit=unit, decimal=decimal, was_codes=True)
+    unit_marks = _unit_marks(found, unit, decimal) if decimal else None
+    return replace(verdict, unit=unit, unit_marks=unit_marks, was_codes=True)
 
 
 def _numbers_of_quantities(
@@ -267,19 +268,43 @@ def _numbers_of_quantities(
     ambiguous = [text for text in found if readings["."][text] != readings[","][text]]
     if not ambiguous:
         return None, readings["."]
-    decimal = column.options.decimal
-    if decimal is None and not column.has_another_separator:
-        decimal = column.trained("unit_decimals")
-    if decimal is None and column.marks != NumberMarks():
-        decimal = column.marks.decimal
-    if decimal is None:
-        decimal = quantities.usual_decimal(unit, has_commas=any("," in text for text in ambiguous))
+    decimal = _decimal_in_doubt(column, unit, [found[text].digits for text in ambiguous])
     if decimal is None:
         text = ambiguous[0]
-        choices = [Fix({"decimal": mark}, f" if it means {readings[mark][text]}") for mark in ".,"]
+        choices = []
+        for mark, other in quantities.OTHER_MARK.items():
+            given = {"decimal": mark, "thousands": other} if column.follows_recipe else {"decimal": mark}
+            choices.append(Fix(given, f" if it means {readings[mark][text]}"))
         cause = f"holds {shown(text)}, whose mark may be a decimal mark or a thousands separator"
         column.refuse(text, cause, or_as_text(Fix.joined(", or ", choices), column.name))
     return decimal, readings[decimal]
+
+
+def _decimal_in_doubt(column: TextColumn, unit: str, ambiguous: Sequence[str]) -> str | None:
+    """The decimal mark of a column whose only marks are as in `2.125`. None if nothing settles it.
+
+    Under a recipe, such a number means what it did in training or what `thousands=` says, and never else.
+    """
+    marks, options = column.marks, column.options
+    trained = column.trained("unit_marks")
+    if trained is None or options.thousands in (".", ","):
+        if options.decimal is None and marks == NumberMarks():
+            return quantities.usual_decimal(unit, has_commas="," in "".join(ambiguous))
+    elif marks.decimal in (trained[0], options.trained.get("decimal", ".")):
+        marks = numerals.marks_that_hold(NumberMarks(*trained), options, column.separator)
+    else:
+        return None  # its plain numbers have another mark than in training, but units are seldom rewritten
+    if column.follows_recipe and not all(numerals.plain(digits, marks) for digits in ambiguous):
+        return None
+    return marks.decimal
+
+
+def _unit_marks(found: Mapping[str, quantities.Quantity], unit: str, decimal: str) -> NumberMarks:
+    """For the recipe. Money has two decimals, so the other mark is thousands even before a cell shows it."""
+    thousands = quantities.OTHER_MARK[decimal]
+    if quantities.is_money(unit) or any(thousands in quantity.digits for quantity in found.values()):
+        return NumberMarks(decimal, thousands)
+    return NumberMarks(decimal)
 
 
 # Times of day and durations

@@ -59,12 +59,6 @@ class TextColumn:
     def follows_recipe(self) -> bool:
         return self.name in self.options.kinds
 
-    @property
-    def has_another_separator(self) -> bool:
-        """Whether it and the training data are from CSV files that are written differently."""
-        trained = self.options.trained.get("separator")
-        return None not in (trained, self.separator) and trained != self.separator
-
     def trained(self, what: str) -> Any:
         """What training inferred for this column, as `inferred` has noted it; or None."""
         return self.options.trained.get(what, {}).get(self.name)
@@ -186,7 +180,7 @@ class Verdict:
     list_length: int = 0
     dayfirst: bool | None = None  # of dates, where their format has a choice
     unit: str | None = None  # that the numbers were written with
-    decimal: str | None = None  # of numbers with a unit, where it made a difference
+    unit_marks: NumberMarks | None = None  # of numbers with a unit, where they made a difference
     texts: Sequence[str] | None = None  # the categories, where they are not just the column's texts
     has_absent_values: bool = False  # some numbers have the value of one in `na_values=`
     was_codes: bool = False  # in release 0.1.0, which `text=` still gives

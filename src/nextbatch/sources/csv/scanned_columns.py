@@ -146,7 +146,7 @@ class ScannedColumns:
             self._name(number): verdict for number, verdict in (self._plan.late_lists | verdicts).items()
         }
         source.inferred = inference.inferred(by_name, self._shared_marks())
-        if "decimal" in source.inferred or "unit_decimals" in source.inferred:
+        if "decimal" in source.inferred or "unit_marks" in source.inferred:
             # The marks hold only for data that is written alike.
             source.inferred = {**source.inferred, "separator": self._separator_beside_marks()}
         source.changes = [
