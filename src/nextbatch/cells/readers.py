@@ -273,8 +273,8 @@ def _numbers_of_quantities(
         text = ambiguous[0]
         choices = []
         for mark, other in quantities.OTHER_MARK.items():
-            given = {"decimal": mark, "thousands": other} if column.follows_recipe else {"decimal": mark}
-            choices.append(Fix(given, f" if it means {readings[mark][text]}"))
+            thousands = {"thousands": other} if column.follows_recipe else {}
+            choices.append(Fix({"decimal": mark, **thousands}, f" if it means {readings[mark][text]}"))
         cause = f"holds {shown(text)}, whose mark may be a decimal mark or a thousands separator"
         column.refuse(text, cause, or_as_text(Fix.joined(", or ", choices), column.name))
     return decimal, readings[decimal]
