@@ -11,6 +11,7 @@ import itertools
 import os
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -40,15 +41,17 @@ def random_column(rng, kind):
         "marked": [WORDS[pick] if row % 4 else "NA" for row, pick in enumerate(picks)],
         "code": [100 + pick for pick in picks],
         "user": [10**7 + pick for pick in picks],
+        "site": [f"s{pick}" if row % 5 else "null" for row, pick in enumerate(picks)],
     }[kind]
     # Beside empty cells, a marker that pandas has made a null cannot be told from them.
-    if kind != "marked" and rng.random() < 0.4:
+    if kind not in ("marked", "site") and rng.random() < 0.4:
         values[3::7] = [None] * len(values[3::7])
     return values
 
 
 def random_table(rng):
-    kinds = rng.permutation(["amount", "flag", "day", "word", "marked", "code", "user"])[: rng.integers(2, 8)]
+    kinds = rng.permutation(["amount", "flag", "day", "word", "marked", "code", "user", "site"])
+    kinds = kinds[: rng.integers(2, 9)]
     table = {"n": list(range(ROWS))} | {str(kind): random_column(rng, kind) for kind in ["count", *kinds]}
     table["y"] = [["cat", "dog", "None"][row % 3] for row in range(ROWS)]
     options = {
@@ -56,7 +59,7 @@ def random_table(rng):
         "scale": [None, "standard", "minmax"][rng.integers(3)],
         "missing": [None, "mean", -1][rng.integers(3)],
         "text": ["code"] if "code" in table else None,
-        "hash": {"user": 97} if "user" in table else None,
+        "hash": {name: 97 for name in ("user", "site") if name in table},
         "one_hot": [name for name in ("word", "marked", "code") if name in table and rng.random() < 0.4],
     }
     return table, options
@@ -168,6 +171,67 @@ def test_a_null_stays_missing_where_training_had_empty_cells(write):
     train = nextbatch.load(write(ALLEYS + ",5,a\n"), label="y", missing="mean")
     served = nextbatch.load(pd.DataFrame({"alley": [None, "NA", "n/a"], "n": 1}), like=train)
     assert [train.categories["alley"][int(code)] for code in served[:][0][:, 0]] == [None, "NA", None]
+
+
+HASHED = {"label": "y", "hash": {"alley": 1000}}
+
+
+@pytest.mark.parametrize("options", [{}, {"missing": "mean"}, {"one_hot": ["alley"]}, {"scale": "standard"}])
+@pytest.mark.parametrize("size", [1, 2**30])
+@pytest.mark.parametrize("trained_on", ["CSV", "pandas", "cached Parquet"])
+def test_a_null_gets_the_bucket_that_its_marker_had(trained_on, options, size, write):
+    path = source = write(ALLEYS.replace(",1,", f",{size + 1},"))
+    if trained_on != "CSV":
+        source = pd.read_csv(path, keep_default_na=False)
+    if trained_on == "cached Parquet":
+        source, options = as_parquet(source), options | {"memory": 1}
+    train = nextbatch.load(source, **HASHED, **options)
+    train.recipe.save("recipe.json")
+    for served in (pd.read_csv(path), write(path.read_text().replace("NA", "n/a"), "other.csv")):
+        assert nextbatch.load(served, like="recipe.json")[:][0].tolist() == train[:][0].tolist()
+
+
+@pytest.mark.parametrize("options", [{}, {"missing": "mean"}])
+def test_a_hashed_marker_is_missing_where_training_had_only_nulls(options, write):
+    path = write(ALLEYS)
+    train = nextbatch.load(pd.read_csv(path), **HASHED, **options)
+    for served in (path, pd.read_csv(path, keep_default_na=False)):
+        np.testing.assert_array_equal(nextbatch.load(served, like=train)[:][0], train[:][0])
+
+
+def test_a_hashed_null_stays_missing_where_training_had_empty_cells_too(write):
+    train = nextbatch.load(write(ALLEYS + ",5,a\n"), **HASHED, missing="mean")
+    served = nextbatch.load(pd.DataFrame({"alley": [None, "NA", "n/a"], "n": 1}), like=train)
+    assert served[:][0][:, 0].tolist() == [1000, zlib.crc32(b"NA") % 1000, 1000]
+
+
+def test_a_hashed_null_among_several_markers_is_refused(write):
+    path = write(ALLEYS + "N/A,5,a\n")
+    with pytest.raises(DataError, match=r"(?s)row 1.*'N/A', 'NA'.*keep_default_na=False"):
+        nextbatch.load(pd.read_csv(path), like=nextbatch.load(path, **HASHED))
+
+
+@pytest.mark.parametrize("options", [{"label": "y"}, HASHED])
+def test_a_null_beside_integers_that_no_float_holds_is_refused_and_gets_no_other_code(options, write):
+    path = write(ALLEYS.replace(",1,", f",{2**53 + 1},"))
+    train = nextbatch.load(path, **options)
+    with pytest.raises(DataError, match=r"(?s)row 1.*'NA'.*keep_default_na=False"):
+        nextbatch.load(pd.read_csv(path), like=train)
+    kept = nextbatch.load(pd.read_csv(path, keep_default_na=False), like=train)
+    assert kept[:][0].tolist() == train[:][0].tolist()
+
+
+def test_a_marker_that_only_the_type_of_a_column_lists_is_none_of_training():
+    alleys = pd.Categorical(["gravel", "paved"], ["NA", "gravel", "paved"])
+    train = nextbatch.load(pd.DataFrame({"alley": alleys, "y": [0, 1]}), **HASHED)
+    assert np.isnan(nextbatch.load(pd.DataFrame({"alley": [None, "paved"]}), like=train)[0][0][0])
+
+
+@pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
+@pytest.mark.parametrize("ids", [[101, -7], [101.0, -7.0], ["101.0", "-7.0"], ["101", " -7.0 "]], ids=str)
+def test_an_id_has_one_bucket_with_and_without_its_point(source, ids):
+    x, _ = nextbatch.load(source({"user": ids, "n": [1, 2]}), hash={"user": 1000})[:]
+    assert x[:, 0].tolist() == [zlib.crc32(b"101") % 1000, zlib.crc32(b"-7") % 1000]
 
 
 def test_repr_counts_unseen_values_by_column():

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -16,6 +16,8 @@ MISSING = frozenset(
     | {"NaN", "nan", "NAN", "-NaN", "-nan", "null", "Null", "NULL", "None"}
     | {"#NV", "-nan(ind)", "1.#QNAN", "-1.#IND"}  # German Excel, and C on Windows
 )
+# In a fixed order, so that the CSV kernels can note each as a bit.
+IN_ORDER = tuple(sorted(MISSING - {""}))
 
 _MOST_LEVELS = 1000  # up to here texts may have an order of their own; ids, which may be millions, are sorted
 _SPREADSHEET_ERROR = re.compile(r"#(?:[A-Z/0]{2,12}[!?]|#+)|Err:\d{3}")
@@ -37,6 +39,14 @@ def among(texts: Sequence[str]) -> dict[str, int]:
         return {marker: texts.index(marker) for marker in sorted(MISSING.intersection(texts))}
     places = ((marker, bisect_left(texts, marker)) for marker in sorted(MISSING))
     return {marker: place for marker, place in places if place < len(texts) and texts[place] == marker}
+
+
+def as_bits(some: Collection[str]) -> int:
+    return sum(1 << number for number, marker in enumerate(IN_ORDER) if marker in some)
+
+
+def from_bits(bits: int) -> list[str]:
+    return [marker for number, marker in enumerate(IN_ORDER) if bits & (1 << number)]
 
 
 def is_placeholder(text: str) -> bool:

@@ -44,6 +44,7 @@ class ReadOptions:
     dayfirst: bool | None = None
     # From a recipe: what reading its data inferred, for where this data leaves it open.
     trained: Mapping[str, Any] = field(default_factory=dict)
+    null_markers: Mapping[str, Sequence[str]] = field(default_factory=dict)  # missing in a hashed column
     known_letters: str = ""  # those beyond ASCII in its categories
     first_release: bool = False  # its codes and buckets were given by the rules of release 0.1.0
     values_unchanged: bool = False  # batches are likely to take the columns as they are read

@@ -37,6 +37,7 @@ class Column:
     # An array has a dtype and a row shape of its own. Those of a table's column follow from its values.
     dtype: np.dtype[Any] | None = None
     shape: tuple[int, ...] | None = None
+    markers: Sequence[str] = ()  # those such as "NA" that were hashed; a text column has them in `texts`
 
     @property
     def slot_names(self) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nextbatch.cells import markers
 from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.schema import Column
@@ -91,6 +92,7 @@ def _options_for(recipe: Recipe, options: ReadOptions) -> ReadOptions:
     return replace(
         options,
         trained=recipe.inferred,
+        null_markers=_null_markers(recipe),
         known_letters=_letters_of(recipe),
         first_release=recipe.first_release,
         label=(),
@@ -101,6 +103,17 @@ def _options_for(recipe: Recipe, options: ReadOptions) -> ReadOptions:
         hash={column.name: column.buckets for column in columns if column.kind == "hash"},
         **inherited,
     )
+
+
+def _null_markers(recipe: Recipe) -> dict[str, list[str]]:
+    """For hashed columns: a marker that training did not have is a null, if it settled what a null is."""
+    found = {}
+    for array in leaves(recipe.x) + leaves(recipe.y):
+        for _, column in array.columns.single_columns():
+            if column.kind == "hash" and array.knows_null(column.name):
+                had = array.nulls[column.name]
+                found[column.name] = [marker for marker in markers.IN_ORDER if marker not in had]
+    return found
 
 
 def _letters_of(recipe: Recipe) -> str:

@@ -67,6 +67,7 @@ class ArrayEncoder:
         self.slots = source.schema.slots(self.positions)
         self.recodings: list[Recoding] = []
         self._one_hot: list[tuple[int, int]] = []  # place, number of categories
+        self._null_buckets: list[tuple[int, int]] = []  # place, the bucket that a null gets there
         self._recodes_numbers = False
         self._scaling = recipe.scaling
         if self._scaling is not None:  # the fill of a coded column depends on the source
@@ -79,7 +80,7 @@ class ArrayEncoder:
     @property
     def is_direct(self) -> bool:
         """Whether the source's own read gives the values, leaving only the shape."""
-        return not self.recodings and not self._one_hot
+        return not self.recodings and not self._one_hot and not self._null_buckets
 
     def changes(self) -> Iterator[Change]:
         """To release 0.1.0, a text was unseen unless it was a category just as it stood."""
@@ -105,6 +106,8 @@ class ArrayEncoder:
         leading_axes = values.shape[:-1]
         if not self.is_direct:
             values = values.reshape(math.prod(leading_axes), values.shape[-1])
+            for place, bucket in self._null_buckets:
+                values[np.isnan(values[:, place]), place] = bucket
             for recoding in self.recodings:
                 codes = recoding(values[:, recoding.place])
                 values[:, recoding.place] = (
@@ -134,7 +137,11 @@ class ArrayEncoder:
         return scaling if gets_filled.any() else None
 
     def _add_coded_column(self, column: Column, place: int) -> None:
-        if self._fills and self._scaling is not None and column.kind in ("text", "hash"):
+        null_bucket = self.recipe.code_of_null(column.name) if column.kind == "hash" else None
+        if null_bucket is not None:
+            if self._source.ranges(self.slots[place : place + 1]).missing[0]:
+                self._null_buckets.append((place, null_bucket))
+        elif self._fills and self._scaling is not None and column.kind in ("text", "hash"):
             # The source then reads a missing cell as one more text, or one more bucket.
             self._scaling.fill[place] = len(column.texts) + column.buckets
         categories = self.recipe.categories.get(column.name)
@@ -172,8 +179,9 @@ class ArrayEncoder:
 
     def _missing_code(self, name: str, categories: Sequence[Any]) -> float:
         """A null is the category that its marker was. Else filling makes it the last, or an unseen one."""
-        if self.recipe.null_is_a_category(name):
-            return categories.index(self.recipe.nulls[name][0])
+        code = self.recipe.code_of_null(name)
+        if code is not None:
+            return code
         if not self._fills:
             return np.nan
         if len(categories) and categories[-1] is None:

@@ -154,7 +154,7 @@ class _Learner:
             },
             one_hot=frozenset(self._schema[position].name for position in positions[is_one_hot].tolist()),
             array_shape=group.array_shape,
-            nulls=self._nulls(positions[is_text]),
+            nulls=self._nulls(positions),
         )
         for name in array.one_hot:
             if (count := len(array.categories[name])) > _MOST_ONE_HOT:
@@ -210,14 +210,14 @@ class _Learner:
             dtype = _INT64 if is_one_value and categories else self._label_dtype(group)
             if dtype.kind == "f" and first.dtype is not None:  # columns of an array, which keeps its dtype
                 dtype = first.dtype
-        texts = np.asarray(group.positions)[columns.positions_of_kind("text")]
-        return ArrayRecipe(columns, shape, dtype, categories, nulls=self._nulls(texts))
+        return ArrayRecipe(columns, shape, dtype, categories, nulls=self._nulls(np.asarray(group.positions)))
 
-    def _nulls(self, text_columns: Array) -> dict[str, list[str | None]]:
+    def _nulls(self, positions: Array) -> dict[str, list[str | None]]:
+        of_text = np.concatenate([self._schema.positions_of_kind(kind) for kind in ("text", "hash")])
         nulls = {}
-        for position in text_columns.tolist():
+        for position in positions[self._are_among(positions, of_text)].tolist():
             column = self._schema[position]
-            found: list[str | None] = [*markers.among(column.texts)]
+            found: list[str | None] = [*markers.among(column.texts), *column.markers]
             has_gaps = self._source.ranges(self._schema.slots([position])).missing[0] > 0
             if has_gaps and self._asked.missing == "drop":
                 continue  # the model has seen no null, so a null stays one

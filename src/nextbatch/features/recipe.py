@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from nextbatch.cells.categories import bucket
 from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.projection import Scaling
 from nextbatch.core.schema import Column, Schema
@@ -40,8 +41,8 @@ class ArrayRecipe:
     one_hot: frozenset[str] = frozenset()
     scaling: Scaling | None = None
     array_shape: tuple[int, ...] | None = None  # of a row, where the user passed an array
-    # For a text column, what stood for "no value" in training: None for empty cells, and markers such as
-    # "NA", which among words are categories. Readers disagree on those: pandas makes them all nulls.
+    # For a text or hashed column, what stood for "no value" in training: None for empty cells, and markers
+    # such as "NA", which among words are categories. Readers disagree on those: pandas makes them all nulls.
     nulls: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
 
     @property
@@ -73,8 +74,18 @@ class ArrayRecipe:
 
     def null_is_a_category(self, name: str) -> bool:
         """Whether training had no empty cell in this column, and one marker that a null can stand for."""
+        return self.code_of_null(name) is not None
+
+    def code_of_null(self, name: str) -> int | None:
+        """The code or bucket of that marker, or None if there is no such one."""
         nulls = self.nulls.get(name, ())
-        return len(nulls) == 1 and nulls[0] is not None and nulls[0] in self.categories[name]
+        if len(nulls) != 1 or nulls[0] is None:
+            return None
+        buckets = self.columns[self.columns.names.index(name)].buckets
+        if buckets:
+            return bucket(nulls[0], buckets)
+        categories = self.categories[name]
+        return categories.index(nulls[0]) if nulls[0] in categories else None
 
     def knows_null(self, name: str) -> bool:
         """Whether training settled what a null in this column is: a missing cell, or one marker."""

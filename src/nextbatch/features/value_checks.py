@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nextbatch.core.errors import DataError, Fix, listed, nearest, shown, warn
-from nextbatch.core.projection import Projection
+from nextbatch.core.projection import Projection, exact_dtype
 from nextbatch.core.trees import Array
 from nextbatch.features.array_encoder import ArrayEncoder, plain_number
 from nextbatch.features.recipe import ArrayRecipe
@@ -128,15 +128,22 @@ def check_dtype(rows: Selection, recipe: ArrayRecipe) -> None:
 
 
 def check_nulls(rows: Selection, recipe: ArrayRecipe) -> None:
-    """Refuse a null where training had several markers as categories, since it could be any of them."""
+    """Refuse a null that stands for a marker of training, where it cannot be given that marker's code."""
+    if not recipe.nulls:
+        return
+    all_slots = rows.schema.slots(rows.schema.positions(recipe.columns))
+    is_read_as_integers = exact_dtype(rows.source.ranges(all_slots)).kind == "i"  # which have no NaN
     for name, nulls in recipe.nulls.items():
-        if recipe.knows_null(name):
+        if not recipe.knows_null(name):
+            why = f"{listed(nulls)} were categories of their own, and it is not clear which this was"
+        elif is_read_as_integers and recipe.null_is_a_category(name):
+            why = f"{listed(nulls)} was a category, and a null cannot be read beside integers past 2**53"
+        else:
             continue
         slot = rows.schema.slots([rows.schema.names.index(name)])
         if rows.source.ranges(slot).missing[0] and (gap := rows.first(slot, np.isnan)):
             raise DataError.of(
-                f"column {shown(name)} is missing here, but in training {listed(nulls)} were categories of "
-                "their own, and it is not clear which this was",
+                f"column {shown(name)} is missing here, but in training {why}",
                 where=rows.where(gap.row),
                 fix="load the file itself, or read it with pandas.read_csv(..., keep_default_na=False)",
             )

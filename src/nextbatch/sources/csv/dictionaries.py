@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from nextbatch.cells.markers import MISSING
+from nextbatch.cells.markers import IN_ORDER
 from nextbatch.core.counting import by_value
 from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array
@@ -28,8 +28,11 @@ _PREFIX = 8  # bytes of a text that are sorted as one integer
 def of(
     own_markers: Iterable[str], texts: Mapping[int, tuple[Sequence[str], Array]] | None = None
 ) -> StringDictionary:
-    """The missing markers and, for reading, some columns' texts with the value of each."""
-    markers = dict.fromkeys(MISSING, IS_MARKER) | dict.fromkeys(own_markers, IS_OWN_MARKER)
+    """The missing markers and, for reading, some columns' texts with the value of each.
+
+    The usual markers are the first entries, so an entry's number is its bit in `markers.as_bits`.
+    """
+    markers = dict.fromkeys(IN_ORDER, IS_MARKER) | dict.fromkeys(own_markers, IS_OWN_MARKER)
     markers = {text: what for text, what in markers.items() if text and "\0" not in text}
     columns = [np.array([what << WHAT_SHIFT | MARKERS for what in markers.values()], np.int32)]
     meanings = [np.full(len(markers), np.nan)]

@@ -39,8 +39,9 @@ _COLUMNS_PER_WANTED = 3
 _PREAD = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
-# A column to parse: its position in a line, its kind, its list's length or 0, and its dictionary number.
-WANTED = np.dtype([(name, np.int64) for name in ("position", "kind", "length", "buckets", "number")])
+# A column to parse: its position in a line, its kind, its list's length or 0, its buckets, its
+# dictionary number, and the markers that are missing where it is hashed, as bits.
+WANTED = np.dtype([(name, np.int64) for name in ("position", "kind", "length", "buckets", "number", "nulls")])
 
 
 def widths_of(wanted: Array) -> Array:
@@ -187,10 +188,11 @@ def _picked_columns(positions: Array, list_lengths: Array) -> Array:
 
 
 def _text_cells(wanted: Array, places: Array) -> Array:
-    cells = np.empty((len(wanted), 3), np.int64)
+    cells = np.empty((len(wanted), 4), np.int64)
     cells[:, interface.TEXT_PLACE] = places
     cells[:, interface.TEXT_COLUMN] = wanted["number"]
     cells[:, interface.TEXT_BUCKETS] = wanted["buckets"]
+    cells[:, interface.TEXT_NULLS] = wanted["nulls"]
     is_text = (wanted["kind"] == interface.TEXT) | (wanted["buckets"] > 0)
     return cells.compress(is_text, axis=0)
 
@@ -209,6 +211,7 @@ def new_statistics(width: int, entries: int) -> ColumnStatistics:
         flags=np.zeros(padded, np.uint8),
         counts=np.zeros((width, interface.IS_EMPTY + 1), np.int64),
         first_word=np.full(width, np.iinfo(np.int64).max),
+        markers=np.zeros(width, np.int64),
         entries=np.empty((entries, 2), np.int64),
     )
 

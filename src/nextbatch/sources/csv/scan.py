@@ -57,6 +57,7 @@ JOINS: dict[str, Callable[[Array, Array], Array]] = {
     "flags": np.bitwise_or,
     "counts": np.add,
     "first_word": np.minimum,
+    "markers": np.bitwise_or,
 }
 
 

@@ -46,6 +46,7 @@ class ScanPlan:
     ) -> None:
         self.forced, self._positions = forced, positions
         self._hash_kind = interface.RAW_HASH if options.first_release else interface.HASH
+        self._null_markers = options.null_markers
         has_one_grammar = len({dialect.marks for dialect in positions}) == 1
         self.explains_faults = options.lenient or (total_bytes <= _SMALL_DATA and has_one_grammar)
         self.doubted: set[int] = set()  # columns that are past guessing, so that the scans come to an end
@@ -75,6 +76,9 @@ class ScanPlan:
             _, buckets = self.forced.get(number, ("text", 0))
             wanted["kind"][number] = self._hash_kind if buckets else interface.TEXT
             wanted["buckets"][number] = buckets
+            if buckets:
+                name = dialect.names[self._positions[dialect][number]]
+                wanted["nulls"][number] = markers.as_bits(self._null_markers.get(name, ()))
         return wanted
 
     def scan_as_numbers(self, number: int, list_length: int = 0) -> None:
@@ -267,6 +271,9 @@ class ScannedColumns:
             read[at] = Column(
                 self._names[at], "hash" if buckets else "number", max(length, 1), buckets=buckets
             )
+        for number in np.flatnonzero(self._wanted["buckets"]).tolist():
+            bits, at = int(self._statistics["markers"][self._slots[number]]), self._used[number]
+            read[at] = replace(read[at], markers=markers.from_bits(bits))
         return [read.get(at) or Column(name, "unread", 0) for at, name in enumerate(self._names)]
 
     @cached_property

@@ -41,6 +41,7 @@ class TableColumn:
         self.name, self._options = name, options
         self._forced_kind = forced[0] if forced else None
         self._buckets = forced[1] if forced else 0
+        self._hashed_markers: set[str] = set()
         self.need = Need()
         self.verdict: Verdict | None = None  # on a column of text
         self.first_texts: list[str] = []  # of the rows that the marks of numbers are inferred from
@@ -152,7 +153,7 @@ class TableColumn:
         if self.verdict:
             column = self._conclude_text(self.verdict)
         elif self._forced_kind == "hash":
-            column = Column(self.name, "hash", buckets=self._buckets)
+            column = Column(self.name, "hash", buckets=self._buckets, markers=sorted(self._hashed_markers))
         elif self._cell_kind == "empty":
             column = Column(self.name, self._forced_kind or "number")
         elif self._forced_kind not in (None, self._cell_kind):
@@ -267,8 +268,16 @@ class TableColumn:
                 texts = list(map(categories.as_id, texts))
             if texts != as_released:
                 self.changes[inference.new_buckets(self.name)] = None
+        texts = categories.blanked(texts, set(self._options.null_markers.get(self.name, ())))
+        self._note_hashed_markers(texts, cells.values)
         buckets = np.array([categories.bucket(text, self._buckets) if text else -1 for text in texts])
         return Cells("number", buckets[cells.values], (buckets < 0)[cells.values])
+
+    def _note_hashed_markers(self, texts: list[str], codes: Array) -> None:
+        """A Categorical or a Parquet file may list texts that no cell holds."""
+        if markers.MISSING.intersection(texts) - self._hashed_markers - {""}:
+            held = {texts[code] for code in np.flatnonzero(np.bincount(codes)).tolist()}
+            self._hashed_markers |= held.intersection(markers.IN_ORDER)
 
     def _measure_integers(self, cells: Cells) -> None:
         values = cells.values if cells.missing is None else np.where(cells.missing, 0, cells.values)

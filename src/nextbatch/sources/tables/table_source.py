@@ -28,7 +28,7 @@ from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile, name_of_all
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 4 << 20, 64 << 20
-_CACHED_FIELDS = ("name", "kind", "width", "texts", "buckets")
+_CACHED_FIELDS = ("name", "kind", "width", "texts", "buckets", "markers")
 
 
 class TableSource(StoredSource):
@@ -152,7 +152,7 @@ def _write(table: Table, rows_a_chunk: int, advance: Callable[[int], None], out:
 
     ranges = table.pack(None, write_rows)
     notes: dict[str, Any] = {
-        "columns": [[getattr(column, field) for field in _CACHED_FIELDS] for column in table.columns],
+        "columns": [{field: getattr(column, field) for field in _CACHED_FIELDS} for column in table.columns],
         "ranges": {field: [values.tolist(), values.dtype.str] for field, values in vars(ranges).items()},
         "inferred": table.inferred,
         "changes": list(map(_change_as_json, table.changes)),
@@ -162,7 +162,7 @@ def _write(table: Table, rows_a_chunk: int, advance: Callable[[int], None], out:
 
 def _open_cached(table: Table, file: LocalFile, options: ReadOptions) -> TableSource:
     store, notes = RowStore.from_file(file)
-    schema = Schema.of(Column(*fields) for fields in notes["columns"])
+    schema = Schema.of(Column(**fields) for fields in notes["columns"])
     ranges = Ranges(**{field: np.array(values, dtype) for field, (values, dtype) in notes["ranges"].items()})
     source = TableSource(table, schema, store, ranges, options)
     source.inferred = notes["inferred"]

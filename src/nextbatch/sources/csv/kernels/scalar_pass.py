@@ -14,6 +14,7 @@ from nextbatch.sources.csv.kernels.interface import (
     MARKERS,
     TEXT_BUCKETS,
     TEXT_COLUMN,
+    TEXT_NULLS,
     TEXT_PLACE,
     WHAT_MASK,
     WHAT_SHIFT,
@@ -43,11 +44,17 @@ _POINT = ord(".")
 def _marker(
     marker_starts: Array, table: Array, arena: Array, starts: Array, text: Array, start: int, stop: int
 ) -> int:
-    """Which kind of marker a text is, or IS_WORD."""
+    """The packed entry of the marker that a text is, or 0."""
     if not marker_starts[text[start]]:
-        return IS_WORD
+        return 0
     place = find(table, arena, starts, text, start, stop, key_of(text, start, stop), as_int(MARKERS))
-    return as_int(table[place + 1] >> WHAT_SHIFT & WHAT_MASK)
+    return as_int(table[place + 1])
+
+
+@inner
+def _what(entry: int) -> int:
+    """What the text of a packed entry is. For 0, which is no entry, it is IS_WORD."""
+    return entry >> WHAT_SHIFT & WHAT_MASK
 
 
 @inner
@@ -79,7 +86,7 @@ def settle_odd(
         value, work.exact[cell], marks, needs = parse_number(settings, text, start, stop, work.digits)
         if marks == NOT_A_NUMBER:
             value, marks = np.nan, 0
-            if _marker(layout.marker_starts, table, arena, starts, text, start, stop) == IS_WORD:
+            if not _marker(layout.marker_starts, table, arena, starts, text, start, stop):
                 clean = False
                 if settings.scanning:
                     statistics.counts[place, IS_WORD] += 1
@@ -122,19 +129,25 @@ def settle_texts(
                 keys[cell] = key_of(text, start, stop)
                 home_of(table, keys[cell], column)
             elif start < stop:
-                what = _marker(layout.marker_starts, table, arena, starts, text, start, stop)
+                marker = _marker(layout.marker_starts, table, arena, starts, text, start, stop)
                 may_shrink = (
                     MAY_BE_SPACE[text[start]] | MAY_BE_SPACE[text[stop - 1]] | (text[stop - 2] == _POINT)
                 )
-                if trims and may_shrink and what != interface.IS_OWN_MARKER:
+                if trims and may_shrink and _what(marker) != interface.IS_OWN_MARKER:
                     length = stop - start
                     start, stop = trimmed(text, start, stop)
                     if 0 < stop - start < length:
-                        what = _marker(layout.marker_starts, table, arena, starts, text, start, stop)
+                        marker = _marker(layout.marker_starts, table, arena, starts, text, start, stop)
                     stop = end_of_id(text, start, stop)
                     if scanning and stop - start < length:
                         statistics.counts[place, interface.IS_TRIMMED] += 1
-                if what != interface.IS_OWN_MARKER and start < stop:
+                if _what(marker) == interface.IS_MARKER:
+                    bit = 1 << (marker >> ENTRY_SHIFT)
+                    if bit & texts[number, TEXT_NULLS]:
+                        continue
+                    if scanning:
+                        statistics.markers[place] |= bit
+                if _what(marker) != interface.IS_OWN_MARKER and start < stop:
                     values[cell] = crc32(text, start, stop) % buckets
 
     # Second, find each text's entry. A scan adds the new ones, and counts what the cells hold.
@@ -149,14 +162,14 @@ def settle_texts(
             if not table[found + 1] and start < stop:
                 if not scanning:
                     return False
-                what = _marker(layout.marker_starts, table, arena, starts, text, start, stop)
+                what = _what(_marker(layout.marker_starts, table, arena, starts, text, start, stop))
                 if what == IS_WORD:
                     _, _, marks, _ = parse_number(settings, text, start, stop, work.digits)
                     if marks != NOT_A_NUMBER:
                         what = interface.IS_NUMBER
                 add(dictionary, found, text, start, stop, key, column, what)
             if scanning:
-                what = table[found + 1] >> WHAT_SHIFT & WHAT_MASK if start < stop else interface.IS_EMPTY
+                what = _what(table[found + 1]) if start < stop else interface.IS_EMPTY
                 statistics.counts[place, what] += 1
             keys[cell] = table[found + 1] >> ENTRY_SHIFT  # for an empty cell 0, which is a marker's entry
             values[cell] = keys[cell]
