@@ -7,7 +7,7 @@ import contextlib
 import math
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -61,6 +61,22 @@ class Buffers:
 def _give_back(buffers: "weakref.ref[Buffers]", block: Array) -> None:
     if (alive := buffers()) is not None:
         alive.keep(block)
+
+
+def joined(chunks: Iterable[list[Any]], rows: int, empty: Callable[[Any, tuple[int, ...]], Any]) -> list[Any]:
+    """Each array or tensor of the chunks with `rows` rows in all. Only one chunk is held at a time.
+
+    `empty` makes an array like the one that it is given, in another shape.
+    """
+    tables: list[Any] = []
+    filled = 0
+    for parts in chunks:
+        if not tables:
+            tables = [empty(part, (rows, *part.shape[1:])) for part in parts]
+        for table, part in zip(tables, parts, strict=True):
+            table[filled : filled + len(part)] = part
+        filled += len(parts[0])
+    return tables
 
 
 allocate = Buffers(96 << 20).allocate

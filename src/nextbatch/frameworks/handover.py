@@ -51,6 +51,8 @@ class Device(Protocol):
     def hold(self, chunks: Iterable[list[Any]], rows: int) -> list[Any]: ...
     def gather(self, tables: list[Any], rows: Array) -> list[Any]: ...
     def join(self, parts: Sequence[Any]) -> Any: ...
+    def split(self, rows: Any, start: int, sizes: Sequence[int]) -> Sequence[Any]:
+        """The batches from row `start` on. They share no memory, as autograd and `torch.save` need."""
 
 
 def accelerator(to: str, device: Any) -> Device | None:
@@ -79,6 +81,17 @@ def converter(to: str, device: Any = None) -> Callable[[Array], Any] | None:
 def narrows(to: str) -> bool:
     """Whether the framework would cut 64-bit types down to 32 bits."""
     return to == "jax" and bool(_imported("jax_batches").narrows())
+
+
+def lacks_float64(to: str, device: Any) -> bool:
+    """Apple's GPUs do."""
+    return to == "torch" and device is not None and bool(_imported("torch_batches").lacks_float64(device))
+
+
+def refuse_size(to: str, device: Any, size: int) -> None:
+    """Raise if the device cannot take batches of that size."""
+    if to == "jax":
+        _imported("jax_batches").refuse_size(device, size)
 
 
 def to_keras(loader: Batches) -> Any:

@@ -1,11 +1,13 @@
 """Batches as JAX arrays."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
 
 from nextbatch.contract.value_rules import JAX_WIDE_TYPES, narrowed
 from nextbatch.core.errors import DataError
@@ -21,7 +23,19 @@ def converter(device: Any) -> Callable[[Array], Any]:
         device = f"{device.platform}:{jax.local_devices(backend=device.platform).index(device)}"
     if isinstance(device, str):
         _named(device)
-    return partial(_put, device)
+    if narrows():
+        return partial(_put, device)
+    return partial(_put_wide, device)
+
+
+def refuse_size(device: Any, size: int) -> None:
+    """A sharding that cannot divide a full batch would have each device do all of the work."""
+    parts = _parts_of_a_batch(device) if isinstance(device, NamedSharding) else 1
+    if size % parts:
+        raise DataError.of(
+            f"device= divides each batch among {parts} devices, which a batch of {size} rows does not allow",
+            fix=f"use a multiple of {parts} as the batch size, such as {size + -size % parts}",
+        )
 
 
 def unwrapped(array: Any) -> Any:
@@ -42,7 +56,30 @@ def unwrapped(array: Any) -> Any:
 def _put(device: Any, array: Array) -> Any:
     if not isinstance(array, jax.Array):
         array = unwrapped(np.asarray(array))
-    return jax.device_put(array, _named(device) if isinstance(device, str) else device)
+    if isinstance(device, str):
+        device = _named(device)
+    elif isinstance(device, NamedSharding):
+        device = _sharding_for(array, device)
+    return jax.device_put(array, device)
+
+
+def _put_wide(device: Any, array: Array) -> Any:
+    """`with jax.enable_x64()` holds for one thread only, so ours follow the one that made the loader."""
+    with jax.enable_x64(True):
+        return _put(device, array)
+
+
+def _sharding_for(array: Array, sharding: NamedSharding) -> NamedSharding:
+    """y may have fewer axes than x, and an epoch's last batch too few rows to divide. It then goes to all."""
+    axes = list(sharding.spec[: array.ndim])
+    if axes and len(array) % _parts_of_a_batch(sharding):
+        axes[0] = None
+    return NamedSharding(sharding.mesh, PartitionSpec(*axes), memory_kind=sharding.memory_kind)
+
+
+def _parts_of_a_batch(sharding: NamedSharding) -> int:
+    names = jax.tree.leaves(sharding.spec[:1])
+    return math.prod(sharding.mesh.shape[name] for name in names)
 
 
 @cache

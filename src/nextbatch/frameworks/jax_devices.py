@@ -1,6 +1,7 @@
 """A GPU or TPU as JAX reaches it. JAX stages its own copies, so it needs no pinned buffers from us."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 
 from nextbatch.core.buffers import allocate
 from nextbatch.core.trees import Array
-from nextbatch.frameworks.jax_batches import converter
+from nextbatch.frameworks.jax_batches import converter, narrows
 
 
 def accelerator(device: Any) -> "JaxDevice | None":
@@ -26,6 +27,7 @@ class JaxDevice:
 
     def __init__(self, device: Any) -> None:
         self._put = converter(device)
+        self._is_wide = not narrows()  # JAX would cut 64-bit rows down if that mode had ended since
 
     def devices(self) -> list[Any]:
         return list(self._put(np.zeros(0, np.float32)).devices())
@@ -41,11 +43,44 @@ class JaxDevice:
         """JAX's arrays are immutable and it orders their use itself, so any thread may take them."""
 
     def hold(self, chunks: Iterable[list[Any]], rows: int) -> list[Any]:
-        return [self.join(parts) for parts in zip(*chunks, strict=True)]
+        tables: list[Any] = []
+        filled = 0
+        for parts in chunks:
+            with jax.enable_x64(self._is_wide):
+                if not tables:
+                    tables = [_zeros(part, rows) for part in parts]
+                tables = _written(tables, parts, filled)
+            filled += len(parts[0])
+        return tables
 
     def gather(self, tables: list[Any], rows: Array) -> list[Any]:
-        index = self._put(rows)
-        return [jnp.take(table, index, axis=0, mode="clip") for table in tables]
+        with jax.enable_x64(self._is_wide):
+            return list(_gathered(tables, self._put(rows)))
 
     def join(self, parts: Sequence[Any]) -> Any:
-        return jnp.concatenate(list(parts))
+        with jax.enable_x64(self._is_wide):
+            return jnp.concatenate(list(parts))
+
+    def split(self, rows: Any, start: int, sizes: Sequence[int]) -> Sequence[Any]:
+        with jax.enable_x64(self._is_wide):
+            return list(_split(rows, start, tuple(sizes)))
+
+
+def _zeros(like: Any, rows: int) -> Any:
+    return jnp.zeros((rows, *like.shape[1:]), like.dtype, device=like.device)
+
+
+@partial(jax.jit, donate_argnums=0)  # in place, so that the device holds the data only once
+def _written(tables: list[Any], parts: list[Any], start: int) -> list[Any]:
+    update = partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+    return list(map(update, tables, parts))
+
+
+@jax.jit  # type: ignore[untyped-decorator]
+def _gathered(tables: list[Any], index: Any) -> list[Any]:
+    return [jnp.take(table, index, axis=0, mode="clip") for table in tables]
+
+
+@partial(jax.jit, static_argnums=2)
+def _split(rows: Any, start: int, sizes: tuple[int, ...]) -> Any:
+    return jax.lax.split(jax.lax.dynamic_slice_in_dim(rows, start, sum(sizes)), sizes)

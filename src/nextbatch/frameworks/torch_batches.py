@@ -25,6 +25,14 @@ def converter(device: Any) -> Callable[[Array], Any]:
     return partial(_moved, torch.device(device))
 
 
+def lacks_float64(device: Any) -> bool:
+    try:
+        torch.empty(0, dtype=torch.float64, device=device)
+    except (TypeError, RuntimeError):
+        return True
+    return False
+
+
 def _tensor(array: Any) -> Any:
     if type(array) is np.ndarray and array.flags.carray:
         return torch.from_numpy(array)

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain, pairwise, repeat
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
 
 from nextbatch import frameworks
 from nextbatch.contract import DataSignature, Fit, examine, raise_problems, raise_warnings
+from nextbatch.contract.float32_devices import without_float64
 from nextbatch.core.errors import DataError, listed
 from nextbatch.core.trees import leaves, map_tree, rebuild
 from nextbatch.features.encoder import Encoder
@@ -27,16 +28,20 @@ class Collator:
 
     @classmethod
     def of(
-        cls, encoder: Encoder, options: OutputOptions, *, size: int, short_batch: bool, sharded: bool
+        cls, encoder: Encoder, options: OutputOptions, *, size: int | None, short_batch: bool, sharded: bool
     ) -> Self:
         """Fit the data to the model, dtype and framework, or raise one error with every reason why not."""
         convert = frameworks.converter(options.to, options.device)
+        if size is not None:
+            frameworks.refuse_size(options.to, options.device, size)
         _refuse_label_among_features(encoder)
         data = signature_of(encoder, size, short_batch)
         has_model = options.model is not None or options.loss is not None
         model = frameworks.describe(options.model, options.loss, data) if has_model else None
         narrow = frameworks.narrows(options.to)
         fit = examine(data, model, dtype=options.dtype, narrow=narrow, transform=options.transform)
+        if frameworks.lacks_float64(options.to, options.device):
+            fit = without_float64(fit, data, options.dtype)
         raise_problems(fit.report, has_model=has_model)
         raise_warnings(fit.report)
         host = Prefetcher(encoder, fit)
@@ -51,16 +56,11 @@ class Collator:
     def batches(
         self, arrays: list[Any], size: int, full: int, odd_sizes: Sequence[int], transform: Transform | None
     ) -> Iterator[Batch]:
-        """`full` batches of `size` rows and then the odd ones, all as views that share no row.
+        """`full` batches of `size` rows and then the odd ones, which share no row.
 
         Only built-in iterators take part, so that no Python code runs for a plain batch.
         """
-        cut = full * size
-        odd = list(pairwise(accumulate(odd_sizes, initial=cut)))
-        views: list[Iterator[Any]] = []
-        for array in arrays:
-            stacked = array[:cut].reshape(full, size, *array.shape[1:])
-            views.append(chain(stacked, [array[start:stop] for start, stop in odd]))
+        views = [self.prefetcher.cut(array, size, full, odd_sizes) for array in arrays]
         if transform is None and self.convert is not None:
             views = [map(self.convert, view) for view in views]
         batches: Iterator[Batch]
@@ -74,7 +74,16 @@ class Collator:
         return (self._converted(transform(*batch)) for batch in batches)
 
     def batch(self, arrays: list[Any], transform: Transform | None) -> Batch:
-        """All of the arrays as one batch."""
+        """Some rows of a chunk as one batch."""
+        if self.prefetcher is not self.host:
+            arrays = [next(self.prefetcher.cut(array, len(array), 1, ())) for array in arrays]
+        return self._batch_of(arrays, transform)
+
+    def whole(self) -> Batch:
+        """All samples in order as one batch."""
+        return self._batch_of(self.prefetcher.whole(), None)
+
+    def _batch_of(self, arrays: list[Any], transform: Transform | None) -> Batch:
         if transform is None and self.convert is not None:
             arrays = [self.convert(array) for array in arrays]
         if self._is_nested:

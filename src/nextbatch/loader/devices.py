@@ -1,20 +1,21 @@
 """Chunks on an accelerator: copied ahead of the step, or gathered there from a copy of all the data."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any, TypeVar
 
-from nextbatch.core.counting import pieces
 from nextbatch.frameworks import Device
 from nextbatch.loader.prefetch import SMALLEST_CHUNK, Prefetcher
-from nextbatch.loader.schedule import Epoch, Span, samples_of
-from nextbatch.order.shuffle import Order
+from nextbatch.loader.schedule import Span, samples_of
 
 T = TypeVar("T")
 
 KEPT_SHARE = 0.25  # of the device's free memory
 _CHUNK_BYTES = 128 << 20
 _CHUNK_ROWS = 1 << 16
+# Batches are copied out of a chunk several in one call, since the call costs more than a small copy.
+_BATCHES_AT_ONCE = 64
+_BYTES_AT_ONCE = 32 << 20
 
 
 class DevicePrefetcher:
@@ -38,26 +39,27 @@ class DevicePrefetcher:
         self, spans: Iterable[tuple[T, Span]], world: int
     ) -> Generator[tuple[T, list[Any]], None, None]:
         if not self.keeps:
-            yield from self._streamed(spans, world)
+            yield from self._host.chunks(spans, world, self._device)
             return
         if self._copy is None:
-            self._copy = self._copy_all()
+            self._copy = self.whole()
         for tag, span in spans:
             yield tag, self._device.gather(self._copy, samples_of(span))
 
+    def cut(self, rows: Any, size: int, full: int, odd_sizes: Sequence[int]) -> Iterator[Any]:
+        """`full` batches of `size` rows and then the odd ones, each in memory of its own."""
+        sizes = [size] * full + list(odd_sizes)
+        together = max(1, min(_BATCHES_AT_ONCE, _BYTES_AT_ONCE // (size * self._host.sample_bytes)))
+        start = 0
+        for first in range(0, len(sizes), together):
+            group = sizes[first : first + together]
+            yield from self._device.split(rows, start, group)
+            start += sum(group)
+
+    def whole(self) -> list[Any]:
+        """All samples in order, in one tensor for each field."""
+        with closing(self._host.in_order(self._device)) as chunks:
+            return self._device.hold(chunks, self._count)
+
     def join(self, parts: Sequence[Any]) -> Any:
         return self._device.join(parts)
-
-    def _streamed(
-        self, spans: Iterable[tuple[T, Span]], world: int
-    ) -> Generator[tuple[T, list[Any]], None, None]:
-        with closing(self._host.chunks(spans, world, self._device)) as chunks:
-            for tag, tensors in chunks:
-                self._device.receive(tensors)
-                yield tag, tensors
-
-    def _copy_all(self) -> list[Any]:
-        in_order = Epoch(Order(self._count, None, None))
-        parts = pieces(self._count, self._host.batches_a_chunk(1))
-        with closing(self._streamed(((None, [(in_order, samples)]) for samples in parts), 1)) as chunks:
-            return self._device.hold((tensors for _, tensors in chunks), self._count)

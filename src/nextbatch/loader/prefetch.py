@@ -5,21 +5,24 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import closing
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from nextbatch.contract import Fit
-from nextbatch.core.buffers import allocate
+from nextbatch.core.buffers import allocate, joined
+from nextbatch.core.counting import pieces
 from nextbatch.core.projection import row_bytes
 from nextbatch.core.threads import Workers
 from nextbatch.core.trees import Array
 from nextbatch.features.encoder import Encoder
 from nextbatch.frameworks import Device
 from nextbatch.loader.pools import PoolReader
-from nextbatch.loader.schedule import Span, samples_of
+from nextbatch.loader.schedule import Epoch, Span, samples_of
+from nextbatch.order.shuffle import Order
 from nextbatch.sources.row_store import Job
 
 T = TypeVar("T")
@@ -79,6 +82,25 @@ class Prefetcher:
             spans = chain([(chunk.tag, chunk.span) for chunk in pending], spans)
             pending.clear()
 
+    def cut(self, rows: Array, size: int, full: int, odd_sizes: Sequence[int]) -> Iterator[Array]:
+        """`full` batches of `size` rows and then the odd ones, as views. No Python code runs for one."""
+        stacked = rows[: full * size].reshape(full, size, *rows.shape[1:])
+        odd = pairwise(accumulate(odd_sizes, initial=full * size))
+        return chain(stacked, [rows[start:stop] for start, stop in odd])
+
+    def in_order(self, device: Device | None = None) -> Generator[list[Any], None, None]:
+        """All samples, a chunk at a time."""
+        epoch = Epoch(Order(len(self.samples), None, None))
+        parts = pieces(len(self.samples), self.batches_a_chunk(1))
+        with closing(self.chunks(((None, [(epoch, samples)]) for samples in parts), 1, device)) as chunks:
+            for _, arrays in chunks:
+                yield arrays
+
+    def whole(self) -> list[Array]:
+        """All samples in order, in one array for each field."""
+        with closing(self.in_order()) as chunks:
+            return joined(chunks, len(self.samples), lambda part, shape: np.empty(shape, part.dtype))
+
     def join(self, parts: Sequence[Any]) -> Any:
         return np.concatenate(parts)
 
@@ -116,7 +138,7 @@ class Prefetcher:
                 # A step that holds the GIL keeps workers from starting their next job.
                 time.sleep(_TURN_FOR_WORKERS)
             # No name holds the chunk, so that its memory is free as soon as the caller is done with it.
-            yield pending[0].tag, pending.popleft().arrays.result()
+            yield pending[0].tag, _received(pending.popleft().arrays.result(), device)
 
     def _finish(self, job: Job, device: Device | None) -> list[Any]:
         arrays = self._adapted(self.encoder.finish(job(), self._fit.dtypes))
@@ -124,3 +146,9 @@ class Prefetcher:
 
     def _adapted(self, arrays: list[Array]) -> list[Array]:
         return arrays if self._fit.adapt is None else self._fit.adapt(arrays)
+
+
+def _received(arrays: list[Any], device: Device | None) -> list[Any]:
+    if device is not None:
+        device.receive(arrays)
+    return arrays
