@@ -497,6 +497,11 @@ FEATURES = {
     "balancing without a label": Case(
         PETS, {"label=...": Gives([[1]], [1], typed={"label": "pet"})}, use=balanced
     ),
+    "one-hot without a label": Case(
+        PETS,
+        {"label=...": Gives([[1], [2]], [[0, 1], [1, 0]], typed={"label": "pet"})},
+        use=lambda data: data.arrays(one_hot=True),
+    ),
     "balancing fractions": Case(
         "a,y\n1,0.5\n2,1.5\n", {'classes="sorted"': Gives([[2]], [1])}, {"label": "y"}, use=balanced
     ),

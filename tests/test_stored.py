@@ -217,6 +217,7 @@ def test_a_recipe_gives_the_same_rows_and_is_saved_whole(source, pinned):
     for tree in filter(None, (again["x"], again["y"])):
         assert [array.pop("nulls") for array in tree["arrays"]] == [{}] * len(tree["arrays"])
     again["spelling"] = again.pop("cell_options")
+    again["binary"] = again.pop("class_count") == 2
     assert again == saved["recipe"] | {"version": 2}
 
 

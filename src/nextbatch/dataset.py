@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nextbatch import summary
 from nextbatch.core.errors import DataError, Fix
+from nextbatch.core.foreign_names import explains_batch_size, hint_for_attribute
 from nextbatch.core.options import Reference, whole_number
 from nextbatch.core.trees import Array, leaves, map_tree, rebuild
 from nextbatch.features.changed_arrays import measured_again
@@ -15,6 +16,7 @@ from nextbatch.features.classes import MOST_STRATA, Weights, label_classes, requ
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.recipe import Recipe, classes_of
 from nextbatch.loader.batch_options import Batch, OrderOptions, OutputOptions, Shard, Transform
+from nextbatch.loader.collation import Collator
 from nextbatch.loader.epochs import Epochs
 from nextbatch.loader.loader import Loader
 from nextbatch.loader.next_batch import NO_ORDER_OPTIONS, NO_OUTPUT_OPTIONS, NextBatch
@@ -58,6 +60,14 @@ class Dataset:
 
     def _repr_html_(self) -> str:
         return summary.as_html(self._latest_encoder, self._trains)
+
+    if not TYPE_CHECKING:  # or type checkers would pass any misspelt attribute
+
+        def __getattr__(self, name: str) -> Any:
+            hint = hint_for_attribute(name)
+            if hint is None:
+                return object.__getattribute__(self, name)
+            raise AttributeError(f"a Dataset has no .{name}\n  Fix: {hint}")
 
     def __getitem__(self, rows: Any) -> Batch:
         """`(x, y)` for some rows, in the data's own order.
@@ -151,6 +161,7 @@ class Dataset:
         """
         return column_values(self._checked_encoder().samples, name)
 
+    @explains_batch_size("give the size first: data.batches({})")
     def batches(
         self,
         size: int,
@@ -159,6 +170,7 @@ class Dataset:
         seed: int | None = None,
         epoch: int = 0,
         drop_last: bool = False,
+        one_hot: bool = False,
         dtype: Any = None,
         model: Any = None,
         loss: Any = None,
@@ -179,6 +191,7 @@ class Dataset:
             seed: A whole number that fixes the order of every epoch. By default a new one is drawn.
             epoch: The first epoch to serve, counted from 0.
             drop_last: Whether to leave out a last batch that has fewer than `size` rows.
+            one_hot: Whether each label becomes a float32 row of zeros, with a 1 at its class.
             dtype: The dtype of x, such as "float32". A cast that would spoil a value is refused.
             model: The model to be trained, or a `Spec` of its shapes. The batches are reshaped and cast to
                 suit it, and data that cannot fit raises a ShapeError with the cause and the fix.
@@ -202,13 +215,14 @@ class Dataset:
             self._checked_encoder(),
             size,
             OrderOptions(shuffle=shuffle, seed=seed, epoch=epoch, balance=balance, shard=shard),
-            OutputOptions(dtype=dtype, model=model, loss=loss, to=to, device=device, transform=transform),
+            OutputOptions(one_hot, dtype, model, loss, to, device, transform),
             drop_last=drop_last,
             trains=self._trains,
             served=self._served,
         )
         return Loader(epochs)
 
+    @explains_batch_size("give the size first: data.next_batch({})")
     def next_batch(
         self,
         size: int,
@@ -217,6 +231,7 @@ class Dataset:
         seed: int | None = None,
         epoch: int | None = None,
         drop_last: bool = False,
+        one_hot: bool = False,
         dtype: Any = None,
         model: Any = None,
         loss: Any = None,
@@ -240,6 +255,7 @@ class Dataset:
             epoch: The epoch to start in, 0 by default.
             drop_last: Changes nothing, since no batch is short. `batches` and `next_batch` can thus be given
                 the same options.
+            one_hot: Whether each label becomes a float32 row of zeros, with a 1 at its class.
             dtype: The dtype of x, such as "float32". A cast that would spoil a value is refused.
             model: The model to be trained, or a `Spec` of its shapes. The batch is reshaped and cast to suit
                 it, and data that cannot fit raises a ShapeError with the cause and the fix.
@@ -262,15 +278,49 @@ class Dataset:
         if not (shuffle is None and seed is None and epoch is None and balance is None and shard is None):
             order = shuffle, seed, epoch, balance, shard
         if not (
-            dtype is None
+            one_hot is False
+            and dtype is None
             and model is None
             and loss is None
             and to == "numpy"
             and device is None
             and transform is None
         ):
-            output = dtype, model, loss, to, device, transform
+            output = one_hot, dtype, model, loss, to, device, transform
         return self._next_batch.take(size, order, output, self._checked_encoder)
+
+    def arrays(
+        self,
+        *,
+        one_hot: bool = False,
+        dtype: Any = None,
+        model: Any = None,
+        loss: Any = None,
+        to: str = "numpy",
+        device: Any = None,
+    ) -> Batch:
+        """All rows at once as `(x, y)`, in the data's own order: for evaluating a model.
+
+        They are adapted just as batches are. They have to fit in memory, whatever `memory=` says.
+
+        Args:
+            one_hot: Whether each label becomes a float32 row of zeros, with a 1 at its class.
+            dtype: The dtype of x, such as "float32". A cast that would spoil a value is refused.
+            model: The model, or a `Spec` of its shapes. The arrays are reshaped and cast to suit it.
+            loss: The loss or its name, if the model does not know it. It decides the form of y.
+            to: The kind of array to give: "numpy", "torch", "jax" or "tf".
+            device: The device to put them on, such as "cuda". It needs `to=`.
+
+        Example:
+            >>> test = nextbatch.load(np.zeros((3, 4)), [1, 0, 1])
+            >>> x, y = test.arrays(model=nextbatch.Spec((None, 2, 2), (None, 2), "categorical_crossentropy"))
+            >>> x.shape, y.tolist()
+            ((3, 2, 2), [[0.0, 1.0], [1.0, 0.0], [0.0, 1.0]])
+        """
+        options = OutputOptions(one_hot, dtype, model, loss, to, device)
+        return Collator.of(
+            self._checked_encoder(), options, size=None, short_batch=False, sharded=False
+        ).whole()
 
     @property
     def epochs_completed(self) -> int:

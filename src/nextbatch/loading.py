@@ -11,6 +11,7 @@ import numpy as np
 
 from nextbatch import frameworks
 from nextbatch.core.errors import DataError, Fix, shown
+from nextbatch.core.foreign_names import explains_batch_size
 from nextbatch.core.options import ReadOptions, Reference, whole_number
 from nextbatch.core.resources import resources_of
 from nextbatch.dataset import Dataset
@@ -25,6 +26,7 @@ _Choice: TypeAlias = Mapping[str, Any]  # options of `load` that a fix offers to
 _PREPARING = ("features", "text", "classes", "shape", "scale", "missing", "one_hot", "hash")
 
 
+@explains_batch_size("give the size afterwards: load(...).batches({0}) or load(...).next_batch({0})")
 def load(
     source: Any,
     y: Any = None,

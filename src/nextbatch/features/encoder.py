@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nextbatch.core.buffers import allocate
+from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.field import Field
 from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import Ranges
@@ -15,6 +16,7 @@ from nextbatch.core.trees import Array, Tree, leaves, map_tree, named_leaves, re
 from nextbatch.core.upgrades import Change
 from nextbatch.features.array_encoder import ArrayEncoder, Unseen
 from nextbatch.features.classes import label_classes
+from nextbatch.features.one_hot_labels import one_hot_recipe
 from nextbatch.features.recipe import ArrayRecipe, Recipe, is_filling
 from nextbatch.features.scaling import fit_scaling, ranges_after
 from nextbatch.sources.groups import Groups
@@ -34,6 +36,7 @@ class Encoder:
     changes: Sequence[Change] = ()  # in what the recipe learnt; the source has its own
     grouped_by_column: bool = False  # a column's values decided which rows the samples have
     revision: int = 0  # of the source, when this was made
+    makes_one_hot: bool = False  # of the labels
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -55,9 +58,26 @@ class Encoder:
     def y(self) -> Tree[ArrayEncoder]:
         return map_tree(lambda array: ArrayEncoder(array, self.samples.source), self.label_recipes)
 
-    @property
+    @cached_property
     def label_recipes(self) -> Tree[ArrayRecipe]:
+        if self.makes_one_hot:
+            return one_hot_recipe(self.unfitted, self.samples.source)
         return self.unfitted.y if self.has_labels else None
+
+    @cached_property
+    def with_one_hot_labels(self) -> "Encoder":
+        labels = self.label_recipes
+        if isinstance(labels, ArrayRecipe) and labels.size == 1:
+            return replace(self, makes_one_hot=True)
+        if self.classes is not None:  # they are one-hot already
+            return self
+        if labels is None:
+            fix = Fix("load(..., ", {"label": ...}, ") names them; load(..., one_hot=True) is for features")
+            raise DataError.of("one_hot=True encodes the labels, but the data has none", fix=fix)
+        raise DataError.of(
+            "one_hot=True needs one class a row, but the data has several labels a row",
+            fix="leave it out; model= and loss= give any labels the form that the loss takes",
+        )
 
     @cached_property
     def arrays(self) -> list[ArrayEncoder]:
@@ -125,7 +145,7 @@ class Encoder:
             )
 
         classes, id_like = None, []
-        if is_label and recipe.size == 1:
+        if is_label and recipe.size == 1 and not recipe.one_hot:
             classes = recipe.categories.get(recipe.columns[0].name)
         if not is_label:
             id_like = [name for name in recipe.categories if name in self.id_like - recipe.one_hot]

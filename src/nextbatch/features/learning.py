@@ -18,6 +18,7 @@ from nextbatch.core.schema import Schema
 from nextbatch.core.trees import Array, Tree, leaves, map_tree
 from nextbatch.core.upgrades import START_AFRESH, Change
 from nextbatch.features.encoder import Encoder
+from nextbatch.features.one_hot_labels import count_classes
 from nextbatch.features.recipe import ArrayRecipe, Missing, Recipe, Scale, is_filling
 from nextbatch.features.value_checks import (
     check_labels,
@@ -87,7 +88,7 @@ def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions)
         y=labels,
         scale=asked.scale,
         missing=asked.missing,
-        binary=learner.are_binary(roles.y),
+        class_count=count_classes(source, source.schema.slots(_positions(roles.y))),
         unnamed_columns=source.schema.count_unnamed(),
         cell_options={name: getattr(options, name) for name in _CELL_OPTIONS},
         inferred=dict(source.inferred),
@@ -126,17 +127,6 @@ class _Learner:
             cause = f"classes= numbers one column of labels, but the data has {has}"
             raise DataError.of(cause, fix=Fix({"label": -1}))
         return arrays
-
-    def are_binary(self, groups: Tree[ColumnGroup]) -> bool:
-        """Whether there is one label a row, and it is always 0 or 1."""
-        slots = self._schema.slots(_positions(groups))
-        if len(slots) != 1:
-            return False
-        dtype = self._schema.column_at(slots[0]).dtype
-        if dtype is not None and dtype.kind == "c":
-            return False
-        ranges = self._source.ranges(slots)
-        return bool(ranges.low[0] >= 0 and ranges.high[0] <= 1 and not ranges.fractional[0])
 
     def _feature_array(self, group: ColumnGroup, one_hot: Array) -> ArrayRecipe:
         positions = np.asarray(group.positions)

@@ -126,7 +126,7 @@ class Recipe:
     y: Tree[ArrayRecipe]
     scale: Scale
     missing: Missing
-    binary: bool  # the labels are numbers, all 0 or 1
+    class_count: int | None  # if the label is a whole number from 0 up, the highest plus 1
     unnamed_columns: int
     cell_options: Mapping[str, Any]  # the options of `load` that say how cells are written
     inferred: Mapping[str, Any] = field(default_factory=dict)  # what reading worked out by itself
@@ -149,7 +149,7 @@ class Recipe:
             fix = Fix("load(..., ", {"label": ...}, ")")
             raise DataError.of("decode() needs data with one label a row", fix=fix)
         classes = classes_of(self)
-        if classes is None and self.binary:
+        if classes is None and self.class_count in (1, 2):
             classes = [0, 1]
         return _decode(predictions, classes, logits)
 
@@ -171,7 +171,7 @@ class Recipe:
             "y": _tree_to_json(self.y),
             "scale": self.scale,
             "missing": self.missing,
-            "binary": self.binary,
+            "class_count": self.class_count,
             "unnamed_columns": self.unnamed_columns,
             "cell_options": self.cell_options,
             "inferred": self.inferred,
@@ -216,7 +216,7 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
                 y=_tree_from_json(content["y"]),
                 scale=content["scale"],
                 missing=content["missing"],
-                binary=content["binary"],
+                class_count=content["class_count"],
                 unnamed_columns=content["unnamed_columns"],
                 cell_options=content["cell_options"],
                 inferred=content["inferred"],
@@ -239,6 +239,7 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     return content | {
         "version": 2,
         "cell_options": content["spelling"],
+        "class_count": 2 if content["binary"] else None,
         "inferred": {},
         "first_release": True,
     }

@@ -26,6 +26,7 @@ class OrderOptions(NamedTuple):
 class OutputOptions(NamedTuple):
     """They decide the form in which a batch is handed over."""
 
+    one_hot: bool = False
     dtype: Any = None
     model: Any = None
     loss: Any = None

@@ -11,7 +11,7 @@ import numpy as np
 from nextbatch import frameworks
 from nextbatch.contract import DataSignature, Fit, examine, raise_problems, raise_warnings
 from nextbatch.contract.float32_devices import without_float64
-from nextbatch.core.errors import DataError, listed
+from nextbatch.core.errors import DataError, listed, shown
 from nextbatch.core.trees import leaves, map_tree, rebuild
 from nextbatch.features.encoder import Encoder
 from nextbatch.loader.batch_options import Batch, OutputOptions, Transform
@@ -21,6 +21,7 @@ from nextbatch.loader.prefetch import Prefetcher
 
 @dataclass(frozen=True, eq=False)
 class Collator:
+    encoder: Encoder  # the Dataset's own, which `host` may have a variant of
     host: Prefetcher
     prefetcher: Prefetcher | DevicePrefetcher
     fit: Fit
@@ -35,7 +36,8 @@ class Collator:
         if size is not None:
             frameworks.refuse_size(options.to, options.device, size)
         _refuse_label_among_features(encoder)
-        data = signature_of(encoder, size, short_batch)
+        delivering = encoder.with_one_hot_labels if _is_asked(options.one_hot) else encoder
+        data = signature_of(delivering, size, short_batch)
         has_model = options.model is not None or options.loss is not None
         model = frameworks.describe(options.model, options.loss, data) if has_model else None
         narrow = frameworks.narrows(options.to)
@@ -44,14 +46,16 @@ class Collator:
             fit = without_float64(fit, data, options.dtype)
         raise_problems(fit.report, has_model=has_model)
         raise_warnings(fit.report)
-        host = Prefetcher(encoder, fit)
+        host = Prefetcher(delivering, fit)
+        if options.one_hot and has_model and options.transform is None:
+            _refuse_undone_one_hot(host)
         # A transform works on NumPy batches, which then have to be moved one by one.
         if options.transform is None and (device := frameworks.accelerator(options.to, options.device)):
-            return cls(host, DevicePrefetcher(host, device, sharded), fit, None)
-        return cls(host, host, fit, convert)
+            return cls(encoder, host, DevicePrefetcher(host, device, sharded), fit, None)
+        return cls(encoder, host, host, fit, convert)
 
     def as_numpy(self) -> "Collator":
-        return Collator(self.host, self.host, self.fit, None)
+        return Collator(self.encoder, self.host, self.host, self.fit, None)
 
     def batches(
         self, arrays: list[Any], size: int, full: int, odd_sizes: Sequence[int], transform: Transform | None
@@ -115,6 +119,23 @@ def signature_of(encoder: Encoder, size: int | None = None, short_batch: bool = 
     """The data as the checks against a model see it."""
     x, y = encoder.x_fields(), encoder.y_fields()
     return DataSignature(x, y, len(encoder.samples), encoder.first_samples, size, short_batch)
+
+
+def _is_asked(one_hot: Any) -> bool:
+    if not isinstance(one_hot, bool | np.bool_):
+        raise DataError.of(
+            f"one_hot={shown(one_hot)} is neither True nor False; here it is for the labels",
+            fix="one_hot=True; load(..., one_hot=[...]) encodes features, and load(..., classes=[...]) fixes "
+            "the number of classes",
+        )
+    return bool(one_hot)
+
+
+def _refuse_undone_one_hot(host: Prefetcher) -> None:
+    *_, labels = host.read(np.arange(1))
+    if labels.size < leaves(host.encoder.y)[0].recipe.size:
+        cause = "one_hot=True would have no effect, since the model's loss takes one number a row"
+        raise DataError.of(cause, fix="leave it out, or use a loss such as 'categorical_crossentropy'")
 
 
 def _refuse_label_among_features(encoder: Encoder) -> None:

@@ -128,10 +128,10 @@ class NextBatch:
         if collator is None:
             collator = Collator.of(encoder(), output, size=size, short_batch=False, sharded=bool(order.shard))
             # Those that were made before the arrays changed have other statistics.
-            current = [entry for entry in self._collators if entry[1].host.encoder is collator.host.encoder]
+            current = [entry for entry in self._collators if entry[1].encoder is collator.encoder]
             self._collators = [(key, collator), *current][:_COLLATORS_KEPT]
         if self._cursor is None:
-            self._cursor = self._start(order, collator.host.encoder, output.dtype is not None)
+            self._cursor = self._start(order, collator.encoder, output.dtype is not None)
         return _Call(
             size,
             order_values,

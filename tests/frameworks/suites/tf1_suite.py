@@ -55,6 +55,10 @@ def test_several_placeholders_take_a_dict(graph):
     assert (x["a"].shape, x["b"].dtype, y.shape) == ((4, 5, 1), np.int32, (4, 2))
 
 
+def test_the_mnist_tutorial_trains():
+    assert run_example("mnist_tutorial_tf1.py")["accuracy"] > 0.95
+
+
 def test_own_arrays_train():
     assert run_example("own_arrays_tf1.py")["accuracy"] > 0.95
 

@@ -1,0 +1,63 @@
+"""Labels as one-hot rows, for `one_hot=True` in `batches`, `next_batch` and `arrays`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nextbatch.core.errors import DataError, Fix
+from nextbatch.core.trees import Array
+from nextbatch.features.recipe import ArrayRecipe, Recipe, classes_of
+from nextbatch.sources.source import Source
+
+_MOST_CLASSES = 100_000  # a higher label is an id or an amount
+_NOT_CLASS_NUMBERS = Fix(
+    "if each value is a class, load(..., ",
+    {"classes": "sorted"},
+    "); if they are amounts, leave out one_hot=",
+)
+
+
+def count_classes(source: Source, slots: Array) -> int | None:
+    """The highest label plus 1, if there is one label a row and it is always a whole number from 0 up."""
+    if len(slots) != 1:
+        return None
+    dtype = source.schema.column_at(slots[0]).dtype
+    if dtype is not None and dtype.kind == "c":
+        return None
+    ranges = source.ranges(slots)
+    if ranges.fractional[0] or not 0 <= ranges.low[0] <= ranges.high[0]:
+        return None
+    return int(ranges.high[0]) + 1
+
+
+def one_hot_recipe(recipe: Recipe, source: Source) -> ArrayRecipe:
+    """All parts of a split, and all data that is read `like=` it, get rows of the same width."""
+    labels = recipe.y
+    assert isinstance(labels, ArrayRecipe)
+    name = labels.columns[0].name
+    if classes_of(recipe) is None:
+        slots = source.schema.slots(source.schema.positions(labels.columns))
+        count = _checked_count(count_classes(source, slots), recipe.class_count)
+        labels = replace(labels, categories={name: range(count)})
+    width = len(labels.categories[name])
+    return replace(labels, one_hot=frozenset([name]), shape=(width,), dtype=np.dtype(np.float32))
+
+
+def _checked_count(own: int | None, trained: int | None) -> int:
+    if own is None:
+        raise DataError.of(
+            "one_hot=True needs classes that count from 0, but some labels are negative or fractional",
+            fix=_NOT_CLASS_NUMBERS,
+        )
+    count = trained or own
+    if own > count:
+        raise DataError.of(
+            f"the data has the label {own - 1}, but the labels of training end at {count - 1}",
+            fix=f"train on all {own} classes, by loading the training data with classes=range({own})",
+        )
+    if count > _MOST_CLASSES:
+        raise DataError.of(
+            f"one_hot=True would give y {count:,} columns, since the highest label is {count - 1:,}",
+            fix=_NOT_CLASS_NUMBERS,
+        )
+    return count
