@@ -298,6 +298,14 @@ LINES = {
         },
         {"drop": "shop"},
     ),
+    "totals in the first row": Case(
+        "shop,a,b\nTotal,96,131\nx,11,21\ny,30,43\nz,55,67\n",
+        {
+            "skiprows=[1]": Gives([[11, 21], [30, 43], [55, 67]]),
+            "skipfooter=0": Gives([[96, 131], [11, 21], [30, 43], [55, 67]]),
+        },
+        {"drop": "shop"},
+    ),
     "too long a footer": Case(
         TABLE + "end\n", {"skipfooter=...": Gives(ROWS, typed={"skipfooter": 1})}, {"skipfooter": 9}
     ),

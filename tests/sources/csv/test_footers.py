@@ -170,6 +170,74 @@ def test_totals_are_found_in_each_of_several_files(write):
     assert error.fix.options == ({"skipfooter": 0},)  # skipping a line would cost 0.csv a row
 
 
+def under_totals(frame, totals):
+    header, rows = frame.to_csv(index=False).split("\n", 1)
+    return f"{header}\n{totals.format(**frame.sum(numeric_only=True))}\n{rows}"
+
+
+@pytest.mark.parametrize("kind", ["labelled", "blank", "under one column", "beside a mean"])
+@pytest.mark.parametrize("count", [12, 30_000])
+@pytest.mark.parametrize(("title", "options"), [("", {}), ("Sales\n\n", {}), ("1,2,3,4\n", {"skiprows": 1})])
+def test_totals_in_the_first_row_are_refused(write, kind, count, title, options):
+    frame = sales(count)
+    path = write(title + under_totals(frame, TOTALS[kind]))
+    error = refusal(path, **options)
+    assert error.where.endswith(f"line {title.count(chr(10)) + 2}")
+    assert nextbatch.load(path, **error.fix.options[0]).column("units").tolist() == frame["units"].tolist()
+
+
+def test_totals_in_the_first_row_are_skipped_only_if_each_file_has_them(write):
+    paths = [write(under_totals(sales(20, seed), TOTALS["labelled"]), f"{seed}.csv") for seed in range(2)]
+    assert len(nextbatch.load(paths, **refusal(paths).fix.options[0])) == 40
+    write(sales(20).to_csv(index=False), "1.csv")
+    assert refusal(paths).fix.options == ({"skipfooter": 0},)
+
+
+@pytest.mark.parametrize(
+    "values", [(50, 30, 15, 5), (50, 23, 17, 10), (*(2**power for power in range(20, -1, -1)), 1)]
+)
+def test_a_largest_row_that_only_happens_to_be_half_of_all_is_read(write, values):
+    rows = "".join(f"item {chr(97 + number)},{value}\n" for number, value in enumerate(values))
+    assert len(nextbatch.load(write("item,share\n" + rows))) == len(values)
+
+
+@pytest.mark.parametrize("options", [{"drop": "sales"}, {"features": ["units", "profit"]}])
+@pytest.mark.parametrize("footer", [TOTALS["under one column"], TOTALS["beside a mean"]])
+def test_totals_under_a_column_that_is_left_out_are_refused(write, footer, options):
+    frame = sales()
+    path = write(frame.to_csv(index=False) + footer.format(**frame.sum(numeric_only=True)) + "\n")
+    error = refusal(path, **options)
+    assert "sum of 'sales'" in error.cause
+    assert len(nextbatch.load(path, **options, **error.fix.options[0])) == 40
+    train = nextbatch.load(frame, **options)
+    assert refusal(path, like=train).fix.options == error.fix.options
+
+
+@pytest.mark.parametrize("cells", [("3", "9", "4", "900"), ("3", "1e999", "x", "7"), ("1", "2", "4", "8")])
+def test_a_large_last_value_in_a_column_that_is_left_out_is_no_total(write, cells):
+    rows = "".join(
+        f"{name},{cell},{len(name)}\n" for name, cell in zip(["Al", "Bob", "Cleo", "Di"], cells, strict=True)
+    )
+    assert len(nextbatch.load(write("name,code,letters\n" + rows), drop="code")) == 4
+
+
+def test_a_wide_file_is_not_added_up_for_the_few_columns_that_hold_out_by_chance(write, monkeypatch):
+    rows, width = 2000, 600
+    values = np.random.default_rng(0).integers(1, 100, (rows, width))
+    values[[0, -1], :100] = 1000  # these outweigh the few rows beside them, so the adding up starts
+    values[[0, -1], :5] = 10**9  # and these outweigh all
+    path = write(pd.DataFrame(values).add_prefix("c").assign(label="cat").to_csv(index=False))
+    rows_read, read = [], CsvSource.read_numbers
+
+    def counting(source, numbers, slots):
+        rows_read.append(len(numbers))
+        return read(source, numbers, slots)
+
+    monkeypatch.setattr(CsvSource, "read_numbers", counting)
+    assert len(nextbatch.load(path)) == rows
+    assert 100 < sum(rows_read) < rows // 4
+
+
 def test_ranges_that_rule_out_a_total_spare_the_look_at_the_last_rows(write, monkeypatch):
     monkeypatch.delattr(CsvSource, "read_numbers")
     rows = "".join(f"{20 + n},{1.5 + n / 100},{n % 2}\n" for n in range(30))

@@ -32,7 +32,7 @@ _SHORT_ROW = 512  # bytes; NumPy gathers longer rows as quickly as the kernel do
 
 
 class CsvSource(Source):
-    open_again: Callable[[ReadOptions], Source]  # the same files in the same dialects, under other options
+    open_again: Callable[[ReadOptions], "CsvSource"]  # the same files and dialects, under other options
     scanned_rows: ScannedRows | None = None
 
     def __init__(

@@ -32,17 +32,17 @@ class WrongList(Exception):
 
 def line_at(file: LocalFile, offset: int) -> str:
     """ "train.csv, line 39". Lines are counted only when something is wrong, so the scan need not."""
-    return f"{file.name}, line {_line_number(file, offset)}"
+    return f"{file.name}, line {line_number(file, offset)}"
 
 
 def lines_from(file: LocalFile, offset: int) -> list[str]:
     """What `line_at` gives for each line from this offset to the end."""
-    first = _line_number(file, offset)
+    first = line_number(file, offset)
     count = len(b"".join(_blocks(file, offset, file.size)).splitlines())
     return [f"{file.name}, line {line}" for line in range(first, first + count)]
 
 
-def _line_number(file: LocalFile, offset: int) -> int:
+def line_number(file: LocalFile, offset: int) -> int:
     line, previous = 1, b""
     for block in _blocks(file, 0, offset):
         line += block.count(b"\n")

@@ -89,21 +89,21 @@ class FileEnd:
     """The last lines of a file, from the bottom up, and which of them are unlike its rows."""
 
     def __init__(self, file: LocalFile, dialect: Dialect, options: ReadOptions) -> None:
-        self.file, self._dialect, self._options = file, dialect, options
+        self.file, self.dialect, self._options = file, dialect, options
 
     @cached_property
     def _lines(self) -> list[_Line]:
         lines: list[_Line] = []
         stop = self.file.size
-        longest = max(4 * self._dialect.row_bytes, _LONGEST_NOTE)
+        longest = max(4 * self.dialect.row_bytes, _LONGEST_NOTE)
         with self.file.stream() as stream:
             for start in islice(_line_starts(self.file, self._options, longest), _MOST_LINES_JUDGED):
                 is_enough = len(lines) >= _ENOUGH_LINES and self.file.size - stop > _ENOUGH_BYTES
-                if start < self._dialect.data_start or is_enough:
+                if start < self.dialect.data_start or is_enough:
                     break
                 stream.seek(start)
                 text = stream.read(stop - start).decode(errors="replace").rstrip("\r\n\x1a")
-                cells = split_cells(text, self._dialect.separator, self._dialect.quoting)
+                cells = split_cells(text, self.dialect.separator, self.dialect.quoting)
                 lines.append(_Line(start, text, [text] if cells is None else cells))
                 stop = start
         return lines
@@ -143,18 +143,7 @@ class FileEnd:
         return False
 
     def label_of(self, rows_below: int) -> Label:
-        line, above = self.rows[rows_below], self.rows[rows_below + 1 :]
-        label: Label = "none"
-        for position, cell in enumerate(line.cells[:_MOST_CELLS_JUDGED]):
-            column = [row.cells[position] for row in above if position < len(row.cells)]
-            shape = shape_of(cell)
-            if shape not in ("empty", "word") or cell in column:
-                continue
-            has_few_words = len(set(column)) * 2 <= len(column)
-            if has_few_words or shape not in map(shape_of, column):
-                return "unlike its column"
-            label = "new word"
-        return label
+        return label_among(self.rows[rows_below].cells, [row.cells for row in self.rows[rows_below + 1 :]])
 
     def count_notes(self, row_count: int) -> int:
         """How many of the last rows are texts or a count, filled up with separators as spreadsheets do."""
@@ -168,7 +157,7 @@ class FileEnd:
 
     def _is_sparse(self, line: _Line, row_count: int) -> bool:
         """Whether it has a text in its first cell, and else nothing or the number of rows above it."""
-        first, *others = line.cells[: len(self._dialect.names)]
+        first, *others = line.cells[: len(self.dialect.names)]
         if shape_of(first) != "word" or not others:
             return False
         filled = [cell for cell in others if cell]
@@ -189,13 +178,13 @@ class FileEnd:
         return bool(blanks) and min(blanks) > full_rows[0].start
 
     def _fits(self, line: _Line) -> bool:
-        width = len(self._dialect.names)
+        width = len(self.dialect.names)
         return len(line.cells) >= width and not any(line.cells[width:])
 
     def _is_odd(self, line: _Line) -> bool:
         if not self._fits(line):
             return True
-        if len(line.filled) == 1 and len(self._dialect.names) > 1 and shape_of(line.cells[0]) == "word":
+        if len(line.filled) == 1 and len(self.dialect.names) > 1 and shape_of(line.cells[0]) == "word":
             return True
         return any(self._is_unlike_column(line, position) for position in range(len(self._usual_shapes)))
 
@@ -206,13 +195,27 @@ class FileEnd:
     @cached_property
     def _usual_shapes(self) -> list[Shape]:
         """Of each column, by the upper half of the lines that fit."""
-        width = min(len(self._dialect.names), _MOST_CELLS_JUDGED)
+        width = min(len(self.dialect.names), _MOST_CELLS_JUDGED)
         fitting = [row for row in self.rows if self._fits(row)]
         usual: list[Shape] = []
         for position in range(width):
             shapes = [shape_of(row.cells[position]) for row in reversed(fitting[len(fitting) // 2 :])]
             usual.append(max(shapes, key=shapes.count, default="empty"))
         return usual
+
+
+def label_among(cells: Sequence[str], other_rows: Sequence[Sequence[str]]) -> Label:
+    label: Label = "none"
+    for position, cell in enumerate(cells[:_MOST_CELLS_JUDGED]):
+        column = [row[position] for row in other_rows if position < len(row)]
+        shape = shape_of(cell)
+        if shape not in ("empty", "word") or cell in column:
+            continue
+        has_few_words = len(set(column)) * 2 <= len(column)
+        if has_few_words or shape not in map(shape_of, column):
+            return "unlike its column"
+        label = "new word"
+    return label
 
 
 def _reads_like_note(text: str, column: Sequence[str]) -> bool:
@@ -258,11 +261,13 @@ def footer_behind(error: DataError, ends: Sequence[FileEnd]) -> Footer | None:
 
 def fix_for_row(count: int, in_every_file: bool, options: ReadOptions) -> Fix:
     """For a last row that seems to be totals or a note, but might be data."""
+    return Fix(_skipping(count, in_every_file), "; or ", fix_to_keep_row(options))
+
+
+def fix_to_keep_row(options: ReadOptions) -> Fix:
     if options.skipfooter:
-        as_row = Fix("if it is a row, take the lines below it out, and set skipfooter= to 0")
-    else:
-        as_row = Fix({"skipfooter": 0}, " says that it is a row")
-    return Fix(_skipping(count, in_every_file), "; or ", as_row)
+        return Fix("if it is a row, take the skipped lines out of the file, and set skipfooter= to 0")
+    return Fix({"skipfooter": 0}, " says that it is a row")
 
 
 def _skipping(count: int, in_every_file: bool) -> Fix:

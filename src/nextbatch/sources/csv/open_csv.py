@@ -29,7 +29,7 @@ from nextbatch.sources.csv.scanned_columns import ScannedColumns, ScanPlan
 from nextbatch.sources.csv.scanned_rows import ScannedRows
 from nextbatch.sources.csv.separators import check_quoting
 from nextbatch.sources.csv.suspect_rows import refuse_shift_into_nameless_column
-from nextbatch.sources.csv.totals import refuse_last_rows
+from nextbatch.sources.csv.totals import refuse_totals_and_notes
 from nextbatch.sources.selection import Selection
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile
@@ -85,7 +85,7 @@ def _open_above_footers(files: Sequence[LocalFile], options: ReadOptions) -> Csv
             continue
         except DataError as error:
             raise footer_behind(error, ends) or error from None
-        refuse_last_rows(source, ends, options)
+        refuse_totals_and_notes(source, ends, options)
         refuse_shift_into_nameless_column(Selection(source, options.resources))
         changes += [change for dialect in dict.fromkeys(dialects) for change in dialect.changes]
         source.changes = [*source.changes, *changes]

@@ -1,28 +1,33 @@
-"""Footers that are as wide as the table, and so pass the scan: a row of totals, or a note with empty cells.
+"""Lines that are as wide as the table, and so pass the scan: a row of totals, or a note with empty cells.
 
 Totals are known by their sums. A sum outweighs the rows just above it, so a look at the last few rows clears
 nearly every file, however large. A sum can also come about by chance, and `_chance` says how easily.
+Totals in the first row are found in the same way, with the file turned upside down.
 """
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from nextbatch.cells import quantities
 from nextbatch.core.counting import pieces
-from nextbatch.core.errors import DataError, listed, shown
+from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.schema import WIDE_CELLS
 from nextbatch.core.trees import Array
-from nextbatch.sources.csv import faults, footers
+from nextbatch.sources.csv import faults, footers, separators
 from nextbatch.sources.csv.csv_source import CsvSource
 from nextbatch.sources.csv.footers import FileEnd, Footer, Label
+from nextbatch.sources.csv.records import split_cells
 
 _TAIL_ROWS = 24  # an ordinary value hardly ever stands out from twenty others
 _WIDE_TAIL_ROWS = 6  # fewer suffice where many columns have to agree
 _LAST_ROWS = 3  # that may be the totals, since a mean or a count may follow them
+_REPORT_BYTES = 8 << 20  # up to here, files are scanned again for sums in the columns that are left out
 _SMALL_SOURCE = 10_000  # cells, which are read about as quickly as a few rows
 _CELLS_PER_SUM = 20  # a row with fewer sums than one in so many of its numbers is a row
 _MOST_ROUNDING = 0.01  # the share of a total by which it may miss the sum
@@ -53,7 +58,7 @@ class _Tail(NamedTuple):
     """The last rows of a file whose very last ones are in doubt."""
 
     file: int  # its number
-    rows: range  # all of the file's, as the source numbers them
+    rows: range  # all of the file's, as the source numbers them; backwards for a file that is upside down
     values: Array
     possible_sums: Array  # bool, for each of the very last rows from the bottom up, and each column
     may_be_note: bool
@@ -73,13 +78,22 @@ class _Finding(NamedTuple):
     what: str  # continues the line's text
 
 
-def refuse_last_rows(source: CsvSource, ends: Sequence[FileEnd], options: ReadOptions) -> None:
-    """Raise a Footer if a file ends with totals or a note."""
+def refuse_totals_and_notes(source: CsvSource, ends: Sequence[FileEnd], options: ReadOptions) -> None:
+    """Raise a Footer if a file ends with totals or a note, and a DataError if totals come first."""
     if options.skipfooter == 0:
         return
     columns = _NumberColumns(source)
-    if not columns.may_hold_sum() and not columns.may_leave_room_for_note():
-        return
+    may_hold_sum = columns.may_hold_sum()
+    if may_hold_sum or columns.may_leave_room_for_note():
+        _refuse_last_rows(columns, ends, options)
+    if may_hold_sum and columns.may_have_label():
+        _refuse_first_row(columns, ends, options)
+    wider = _with_unread_sums(source, ends, options)
+    if wider is not None:
+        _refuse_last_rows(_NumberColumns(wider), ends, options)
+
+
+def _refuse_last_rows(columns: "_NumberColumns", ends: Sequence[FileEnd], options: ReadOptions) -> None:
     findings: list[_Finding] = []
     with_sums: set[FileEnd] = set()
     for tail in _tails_in_doubt(columns):
@@ -107,6 +121,86 @@ def refuse_last_rows(source: CsvSource, ends: Sequence[FileEnd], options: ReadOp
     raise Footer(DataError.of(f"{shown(line.text)} {what}", where=where, fix=fix), count, in_every_file)
 
 
+def _refuse_first_row(columns: "_NumberColumns", ends: Sequence[FileEnd], options: ReadOptions) -> None:
+    """The first file speaks for all, since a look at thousands would take long."""
+    names = _totals_in_first_row(columns, ends, 0)
+    if not names:
+        return
+    file, dialect = ends[0].file, ends[0].dialect
+    text, _ = faults.record_at(file, dialect, dialect.data_start)
+    lines = {faults.line_number(end.file, end.dialect.data_start) for end in ends}
+    in_every_file = all(_totals_in_first_row(columns, ends, number) for number in range(1, len(ends)))
+    if in_every_file and len(lines) == 1:
+        skipped = [*separators.skipped_lines(options), lines.pop() - 1]
+        fix = Fix({"skiprows": skipped}, " leaves it out")
+    else:
+        fix = Fix("take it out of the file, since skiprows= would cost the other files rows")
+    raise DataError.of(
+        f"{shown(text)} is a row of totals: it holds the sum of {listed(names, 3)} over the rows below it",
+        where=faults.line_at(file, dialect.data_start),
+        fix=Fix(fix, "; or ", footers.fix_to_keep_row(options)),
+    )
+
+
+def _totals_in_first_row(columns: "_NumberColumns", ends: Sequence[FileEnd], file: int) -> list[str]:
+    """The names of the summed columns. The first of sorted shares may well be half, so it takes no chance."""
+    start, stop = columns.bounds[file : file + 2].tolist()
+    upwards = range(stop - 1, start - 1, -1)
+    if len(upwards) <= _FEWEST_PLAIN_TERMS:
+        return []
+    values = columns.read(np.array(upwards[-columns.tail_rows :]))
+    possible = _possible_sums(columns, values[None])[0]
+    if not possible[0].any():
+        return []
+    match = _summed_columns(columns, _Tail(file, upwards, values, possible, may_be_note=False), rows_below=0)
+    if match.chance >= _MOST_CHANCE["none"]:
+        return []
+    dialect = ends[file].dialect
+    lines = faults.lines_at(ends[file].file, dialect, dialect.data_start)[:_TAIL_ROWS]
+    first, *others = (
+        split_cells(line.rstrip("\r\n"), dialect.separator, dialect.quoting) or [] for line in lines
+    )
+    return [] if footers.label_among(first, others) == "none" else match.names
+
+
+def _with_unread_sums(source: CsvSource, ends: Sequence[FileEnd], options: ReadOptions) -> CsvSource | None:
+    """A source of all the numbers in the last row, if one that is left out may be a sum. Else None."""
+    schema, end = source.schema, ends[0]
+    unread = set(schema.positions_of_kind("unread").tolist())
+    if not unread or schema.cells >= WIDE_CELLS or len(source) * source.row_bytes > _REPORT_BYTES:
+        return None
+    if len(end.rows) <= _FEWEST_PLAIN_TERMS or end.label_of(0) == "none":
+        return None
+    sizes = {at: _size_of(cell, end) for at, cell in enumerate(end.rows[0].cells) if at in unread}
+    with_numbers = [at for at, size in sizes.items() if size > 0]
+    if not any(_outweighs_last_rows(end, at) for at in with_numbers):
+        return None
+    features = [schema.names[at] for at in sorted([*schema.positions_of_kind("number"), *with_numbers])]
+    try:
+        return source.open_again(
+            replace(options.for_column(schema.names, 0, False), features=features, text=())
+        )
+    except DataError:
+        return None  # columns that are left out may hold anything
+
+
+def _outweighs_last_rows(end: FileEnd, position: int) -> bool:
+    last, *above = (row.cells[position] for row in end.rows if position < len(row.cells))
+    limit, total = _size_of(last, end) * (1 + _MOST_ROUNDING), 0.0
+    for cell in above:
+        total += _size_of(cell, end)
+        if total > limit:
+            return False
+    return True
+
+
+def _size_of(cell: str, end: FileEnd) -> float:
+    """Its number without sign or unit; 0 if it has none."""
+    quantity = quantities.parse(cell)
+    number = quantities.plain(quantity, end.dialect.decimal) if quantity else None
+    return abs(float(number)) if number else 0.0
+
+
 class _NumberColumns:
     """The columns of a source that hold one number each. A `place` is a position among them."""
 
@@ -119,7 +213,9 @@ class _NumberColumns:
         self._ranges = source.ranges(self._slots)
         self.has_one_sign = (self._ranges.low >= 0) | (self._ranges.high <= 0)
         self.is_small = len(source) * schema.cells <= _SMALL_SOURCE
-        self._fewest_rows = int(np.diff([*source.file_starts, len(source)]).min())  # in a file
+        self.tail_rows = _TAIL_ROWS if schema.cells < WIDE_CELLS else _WIDE_TAIL_ROWS
+        self.bounds = np.append(source.file_starts, len(source))  # of the files' rows
+        self._fewest_rows = int(np.diff(self.bounds).min())  # in a file
 
     @np.errstate(all="ignore")
     def may_hold_sum(self) -> bool:
@@ -130,6 +226,10 @@ class _NumberColumns:
         are_too_alike = smallest * fewest_terms > largest * (1 + _MOST_ROUNDING)
         are_flags = ~ranges.fractional & (largest <= 1)
         return not (self.has_one_sign & (are_too_alike | are_flags)).all()
+
+    def may_have_label(self) -> bool:
+        """A word or a gap, which sets a row of totals apart."""
+        return len(self.positions) < len(self.source.schema) or bool(self._ranges.missing.any())
 
     def may_leave_room_for_note(self) -> bool:
         """A note leaves a gap in every column, except for one that holds its count of the rows."""
@@ -148,9 +248,7 @@ class _NumberColumns:
 
 def _tails_in_doubt(columns: _NumberColumns) -> Iterator[_Tail]:
     """Many files are looked at together, since there may be thousands."""
-    source = columns.source
-    length = _TAIL_ROWS if source.schema.cells < WIDE_CELLS else _WIDE_TAIL_ROWS
-    bounds = np.append(source.file_starts, len(source))
+    source, length, bounds = columns.source, columns.tail_rows, columns.bounds
     for files in pieces(len(source.file_starts), max(1, source.rows_per_job // length)):
         starts, stops = bounds[files, None], bounds[files + 1, None]
         rows = stops + np.arange(-length, 0)
@@ -216,11 +314,11 @@ def _sums_above(
 ) -> tuple[Array, _Sums]:
     """Add up the columns at `places`, from the bottom. Those drop out whose sum `row` can no longer hold."""
     sums = _Sums(*np.zeros((len(_Sums._fields), len(places))))
-    stop, step = above.stop, _TAIL_ROWS
-    while stop > above.start and len(places):
+    stop, step = len(above), _TAIL_ROWS
+    while stop > 0 and len(places):
         step = len(above) if columns.is_small else min(8 * step, columns.source.rows_per_job)
-        start = max(stop - step, above.start)
-        values = columns.read(np.arange(start, stop), places)
+        start = max(stop - step, 0)
+        values = columns.read(above.start + above.step * np.arange(start, stop), places)
         values[np.isnan(values)] = 0
         sizes, limit = np.abs(values), np.abs(row[places]) * (1 + _MOST_ROUNDING)
         sums = _Sums(
