@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Hashable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakSet
 
@@ -12,19 +11,10 @@ from nextbatch.core.options import whole_number
 from nextbatch.features.encoder import Encoder
 from nextbatch.loader.batch_options import Batch, OrderOptions, OutputOptions, rank_and_world
 from nextbatch.loader.collation import Collator
+from nextbatch.loader.loops import Loops
 from nextbatch.loader.schedule import Schedule
 from nextbatch.loader.state import StateCodec
 from nextbatch.order.steps import Steps
-
-
-@dataclass(slots=True)
-class _Progress:
-    """How far one epoch has been handed over."""
-
-    epoch: int
-    steps: Steps
-    taken: int = 0
-    running: bool = False
 
 
 class Epochs:
@@ -54,8 +44,8 @@ class Epochs:
             encoder, output, size=self.size, short_batch=steps.has_short_batch, sharded=steps.world > 1
         )
         self._steps = self._steps_from(0, self.collator.fit.min_rows)
-        self._progress = _Progress(first_epoch, self._steps)
-        self._loops: WeakSet[Generator[Batch, None, None]] = WeakSet()
+        self._loops = Loops(first_epoch, self._steps)
+        self._generators: WeakSet[Generator[Batch, None, None]] = WeakSet()
         if self.shuffled and self._key(first_epoch) in served:
             warn(
                 f"epoch {first_epoch} of seed={order.seed} has been served already, and this loader repeats "
@@ -67,20 +57,20 @@ class Epochs:
         return self._steps.count
 
     def __iter__(self) -> Iterator[Batch]:
-        loop = self._loop()
-        self._loops.add(loop)
-        return loop
+        generator = self._next_epoch()
+        self._generators.add(generator)
+        return generator
 
     @property
     def epoch(self) -> int:
         """The epoch that the running loop serves, or else the next one will."""
-        progress = self._progress
-        is_over = progress.taken > 0 and not progress.running
-        return progress.epoch + 1 if is_over else progress.epoch
+        loop = self._loops.current
+        is_over = loop.taken > 0 and not loop.running
+        return loop.epoch + 1 if is_over else loop.epoch
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
-        self._progress = _Progress(whole_number(epoch, "epoch", 0), self._steps)
+        self._loops.go_to(whole_number(epoch, "epoch", 0), self._steps)
 
     @property
     def shuffled(self) -> bool:
@@ -89,28 +79,29 @@ class Epochs:
     @property
     def resumed(self) -> bool:
         """Whether the next loop finishes an epoch that a state had begun."""
-        return self._progress.steps.start > 0 and not self._progress.taken
+        loop = self._loops.current
+        return loop.steps.start > 0 and not loop.taken
 
     def state_dict(self) -> dict[str, Any]:
-        progress = self._progress
-        if progress.taken == progress.steps.count:  # rows that `drop_last` leaves out count as served
-            return self._codec.save(progress.epoch, self.schedule.count)
-        return self._codec.save(progress.epoch, progress.steps.position(progress.taken))
+        loop = self._loops.current
+        if loop.taken == loop.steps.count:  # rows that `drop_last` leaves out count as served
+            return self._codec.save(loop.epoch, self.schedule.count)
+        return self._codec.save(loop.epoch, loop.steps.position(loop.taken))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         epoch, position = self._codec.restore(state, self._has_own_dtype)
         self.close()
-        steps = self._steps_from(position, self.collator.fit.min_rows)
-        self._progress = _Progress(epoch, steps) if steps.count else _Progress(epoch + 1, self._steps)
+        self._go_to(epoch, position)
 
     def close(self) -> None:
-        for loop in list(self._loops):
-            if not loop.gi_running:  # type: ignore[attr-defined]
-                loop.close()
+        for generator in list(self._generators):
+            if not generator.gi_running:  # type: ignore[attr-defined]
+                generator.close()
 
     def stream(self, epoch: int, start: int = 0, step: int = 1) -> Generator[Batch, None, None]:
         """NumPy batches `start`, `start + step`, ... of what remains of an epoch. The position stays."""
-        steps = self._progress.steps if self.resumed and epoch == self._progress.epoch else self._steps
+        loop = self._loops.current
+        steps = loop.steps if self.resumed and epoch == loop.epoch else self._steps
         chosen = range(start, steps.count, step)
         with closing(self._chunks(self.collator.as_numpy(), epoch, steps, chosen)) as chunks:
             for _, batches in chunks:
@@ -124,10 +115,17 @@ class Epochs:
         return self.collator.as_numpy().batch(arrays, self._transform)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_loops": None, "_progress": replace(self._progress, running=False)}
+        return vars(self) | {"_generators": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _loops=WeakSet())
+        vars(self).update(state, _generators=WeakSet())
+
+    def _go_to(self, epoch: int, position: int) -> None:
+        steps = self._steps_from(position, self.collator.fit.min_rows)
+        if steps.count:
+            self._loops.go_to(epoch, steps)
+        else:
+            self._loops.go_to(epoch + 1, self._steps)
 
     def _steps_from(self, position: int, min_rows: int) -> Steps:
         count = self.schedule.count
@@ -145,24 +143,17 @@ class Epochs:
     def _key(self, epoch: int) -> Hashable:
         return self.schedule.key(epoch), self._shard
 
-    def _loop(self) -> Generator[Batch, None, None]:
-        progress = self._progress
-        if progress.taken or progress.running:
-            progress = _Progress(progress.epoch + 1, self._steps)
-        progress.running = True
-        steps = progress.steps
-        try:
-            with closing(self._chunks(self.collator, progress.epoch, steps, range(steps.count))) as chunks:
-                for group, batches in chunks:
-                    if group.start == 0:  # a loop that fails before its first batch leaves the position alone
-                        self._progress = progress
+    def _next_epoch(self) -> Generator[Batch, None, None]:
+        with self._loops.begin(self._steps) as loop:
+            steps = loop.steps
+            with closing(self._chunks(self.collator, loop.epoch, steps, range(steps.count))) as chunks:
+                for _, batches in chunks:
                     for batch in batches:
-                        progress.taken += 1
+                        loop.taken += 1
                         yield batch
+            loop.finished = True
             if steps.start == 0:
-                self._served.add(self._key(progress.epoch))
-        finally:
-            progress.running = False
+                self._served.add(self._key(loop.epoch))
 
     def _chunks(
         self, collator: Collator, number: int, steps: Steps, chosen: range
