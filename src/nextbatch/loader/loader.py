@@ -170,6 +170,16 @@ class Loader:
         """
         return _EpochSetter(self._epochs)
 
+    @property
+    def batch_sampler(self) -> None:
+        """None, as in a DataLoader over whole batches. Lightning asks for it wherever it finds `sampler`.
+
+        Example:
+            >>> nextbatch.load(np.zeros((10, 3))).batches(4).batch_sampler is None
+            True
+        """
+        return None
+
     def __enter__(self) -> Self:
         return self
 
