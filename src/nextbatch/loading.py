@@ -130,7 +130,7 @@ def load(
         encoding=encoding,
         na_values=_markers(na_values),
         dayfirst=dayfirst,
-        resources=resources_of(memory, threads, cache_dir, progress, frameworks.local_ranks()),
+        resources=resources_of(memory, threads, cache_dir, progress, frameworks.local_ranks),
     )
     asked = RecipeOptions(
         classes=list(classes) if _are_several(classes) else _plain(classes),

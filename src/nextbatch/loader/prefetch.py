@@ -74,7 +74,7 @@ class Prefetcher:
         pending: deque[_Pending[T]] = deque()
         spans = iter(spans)
         while True:
-            with Workers(self.samples.resources.threads) as workers:
+            with Workers(self.samples.resources.threads_now()) as workers:
                 yield from self._read_ahead(spans, pending, workers, world, device)
                 if not workers.forked:
                     return
