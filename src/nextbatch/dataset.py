@@ -188,7 +188,8 @@ class Dataset:
             size: The rows in a batch. With `shard=`, that is on each rank.
             shuffle: Whether each epoch has a new random order. By default it has, except for the later parts
                 of a split and for `like=` data, whose predictions should line up with their rows.
-            seed: A whole number that fixes the order of every epoch. By default a new one is drawn.
+            seed: A whole number that fixes the order of every epoch. By default one is drawn from NumPy's
+                global generator, so `np.random.seed` fixes it too.
             epoch: The first epoch to serve, counted from 0.
             drop_last: Whether to leave out a last batch that has fewer than `size` rows.
             one_hot: Whether each label becomes a float32 row of zeros, with a 1 at its class.
@@ -200,7 +201,8 @@ class Dataset:
             device: The device to put them on, such as "cuda". It needs `to=`.
             balance: True draws all classes equally often. A list or dict gives each class its share.
             shard: `(rank, world_size)` gives this process its own share of each epoch, and True finds those
-                numbers from the running job. Shuffling then needs the same `seed` on every rank.
+                numbers from the running job. Shuffling then needs the same `seed` on every rank. False gives
+                it all rows. In a running job of several processes, shuffled data needs one of the three.
             transform: A function from `x, y` to `x, y`, which is called on each batch of NumPy arrays.
 
         Example:
@@ -251,7 +253,8 @@ class Dataset:
             size: The rows in the batch. With `shard=`, that is on each rank.
             shuffle: Whether each epoch has a new random order. By default it has, except for the later parts
                 of a split and for `like=` data.
-            seed: A whole number that fixes the order of every epoch. By default a new one is drawn.
+            seed: A whole number that fixes the order of every epoch. By default one is drawn from NumPy's
+                global generator, so `np.random.seed` fixes it too.
             epoch: The epoch to start in, 0 by default.
             drop_last: Changes nothing, since no batch is short. `batches` and `next_batch` can thus be given
                 the same options.
@@ -263,7 +266,7 @@ class Dataset:
             to: The kind of array to give: "numpy", "torch", "jax" or "tf".
             device: The device to put them on, such as "cuda". It needs `to=`.
             balance: True draws all classes equally often. A list or dict gives each class its share.
-            shard: `(rank, world_size)` or True, as for `batches`.
+            shard: `(rank, world_size)`, True or False, as for `batches`.
             transform: A function from `x, y` to `x, y`, which is called on the batch's NumPy arrays.
 
         Example:

@@ -71,3 +71,27 @@ def test_options_give_a_dataloader_that_serves_unlabelled_dicts():
     assert [(len(x["a"]), y) for x, y in batches] == [(4, None), (4, None), (1, None)]
     with pytest.raises(DataError, match="batch_size"):
         numbered_rows().batches(4).to_torch(batch_size=4)
+
+
+def test_workers_are_refused_beside_a_device_that_they_cannot_reach():
+    loader = numbered_rows().batches(8, to="torch", device="meta")
+    with pytest.raises(DataError, match="leave out num_workers="):
+        loader.to_torch(num_workers=2)
+    with pytest.raises(DataError, match="leave out num_workers="):
+        list(DataLoader(loader.to_torch(), batch_size=None, num_workers=1))
+    for batches in (loader.to_torch(), loader.to_torch(num_workers=0)):
+        assert [(x.device.type, y.device.type) for x, y in batches] == [("meta", "meta")] * 7
+    for device in (None, "cpu"):
+        batches = numbered_rows().batches(8, to="torch", device=device).to_torch(num_workers=1)
+        assert sorted(rows_of(batches)) == list(range(50))
+
+
+class OwnLoaders(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        yield numbered_rows().batches(8).seed
+
+
+def test_forked_workers_that_make_their_own_loaders_draw_different_seeds():
+    np.random.seed(0)
+    seeds = DataLoader(OwnLoaders(), batch_size=None, num_workers=2, multiprocessing_context="fork")
+    assert len({*seeds, *seeds}) == 4

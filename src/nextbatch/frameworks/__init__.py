@@ -18,7 +18,7 @@ from nextbatch.frameworks.handover import (
     to_torch,
 )
 from nextbatch.frameworks.models import describe, load_model
-from nextbatch.frameworks.ranks import current_rank, local_ranks
+from nextbatch.frameworks.ranks import current_rank, launched_rank, local_ranks, running_rank
 
 __all__ = [
     "Batches",
@@ -28,11 +28,13 @@ __all__ = [
     "current_rank",
     "describe",
     "lacks_float64",
+    "launched_rank",
     "load_model",
     "local_ranks",
     "narrows",
     "packages_of",
     "refuse_size",
+    "running_rank",
     "to_keras",
     "to_tf",
     "to_torch",

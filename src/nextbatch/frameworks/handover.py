@@ -10,6 +10,7 @@ import numpy as np
 
 from nextbatch.core.errors import DataError, NextbatchError
 from nextbatch.core.trees import Array
+from nextbatch.order.steps import Steps
 
 _FILES = {"torch": "torch_batches", "jax": "jax_batches", "tf": "tf_batches"}
 
@@ -23,6 +24,17 @@ class Batches(Protocol):
     def epoch(self, epoch: int) -> None: ...
     @property
     def shuffled(self) -> bool: ...
+    @property
+    def may_be_shuffled_by_mistake(self) -> bool: ...
+    @property
+    def has_own_seed(self) -> bool: ...
+    @property
+    def has_labels(self) -> bool: ...
+    @property
+    def torch_device(self) -> Any: ...
+    @property
+    def steps(self) -> Steps: ...
+    def follow_job(self) -> None: ...
     @property
     def resumed(self) -> bool: ...
     @property
@@ -95,6 +107,12 @@ def refuse_size(to: str, device: Any, size: int) -> None:
 
 
 def to_keras(loader: Batches) -> Any:
+    if loader.may_be_shuffled_by_mistake:
+        raise DataError.of(
+            "the data has no labels and is shuffled by default, so Keras's predictions would not line up "
+            "with its rows",
+            fix="batches(..., shuffle=False) to predict; or shuffle=True to train",
+        )
     # Without a model to tell Keras 3 from tf-keras, the result suits whichever are in use.
     names = ("keras", "tf_keras")
     chosen = [name for name in names if name in loader.model_packages] or [

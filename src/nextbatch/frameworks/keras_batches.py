@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from nextbatch.core.trees import map_tree
+from nextbatch.frameworks import keras_ranks
 from nextbatch.frameworks.handover import Batches, refuse_resumed
 
 
@@ -29,6 +30,8 @@ class _Sequence:
 
     Keras asks in a permuted order. To a shuffled loader all orders are alike, so each new index gets the
     stream's next batch and keeps it until the epoch ends. Keras's peeks therefore lose no batch.
+
+    Where Keras shares the indices out between processes, each must mean the same batch in all of them.
     """
 
     def __init__(self, loader: Batches, packages: tuple[str, ...], owner: int) -> None:
@@ -38,10 +41,12 @@ class _Sequence:
         self._stream: Generator[tuple[Any, Any], None, None] | None = None
         self._ends_early = False
         self._on_jax = "keras" in packages and sys.modules["keras"].backend.backend() == "jax"
+        self._count = len(loader)
+        self._shards = keras_ranks.automatic_shards(self._distribution())
         self._begin()
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return self._count
 
     @property
     def num_batches(self) -> int:
@@ -50,6 +55,8 @@ class _Sequence:
         It also calls on_epoch_end after a peek and after `steps_per_epoch` steps, so that there an epoch ends
         only once one pass has asked for every batch.
         """
+        if self._distribution() is not None:  # a peek comes with no on_epoch_begin
+            self.on_epoch_begin()
         self._ends_early = getattr(self, "workers", 1) <= 1 and not getattr(
             self, "use_multiprocessing", False
         )
@@ -73,14 +80,25 @@ class _Sequence:
             parts = [map_tree(unwrapped, part) for part in parts]
         return tuple(parts)
 
+    def on_epoch_begin(self) -> None:
+        """Keras 3 calls it before each pass, on the thread that has the distribution."""
+        self._count = len(self._loader)
+        distribution = self._distribution()
+        if distribution is not None:
+            keras_ranks.refuse_lost_or_repeated_rows(distribution, self._loader)
+        self._shards = keras_ranks.automatic_shards(distribution)
+
     def on_epoch_end(self) -> None:
         with self._lock:
-            if len(self._asked) == len(self) or not self._ends_early:
+            if len(self._asked) * self._shards >= len(self) or not self._ends_early:
                 self._loader.epoch += 1
                 self._begin()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return sequence_of, (self._loader, self._packages, self._owner)
+
+    def _distribution(self) -> Any:
+        return keras_ranks.current_distribution() if "keras" in self._packages else None
 
     def _begin(self) -> None:
         if self._stream:
@@ -93,6 +111,8 @@ class _Sequence:
         if self._epoch != self._loader.epoch:
             self._begin()
         self._asked.add(index)
+        if self._shards > 1:
+            return self._loader.batch(self._epoch, index)
         place = self._places.setdefault(index, len(self._places) if self._loader.shuffled else index)
         if place != self._streamed:
             return self._loader.batch(self._epoch, place)

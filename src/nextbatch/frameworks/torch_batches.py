@@ -10,6 +10,7 @@ import torch
 
 from nextbatch.core.errors import DataError
 from nextbatch.core.trees import Array, map_tree
+from nextbatch.frameworks import accelerate_loaders
 from nextbatch.frameworks.handover import Batches
 from nextbatch.frameworks.worker_epochs import WorkerEpochs
 
@@ -50,6 +51,8 @@ def dataset_of(loader: Batches, options: dict[str, Any]) -> Any:
             f"to_torch() does not take {taken[0]}=, since the loader makes the batches",
             fix="give the size, shuffle= and drop_last= to batches(...)",
         )
+    if options.get("num_workers"):
+        _refuse_device_for_workers(loader)
     dataset = TorchBatches(loader)
     return torch.utils.data.DataLoader(dataset, **{**options, "batch_size": None}) if options else dataset
 
@@ -71,10 +74,26 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
                 "DataLoader workers read ahead, so the position that training has reached is not known",
                 fix="to_torch() with no workers, or the loader itself: it reads ahead on threads",
             )
+        accelerate_loaders.refuse_state_while_read_ahead(self)
         return self.loader.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.loader.load_state_dict(state)
+
+    @property
+    def set_epoch(self) -> Callable[[int], None]:
+        """Only for Accelerate, which calls it on every rank as a prepared DataLoader starts a loop.
+
+        Its count is not taken, for that starts at 0 whatever state was restored, and stays after a `break`.
+        """
+        prepared = accelerate_loaders.reading(self)
+        if prepared is None:
+            raise AttributeError("to_torch() needs no set_epoch: each loop is the next epoch")
+        return lambda _: accelerate_loaders.refuse_lost_or_repeated_rows(prepared, self.loader)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.loader.follow_job()  # a spawned worker cannot see the job that its parent belongs to
+        return self.__dict__
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         worker = torch.utils.data.get_worker_info()
@@ -82,6 +101,7 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
             if served := self._epochs.served(self.loader.epoch):
                 self.loader.epoch += served
             return _tensors(self.loader)
+        _refuse_device_for_workers(self.loader)
         # The workers of one loop share a base seed, and persistent ones have all run as many loops.
         self._loops += 1
         epoch = self._epochs.claim(f"{worker.seed - worker.id} {self._loops}", worker.id, self.loader.epoch)
@@ -90,6 +110,16 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
     def _share(self, epoch: int, worker: int, workers: int) -> Iterator[tuple[Any, Any]]:
         with closing(self.loader.stream(epoch, worker, workers)) as batches:
             yield from _tensors(batches)
+
+
+def _refuse_device_for_workers(loader: Batches) -> None:
+    device = loader.torch_device
+    if device is not None and torch.device(device).type != "cpu":
+        raise DataError.of(
+            f"DataLoader workers give tensors on the CPU, so device={device!r} would have no effect",
+            fix="leave out num_workers=, since the loader reads ahead on threads; or leave out device=, and "
+            f"move each batch with x.to({str(device)!r})",
+        )
 
 
 def _tensors(batches: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:

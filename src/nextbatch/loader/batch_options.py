@@ -45,3 +45,16 @@ def rank_and_world(shard: Shard) -> tuple[int, int]:
         return int(shard[0]), int(shard[1])
     cause = f"shard={shown(shard)} is not (rank, world_size) with a rank from 0 to world_size - 1"
     raise DataError.of(cause, fix="shard=(0, 2) on the first of two ranks, or shard=True")
+
+
+def refuse_undecided_shard(shard: Shard, shuffled: bool) -> None:
+    """Shuffled data is for training, where all rows on every rank is seldom meant and never shows."""
+    if shard is not None or not shuffled:
+        return
+    _, world = frameworks.running_rank() or (0, 1)
+    if world > 1:
+        raise DataError.of(
+            f"this process is one of {world} in a running job, and each would train on all of the rows",
+            fix="add shard=True, seed=0 to give each its own share; or shard=False if each is to read all of "
+            "its data",
+        )

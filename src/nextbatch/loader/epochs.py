@@ -9,12 +9,22 @@ from nextbatch import frameworks
 from nextbatch.core.errors import DataError, warn
 from nextbatch.core.options import whole_number
 from nextbatch.features.encoder import Encoder
-from nextbatch.loader.batch_options import Batch, OrderOptions, OutputOptions, rank_and_world
+from nextbatch.loader.batch_options import (
+    Batch,
+    OrderOptions,
+    OutputOptions,
+    rank_and_world,
+    refuse_undecided_shard,
+)
 from nextbatch.loader.collation import Collator
 from nextbatch.loader.loops import Loops
 from nextbatch.loader.schedule import Schedule
 from nextbatch.loader.state import StateCodec
 from nextbatch.order.steps import Steps
+
+
+def _found_rank() -> tuple[int, int] | None:
+    return frameworks.running_rank() or frameworks.launched_rank()
 
 
 class Epochs:
@@ -32,29 +42,42 @@ class Epochs:
         served: set[Hashable],
     ) -> None:
         self.size = whole_number(size, "the batch size", 1)
-        self._shard, self._drop_last = rank_and_world(order.shard), bool(drop_last)
+        self._order, self._drop_last = order, bool(drop_last)
+        # Under shard=True the job may start only later, as in Lightning's `fit`.
+        shard = _found_rank() if order.shard is True else rank_and_world(order.shard)
+        self._knows_rank, self._shard = shard is not None, shard or (0, 1)
+        self._job_has_run = False
+        self.has_labels = encoder.has_labels
+        self.torch_device = output.device if output.to == "torch" else None
         self._transform, self._served = output.transform, served
         self.model_packages = frameworks.packages_of(output.model)
         first_epoch = whole_number(order.epoch, "epoch", 0)
         self.schedule = Schedule(encoder, order, trains=trains, sharded=order.shard not in (None, False))
+        refuse_undecided_shard(order.shard, self.shuffled)
         self._codec = StateCodec(encoder, self.schedule)
         self._has_own_dtype = output.dtype is not None
-        steps = self._steps_from(0, min_rows=1)
-        self.collator = Collator.of(
-            encoder, output, size=self.size, short_batch=steps.has_short_batch, sharded=steps.world > 1
-        )
-        self._steps = self._steps_from(0, self.collator.fit.min_rows)
+        steps = self._steps_from(0, self._shard, min_rows=1)
+        short_batch = steps.has_short_batch if self._knows_rank else not drop_last
+        sharded = steps.world > 1 or not self._knows_rank
+        self.collator = Collator.of(encoder, output, size=self.size, short_batch=short_batch, sharded=sharded)
+        self._steps = self._steps_from(0, self._shard, self.collator.fit.min_rows)
         self._loops = Loops(first_epoch, self._steps)
         self._generators: WeakSet[Generator[Batch, None, None]] = WeakSet()
+        self.follow_job()
         if self.shuffled and self._key(first_epoch) in served:
+            seed = f"seed={order.seed}" if self.has_own_seed else "the seed that np.random.seed leads to"
             warn(
-                f"epoch {first_epoch} of seed={order.seed} has been served already, and this loader repeats "
-                "its order",
+                f"epoch {first_epoch} of {seed} has been served already, and this loader repeats its order",
                 fix=f"make one loader and loop over it for each epoch, or pass epoch={first_epoch + 1}",
             )
 
     def __len__(self) -> int:
-        return self._steps.count
+        return self.steps.count
+
+    def __str__(self) -> str:
+        batches = f"{self._steps.count:,} batches" if self._knows_rank else "a rank's batches"
+        order = f"shuffled with seed {self.schedule.seed}" if self.shuffled else "in order"
+        return f"{batches} of {self.size:,}, {order}, at epoch {self.epoch}"
 
     def __iter__(self) -> Iterator[Batch]:
         generator = self._next_epoch()
@@ -77,6 +100,31 @@ class Epochs:
         return self.schedule.shuffled
 
     @property
+    def has_own_seed(self) -> bool:
+        return self.schedule.has_own_seed
+
+    @property
+    def may_be_shuffled_by_mistake(self) -> bool:
+        """Unlabelled rows are often for predictions, unless a transform makes labels for them."""
+        is_by_default = self.shuffled and self._order.shuffle is None
+        return is_by_default and not self.has_labels and self._transform is None
+
+    @property
+    def steps(self) -> Steps:
+        """Those of a whole epoch, on this rank of the job as it is now."""
+        self.follow_job()
+        if self._order.shard is True and not self._job_has_run:
+            self._move_to_rank(frameworks.current_rank())
+        return self._steps
+
+    def follow_job(self) -> None:
+        """Look for a running job. Its rank holds on once it has ended, and in a spawned worker."""
+        refuse_undecided_shard(self._order.shard, self.shuffled)
+        if self._order.shard is True and (running := frameworks.running_rank()):
+            self._move_to_rank(running)
+            self._job_has_run = True
+
+    @property
     def resumed(self) -> bool:
         """Whether the next loop finishes an epoch that a state had begun."""
         loop = self._loops.current
@@ -91,6 +139,7 @@ class Epochs:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         epoch, position = self._codec.restore(state, self._has_own_dtype)
         self.close()
+        self.follow_job()
         self._go_to(epoch, position)
 
     def close(self) -> None:
@@ -100,8 +149,9 @@ class Epochs:
 
     def stream(self, epoch: int, start: int = 0, step: int = 1) -> Generator[Batch, None, None]:
         """NumPy batches `start`, `start + step`, ... of what remains of an epoch. The position stays."""
-        loop = self._loops.current
-        steps = loop.steps if self.resumed and epoch == loop.epoch else self._steps
+        steps = self.steps
+        if self.resumed and epoch == self._loops.current.epoch:
+            steps = self._loops.current.steps
         chosen = range(start, steps.count, step)
         with closing(self._chunks(self.collator.as_numpy(), epoch, steps, chosen)) as chunks:
             for _, batches in chunks:
@@ -109,7 +159,7 @@ class Epochs:
 
     def batch(self, epoch: int, index: int) -> Batch:
         """One NumPy batch of any epoch. The position stays."""
-        index = range(len(self))[index]
+        index = range(self._steps.count)[index]
         positions = self._steps.positions(range(index, index + 1), self.shuffled)
         arrays = self.collator.host.read(self.schedule.epoch(epoch).samples(positions))
         return self.collator.as_numpy().batch(arrays, self._transform)
@@ -120,16 +170,24 @@ class Epochs:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _generators=WeakSet())
 
+    def _move_to_rank(self, shard: tuple[int, int]) -> None:
+        if shard != self._shard:
+            self._steps = self._steps_from(0, shard, self.collator.fit.min_rows)
+            self._shard, upcoming = shard, self._loops.current
+            if not upcoming.has_begun:
+                self._go_to(upcoming.epoch, upcoming.steps.start)
+        self._knows_rank = True
+
     def _go_to(self, epoch: int, position: int) -> None:
-        steps = self._steps_from(position, self.collator.fit.min_rows)
+        steps = self._steps_from(position, self._shard, self.collator.fit.min_rows)
         if steps.count:
             self._loops.go_to(epoch, steps)
         else:
             self._loops.go_to(epoch + 1, self._steps)
 
-    def _steps_from(self, position: int, min_rows: int) -> Steps:
+    def _steps_from(self, position: int, shard: tuple[int, int], min_rows: int) -> Steps:
         count = self.schedule.count
-        steps = Steps(position, count, self.size, self._shard, self._drop_last, min_rows)
+        steps = Steps(position, count, self.size, shard, self._drop_last, min_rows)
         if steps.count or position:
             return steps
         cause = f"drop_last=True leaves no batch: {count:,} rows do not fill one of {self.size:,}"
@@ -144,7 +202,7 @@ class Epochs:
         return self.schedule.key(epoch), self._shard
 
     def _next_epoch(self) -> Generator[Batch, None, None]:
-        with self._loops.begin(self._steps) as loop:
+        with self._loops.begin(self.steps) as loop:
             steps = loop.steps
             with closing(self._chunks(self.collator, loop.epoch, steps, range(steps.count))) as chunks:
                 for _, batches in chunks:

@@ -51,7 +51,7 @@ class Loader:
 
     @property
     def seed(self) -> int:
-        """The seed of the order: the one given, or the one drawn for `seed=None`.
+        """The seed of the order: the one given, or for `seed=None` one from NumPy's global generator.
 
         Example:
             >>> nextbatch.load(np.zeros((10, 3))).batches(4, seed=7).seed
@@ -120,6 +120,9 @@ class Loader:
     def to_keras(self) -> Any:
         """The batches as a PyDataset, for Keras's `fit`, `evaluate` and `predict`.
 
+        Data without labels needs `batches(..., shuffle=)`, since shuffled predictions would not line up with
+        their rows. Data that keeps its order by default, or has a `transform`, does not.
+
         Example:
             >>> import keras
             >>> model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
@@ -148,7 +151,8 @@ class Loader:
 
         Args:
             dataloader_options: Options of torch's DataLoader, such as `num_workers=2`. With any of them, the
-                result is a DataLoader. The batch size and the order stay those of `batches`.
+                result is a DataLoader. The batch size and the order stay those of `batches`. Workers give
+                tensors on the CPU, so they are refused beside another `device=`.
 
         Example:
             >>> dataset = nextbatch.load(np.zeros((10, 3)), np.ones(10)).batches(4).to_torch()
@@ -187,8 +191,7 @@ class Loader:
         self.close()
 
     def __repr__(self) -> str:
-        order = f"shuffled with seed {self.seed}" if self._epochs.shuffled else "in order"
-        return f"<Loader: {len(self):,} batches of {self._epochs.size:,}, {order}, at epoch {self.epoch}>"
+        return f"<Loader: {self._epochs}>"
 
 
 class _EpochSetter:
@@ -196,5 +199,6 @@ class _EpochSetter:
         self._epochs = epochs
 
     def set_epoch(self, epoch: int) -> None:
-        if epoch != self._epochs.epoch:  # else a restored position would be lost
+        keeps_restored_position = self._epochs.resumed and epoch == self._epochs.epoch
+        if not keeps_restored_position:
             self._epochs.epoch = epoch

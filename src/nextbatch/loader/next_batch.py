@@ -14,7 +14,14 @@ from nextbatch.contract import Spec
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import whole_number
 from nextbatch.features.encoder import Encoder
-from nextbatch.loader.batch_options import Batch, OrderOptions, OutputOptions, Transform, rank_and_world
+from nextbatch.loader.batch_options import (
+    Batch,
+    OrderOptions,
+    OutputOptions,
+    Transform,
+    rank_and_world,
+    refuse_undecided_shard,
+)
 from nextbatch.loader.collation import Collator
 from nextbatch.loader.schedule import Schedule, Span
 from nextbatch.loader.state import StateCodec, check_state
@@ -96,12 +103,12 @@ class NextBatch:
             if self._saved is not None:
                 return dict(self._saved)
             # No order has been chosen yet, and restoring this chooses none.
-            return _codec_without_options(encoder, shuffle=False).save(0, 0) | {"unstarted": True}
+            return _codec_without_options(encoder, shuffle=False, seed=0).save(0, 0) | {"unstarted": True}
 
     def load_state_dict(self, state: Mapping[str, Any], encoder: Encoder) -> None:
         check_state(state)
         # The order's options come with the next call; the data can be checked now.
-        codec = _codec_without_options(encoder, shuffle=bool(state["of"].get("shuffle")))
+        codec = _codec_without_options(encoder, shuffle=bool(state["of"].get("shuffle")), seed=state["seed"])
         codec.restore({**state, "of": {**state["of"], "balance": None}}, has_own_dtype=True)
         with self._lock:
             if self._cursor is not None:
@@ -148,6 +155,7 @@ class NextBatch:
         if saved is not None:
             resolved = OrderOptions(saved["of"]["shuffle"], saved["seed"])._replace(**_given(order))
         schedule = Schedule(encoder, resolved, trains=self._trains, sharded=world > 1)
+        refuse_undecided_shard(order.shard, schedule.shuffled)
         codec = StateCodec(encoder, schedule)
         if saved is not None:
             epoch, position = codec.restore(saved, has_own_dtype)
@@ -255,8 +263,9 @@ def _given(order: OrderOptions) -> dict[str, Any]:
     return {name: value for name, value in order._asdict().items() if value is not None}
 
 
-def _codec_without_options(encoder: Encoder, shuffle: bool) -> StateCodec:
-    return StateCodec(encoder, Schedule(encoder, OrderOptions(shuffle), trains=False, sharded=False))
+def _codec_without_options(encoder: Encoder, shuffle: bool, seed: int) -> StateCodec:
+    """It has a seed so that none is drawn, which would move NumPy's global generator."""
+    return StateCodec(encoder, Schedule(encoder, OrderOptions(shuffle, seed), trains=False, sharded=False))
 
 
 def _same_values(one: _Values, other: _Values) -> bool:

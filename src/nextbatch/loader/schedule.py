@@ -1,6 +1,5 @@
 """The order of every epoch of a loader."""
 
-import secrets
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -48,6 +47,11 @@ def samples_of(span: Span) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
+def _drawn_seed() -> int:
+    """From NumPy's global generator, so that `np.random.seed` and the frameworks' seeding fix the order."""
+    return int(np.random.randint(1 << _SEED_BITS, dtype=np.int64))
+
+
 class Schedule:
     """`trains` says whether the data is shuffled by default."""
 
@@ -70,7 +74,7 @@ class Schedule:
         if self.has_own_seed:
             self.seed = whole_number(options.seed, "seed")
         else:
-            self.seed = secrets.randbits(_SEED_BITS) if self.shuffled else 0
+            self.seed = _drawn_seed() if self.shuffled else 0
         self.count = len(encoder.samples)
         self.mixing = encoder.samples.mixing() if self.shuffled else None
         self.weights: Array | None = None

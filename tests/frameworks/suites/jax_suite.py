@@ -105,7 +105,7 @@ def test_int64_is_never_wrapped():
     with pytest.raises(DataError, match="wrap"):
         nextbatch.load([[1]]).next_batch(1, to="jax", transform=lambda x, y: (HUGE, y))
     with pytest.raises(DataError, match="wrap"):
-        nextbatch.load(HUGE).batches(1).to_keras()[0]
+        nextbatch.load(HUGE).batches(1, shuffle=False).to_keras()[0]
     with jax.enable_x64(True):
         assert nextbatch.load(HUGE).next_batch(1, to="jax")[0].tolist() == HUGE.tolist()
 

@@ -168,6 +168,17 @@ def test_predict_keeps_the_order_of_unlabelled_rows():
         np.testing.assert_array_equal(model.predict(each, verbose=0), x)
 
 
+def test_unlabelled_rows_are_shuffled_only_on_request():
+    data = nextbatch.load(numbers(50, 1))
+    with pytest.raises(nextbatch.DataError, match=r"shuffle=False.*shuffle=True"):
+        data.batches(50, seed=0).to_keras()
+    for loader in (data.batches(50, shuffle=True), data.batches(50, transform=lambda x, y: (x, x))):
+        rows = loader.to_keras()[0][0][:, 0].tolist()
+        assert rows != sorted(rows) == list(range(50))
+    served = nextbatch.load(numbers(50, 1), like=data).batches(50).to_keras()
+    assert served[0][0][:, 0].tolist() == list(range(50))
+
+
 def test_any_order_of_requests_is_served_from_the_prefetching_stream():
     seen = []
     loader = numbered_rows().batches(8, seed=0, transform=lambda x, y: (seen.append(len(x)) or x, y))
