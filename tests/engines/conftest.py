@@ -1,10 +1,11 @@
 import ipaddress
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -15,15 +16,15 @@ PATIENCE = 300  # seconds, after which a job is taken to hang
 
 
 class Job:
-    """An example in a process of its own, and every process that it starts."""
+    """A script in a process of its own, and every process that it starts."""
 
-    def __init__(self, name, arguments, notes, ray_folder):
+    def __init__(self, script, arguments, notes, ray_folder):
         self._notes, self._listening = notes, set()
-        paths = filter(None, [str(HERE / "watcher"), os.environ.get("PYTHONPATH")])
+        paths = filter(None, [str(HERE / "watcher"), str(HERE.parent), os.environ.get("PYTHONPATH")])
         variables = {"PYTHONPATH": os.pathsep.join(paths), "JOB_NOTES": str(notes), "RAY_TMPDIR": ray_folder}
         with (notes / "output").open("w") as output:
             self._first = psutil.Popen(
-                [sys.executable, HERE.parents[1] / "examples" / name, *arguments],
+                [sys.executable, script, *arguments],
                 env=os.environ | variables,
                 stdout=output,
                 stderr=subprocess.STDOUT,
@@ -77,16 +78,36 @@ def _is_loopback(address):
     return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
 
 
-@pytest.fixture
-def start(tmp_path_factory):
-    """Start an example as a Job. Nothing of it outlives the test."""
+@contextmanager
+def _starter(tmp_path_factory):
     with ExitStack() as stack:
         # Ray's sockets need a shorter path than pytest's folders have.
         ray_folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
 
-        def start(name, *arguments):
-            job = Job(name, arguments, tmp_path_factory.mktemp("notes"), ray_folder)
+        def start(script, *arguments):
+            job = Job(script, arguments, tmp_path_factory.mktemp("notes"), ray_folder)
             stack.callback(job.kill)
             return job
 
         yield start
+
+
+@pytest.fixture
+def start(tmp_path_factory):
+    """Start an example as a Job. Nothing of it outlives the test."""
+    with _starter(tmp_path_factory) as start:
+        yield lambda name, *arguments: start(HERE.parents[1] / "examples" / name, *arguments)
+
+
+@pytest.fixture(scope="session")
+def outcomes_of(tmp_path_factory):
+    """Run a script of jobs/ to its end, and give each scenario's outcome on each rank."""
+
+    def outcomes_of(name, ranks=2):
+        with _starter(tmp_path_factory) as start:
+            job = start(HERE / "jobs" / name)
+            job.finish()
+        by_rank = [dict(map(json.loads, job.noted(f"rank-{rank}"))) for rank in range(ranks)]
+        return {scenario: [outcomes[scenario] for outcomes in by_rank] for scenario in by_rank[0]}
+
+    return outcomes_of
