@@ -34,6 +34,7 @@ def test_drop_last_leaves_out_less_than_a_step(two_ranks):
         ("undecided", "shard=True, seed=0"),
         ("twice", "distribution.auto_shard_dataset = False"),
         ("no seed", "seed=0"),
+        ("one model with no seed", "seed=0"),
         ("short batch by Keras", "shard=True), with distribution.auto_shard_dataset = False"),
         ("odd batches by Keras", "shard=True), with distribution.auto_shard_dataset = False"),
         ("odd rows by Keras", "shard=True, drop_last=True), with distribution.auto_shard_dataset = False"),

@@ -33,8 +33,8 @@ def automatic_shards(distribution: Any) -> int:
 def refuse_lost_or_repeated_rows(distribution: Any, loader: Batches) -> None:
     if loader.steps.world > 1:
         _check_own_shards(distribution, loader)
-    elif distribution.auto_shard_dataset:
-        _check_automatic_shards(distribution, loader)
+    elif distribution.auto_shard_dataset or distribution.num_data_shards < distribution.num_processes:
+        _check_common_batches(distribution, loader)
 
 
 def _check_own_shards(distribution: Any, loader: Batches) -> None:
@@ -59,7 +59,8 @@ def _check_own_shards(distribution: Any, loader: Batches) -> None:
         )
 
 
-def _check_automatic_shards(distribution: Any, loader: Batches) -> None:
+def _check_common_batches(distribution: Any, loader: Batches) -> None:
+    """The processes choose from the same batches, or several hold one copy of the model."""
     steps, shards = loader.steps, automatic_shards(distribution)
     if loader.shuffled and not loader.has_own_seed:
         raise DataError.of(

@@ -202,7 +202,8 @@ class Epochs:
         return self.schedule.key(epoch), self._shard
 
     def _next_epoch(self) -> Generator[Batch, None, None]:
-        with self._loops.begin(self.steps) as loop:
+        loop = self._loops.begin(self.steps)
+        try:
             steps = loop.steps
             with closing(self._chunks(self.collator, loop.epoch, steps, range(steps.count))) as chunks:
                 for _, batches in chunks:
@@ -212,6 +213,8 @@ class Epochs:
             loop.finished = True
             if steps.start == 0:
                 self._served.add(self._key(loop.epoch))
+        finally:
+            self._loops.end(loop)
 
     def _chunks(
         self, collator: Collator, number: int, steps: Steps, chosen: range

@@ -5,8 +5,6 @@ an iterator that it never touches again, and several threads may loop at once.
 """
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,7 +56,7 @@ class Loops:
 
     def __init__(self, epoch: int, steps: Steps) -> None:
         self._lock = threading.Lock()
-        self._latest = Loop(epoch, steps)
+        self._latest = self._before_latest = Loop(epoch, steps)
 
     @property
     def current(self) -> Loop:
@@ -74,28 +72,28 @@ class Loops:
         """The next loop takes these steps of this epoch."""
         self._latest = Loop(epoch, steps)
 
-    @contextmanager
-    def begin(self, whole_epoch: Steps) -> Iterator[Loop]:
+    def begin(self, whole_epoch: Steps) -> Loop:
         with self._lock:
-            before = self._latest
-            loop = self._latest = self._following(whole_epoch)
+            loop = self._following(whole_epoch)
             loop.running, loop.thread = True, threading.get_ident()
-        try:
-            yield loop
-        finally:
-            loop.running = False
-            if loop.nesting:
-                loop.nesting.ended_in_the_wait = loop.nesting.outer_requests_since == 0
-            if not loop.taken and self._latest is loop:  # it failed before its first batch
-                self._latest = before
+            self._before_latest, self._latest = self._latest, loop
+        return loop
+
+    def end(self, loop: Loop) -> None:
+        loop.running = False
+        if loop.nesting:
+            loop.nesting.ended_in_the_wait = loop.nesting.outer_requests_since == 0
+        if not loop.taken and self._latest is loop:  # it failed before its first batch
+            self._latest = self._before_latest
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no running loop."""
         loop = self.current
-        return {"_latest": Loop(loop.epoch, loop.steps, loop.taken)}
+        return {"loop": Loop(loop.epoch, loop.steps, loop.taken)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
+        self._lock = threading.Lock()
+        self._latest = self._before_latest = state["loop"]
 
     def _following(self, steps: Steps) -> Loop:
         current, latest = self.current, self._latest

@@ -46,9 +46,10 @@ def data_parallel(auto_shard):
     return keras.distribution.DataParallel(auto_shard_dataset=auto_shard)
 
 
-def one_model_on_both():
+def one_model_on_both(auto_shard=True):
     mesh = keras.distribution.DeviceMesh((1, 2), ["batch", "model"], keras.distribution.list_devices())
-    return keras.distribution.ModelParallel(layout_map=keras.distribution.LayoutMap(mesh))
+    layouts = keras.distribution.LayoutMap(mesh)
+    return keras.distribution.ModelParallel(layout_map=layouts, auto_shard_dataset=auto_shard)
 
 
 def fit(distribution, rows, **options):
@@ -96,6 +97,7 @@ SCENARIOS = {
     "odd batches by Keras": lambda: fit(data_parallel(True), 44, shard=False, seed=0),
     "odd rows by Keras": lambda: fit(data_parallel(True), 45, shard=False, seed=0),
     "odd rows by shard": lambda: fit(data_parallel(False), 45, shard=True, seed=0),
+    "one model with no seed": lambda: fit(one_model_on_both(False), 48, shard=False),
     "one model by shard": lambda: fit(one_model_on_both(), 48, shard=True, seed=0),
 }
 outcomes.run(RANK, SCENARIOS)
