@@ -1,7 +1,9 @@
 """Checks a loader against a `keras.distribution` that spans several processes.
 
 Each step joins one batch from each process into one array, so all must have as many batches, of the same
-sizes. By default Keras shares the batches out itself: of n processes, each asks for every n-th index.
+sizes. A step with unequal sizes runs, but gives each process another loss.
+
+By default Keras shares the batches out itself: of n processes, each asks for every n-th index.
 """
 
 import sys
