@@ -142,6 +142,7 @@ def test_durations_in_a_table_and_in_its_text_serve_each_other(load):
         (COUNTS, ["X", "Y", "MT"]),
         (COUNTS, ["K", "Pre-K"]),
         (COUNTS, ["x"]),
+        (["23", "27", "38", "45", "52"], ["about 31"]),
         (COUNTS, [f"note {letter}" for letter in "abcdefghij"]),
     ],
 )
@@ -181,6 +182,8 @@ def test_each_notation_knows_its_example(notation):
         ["1.250 €", "980 €"],
         ["3:45", "1:02:03"],
         ["59.8", "1:02.3"],
+        ["23", "\uff13\uff11"],
+        ["\uff15\uff0e\uff11", "\u0663\u0661"],
         ["255,128,100", "100,200,150"],
         *map(drawn, ["{0}-{1}", "{1}:{0}", "1{1}/{1}", "{0}.{1}M", "{0}.5 ± 0.{1}", "<{2}"]),
         drawn("{1} kg") + drawn("{2} g"),
@@ -206,6 +209,7 @@ def test_numbers_that_are_not_read_are_refused_and_not_made_codes(load, cells):
         ["1", "2", "3", "4", ">4", "never"],
         ["<1 year", "1 year", "2 years", "3 years", "10+ years"],
         ["<30", ">30", "NO"],
+        ["1", "2", "3", "4", "5", "more"] * 2,
         ["16GB", "32GB", "64GB", "other"],
         ["250.01", "401.9", "428", "414.01", "780.2", "V57", "E878"],
         ["1", "1.5", "2", "3+"],
@@ -228,6 +232,11 @@ def test_numbers_that_are_not_read_are_refused_and_not_made_codes(load, cells):
 )
 def test_names_stay_categories(load, cells):
     assert load(cells).categories["c"] == sorted(set(cells))
+
+
+def test_lists_with_points_among_decimal_commas_are_refused_for_that(load):
+    with pytest.raises(DataError, match=r"'c'.*a list with decimal points"):
+        load({"c": ["[0.1, 0.2]", "[0.3, 0.4]"], "d": ["1,5", "2,25"]})
 
 
 def test_one_column_proves_the_thousands_of_another(load):

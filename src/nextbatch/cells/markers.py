@@ -20,7 +20,8 @@ MISSING = frozenset(
 IN_ORDER = tuple(sorted(MISSING - {""}))
 
 _MOST_LEVELS = 1000  # up to here texts may have an order of their own; ids, which may be millions, are sorted
-_SPREADSHEET_ERROR = re.compile(r"#(?:[A-Z/0]{2,12}[!?]|#+)|Err:\d{3}")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]{2,12}[!?]|Err:\d{3}")
+_TOO_NARROW = re.compile("##+")  # what a spreadsheet shows for a number that does not fit its column
 _PLACEHOLDERS = frozenset({"-", "--", "---", ".", "..", ":", "\u2013", "\u2014"})
 
 
@@ -51,7 +52,11 @@ def from_bits(bits: int) -> list[str]:
 
 def is_placeholder(text: str) -> bool:
     """Whether it is such as `-` or `#DIV/0!`. That may mean missing, or zero, so the user has to say."""
-    return text in _PLACEHOLDERS or bool(_SPREADSHEET_ERROR.fullmatch(text))
+    return text in _PLACEHOLDERS or is_spreadsheet_error(text) or bool(_TOO_NARROW.fullmatch(text))
+
+
+def is_spreadsheet_error(text: str) -> bool:
+    return bool(_SPREADSHEET_ERROR.fullmatch(text))
 
 
 def missing_numbers(na_values: Sequence[str], marks: NumberMarks) -> list[float]:

@@ -79,6 +79,9 @@ _FORMATTED = re.compile(
     rf"(?P<digits>[.,]?\d(?:[\d{GROUP_MARKS}]*\d)?(?:[eE][+-]?\d+)?)"
     rf"(?P<after>(?:\s?(?:{CURRENCY}|[%‰]))?[-);]?)"
 )
+# Such as the full-width digits of East Asian keyboards, or Arabic ones, with their signs and marks.
+_IN_ANY_DIGITS = re.compile(r"[-+\uff0b\uff0d]?\d+(?:[.,\uff0e\uff0c\u066b\u066c]\d+)*")
+_SAVE_PLAIN = Fix("save the column as plain numbers, such as -1234.5")
 
 
 @cache
@@ -298,6 +301,8 @@ class FormattedNumber(NamedTuple):
 
 def formatted(text: str) -> FormattedNumber | None:
     """For a text that is no plain number. None if it is no number at all."""
+    if not text.isascii() and _IN_ANY_DIGITS.fullmatch(text):
+        return FormattedNumber("a number in other digits or marks than ASCII's", _SAVE_PLAIN)
     parts = _FORMATTED.fullmatch(text)
     if not parts or _IP_ADDRESS.fullmatch(text):
         return None
@@ -308,8 +313,7 @@ def formatted(text: str) -> FormattedNumber | None:
     if symbols.count("(") != symbols.count(")"):
         return None
     if symbols:
-        fix = Fix("save the column as plain numbers, such as -1234.5")
-        return FormattedNumber(f"a number written with {symbols.strip()!r}", fix)
+        return FormattedNumber(f"a number written with {symbols.strip()!r}", _SAVE_PLAIN)
     if grouped and has_comma:
         as_thousands = Fix({"thousands": ","}, f" if it means {digits.replace(',', '')}")
         as_decimals = Fix({"decimal": ","}, f" if it means {digits.replace(',', '.')}")

@@ -99,6 +99,9 @@ def _refuse_list(column: TextColumn, text: str, length: int) -> NoReturn:
     if _list_values(column, text, count) is not None:
         cause = f"holds {shown(text)}, a list of {count} where other rows have {length}"
         column.refuse(text, cause, unequal_lists_fix([column.name]))
+    if column.marks.decimal == "," and "." in text:
+        cause = f"holds {shown(text)}, a list with decimal points, but the other numbers have decimal commas"
+        column.refuse(text, cause, or_as_text(Fix("save all numbers with decimal points"), column.name))
     cause = f"holds {shown(text)}, where a list of {length} numbers is expected"
     column.refuse(text, cause, correct_or_as_text(column, text))
 

@@ -15,6 +15,7 @@ from nextbatch.core.errors import Fix, listed, shown
 _HEADER_SHARE = 0.5
 # From this many distinct whole numbers on, they are measurements. Playing cards have nine, beside four words.
 _MANY_NUMBERS = 10
+_MANY_IN_A_SHORT_TABLE = 5  # if most come only once, which categories do not, and beside a single word
 _FEWEST_TEXTS = 3  # two measurements and a marker
 _MOST_FRACTIONS_AMONG_BANDS = 2  # as in 1, 1.5, 2, 2.5 and 3+ bathrooms
 _FEW_CODES = 8  # more distinct codes than this are no markers, and the numbers among them are codes too
@@ -78,12 +79,12 @@ def _markers_among_measurements(column: TextColumn) -> list[str]:
         else:
             others.append(text)
     trimmed = [text.strip() for text in others]
-    if _are_categories(measurements, trimmed) or _are_codes(measurements, trimmed):
+    if _are_categories(column, measurements, trimmed) or _are_codes(measurements, trimmed):
         return []
     return others
 
 
-def _are_categories(numbers: list[str], others: list[str]) -> bool:
+def _are_categories(column: TextColumn, numbers: list[str], others: list[str]) -> bool:
     """A few whole numbers may well name categories, as in `2`, `4`, `5more`. Fractions and times do not."""
     if not numbers:
         return True
@@ -92,7 +93,11 @@ def _are_categories(numbers: list[str], others: list[str]) -> bool:
     fractions = list(filter(_NO_WHOLE_NUMBER.search, numbers))
     if all(text.endswith("+") for text in others):  # it names the last of some bands
         return len(fractions) <= _MOST_FRACTIONS_AMONG_BANDS
-    return not fractions and not all(map(notations.is_limit, others))
+    if fractions or all(map(notations.is_limit, others)):
+        return False
+    if len(numbers) >= _MANY_IN_A_SHORT_TABLE and len(others) == 1:
+        return column.texts_repeat
+    return True
 
 
 def _are_codes(numbers: list[str], others: list[str]) -> bool:

@@ -153,7 +153,12 @@ class TextColumn:
         distinct = int(self.is_filled.sum())
         if distinct >= _MANY_NAMES:
             return True
-        return distinct >= _FEWEST_UNREPEATED and 2 * distinct > self.counts[self.is_filled].sum()
+        return distinct >= _FEWEST_UNREPEATED and not self.texts_repeat
+
+    @property
+    def texts_repeat(self) -> bool:
+        """Whether a text fills two cells or more, on average."""
+        return bool(self.counts[self.is_filled].sum() >= 2 * self.is_filled.sum())
 
     def first_word(self) -> tuple[str, str]:
         return self.find_first(set(compress(self.texts, self.is_word)))

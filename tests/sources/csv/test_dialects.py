@@ -477,3 +477,25 @@ def test_repr_says_what_was_understood_and_keeps_text_as_text(write):
 def test_a_rare_note_in_a_nameless_last_column_is_no_shift(write):
     data = nextbatch.load(write("a,b,\n" + "1,2,\n" * 9 + "1,,\n3,4,5\n1,2,\n"))
     same(data[10][0], [3, 4, 5])
+
+
+def test_a_padded_title_above_rows_without_a_header_names_no_column(write):
+    data = nextbatch.load(write("Readings,,\n,,\n1.5,2,-3\n4,5.25,6\n70,80,9\n"))
+    assert data.features == ["0", "1", "2"]
+    same(whole(data)[0], NUMBERS)
+
+
+def test_a_first_row_that_starts_with_a_spreadsheet_error_is_no_commented_header(write):
+    path = write("#DIV/0!,2,-3\n4,5.25,6\n70,80,9\n")
+    with pytest.raises(DataError, match="'#DIV/0!'"):
+        nextbatch.load(path)
+    same(whole(nextbatch.load(path, na_values=["#DIV/0!"]))[0], [[NAN, 2, -3], *NUMBERS[1:]])
+
+
+def test_groups_above_the_header_of_a_short_file_do_not_make_it_a_row(write):
+    path = write("Body,,Cost\na,b,c\n1.5,2,-3\n4,5.25,6\n70,80,9\n")
+    with pytest.raises(DataError, match="both look like headers") as caught:
+        nextbatch.load(path)
+    data = nextbatch.load(path, **caught.value.fix.options[1])
+    assert data.features == ["a", "b", "c"]
+    same(whole(data)[0], NUMBERS)

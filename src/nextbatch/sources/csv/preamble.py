@@ -60,7 +60,7 @@ def are_row_names(rows: Sequence[Record]) -> bool:
     return len(rows) > 1 and start_with_text and len({row.cells[0] for row in rows}) == len(rows)
 
 
-_FullLineOutcome = Verdict | Literal["skip", "two headers", "header or title"]
+_FullLineOutcome = Verdict | Literal["skip", "last title", "two headers", "header or title"]
 
 FULL_LINE_RULES: "RuleTable[_FullLine, _FullLineOutcome]" = RuleTable(
     Rule(
@@ -101,6 +101,21 @@ FULL_LINE_RULES: "RuleTable[_FullLine, _FullLineOutcome]" = RuleTable(
         when=lambda line: line.is_padded_title_above_header(),
         then="skip",
         example=Example("Survey,,\nage,size,cost\n31,2,5\n45,7,3", "header on line 2"),
+    ),
+    Rule(
+        "padded title above a blank line and rows",
+        when=lambda line: line.is_padded_title_above_rows(),
+        then="last title",
+        example=Example("Survey,,\n,,\n31,2,5\n45,7,3", "rows from line 3"),
+    ),
+    Rule(
+        # In a short file the names below make the columns look like text, and this line like a row of it.
+        "words and gaps above names",
+        when=lambda line: line.are_words_with_gaps() and line.is_above_second_header(),
+        then="two headers",
+        example=Example(
+            "Body,,Cost,\nage,size,net,tax\n31,2,5,1\n45,7,3,2", "refused: both look like headers"
+        ),
     ),
     Rule(
         "a row, by HEADER_RULES",
@@ -270,6 +285,7 @@ class _Preamble:
         self.separator = separator
         self._where = where
         self._own_markers = set(options.na_values)
+        self.follows_first_release = options.first_release
         references = [*options.label, *(options.features or ()), *options.drop, *options.text, *options.hash]
         self._asked = {name for name in references if isinstance(name, str) and not name.isdigit()}
         self._asked -= set(options.added_columns)
@@ -288,6 +304,8 @@ class _Preamble:
                 return self._confirm_header(line)
             if outcome == "row":
                 return self._look_above(line)
+            if outcome == "last title":
+                return Start(None, at + 1, changes=[_now_a_title(line.record, at)])
             if outcome == "either":
                 raise self._header_or_row_error(line)
             if outcome == "two headers":
@@ -313,8 +331,7 @@ class _Preamble:
         for at in self.full_lines:
             record = self.records[at]
             if self.first_after_notes <= at < header and not record.cells[0]:
-                step = Fix("load it with ", {"header": at})
-                return [Change(f"line {record.line} has come to be read as a title", step)]
+                return [_now_a_title(record, at)]
         return []
 
     def _look_above(self, first_row: "_FullLine") -> Start:
@@ -546,6 +563,22 @@ class _FullLine:
                 return has_row_below and preamble.verdict(at) == "header"
         return False
 
+    def is_padded_title_above_rows(self) -> bool:
+        """A recipe of release 0.1.0 has it as the first column's name."""
+        preamble, below = self._preamble, self.at + 1
+        if self.record.filled > 1 or preamble.filled == 1 or below not in preamble.full_lines:
+            return False
+        if preamble.follows_first_release or preamble.holds_asked_names(self.at):
+            return False
+        return (
+            preamble.follows_blank_line(below)
+            and "name" in self.evidence
+            and preamble.verdict(below) == "row"
+        )
+
+    def are_words_with_gaps(self) -> bool:
+        return set(self.record.shapes) == {"word", "empty"}
+
     def is_above_second_header(self) -> bool:
         preamble, below = self._preamble, self.at + 1
         if below + 1 >= len(preamble.records):
@@ -645,6 +678,10 @@ class _AboveText:
     def are_names_set_apart(self) -> bool:
         preamble = self._preamble
         return preamble.follows_blank_line(self._line.at) and preamble.is_written_like_names(self._record)
+
+
+def _now_a_title(record: Record, at: int) -> Change:
+    return Change(f"line {record.line} has come to be read as a title", Fix("load it with ", {"header": at}))
 
 
 def _no_longer_skipped(header: Record) -> Change:

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
 from nextbatch.cells import lists, numerals
-from nextbatch.cells.markers import MISSING
+from nextbatch.cells.markers import MISSING, is_spreadsheet_error
 from nextbatch.core.errors import DataError, amount
 from nextbatch.storage.local import LocalFile
 
@@ -103,7 +103,8 @@ class Record:
 
     @property
     def is_comment(self) -> bool:
-        return bool(_COMMENT.match(self.text))
+        """A row may start with a spreadsheet's error, such as #DIV/0!."""
+        return bool(_COMMENT.match(self.text)) and not is_spreadsheet_error(self.cells[0])
 
 
 class Head:
