@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from nextbatch.contract import label_rules, shape_rules, value_rules
+from nextbatch.contract import label_rules, last_layer_rules, shape_rules, value_rules
 from nextbatch.contract.adaptation import Adapt, Fit, Step
 from nextbatch.contract.pairing import pair, spread
 from nextbatch.contract.report import Report, ReportBuilder
@@ -117,7 +117,7 @@ class _Examination:
         if not self.has_model:
             return self._cast(field, Step(field.dtype, field.shape), None, _WIDEN_JAX, self.labels)
         known = model_output or ModelOutput()
-        label_rules.check_last_layer(known, self.setup)
+        last_layer_rules.check_last_layer(known, self.setup)
         widen = _WIDEN_JAX if self.narrow else _WIDEN_MODEL
         step = label_rules.fit_labels(field, known, self.labels, narrow=self.narrow, widen=widen)
         if model_output is not None:
