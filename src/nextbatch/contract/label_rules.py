@@ -1,22 +1,20 @@
-"""The rules for y: the form in which each loss takes its labels, and the values that they may have."""
+"""The rules for y: the form in which each loss takes its labels."""
 
 import math
 
 import numpy as np
 
+from nextbatch.contract import label_values
 from nextbatch.contract.adaptation import Step
 from nextbatch.contract.losses import Loss
 from nextbatch.contract.report import ReportBuilder, load_with
 from nextbatch.contract.shape_rules import aligned, reshape, squeezed
 from nextbatch.contract.signatures import Dtype, ModelOutput, Row, Shape
-from nextbatch.contract.value_rules import check_cast, check_finite, first_wrong, narrowed, number_text
-from nextbatch.core.errors import Fix, listed, plural
+from nextbatch.contract.value_rules import check_cast, check_finite, first_wrong, narrowed
+from nextbatch.core.errors import Fix
 from nextbatch.core.field import Field
-from nextbatch.core.trees import Array
 
 _INDEX = np.dtype(np.int64)  # of class numbers
-_MOST_DISTINCT = 100_000  # labels are counted no further, since that many are quantities
-_RENUMBER = load_with(classes="sorted")
 
 
 def fit_labels(
@@ -103,14 +101,16 @@ class _LabelForm:
             shape, axis = as_numbers
             units = self.output[axis]
             # A single unit is the fault of the last layer, and is reported as such.
-            if units != 1 and not _check_classes(self.field, units, self.report, self.loss.ignored):
+            if units != 1 and not label_values.check_classes(
+                self.field, units, self.report, self.loss.ignored
+            ):
                 return None
             return self._deliver(self.unchanged.reshaped(shape), dtype)
         rows = aligned(self.row, self.output)
         if rows is None:
             return self._refuse_shape(self.output)
         axis = self.loss.class_axis % len(rows)
-        if _is_one_hot(self.field, rows, axis):
+        if label_values.is_one_hot(self.field, rows, axis):
             return self._from_one_hot(rows, axis, _without_axis(rows, axis), dtype)
         if self.loss.soft:
             return self._probabilities(rows)
@@ -127,7 +127,7 @@ class _LabelForm:
             return self._deliver(self.unchanged, self.floats)
         if self._rows_are_one_hot():
             return self._from_one_hot(squeezed(self.row), axis=0, shape=(), dtype=dtype)
-        if not _check_classes(self.field, None, self.report, self.loss.ignored):
+        if not label_values.check_classes(self.field, None, self.report, self.loss.ignored):
             return None
         return self._deliver(self.unchanged.reshaped(squeezed(self.row)), dtype)
 
@@ -157,7 +157,7 @@ class _LabelForm:
         """A value from `low` to 1 for each output, as binary_crossentropy takes."""
         step = self._shaped_like_output()
         if step is not None:
-            if not _check_between(self.field, low, self.loss.name, self.report):
+            if not label_values.check_between(self.field, low, self.loss.name, self.report):
                 return None
             return self._deliver(step, self.floats)
         assert self.output is not None
@@ -195,7 +195,7 @@ class _LabelForm:
         step = self._shaped_like_output()
         if step is None:
             return self._refuse_shape(self.output or ())
-        _check_known(self.field, self.model_output.classes, self.report)
+        label_values.check_known(self.field, self.model_output.classes, self.report)
         return self._deliver(step, self.field.dtype)
 
     def for_placeholder(self) -> Step | None:
@@ -226,7 +226,7 @@ class _LabelForm:
 
     def _rows_are_one_hot(self) -> bool:
         row = squeezed(self.row)
-        return len(row) == 1 and _is_one_hot(self.field, row, axis=0)
+        return len(row) == 1 and label_values.is_one_hot(self.field, row, axis=0)
 
     def _shaped_like_output(self) -> Step | None:
         if self.output is None:
@@ -250,7 +250,7 @@ class _LabelForm:
         assert as_numbers is not None
         shape, axis = as_numbers
         width = output[axis]
-        if not width or not _check_classes(self.field, width, self.report):
+        if not width or not label_values.check_classes(self.field, width, self.report):
             return None
         self.report.adapted(f"{self.field.key}: class labels become one-hot rows of width {width}")
         step = self.unchanged.read_as(_INDEX).reshaped(shape).to_one_hot(width, self._narrowed(self.floats))
@@ -320,139 +320,3 @@ class _LabelForm:
 
 def _without_axis(row: Row, axis: int) -> Row:
     return row[:axis] + row[axis + 1 :]
-
-
-def _is_one_hot(field: Field, shape: Row, axis: int) -> bool:
-    """Whether each row, seen in `shape`, has exactly one 1 along `axis` and 0 elsewhere."""
-    ranges = field.ranges()
-    if ranges.fractional.any() or ranges.missing.any() or ranges.low.min() < 0 or ranges.high.max() > 1:
-        return False
-    return all((chunk.reshape(-1, *shape).sum(axis=axis + 1) == 1).all() for chunk in field.chunks())
-
-
-# The values of labels that name classes.
-
-
-def _described(field: Field, labels: Array) -> str:
-    """The labels' range and count."""
-    if field.classes is not None:
-        return f"{field.key} has {len(field.classes)} classes ({listed(list(field.classes))})"
-    if len(labels) == 1:
-        return f"{field.key} has only the label {number_text(float(labels[0]))}"
-    count = f"over {_MOST_DISTINCT}" if len(labels) > _MOST_DISTINCT else len(labels)
-    span = f"from {number_text(float(labels[0]))} to {number_text(float(labels[-1]))}"
-    return f"{field.key} has {count} distinct labels, {span}"
-
-
-def _distinct_labels(field: Field, ignored: int | None = None) -> Array:
-    """The finite labels, sorted. The counting stops soon after _MOST_DISTINCT."""
-    seen: Array | None = None
-    for chunk in field.chunks():
-        seen = np.unique(chunk) if seen is None else np.union1d(seen, chunk)
-        if len(seen) > _MOST_DISTINCT:
-            break
-    labels = np.empty(0) if seen is None else seen.astype(np.float64)
-    kept: Array = labels[np.isfinite(labels) & (labels != ignored)]
-    return kept
-
-
-def _check_classes(
-    field: Field, units: int | None, report: ReportBuilder, ignored: int | None = None
-) -> bool:
-    """Whether every label is one of the model's classes, 0 to `units` - 1."""
-    labels = _distinct_labels(field, ignored)
-    if not len(labels):
-        return True
-    lowest, highest = labels[0], labels[-1]
-    has = _described(field, labels)
-    takes = "classes count from 0"
-    if units:
-        takes = f"the model's {units} outputs stand for the classes 0 to {units - 1}"
-
-    if (labels % 1).any():
-        fix = Fix(
-            "if they are quantities, give the model 1 output unit and `loss='mse'`; "
-            "if they are classes, number them with ",
-            _RENUMBER,
-        )
-        report.refuse(f"{has}, some of them fractional, but {takes}", fix)
-        return False
-
-    # Labels that nextbatch numbered itself cannot be numbered any better.
-    if units and (len(labels) > units or (field.classes is not None and highest >= units)):
-        if lowest == 0 and highest == len(labels) - 1:
-            numbering = Fix(" (they are numbered well, so classes= would not help)")
-        else:
-            numbering = Fix(" and number them with ", _RENUMBER)
-        fix = Fix(
-            f"give the model {len(field.classes or labels)} output units",
-            numbering,
-            "; if the labels are quantities, one unit and `loss='mse'`",
-        )
-        report.refuse(f"{has}, but {takes}", fix)
-        return False
-
-    if lowest < 0 or (units and highest >= units):
-        report.refuse(f"{has}, but {takes}", Fix("number them from 0 with ", _RENUMBER))
-        return False
-
-    if units and len(labels) < units:
-        _note_unused(field, labels, units, report)
-    return True
-
-
-def _check_between(field: Field, low: int, loss: str, report: ReportBuilder) -> bool:
-    """Whether the labels lie in `low`..1, as a loss for two classes needs."""
-    ranges = field.ranges()
-    if ranges.low.min() >= low and ranges.high.max() <= 1:
-        return True
-    labels = _distinct_labels(field)
-    if not len(labels) or (labels[0] >= low and labels[-1] <= 1):
-        return True  # only infinities are outside, and they are reported as such
-    if len(ranges.low) > 1:
-        span = f"({field.key} - {number_text(labels[0])})" if labels[0] < 0 else field.key
-        fix = f"bring them into 0..1: `{field.key} = {span} / {number_text(labels[-1] - min(labels[0], 0))}`"
-    elif len(labels) <= 2:
-        fix = Fix("number them 0 and 1 with ", _RENUMBER)
-    else:
-        fix = Fix(
-            f"for classes, give the model {len(labels)} output units, "
-            "`loss='sparse_categorical_crossentropy'` and ",
-            _RENUMBER,
-            "; for quantities, `loss='mse'`",
-        )
-    report.refuse(f"{_described(field, labels)}, but {loss} takes labels from {low} to 1", fix)
-    return False
-
-
-def _check_known(field: Field, known: tuple[object, ...] | None, report: ReportBuilder) -> None:
-    """A scikit-learn classifier takes any whole numbers, and once fitted only those it has seen."""
-    labels = _distinct_labels(field)
-    if (labels % 1).any():
-        report.refuse(
-            f"{_described(field, labels)}, some of them fractional, but the estimator is a classifier",
-            Fix("use a regressor, or number the classes with ", _RENUMBER),
-        )
-        return
-    if known is None:
-        return
-    unseen = [int(label) for label in labels if label not in known]
-    if not unseen:
-        return
-    if field.classes is not None and set(field.classes) <= set(known):
-        fix = "deliver the names: `batches(..., transform=lambda x, y: (x, np.array(data.classes)[y]))`"
-    else:
-        fix = "fit a fresh one: `model = sklearn.base.clone(model)`"
-    report.refuse(
-        f"{field.key} has the labels {listed(unseen)}, but the estimator was fitted on {listed(known)}", fix
-    )
-
-
-def _note_unused(field: Field, labels: Array, units: int, report: ReportBuilder) -> None:
-    unused = np.setdiff1d(np.arange(units), labels)
-    needed = max(len(field.classes or ()), int(labels[-1]) + 1, 2)
-    report.note(
-        f"the model has {units} output units, but {_described(field, labels)}; "
-        f"no label uses {plural('unit', len(unused))} {listed(unused.tolist())}",
-        f"if the data has no other classes, {needed} units are enough" if needed < units else None,
-    )

@@ -1,0 +1,144 @@
+"""The rules for the values of y: whether they are classes that the model has, or lie where its loss needs."""
+
+import numpy as np
+
+from nextbatch.contract.report import ReportBuilder, load_with
+from nextbatch.contract.signatures import Row
+from nextbatch.contract.value_rules import number_text
+from nextbatch.core.errors import Fix, listed, plural
+from nextbatch.core.field import Field
+from nextbatch.core.trees import Array
+
+_MOST_DISTINCT = 100_000  # labels are counted no further, since that many are quantities
+_RENUMBER = load_with(classes="sorted")
+
+
+def _described(field: Field, labels: Array) -> str:
+    """The labels' range and count."""
+    if field.classes is not None:
+        return f"{field.key} has {len(field.classes)} classes ({listed(list(field.classes))})"
+    if len(labels) == 1:
+        return f"{field.key} has only the label {number_text(float(labels[0]))}"
+    count = f"over {_MOST_DISTINCT}" if len(labels) > _MOST_DISTINCT else len(labels)
+    span = f"from {number_text(float(labels[0]))} to {number_text(float(labels[-1]))}"
+    return f"{field.key} has {count} distinct labels, {span}"
+
+
+def _distinct_labels(field: Field, ignored: int | None = None) -> Array:
+    """The finite labels, sorted. The counting stops soon after _MOST_DISTINCT."""
+    seen: Array | None = None
+    for chunk in field.chunks():
+        seen = np.unique(chunk) if seen is None else np.union1d(seen, chunk)
+        if len(seen) > _MOST_DISTINCT:
+            break
+    labels = np.empty(0) if seen is None else seen.astype(np.float64)
+    kept: Array = labels[np.isfinite(labels) & (labels != ignored)]
+    return kept
+
+
+def check_classes(field: Field, units: int | None, report: ReportBuilder, ignored: int | None = None) -> bool:
+    """Whether every label is one of the model's classes, 0 to `units` - 1."""
+    labels = _distinct_labels(field, ignored)
+    if not len(labels):
+        return True
+    lowest, highest = labels[0], labels[-1]
+    has = _described(field, labels)
+    takes = "classes count from 0"
+    if units:
+        takes = f"the model's {units} outputs stand for the classes 0 to {units - 1}"
+
+    if (labels % 1).any():
+        fix = Fix(
+            "if they are quantities, give the model 1 output unit and `loss='mse'`; "
+            "if they are classes, number them with ",
+            _RENUMBER,
+        )
+        report.refuse(f"{has}, some of them fractional, but {takes}", fix)
+        return False
+
+    # Labels that nextbatch numbered itself cannot be numbered any better.
+    if units and (len(labels) > units or (field.classes is not None and highest >= units)):
+        if lowest == 0 and highest == len(labels) - 1:
+            numbering = Fix(" (they are numbered well, so classes= would not help)")
+        else:
+            numbering = Fix(" and number them with ", _RENUMBER)
+        fix = Fix(
+            f"give the model {len(field.classes or labels)} output units",
+            numbering,
+            "; if the labels are quantities, one unit and `loss='mse'`",
+        )
+        report.refuse(f"{has}, but {takes}", fix)
+        return False
+
+    if lowest < 0 or (units and highest >= units):
+        report.refuse(f"{has}, but {takes}", Fix("number them from 0 with ", _RENUMBER))
+        return False
+
+    if units and len(labels) < units:
+        _note_unused(field, labels, units, report)
+    return True
+
+
+def check_between(field: Field, low: int, loss: str, report: ReportBuilder) -> bool:
+    """Whether the labels lie in `low`..1, as a loss for two classes needs."""
+    ranges = field.ranges()
+    if ranges.low.min() >= low and ranges.high.max() <= 1:
+        return True
+    labels = _distinct_labels(field)
+    if not len(labels) or (labels[0] >= low and labels[-1] <= 1):
+        return True  # only infinities are outside, and they are reported as such
+    if len(ranges.low) > 1:
+        span = f"({field.key} - {number_text(labels[0])})" if labels[0] < 0 else field.key
+        fix = f"bring them into 0..1: `{field.key} = {span} / {number_text(labels[-1] - min(labels[0], 0))}`"
+    elif len(labels) <= 2:
+        fix = Fix("number them 0 and 1 with ", _RENUMBER)
+    else:
+        fix = Fix(
+            f"for classes, give the model {len(labels)} output units, "
+            "`loss='sparse_categorical_crossentropy'` and ",
+            _RENUMBER,
+            "; for quantities, `loss='mse'`",
+        )
+    report.refuse(f"{_described(field, labels)}, but {loss} takes labels from {low} to 1", fix)
+    return False
+
+
+def check_known(field: Field, known: tuple[object, ...] | None, report: ReportBuilder) -> None:
+    """A scikit-learn classifier takes any whole numbers, and once fitted only those it has seen."""
+    labels = _distinct_labels(field)
+    if (labels % 1).any():
+        report.refuse(
+            f"{_described(field, labels)}, some of them fractional, but the estimator is a classifier",
+            Fix("use a regressor, or number the classes with ", _RENUMBER),
+        )
+        return
+    if known is None:
+        return
+    unseen = [int(label) for label in labels if label not in known]
+    if not unseen:
+        return
+    if field.classes is not None and set(field.classes) <= set(known):
+        fix = "deliver the names: `batches(..., transform=lambda x, y: (x, np.array(data.classes)[y]))`"
+    else:
+        fix = "fit a fresh one: `model = sklearn.base.clone(model)`"
+    report.refuse(
+        f"{field.key} has the labels {listed(unseen)}, but the estimator was fitted on {listed(known)}", fix
+    )
+
+
+def _note_unused(field: Field, labels: Array, units: int, report: ReportBuilder) -> None:
+    unused = np.setdiff1d(np.arange(units), labels)
+    needed = max(len(field.classes or ()), int(labels[-1]) + 1, 2)
+    report.note(
+        f"the model has {units} output units, but {_described(field, labels)}; "
+        f"no label uses {plural('unit', len(unused))} {listed(unused.tolist())}",
+        f"if the data has no other classes, {needed} units are enough" if needed < units else None,
+    )
+
+
+def is_one_hot(field: Field, shape: Row, axis: int) -> bool:
+    """Whether each row, seen in `shape`, has exactly one 1 along `axis` and 0 elsewhere."""
+    ranges = field.ranges()
+    if ranges.fractional.any() or ranges.missing.any() or ranges.low.min() < 0 or ranges.high.max() > 1:
+        return False
+    return all((chunk.reshape(-1, *shape).sum(axis=axis + 1) == 1).all() for chunk in field.chunks())
