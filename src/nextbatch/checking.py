@@ -1,5 +1,6 @@
 """`check`: every reason why data does not fit a model, also for data that cannot be loaded."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from nextbatch.core.trees import Array, Tree, map_tree, named_leaves
 from nextbatch.dataset import Dataset, encoder_of
 from nextbatch.loader.collation import signature_of
 from nextbatch.loading import load
-from nextbatch.sources.arrays import as_tree
+from nextbatch.sources.arrays import as_trees
 
 
 def check(data: Any, y: Any = None, *, model: Any, loss: Any = None) -> Report:
@@ -53,13 +54,13 @@ def _data_signature(data: Any, y: Any, report: ReportBuilder) -> DataSignature:
     except (NextbatchError, OSError) as error:
         refusal = Finding.from_error(error)
     # x and y are loaded apart, so that a fault in one or between them hides nothing else.
-    data, y = as_tree(data), as_tree(y)
+    data, y = as_trees(data, y)
     rows = _count_rows(data, y, report)
     x_fields, sample = _x_alone(data, report)
     y_fields = _y_alone(y.T if _on_its_side(y, rows) else y, report)
     if report.ok:
         report.problems.append(refusal)
-    return DataSignature(x_fields, y_fields, rows, lambda: sample)
+    return DataSignature(x_fields, y_fields, rows, sample)
 
 
 def _count_rows(x: Any, y: Any, report: ReportBuilder) -> int:
@@ -87,9 +88,9 @@ def _count_rows(x: Any, y: Any, report: ReportBuilder) -> int:
         else:
             fix = "build x and y from the same rows, and cut both with one slice, `x[a:b], y[a:b]`"
             if _on_its_side(part, rows):
-                fix = f"its rows are in the second axis: `{name} = {name}.T`"
+                fix = f"its rows are in the second axis, so transpose it: `{name} = {name}.T`"
             elif _on_its_side(x, count):
-                fix = "x has its rows in the second axis: `x = x.T`"
+                fix = "x is the wrong way round, with its rows in the second axis, so transpose it: `x = x.T`"
             report.refuse(f"x has {rows} rows, but {name} has {count} labels; each row needs one", fix)
     return rows or 0
 
@@ -105,18 +106,18 @@ def _length(part: Any) -> int | None:
         return None
 
 
-def _x_alone(x: Any, report: ReportBuilder) -> tuple[Tree[Field], list[Array]]:
+def _x_alone(x: Any, report: ReportBuilder) -> tuple[Tree[Field], Callable[[int], list[Array]]]:
     parts = [part for _, part in named_leaves(x, "x")]
     if parts and all(_length(part) == 0 for part in parts):
         if any(np.ndim(part) < 2 for part in parts):
-            return None, []
+            return None, lambda count: []
         x = map_tree(lambda part: np.zeros((1, *np.shape(part)[1:]), np.float32), x)  # it still has a shape
     try:
         encoder = encoder_of(load(x))
     except (NextbatchError, OSError) as error:
         report.problems.append(Finding.from_error(error))
-        return None, []
-    return encoder.x_fields(), encoder.first_samples()
+        return None, lambda count: []
+    return encoder.x_fields(), encoder.some_samples
 
 
 def _y_alone(y: Any, report: ReportBuilder) -> Tree[Field]:

@@ -52,7 +52,10 @@ def floats(values):
         (THREE - 7, (1,), None, floats(THREE[:, None] - 7)),
         (THREE.astype(object), (1,), "mse", floats(THREE[:, None])),
         (THREE - 7, (9,), lambda y, prediction: 0, THREE - 7),
-        (THREE, (1,), lambda y, prediction: 0, floats(THREE[:, None])),
+        (THREE, (1,), lambda y, prediction: 0, THREE),
+        (THREE, (1,), lambda y, prediction: (prediction - y) ** 2, THREE[:, None]),
+        (THREE[:, None], (1,), lambda y, prediction: (prediction[:, 0] - y) ** 2, THREE),
+        (THREE[:, None], (), lambda prediction, y: np.abs(prediction - y).mean(), THREE),
     ],
 )
 def test_labels_take_the_form_of_the_loss(y, output, loss, expected):

@@ -232,3 +232,10 @@ def test_workers_finish_a_resumed_epoch(tmp_path):
     through_workers = resumed.to_torch(num_workers=2, multiprocessing_context="spawn")
     for expected in (running, loader):
         same(np.concatenate([x for x, _ in through_workers]), np.concatenate([x for x, _ in expected]))
+
+
+@pytest.mark.parametrize("name", TORCH + JAX)
+def test_bfloat16_is_cast_on_the_device(name, on):
+    data, options = nextbatch.load(ROWS), {"dtype": "bfloat16", **on(name)}
+    batches = [*data.batches(999, **options), data.next_batch(9, **options), data.arrays(**options)]
+    assert {str(x.dtype).removeprefix("torch.") for x, _ in batches} == {"bfloat16"}

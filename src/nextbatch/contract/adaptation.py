@@ -24,6 +24,11 @@ class Step:
     read: Dtype
     shape: tuple[int, ...]  # of a row after the changes
     changes: tuple[Change, ...] = ()
+    bfloat16: bool = False  # the float32 that it gives is for the framework to cast to that
+    # The labels that the model has classes for, and one more that its loss skips. The data has been held
+    # against them already, but what a transform returns has to be in each batch.
+    classes: range | None = None
+    ignored: int | None = None
 
     @property
     def row_bytes(self) -> int:
@@ -33,6 +38,8 @@ class Step:
     def reshaped(self, shape: tuple[int, ...]) -> "Step":
         if shape == self.shape:
             return self
+        if [size for size in shape if size != 1] == [size for size in self.shape if size != 1]:
+            return self._then(partial(_change_ones, self.shape, shape), shape)
         return self._then(partial(_reshape, shape), shape)
 
     def moved(self, source: int, destination: int) -> "Step":
@@ -61,11 +68,17 @@ class Step:
         return np.ascontiguousarray(rows)
 
     def _then(self, change: Change, shape: tuple[int, ...]) -> "Step":
-        return Step(self.read, shape, (*self.changes, change))
+        return replace(self, shape=shape, changes=(*self.changes, change))
 
 
 def _reshape(shape: tuple[int, ...], rows: Array) -> Array:
     return rows.reshape(len(rows), *shape)
+
+
+def _change_ones(old: tuple[int, ...], new: tuple[int, ...], rows: Array) -> Array:
+    """Adds or drops axes of length 1. The others keep their lengths, which a transform may vary."""
+    kept = iter([now for now, before in zip(rows.shape[1:], old, strict=True) if before != 1])
+    return rows.reshape(len(rows), *[1 if size == 1 else next(kept) for size in new])
 
 
 def _index(axis: int, rows: Array) -> Array:
@@ -93,9 +106,15 @@ class Fit:
     """All that a loader keeps of a model. It holds neither the model nor the data."""
 
     dtypes: list[Dtype]  # to read each leaf of the data's x and y as
-    adapt: Callable[[list[Array]], list[Array]] | None  # None if they are delivered as they are read
+    adapt: Adapt | None  # None if they are delivered as they are read
     x: Tree[str]  # the form in which the adapted arrays are delivered
     y: Tree[str]
     report: Report
     min_rows: int = 1  # a last batch with fewer rows joins the one before it
     row_bytes: int = 0  # of a delivered row, which one-hot labels make far larger than the row that is read
+    steps: tuple[tuple[int, Step], ...] = ()  # as in Adapt, also where they change nothing
+
+    @property
+    def bfloat16(self) -> tuple[int, ...]:
+        """The positions of the delivered arrays that the framework is to cast to bfloat16."""
+        return tuple(position for position, (_, step) in enumerate(self.steps) if step.bfloat16)

@@ -1,14 +1,21 @@
 """One pass of all the rules, from the signatures of the data and the model to a Fit."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from nextbatch.contract import label_rules, last_layer_rules, shape_rules, value_rules
 from nextbatch.contract.adaptation import Adapt, Fit, Step
 from nextbatch.contract.pairing import pair, spread
-from nextbatch.contract.report import Report, ReportBuilder
-from nextbatch.contract.signatures import DataSignature, Dtype, ModelInput, ModelOutput, ModelSignature
-from nextbatch.contract.transform_rules import Transform, defer_to_transform
+from nextbatch.contract.report import Report, ReportBuilder, Unchecked
+from nextbatch.contract.signatures import (
+    DataSignature,
+    Dtype,
+    ModelInput,
+    ModelOutput,
+    ModelSignature,
+    is_bfloat16,
+)
 from nextbatch.core.field import Field
 from nextbatch.core.trees import Tree, leaves, map_tree
 
@@ -16,6 +23,7 @@ from nextbatch.core.trees import Tree, leaves, map_tree
 _WIDEN_DTYPE = "keep the values with `dtype='{}'`"
 _WIDEN_MODEL = "let the model take {}"
 _WIDEN_JAX = f"turn on JAX's 64-bit types, {value_rules.JAX_WIDE_TYPES}"
+_NAME_FRAMEWORK = "name the framework: `batches(..., to='torch')`, `to='jax'` or `to='tf'`"
 
 
 def examine(
@@ -24,35 +32,35 @@ def examine(
     *,
     dtype: Any = None,
     narrow: bool = False,
-    transform: Transform | None = None,
+    has_bfloat16: bool = True,
 ) -> Fit:
-    """The Fit, whose report says whether it may be used. `narrow` asks for JAX's 32-bit types."""
-    examination = _Examination(data_signature, model_signature, narrow)
+    """The Fit, whose report says whether it may be used.
+
+    `narrow` asks for JAX's 32-bit types. `has_bfloat16` is False if the batches stay NumPy's.
+    """
+    examination = _Examination(data_signature, model_signature, narrow, has_bfloat16)
     x = examination.fit_x(dtype)
     y = examination.fit_y()
-    fit = examination.as_fit(x, y)
-    shapes, values, labels = examination.shapes, examination.values, examination.labels
-    if transform and not (shapes.ok and values.ok and labels.ok):
-        defer_to_transform(
-            transform, fit, data_signature.sample(), shapes=shapes, values=values, labels=labels
-        )
-    return replace(fit, report=examination.report())
+    return replace(examination.as_fit(x, y), report=examination.report())
 
 
 class _Examination:
     """Collects a Step for each array of the data, and all that the rules find on the way."""
 
-    def __init__(self, data: DataSignature, model: ModelSignature | None, narrow: bool) -> None:
+    def __init__(
+        self, data: DataSignature, model: ModelSignature | None, narrow: bool, has_bfloat16: bool
+    ) -> None:
         self.data = data
         self.has_model = model is not None
         self.model = model or ModelSignature()
         self.narrow = narrow or self.model.narrow
+        self.has_bfloat16 = has_bfloat16
         self.steps: dict[Field, Step] = {}
-        # Findings are kept apart by what they concern, since a transform may mend one kind and not another.
+        # Findings are kept apart by what they concern, which is the order of the report.
         self.shapes = ReportBuilder()  # the shapes of x
         self.values = ReportBuilder()  # the values of x
         self.labels = ReportBuilder()  # the shapes and values of y
-        self.setup = ReportBuilder()  # the options and the model itself, which no transform can mend
+        self.setup = ReportBuilder()  # the options and the model itself
         self.shapes.extend(self.model.shapes)
         self.values.extend(self.model.values)
 
@@ -62,6 +70,8 @@ class _Examination:
         if self.data.x:
             asked_dtypes = dict(zip(leaves(self.data.x), spread(dtype, self.data.x, "dtype"), strict=True))
         x, model_inputs = pair(self.data.x, self.model.inputs, "x", self.shapes)
+        if self.has_model and self.shapes.ok:
+            self._note_unknown_inputs(leaves(x), model_inputs)
         for field, model_input in zip(leaves(x), model_inputs, strict=True):
             self.steps[field] = self._fit_input(field, model_input or ModelInput(), asked_dtypes[field])
         return x
@@ -77,9 +87,10 @@ class _Examination:
         """The Fit, as yet with an empty report."""
         read = leaves(self.data.x) + leaves(self.data.y)
         delivered = leaves(x) + leaves(y)
+        steps = tuple((read.index(field), self.steps[field]) for field in delivered)
         adapt = None
         if delivered != read or any(step.changes for step in self.steps.values()):
-            adapt = Adapt(tuple((read.index(field), self.steps[field]) for field in delivered))
+            adapt = Adapt(steps)
         return Fit(
             dtypes=[self.steps[field].read for field in read],
             adapt=adapt,
@@ -88,41 +99,75 @@ class _Examination:
             report=Report(),
             min_rows=shape_rules.fit_min_rows(self.data, self.model, self.setup),
             row_bytes=sum(step.row_bytes for step in self.steps.values()),
+            steps=steps,
         )
 
     def report(self) -> Report:
+        if self.model.shapes.problems or self.model.shapes.notes:
+            # The model did not run, which is reported. That its outputs are unknown too adds nothing.
+            self.labels.notes = [note for note in self.labels.notes if not isinstance(note, Unchecked)]
         whole = ReportBuilder()
         for part in (self.shapes, self.values, self.labels, self.setup, self.model.remarks):
             whole.extend(part)
+        if not self.has_model:
+            whole.unchecked("the fit to a model", "no model was given", "`batches(..., model=model)`")
         return whole.build()
 
     def _fit_input(self, field: Field, model_input: ModelInput, asked_dtype: Any) -> Step:
         step = shape_rules.fit_shape(field, model_input, self.data, self.shapes)
         if self.has_model:
             value_rules.check_id_like(field, self.setup)
-            value_rules.check_values(field, model_input, self.values)
+            value_rules.check_values(field, model_input, self.model.words, self.values)
         if self.shapes.ok:
             shape_rules.check_batch_size(model_input, self.data, self.setup)
         if asked_dtype is None:
-            return self._cast(field, step, model_input.dtype, _WIDEN_MODEL, self.values)
+            step = self._cast(field, step, model_input.dtype, _WIDEN_MODEL, self.values)
+            return self._to_bfloat16(field, step) if model_input.bfloat16 else step
         dtype = value_rules.dtype_of(asked_dtype)
         step = self._cast(field, step, dtype, _WIDEN_DTYPE, self.setup)
-        if model_input.dtype is not None and model_input.dtype != dtype:
-            self.setup.note(
-                f"{field.key} is delivered as {dtype}, as asked, but the model takes {model_input.dtype}"
-            )
+        if is_bfloat16(asked_dtype):
+            if not self.has_bfloat16:
+                self.setup.refuse(
+                    "dtype='bfloat16' needs a framework, since NumPy has no such type", _NAME_FRAMEWORK
+                )
+                return step
+            step = self._to_bfloat16(field, step)
+        asked = "bfloat16" if step.bfloat16 else str(dtype)
+        taken = "bfloat16" if model_input.bfloat16 else str(model_input.dtype)
+        if model_input.dtype is not None and taken != asked:
+            self.setup.note(f"{field.key} is delivered as {asked}, as asked, but the model takes {taken}")
         return step
+
+    def _to_bfloat16(self, field: Field, step: Step) -> Step:
+        """For a step that gives float32."""
+        if not self.has_bfloat16:
+            self.setup.note(
+                f"the model takes {field.key} as bfloat16, which NumPy lacks, so it is delivered as float32",
+                _NAME_FRAMEWORK,
+            )
+            return step
+        value_rules.check_bfloat16(field, self.values)
+        self.values.adapted(f"{field.key}: float32 becomes bfloat16")
+        return replace(step, bfloat16=True)
+
+    def _note_unknown_inputs(self, fields: list[Field], model_inputs: Sequence[ModelInput | None]) -> None:
+        if any(isinstance(note, Unchecked) for note in self.model.shapes.notes):
+            return  # the model's reader has said why
+        for field, model_input in zip(fields, model_inputs, strict=True):
+            if model_input is None or model_input.shape is None:
+                self.shapes.unchecked(
+                    f"the shape of {field.key}", f"the shape that the model takes for {field.key} is unknown"
+                )
 
     def _fit_output(self, field: Field, model_output: ModelOutput | None) -> Step:
         if not self.has_model:
             return self._cast(field, Step(field.dtype, field.shape), None, _WIDEN_JAX, self.labels)
         known = model_output or ModelOutput()
-        last_layer_rules.check_last_layer(known, self.setup)
+        known = replace(known, bfloat16=known.bfloat16 and self.has_bfloat16)
+        words = self.model.words
+        last_layer_rules.check_last_layer(known, words, self.setup)
         widen = _WIDEN_JAX if self.narrow else _WIDEN_MODEL
-        step = label_rules.fit_labels(field, known, self.labels, narrow=self.narrow, widen=widen)
-        if model_output is not None:
-            label_rules.note_unknown_loss(field, model_output.loss, self.labels)
-        return step
+        return label_rules.fit_labels(field, known, words, self.labels, narrow=self.narrow, widen=widen)
 
     def _cast(
         self, field: Field, step: Step, wanted: Dtype | None, widen: str, report: ReportBuilder

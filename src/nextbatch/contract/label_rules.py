@@ -1,16 +1,20 @@
 """The rules for y: the form in which each loss takes its labels."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from nextbatch.contract import label_values
 from nextbatch.contract.adaptation import Step
+from nextbatch.contract.last_layer_rules import check_reach
+from nextbatch.contract.loss_trials import form_for_loss
 from nextbatch.contract.losses import Loss
 from nextbatch.contract.report import ReportBuilder, load_with
-from nextbatch.contract.shape_rules import aligned, reshape, squeezed
+from nextbatch.contract.reshaping import aligned, reshape, squeezed
 from nextbatch.contract.signatures import Dtype, ModelOutput, Row, Shape
-from nextbatch.contract.value_rules import check_cast, check_finite, first_wrong, narrowed
+from nextbatch.contract.value_rules import check_cast, check_finite, narrowed
+from nextbatch.contract.wording import Wording
 from nextbatch.core.errors import Fix
 from nextbatch.core.field import Field
 
@@ -18,19 +22,26 @@ _INDEX = np.dtype(np.int64)  # of class numbers
 
 
 def fit_labels(
-    field: Field, model_output: ModelOutput, report: ReportBuilder, *, narrow: bool, widen: str
+    field: Field,
+    model_output: ModelOutput,
+    words: Wording,
+    report: ReportBuilder,
+    *,
+    narrow: bool,
+    widen: str,
 ) -> Step:
     """The step that gives the labels the form that the loss takes; after a refusal, one that does nothing.
 
     `narrow` asks for JAX's 32-bit types, and `widen` is the fix for a cast that would spoil a value.
     """
     is_finite = _check_finite_labels(field, model_output.loss, report)
-    form = _LabelForm(field, model_output, report, narrow=narrow, widen=widen, is_finite=is_finite)
+    form = _LabelForm(field, model_output, words, report, narrow=narrow, widen=widen, is_finite=is_finite)
     rule = {
         "index": form.for_index,
         "one_hot": form.for_one_hot,
         "binary": form.for_binary,
         "sign": form.for_sign,
+        "exact_sign": form.for_exact_sign,
         "numbers": form.for_numbers,
         "classes": form.for_classes,
         "placeholder": form.for_placeholder,
@@ -39,16 +50,12 @@ def fit_labels(
     step = rule()
     if step is None or not is_finite:
         return form.unchanged
-    return step
-
-
-def note_unknown_loss(field: Field, loss: Loss, report: ReportBuilder) -> None:
-    if loss.takes == "anything":
-        why = f"nothing is known of the loss {loss.name}" if loss.name else "no loss was given"
-        report.note(
-            f"{why}, so {field.key} is neither encoded nor checked against the model's outputs",
-            "name a standard loss that takes the same labels, such as `loss='mse'`",
+    if model_output.shape is None and model_output.loss.takes not in ("anything", "placeholder"):
+        report.unchecked(
+            f"{field.key} against the model's output",
+            f"the model's output for one row is unknown, so {field.key} is held only against the loss",
         )
+    return replace(step, bfloat16=model_output.bfloat16)
 
 
 def _check_finite_labels(field: Field, loss: Loss, report: ReportBuilder) -> bool:
@@ -72,6 +79,7 @@ class _LabelForm:
         self,
         field: Field,
         model_output: ModelOutput,
+        words: Wording,
         report: ReportBuilder,
         *,
         narrow: bool,
@@ -80,6 +88,7 @@ class _LabelForm:
     ) -> None:
         self.field = field
         self.model_output = model_output
+        self.words = words
         self.report = report
         self.narrow = narrow
         self.widen = widen
@@ -101,24 +110,24 @@ class _LabelForm:
             shape, axis = as_numbers
             units = self.output[axis]
             # A single unit is the fault of the last layer, and is reported as such.
-            if units != 1 and not label_values.check_classes(
-                self.field, units, self.report, self.loss.ignored
-            ):
+            if units != 1 and not self._are_classes(units, self.loss.ignored):
                 return None
-            return self._deliver(self.unchanged.reshaped(shape), dtype)
+            step = replace(self.unchanged, classes=range(units) if units else None, ignored=self.loss.ignored)
+            return self._deliver(step.reshaped(shape), dtype)
         rows = aligned(self.row, self.output)
         if rows is None:
             return self._refuse_shape(self.output)
         axis = self.loss.class_axis % len(rows)
-        if label_values.is_one_hot(self.field, rows, axis):
+        may_turn_soft = self.loss.soft and self.field.is_sample  # as mixup makes some batches
+        if label_values.is_one_hot(self.field, rows, axis) and not may_turn_soft:
             return self._from_one_hot(rows, axis, _without_axis(rows, axis), dtype)
         if self.loss.soft:
             return self._probabilities(rows)
         self.report.refuse(
             f"{self.field.key} has rows of shape {self.row} that are not one-hot, but {self.loss.name} "
             "takes one class number a row",
-            "for soft labels, `loss='categorical_crossentropy'`; for several labels a row, "
-            "`loss='binary_crossentropy'`",
+            f"for soft labels, {self.words.soft_loss}; for several labels a row, "
+            f"end the model in {self.words.binary_loss}",
         )
         return None
 
@@ -127,7 +136,7 @@ class _LabelForm:
             return self._deliver(self.unchanged, self.floats)
         if self._rows_are_one_hot():
             return self._from_one_hot(squeezed(self.row), axis=0, shape=(), dtype=dtype)
-        if not label_values.check_classes(self.field, None, self.report, self.loss.ignored):
+        if not self._are_classes(None, self.loss.ignored):
             return None
         return self._deliver(self.unchanged.reshaped(squeezed(self.row)), dtype)
 
@@ -138,7 +147,8 @@ class _LabelForm:
             if squeezed(self.row):
                 return self._probabilities(self.row)
             if self.field.classes is None:
-                self.report.note(
+                self.report.unchecked(
+                    f"{self.field.key} against the model's output",
                     f"{self.loss.name} takes one-hot labels, but the model's width is unknown",
                     "give it: `model=nextbatch.Spec(input, output=(None, classes), loss=...)`",
                 )
@@ -157,7 +167,10 @@ class _LabelForm:
         """A value from `low` to 1 for each output, as binary_crossentropy takes."""
         step = self._shaped_like_output()
         if step is not None:
-            if not label_values.check_between(self.field, low, self.loss.name, self.report):
+            if not label_values.check_between(self.field, low, self.loss.name, self.words, self.report):
+                return None
+            ends_in_softmax = self.model_output.activation == "softmax"
+            if ends_in_softmax and not self._has_one_class_a_row(step.shape, "the model's softmax"):
                 return None
             return self._deliver(step, self.floats)
         assert self.output is not None
@@ -175,17 +188,29 @@ class _LabelForm:
         """A value from -1 to 1 for each output, as hinge takes."""
         return self.for_binary(low=-1)
 
+    def for_exact_sign(self) -> Step | None:
+        """-1 or 1 for each output, as SoftMarginLoss takes."""
+        step = self._shaped_like_output()
+        if step is None:
+            return self._refuse_shape(self.output or ())
+        if self.is_finite and not label_values.check_signs(
+            self.field, self.loss.name, self.words, self.report
+        ):
+            return None
+        return self._deliver(step, self.floats)
+
     def for_numbers(self) -> Step | None:
         """Any number for each output, as mse takes."""
         if self.field.classes is not None and len(self.field.classes) > 2:
             self.report.note(
                 f"{self.field.key} numbers {len(self.field.classes)} classes, "
                 f"which {self.loss.name} treats as quantities",
-                "unless their order means something, `loss='sparse_categorical_crossentropy'`",
+                f"unless their order means something, {self.words.class_loss}",
             )
         step = self._shaped_like_output()
         if step is None:
             return self._refuse_shape(self.output or ())
+        check_reach(self.field, self.model_output, self.report)
         return self._deliver(step, self.floats)
 
     def for_classes(self) -> Step | None:
@@ -214,15 +239,43 @@ class _LabelForm:
         return self._refuse_shape(self.output)
 
     def for_anything(self) -> Step | None:
-        """A custom loss may mean any shape, so only `(n,)` against `(n, 1)`, which broadcasts, is mended."""
-        if self.output is None:
+        """A custom loss may mean any form, so the labels change only where a trial shows that they must."""
+        key, name = self.field.key, self.loss.name
+        output = self._output_for_these_labels()
+        if self.loss.run is None or output is None:
+            self._note_unknown_loss()
             return self._deliver(self.unchanged, self.field.dtype)
-        shape = aligned(self.row, self.output)
-        if shape is not None:
-            return self._deliver(self.unchanged.reshaped(shape), self.floats)
-        return self._deliver(
-            self.unchanged, self.floats if self.field.dtype.kind == "f" else self.field.dtype
+        form = form_for_loss(self.field, output, self.loss, self.floats, self.report)
+        if form is None:
+            return self._deliver(self.unchanged, self.field.dtype)
+        self.report.unchecked(
+            f"what the loss means by {key}",
+            f"the loss {name} runs on {key}, but what it asks of the labels and of the last layer is unknown",
         )
+        return self._deliver(self.unchanged.reshaped(form.shape), form.dtype)
+
+    def _output_for_these_labels(self) -> Row | None:
+        """The output's shape for one row. A free axis is as long as the labels' own."""
+        if self.output is None:
+            return None
+        sizes = []
+        for axis, size in enumerate(self.output):
+            if size is None and axis >= len(self.row):
+                return None
+            sizes.append(self.row[axis] if size is None else size)
+        return tuple(sizes)
+
+    def _note_unknown_loss(self) -> None:
+        key = self.field.key
+        why = f"nothing is known of the loss {self.loss.name}" if self.loss.name else "no loss was given"
+        cause = f"{why}, so {key} is neither encoded nor checked against the model's outputs"
+        if self.output is not None and aligned(self.row, self.output) not in (None, self.row):
+            cause += (
+                f"; its shape {(None, *self.row)} and the output's {(None, *self.output)} differ, "
+                "and many losses broadcast the two without an error"
+            )
+        fix = None if self.loss.name else f"name the loss, such as {self.words.number_loss}"
+        self.report.unchecked(f"{key} against the loss", cause, fix)
 
     def _rows_are_one_hot(self) -> bool:
         row = squeezed(self.row)
@@ -250,11 +303,12 @@ class _LabelForm:
         assert as_numbers is not None
         shape, axis = as_numbers
         width = output[axis]
-        if not width or not label_values.check_classes(self.field, width, self.report):
+        if not width or not self._are_classes(width):
             return None
         self.report.adapted(f"{self.field.key}: class labels become one-hot rows of width {width}")
         step = self.unchanged.read_as(_INDEX).reshaped(shape).to_one_hot(width, self._narrowed(self.floats))
         new_axis = len(shape)
+        step = replace(step, classes=range(width))
         return step if axis == new_axis else step.moved(new_axis, axis)
 
     def _from_one_hot(self, rows: Row, axis: int, shape: Row, dtype: Dtype) -> Step:
@@ -263,15 +317,21 @@ class _LabelForm:
         return self.unchanged.reshaped(rows).to_index(axis).reshaped(shape).cast(self._narrowed(dtype))
 
     def _probabilities(self, shape: Row) -> Step | None:
-        key = self.field.key
-        negative = first_wrong(self.field, self.field.ranges().low < 0, lambda values: values < 0)
-        if negative:
-            self.report.refuse(
-                f"{key} has the negative value {negative}, but {self.loss.name} takes probabilities",
-                f"for -1/+1 rows, `{key} = {key} > 0`; for quantities, `loss='mse'`",
-            )
+        if not label_values.check_not_negative(self.field, self.loss.name, self.words, self.report):
+            return None
+        if not self._has_one_class_a_row(shape, self.loss.name):
             return None
         return self._deliver(self.unchanged.reshaped(shape), self.floats)
+
+    def _has_one_class_a_row(self, shape: Row, chooser: str) -> bool:
+        if not shape:
+            return True
+        return label_values.check_one_class_a_row(
+            self.field, shape, self.loss.class_axis, chooser, self.words, self.report
+        )
+
+    def _are_classes(self, units: int | None, ignored: int | None = None) -> bool:
+        return label_values.check_classes(self.field, units, self.words, self.report, ignored)
 
     def _deliver(self, step: Step, dtype: Dtype) -> Step | None:
         """Add the cast to the step, if it is safe, and report what changes."""
@@ -280,7 +340,9 @@ class _LabelForm:
             return None
         if step.changes:
             self.report.adapted(f"{self.field.key}: rows of shape {self.row} become {step.shape}")
-        if dtype != self.field.dtype:
+        if self.model_output.bfloat16:
+            self.report.adapted(f"{self.field.key}: {self.field.dtype} becomes bfloat16")
+        elif dtype != self.field.dtype:
             self.report.adapted(f"{self.field.key}: {self.field.dtype} becomes {dtype}")
         return step.read_as(dtype)
 
@@ -294,7 +356,7 @@ class _LabelForm:
         gives = f"the model's output is {(None, *output)}"
         if len(output) > 1 and len(squeezed(self.row)) < len(output):
             cause = f"{key} has rows of shape {self.row}, but {gives}: a prediction for each step or pixel"
-            fix = "end the model in one prediction a row: `Flatten()`, pooling, or `return_sequences=False`"
+            fix = f"end the model in one prediction a row: {self.words.one_prediction}"
         elif targets == 1:
             cause = (
                 f"{key} has 1 target a row, but {gives}, and all {units} outputs would learn that one value"
@@ -302,7 +364,7 @@ class _LabelForm:
             fix = Fix(
                 f"give the model 1 output unit, or name {units} targets, ",
                 load_with(label=[...]),
-                "; if the labels are classes, `loss='sparse_categorical_crossentropy'`",
+                f"; if the labels are classes, {self.words.class_loss}",
             )
         elif self._rows_are_one_hot():
             cause = f"{key} is one-hot for {targets} classes, but {gives}, for {units}"

@@ -4,7 +4,8 @@ import numpy as np
 
 from nextbatch.contract.report import ReportBuilder, load_with
 from nextbatch.contract.signatures import Row
-from nextbatch.contract.value_rules import number_text
+from nextbatch.contract.value_rules import first_wrong, number_text
+from nextbatch.contract.wording import Wording
 from nextbatch.core.errors import Fix, listed, plural
 from nextbatch.core.field import Field
 from nextbatch.core.trees import Array
@@ -36,7 +37,9 @@ def _distinct_labels(field: Field, ignored: int | None = None) -> Array:
     return kept
 
 
-def check_classes(field: Field, units: int | None, report: ReportBuilder, ignored: int | None = None) -> bool:
+def check_classes(
+    field: Field, units: int | None, words: Wording, report: ReportBuilder, ignored: int | None = None
+) -> bool:
     """Whether every label is one of the model's classes, 0 to `units` - 1."""
     labels = _distinct_labels(field, ignored)
     if not len(labels):
@@ -49,7 +52,7 @@ def check_classes(field: Field, units: int | None, report: ReportBuilder, ignore
 
     if (labels % 1).any():
         fix = Fix(
-            "if they are quantities, give the model 1 output unit and `loss='mse'`; "
+            f"if they are quantities, give the model 1 output unit and {words.number_loss}; "
             "if they are classes, number them with ",
             _RENUMBER,
         )
@@ -65,7 +68,7 @@ def check_classes(field: Field, units: int | None, report: ReportBuilder, ignore
         fix = Fix(
             f"give the model {len(field.classes or labels)} output units",
             numbering,
-            "; if the labels are quantities, one unit and `loss='mse'`",
+            f"; if the labels are quantities, one unit and {words.number_loss}",
         )
         report.refuse(f"{has}, but {takes}", fix)
         return False
@@ -74,12 +77,12 @@ def check_classes(field: Field, units: int | None, report: ReportBuilder, ignore
         report.refuse(f"{has}, but {takes}", Fix("number them from 0 with ", _RENUMBER))
         return False
 
-    if units and len(labels) < units:
+    if units and len(labels) < units and not field.is_sample:
         _note_unused(field, labels, units, report)
     return True
 
 
-def check_between(field: Field, low: int, loss: str, report: ReportBuilder) -> bool:
+def check_between(field: Field, low: int, loss: str, words: Wording, report: ReportBuilder) -> bool:
     """Whether the labels lie in `low`..1, as a loss for two classes needs."""
     ranges = field.ranges()
     if ranges.low.min() >= low and ranges.high.max() <= 1:
@@ -94,13 +97,57 @@ def check_between(field: Field, low: int, loss: str, report: ReportBuilder) -> b
         fix = Fix("number them 0 and 1 with ", _RENUMBER)
     else:
         fix = Fix(
-            f"for classes, give the model {len(labels)} output units, "
-            "`loss='sparse_categorical_crossentropy'` and ",
+            f"for classes, give the model {len(labels)} output units, {words.class_loss} and ",
             _RENUMBER,
-            "; for quantities, `loss='mse'`",
+            f"; for quantities, {words.number_loss}",
         )
     report.refuse(f"{_described(field, labels)}, but {loss} takes labels from {low} to 1", fix)
     return False
+
+
+def check_signs(field: Field, loss: str, words: Wording, report: ReportBuilder) -> bool:
+    """Whether every label is -1 or 1. Such a loss multiplies by the label, so it learns nothing from a 0."""
+    labels = _distinct_labels(field)
+    if np.isin(labels, (-1, 1)).all():
+        return True
+    fix = f"end the model in {words.binary_loss}"
+    if len(labels) > 2:
+        fix = f"give the model {len(labels)} output units and {words.class_loss}"
+    elif field.classes is None:
+        fix = f"`{field.key} = np.where({field.key} == {number_text(labels[-1])}, 1, -1)`, or {fix}"
+    report.refuse(f"{_described(field, labels)}, but {loss} takes only the labels -1 and 1", fix)
+    return False
+
+
+def check_not_negative(field: Field, loss: str, words: Wording, report: ReportBuilder) -> bool:
+    negative = first_wrong(field, field.ranges().low < 0, lambda values: values < 0)
+    if negative:
+        report.refuse(
+            f"{field.key} has the negative value {negative}, but {loss} takes probabilities",
+            f"for -1/+1 rows, `{field.key} = {field.key} > 0`; for quantities, {words.number_loss}",
+        )
+    return negative is None
+
+
+def check_one_class_a_row(
+    field: Field, shape: Row, axis: int, chooser: str, words: Wording, report: ReportBuilder
+) -> bool:
+    """Whether no row, seen in `shape`, marks several classes along `axis`. `chooser` can pick only one."""
+    if not _holds_zeros_and_ones(field):
+        return True
+    start = 0
+    for chunk in field.chunks():
+        marks = chunk.reshape(-1, *shape).sum(axis=axis % len(shape) + 1).reshape(len(chunk), -1).max(axis=1)
+        if (marks > 1).any():
+            row = int((marks > 1).argmax())
+            report.refuse(
+                f"{field.key} is multi-hot: {field.where(start + row)} has {int(marks[row])} labels at once, "
+                f"but {chooser} shares out one label a row",
+                f"for several labels a row, end the model in {words.binary_loss}",
+            )
+            return False
+        start += len(chunk)
+    return True
 
 
 def check_known(field: Field, known: tuple[object, ...] | None, report: ReportBuilder) -> None:
@@ -138,7 +185,13 @@ def _note_unused(field: Field, labels: Array, units: int, report: ReportBuilder)
 
 def is_one_hot(field: Field, shape: Row, axis: int) -> bool:
     """Whether each row, seen in `shape`, has exactly one 1 along `axis` and 0 elsewhere."""
-    ranges = field.ranges()
-    if ranges.fractional.any() or ranges.missing.any() or ranges.low.min() < 0 or ranges.high.max() > 1:
+    if not _holds_zeros_and_ones(field):
         return False
     return all((chunk.reshape(-1, *shape).sum(axis=axis + 1) == 1).all() for chunk in field.chunks())
+
+
+def _holds_zeros_and_ones(field: Field) -> bool:
+    ranges = field.ranges()
+    if ranges.fractional.any() or ranges.missing.any():
+        return False
+    return bool(ranges.low.min() >= 0 and ranges.high.max() <= 1)

@@ -1,16 +1,19 @@
 """What each loss asks of the labels and of the model's last layer."""
 
 import difflib
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from nextbatch.core.errors import ShapeError
+from nextbatch.core.trees import Array
 
 Takes = Literal[
     "index",  # a class number for each prediction
     "one_hot",  # a row of probabilities for each prediction
     "binary",  # 0..1 for each output
     "sign",  # -1..1 for each output
+    "exact_sign",  # -1 or 1 for each output; a label of 0 would teach nothing
     "numbers",  # any number for each output
     "classes",  # any whole number: a scikit-learn classifier
     "placeholder",  # the loss is unknown, but the labels must have the output's shape
@@ -30,6 +33,10 @@ class Loss:
     soft: bool = False  # an index loss that also takes rows of probabilities
     class_axis: int = -1  # within one row of the output
     instead: str = ""  # code for the loss that reads the other kind of output
+    is_distance: bool = False  # it is least where the output equals y
+    given: Any = None  # the user's own function or object
+    # Its values for some predictions and labels. Only a custom loss has this, and it may raise anything.
+    run: Callable[[Array, Array], Array] | None = None
 
 
 _NAMES: dict[Takes, str] = {
@@ -57,7 +64,10 @@ _BY_FOLDED = {_folded(name): name for name in _TAKES}
 def known_loss(name: str) -> Loss:
     """The loss that Keras calls `name`, as a function or a class. Any other is a custom loss."""
     known = _BY_FOLDED.get(_folded(name))
-    return Loss(known, _TAKES[known]) if known else Loss(name)
+    if known is None:
+        return Loss(name)
+    takes = _TAKES[known]
+    return Loss(known, takes, is_distance=takes == "numbers" and known != "cosine_similarity")
 
 
 def named_loss(name: str) -> Loss:

@@ -7,6 +7,9 @@ from typing import Any, Self
 
 from nextbatch.core.errors import DataError, Fix, NextbatchError, ShapeError, plural, warn
 
+_UNCHECKED = "Not checked"
+_LONGEST_QUOTE = 300  # characters of an error from the user's code
+
 
 class Finding(str):
     """One entry of a Report. It is a text, worded like an error, that also holds its parts.
@@ -42,6 +45,16 @@ class WarningNote(Finding):
     """A note that matters enough for a loader to raise it as a warning too."""
 
 
+class Unchecked(Finding):
+    """A note on what could not be checked. A report without problems leads with these."""
+
+    subject: str  # in a few words, for the report's first line
+
+
+class _UncheckedWarning(Unchecked, WarningNote):
+    """So little was checked that a loader says so unasked."""
+
+
 @dataclass(repr=False)
 class Report:
     """How your data fits a model. `nextbatch.check` gives you one, and so does `loader.report`.
@@ -53,7 +66,8 @@ class Report:
         ok: True if there are no problems. `if report:` asks the same.
         problems: What stops training until you mend it.
         adaptations: What nextbatch changes in each batch for you, such as its dtype or its shape.
-        notes: Advice. Training works without following it, but perhaps not as well.
+        notes: Advice, and what could not be checked. Neither stops training. The printed report says that
+            the data fits only if nothing is unchecked.
 
     Example:
         >>> x, y = np.zeros((6, 4)), [1, 2, 3, 1, 2, 3]
@@ -82,7 +96,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """True if the data fits the model, which is when there are no problems.
+        """True if no problem was found. `notes` says what could not be checked.
 
         Example:
             >>> nextbatch.check(np.zeros((6, 4)), model=nextbatch.Spec((None, 4))).ok
@@ -107,7 +121,7 @@ class Report:
                 rows.append(_html_row("td", title, what, finding.fix))
         if rows:
             rows.insert(0, _html_row("th", "Kind", "What", "Fix"))
-        return f"<table><caption>{_verdict(self)}</caption>{''.join(rows)}</table>"
+        return f"<table><caption>{html.escape(_verdict(self))}</caption>{''.join(rows)}</table>"
 
 
 class ReportBuilder(Report):
@@ -124,6 +138,11 @@ class ReportBuilder(Report):
 
     def warn(self, cause: str, fix: str) -> None:
         self.notes.append(WarningNote.of(cause, fix))
+
+    def unchecked(self, subject: str, cause: str, fix: str | None = None, *, warn: bool = False) -> None:
+        note = (_UncheckedWarning if warn else Unchecked).of(cause, fix)
+        note.subject = subject
+        self.notes.append(note)
 
     def extend(self, other: Report) -> None:
         """Add the findings of `other` that are not here yet."""
@@ -168,25 +187,37 @@ def load_with(**options: Any) -> Fix:
     return Fix("`load(..., ", options, ")`", quote="'")
 
 
+def error_text(error: Exception) -> str:
+    """An error from the user's model, loss or transform, as one line to quote."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:_LONGEST_QUOTE]}"
+
+
 def report_text(report: Report, describe: Callable[[Finding], str] = str) -> str:
     """The report as `print` shows it. `describe` gives the text of one finding."""
     lines = [_verdict(report)]
     for title, findings in _sections(report):
-        lines += ["", f"{title}s:"]
+        lines += ["", f"{title}:" if title == _UNCHECKED else f"{title}s:"]
         lines += [f"- {describe(finding)}" for finding in findings]
     return "\n".join(lines)
 
 
 def _verdict(report: Report) -> str:
-    if report.ok:
-        return "The data fits."
-    return (
-        f"The data does not fit the model: {len(report.problems)} {plural('problem', len(report.problems))}."
-    )
+    count = len(report.problems)
+    if count:
+        return f"The data does not fit the model: {count} {plural('problem', count)}."
+    subjects = dict.fromkeys(note.subject for note in report.notes if isinstance(note, Unchecked))
+    if subjects:
+        return f"{_UNCHECKED}: {'; '.join(subjects)}. No problem was found in the rest."
+    return "The data fits."
 
 
 def _sections(report: Report) -> list[tuple[str, list[Finding]]]:
-    sections = [("Problem", report.problems), ("Adaptation", report.adaptations), ("Note", report.notes)]
+    sections: list[tuple[str, list[Finding]]] = [
+        ("Problem", report.problems),
+        (_UNCHECKED, [note for note in report.notes if isinstance(note, Unchecked)]),
+        ("Adaptation", report.adaptations),
+        ("Note", [note for note in report.notes if not isinstance(note, Unchecked)]),
+    ]
     return [(title, findings) for title, findings in sections if findings]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nextbatch.contract.losses import Loss, named_loss
 from nextbatch.contract.pairing import spread
-from nextbatch.contract.signatures import ModelInput, ModelOutput, ModelSignature, Shape
+from nextbatch.contract.signatures import ModelInput, ModelOutput, ModelSignature, Shape, is_bfloat16
 from nextbatch.contract.value_rules import dtype_of
 from nextbatch.core.errors import ShapeError
 from nextbatch.core.trees import Tree, leaves, map_tree, rebuild
@@ -62,7 +62,7 @@ def signature_of_spec(spec: Spec, loss: Any, read_loss: Callable[[Any], Loss]) -
     floats = np.dtype(np.float32)
     for declared, given in zip(leaves(input_shapes), spread(spec.dtype, input_shapes, "dtype"), strict=True):
         dtype = None if given is None else dtype_of(given)
-        inputs.append(ModelInput(declared.shape, dtype))
+        inputs.append(ModelInput(declared.shape, dtype, is_bfloat16(given)))
         if dtype is not None and dtype == np.float64:
             floats = dtype
 

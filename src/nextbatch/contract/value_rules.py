@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from nextbatch.contract.report import ReportBuilder, load_with
-from nextbatch.contract.signatures import Dtype, ModelInput
+from nextbatch.contract.signatures import Dtype, ModelInput, is_bfloat16
+from nextbatch.contract.wording import Wording
 from nextbatch.core.errors import DataError, Fix, listed, plural, shown
 from nextbatch.core.field import Field
 from nextbatch.core.trees import Array
@@ -21,9 +22,11 @@ JAX_WIDE_TYPES = "`jax.config.update('jax_enable_x64', True)`"
 
 _LARGE = 1e5  # well above pixels, years and most counts, which train tolerably as they are
 _LONGEST_WHOLE = 1e20  # beyond the 64-bit integers, a number reads better with an exponent
+_BFLOAT16_EXACT = 256
+_IDS_APART = Fix("give the ids an input of their own: ", load_with(features={"dense": [...], "ids": [...]}))
 
 
-def check_values(field: Field, model_input: ModelInput, report: ReportBuilder) -> None:
+def check_values(field: Field, model_input: ModelInput, words: Wording, report: ReportBuilder) -> None:
     """Whether the model can learn from the values of one array of x."""
     fix = Fix(
         "fill them, ", load_with(missing="mean"), ", or leave those rows out, ", load_with(missing="drop")
@@ -31,9 +34,7 @@ def check_values(field: Field, model_input: ModelInput, report: ReportBuilder) -
     check_finite(field, report, takes_nan=model_input.takes_nan, nan_fix=fix)
     takes_floats = model_input.dtype is None or model_input.dtype.kind == "f"
     if model_input.vocabulary is not None:
-        ranges = field.ranges()
-        check_ids(field, model_input.vocabulary, ranges.low.min(), ranges.high.max(), report)
-        _check_ids_are_whole(field, report)
+        _check_ids(field, model_input.vocabulary, words, report)
     elif takes_floats and not model_input.takes_large:
         _warn_of_large(field, report)
 
@@ -62,34 +63,56 @@ def check_finite(field: Field, report: ReportBuilder, *, takes_nan: bool, nan_fi
         )
 
 
-def check_ids(field: Field, vocabulary: int, low: float, high: float, report: ReportBuilder) -> None:
-    """`low` and `high` are the extreme ids that reach an embedding with `vocabulary` rows."""
-    if low >= 0 and high < vocabulary:
-        return
+def _check_ids(field: Field, vocabulary: int, words: Wording, report: ReportBuilder) -> None:
+    """For an array that goes whole into an embedding with `vocabulary` rows."""
     ranges = field.ranges()
-    worst = low if low < 0 else high
-    spot = first_wrong(field, (ranges.low == worst) | (ranges.high == worst), lambda ids: ids == worst)
-    if field.names and ranges.fractional.all():
-        fix = Fix("keep ids from being scaled by reading them as codes: ", load_with(text=list(field.names)))
-    elif low < 0:
-        fix = Fix(f"number the ids from 0: `{field.key} = {field.key} + {number_text(-low)}`")
+    if ranges.fractional.any():
+        refuse_scaled_ids(field, np.flatnonzero(ranges.fractional), report)
+    elif ranges.low.min() < 0:
+        refuse_id(field, int(ranges.low.argmin()), ranges.low.min(), vocabulary, words, report)
+    elif ranges.high.max() >= vocabulary:
+        refuse_id(field, int(ranges.high.argmax()), ranges.high.max(), vocabulary, words, report)
+
+
+def refuse_id(
+    field: Field, column: int | None, worst: float, vocabulary: int, words: Wording, report: ReportBuilder
+) -> None:
+    """`worst` is the id that reaches the embedding. With no `column`, the model computes it from x."""
+    has = f"the model makes the id {number_text(worst)} from {field.key}"
+    if column is not None:
+        in_column = np.arange(len(field.ranges().low)) == column
+        spot = first_wrong(field, in_column, lambda ids: np.trunc(ids) == worst)
+        if spot:
+            has = f"{field.key} has the id {spot}"
+        else:
+            source = _columns_named(field, np.array([column]))
+            has = f"the model makes the id {number_text(worst)} from {source} of {field.key}"
+    if worst < 0:
+        fix = f"number the ids from 0, by adding {number_text(-worst)} to them"
     else:
-        needed = number_text(high + 1)
-        fix = Fix(f"give the embedding {needed} rows: `Embedding({needed}, ...)`")
+        needed = number_text(worst + 1)
+        fix = f"give the embedding {needed} rows: {words.embedding.format(needed)}"
     report.refuse(
-        f"{field.key} has the id {spot or number_text(worst)}, but the model's embedding has {vocabulary} "
-        f"rows, for ids 0 to {vocabulary - 1}",
-        fix,
+        f"{has}, but the model's embedding has {vocabulary} rows, for ids 0 to {vocabulary - 1}", fix
     )
 
 
-def _check_ids_are_whole(field: Field, report: ReportBuilder) -> None:
-    fraction = first_wrong(field, field.ranges().fractional, lambda ids: ids % 1 > 0)
-    if fraction:
-        report.refuse(
-            f"an embedding reads {field.key}, but {fraction} is not a whole number",
-            Fix("give the ids an input of their own: ", load_with(features={"dense": [...], "ids": [...]})),
-        )
+def refuse_scaled_ids(field: Field, columns: Array, report: ReportBuilder) -> None:
+    """An embedding reads these columns, which have fractions."""
+    suspects = np.isin(np.arange(len(field.ranges().low)), columns)
+    fraction = first_wrong(field, suspects, lambda ids: ids % 1 > 0)
+    if fraction is None:
+        return  # only infinities, which are reported as such
+    if field.names:
+        names = [field.names[column] for column in columns]
+        fix = Fix("keep ids from being scaled by reading them as codes, ", load_with(text=names))
+    else:
+        fix = Fix("load the ids as they were before scaling, and without `scale=`")
+    report.refuse(
+        f"an embedding reads {field.key} as ids, but {fraction} is not a whole number; "
+        "ids that are scaled and then cut to whole numbers fall together",
+        Fix(fix, "; if these are measurements, ", _IDS_APART),
+    )
 
 
 def check_id_like(field: Field, report: ReportBuilder) -> None:
@@ -122,6 +145,8 @@ def _warn_of_large(field: Field, report: ReportBuilder) -> None:
 
 def dtype_of(given: Any) -> Dtype:
     """What the user wrote for a dtype: NumPy's, a name, or torch's or TensorFlow's."""
+    if is_bfloat16(given):
+        return np.dtype(np.float32)  # which the framework casts further
     name = getattr(given, "name", str(given).removeprefix("torch."))
     for spelling in (given, name):
         try:
@@ -226,6 +251,17 @@ def _check_cast_to_float(field: Field, dtype: Dtype, report: ReportBuilder, wide
         if field.key.startswith("x"):  # labels cannot be scaled
             fix = Fix("scale it before the cast, ", load_with(scale="standard"), ", or ", fix)
         report.warn(f"{dtype} rounds the integers above {exact_up_to} in {field.key}, such as {rounded}", fix)
+
+
+def check_bfloat16(field: Field, report: ReportBuilder) -> None:
+    """bfloat16 reaches as far as float32, so it can spoil only whole numbers."""
+    merged = [column for column, categories in field.codes.items() if categories - 1 > _BFLOAT16_EXACT]
+    if merged:
+        report.refuse(
+            f"bfloat16 counts exactly only to {_BFLOAT16_EXACT}, so it would merge category codes in "
+            f"{_columns_named(field, np.array(merged))} of {field.key}",
+            _IDS_APART,
+        )
 
 
 def _is_changed_by_cast(values: Array, dtype: Dtype) -> Array:

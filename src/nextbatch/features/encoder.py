@@ -113,9 +113,9 @@ class Encoder:
         job = self.reader(dtypes).stored().fetch(samples, allocate)
         return self.finish(job(), dtypes)
 
-    def first_samples(self) -> list[Array]:
-        """Just enough to try a model or a transform on."""
-        return self.read(np.arange(min(2, len(self.samples))))
+    def some_samples(self, count: int, dtypes: Sequence[np.dtype[Any]] | None = None) -> list[Array]:
+        """To try a model or a transform on. They are spread out, since the first rows are often alike."""
+        return self.read(np.linspace(0, len(self.samples) - 1, count).astype(np.int64), dtypes)
 
     def x_fields(self) -> Tree[Field]:
         """x as the checks against a model see it."""
@@ -160,6 +160,7 @@ class Encoder:
             classes=classes,
             codes=_code_counts(recipe),
             id_like=id_like,
+            is_windows=bool(steps),
         )
 
 

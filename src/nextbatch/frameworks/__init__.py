@@ -8,6 +8,7 @@ from nextbatch.frameworks.handover import (
     Batches,
     Device,
     accelerator,
+    bfloat16_caster,
     converter,
     lacks_float64,
     narrows,
@@ -18,12 +19,14 @@ from nextbatch.frameworks.handover import (
     to_torch,
 )
 from nextbatch.frameworks.models import describe, load_model
+from nextbatch.frameworks.random_states import random_state_kept
 from nextbatch.frameworks.ranks import current_rank, launched_rank, local_ranks, running_rank
 
 __all__ = [
     "Batches",
     "Device",
     "accelerator",
+    "bfloat16_caster",
     "converter",
     "current_rank",
     "describe",
@@ -33,6 +36,7 @@ __all__ = [
     "local_ranks",
     "narrows",
     "packages_of",
+    "random_state_kept",
     "refuse_size",
     "running_rank",
     "to_keras",

@@ -33,6 +33,8 @@ class Batches(Protocol):
     @property
     def torch_device(self) -> Any: ...
     @property
+    def bfloat16(self) -> tuple[int, ...]: ...
+    @property
     def steps(self) -> Steps: ...
     def follow_job(self) -> None: ...
     @property
@@ -88,6 +90,12 @@ def converter(to: str, device: Any = None) -> Callable[[Array], Any] | None:
         raise DataError.of(f"to={to!r} is not a framework", fix="use to='numpy', 'torch', 'jax' or 'tf'")
     convert: Callable[[Array], Any] = _imported(_FILES[to]).converter(device)
     return convert
+
+
+def bfloat16_caster(to: str) -> Callable[[Any], Any]:
+    """What casts one of the framework's tensors to bfloat16, on its own device, if it holds floats."""
+    cast: Callable[[Any], Any] = _imported(_FILES[to]).to_bfloat16
+    return cast
 
 
 def narrows(to: str) -> bool:

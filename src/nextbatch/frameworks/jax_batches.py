@@ -38,6 +38,10 @@ def refuse_size(device: Any, size: int) -> None:
         )
 
 
+def to_bfloat16(array: Any) -> Any:
+    return array.astype(jax.numpy.bfloat16) if array.dtype.kind == "f" else array
+
+
 def unwrapped(array: Any) -> Any:
     """The array in a dtype that JAX keeps. Left to itself, JAX turns 2**33 + 5 into 5."""
     if not isinstance(array, np.ndarray) or array.dtype.itemsize < 8 or array.dtype.kind not in "iu":

@@ -1,22 +1,24 @@
-"""The signature of a JAX function or a Flax module, from tracing it."""
+"""The signature of a JAX function, or of a Flax or Equinox module, from tracing it and running the trace."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import checkify
 
 from nextbatch.contract import DataSignature
-from nextbatch.contract.signatures import Activation, ModelInput, ModelOutput, ModelSignature
-from nextbatch.core.trees import Array, Tree, leaves, map_tree
+from nextbatch.contract.signatures import ModelOutput, ModelSignature
+from nextbatch.contract.wording import JAX
+from nextbatch.core.trees import Array, Tree, leaves, map_tree, rebuild
+from nextbatch.frameworks import jax_traces
+from nextbatch.frameworks.handover import packages_of
 from nextbatch.frameworks.jax_batches import narrows
-from nextbatch.frameworks.probing import NonsenseRun, Probe, TrialResult, call, outputs_of
-
-_SUM_TOLERANCE = 1e-5  # float32 probabilities add up to 1 about this well
-_SATURATED = 1e-4  # a value this near to 0 or 1 says nothing of the activation that gave it
+from nextbatch.frameworks.probing import Probe
+from nextbatch.frameworks.trials import Runner, Trial, call, parts_of, sample_of
 
 # What tracing raises for a function whose path depends on the values of x.
 _NEEDS_VALUES = (
@@ -28,128 +30,136 @@ _NEEDS_VALUES = (
 
 
 def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSignature:
-    probe = _JaxProbe(_pure(model), data_signature, loss)
+    function = _pure(model)
+    is_equinox = "equinox" in packages_of(model)
+    probe = Probe(_JaxRunner(function, data_signature), data_signature, loss, JAX)
     signature = probe.signature()
-    outputs = signature.outputs
-    if (
-        isinstance(outputs, ModelOutput)
-        and outputs.shape
-        and outputs.loss.takes in ("index", "one_hot", "binary")
-    ):
-        outputs = replace(outputs, activation=probe.ending())
-    return replace(signature, outputs=outputs, narrow=narrows())
+    # Equinox's layers take one sample, and so do many functions. Flax's take a batch.
+    might_take_one = is_equinox or (not probe.has_run and "flax" not in packages_of(model))
+    if probe.found is None and might_take_one:
+        mapped = Probe(_JaxRunner(jax.vmap(function), data_signature), data_signature, loss, JAX)
+        for_one_sample = mapped.signature()
+        if mapped.found is not None or (is_equinox and not probe.has_run):
+            signature = for_one_sample
+            signature.remarks.note(
+                "the model takes one sample and not a batch, so it was checked as `jax.vmap(model)`",
+                "call it on a batch as `jax.vmap(model)(x)`",
+            )
+    return replace(signature, narrow=narrows())
 
 
 def _pure(model: Any) -> Callable[[Any], Any]:
-    """The model as a function of x that leaves its state, random streams included, as it was."""
-    nnx, linen = sys.modules.get("flax.nnx"), sys.modules.get("flax.linen")
-    if nnx and isinstance(model, nnx.Module):
-        return lambda x: call(nnx.clone(model), model.__call__, x)
-    if not (linen and isinstance(model, linen.Module)):
-        return lambda x: call(model, model, x)
-    if model.scope is not None:  # it is bound to its parameters
-        return lambda x: call(model, model.__call__, x)
+    """The model in evaluation mode, as a function of x that leaves its state and random streams alone."""
+    nnx, linen, equinox = (sys.modules.get(name) for name in ("flax.nnx", "flax.linen", "equinox"))
+
+    def on_a_clone(x: Any) -> Any:
+        assert nnx is not None
+        clone = nnx.clone(model)
+        clone.eval()
+        return call(clone, model.__call__, x)
 
     def with_fresh_parameters(*arguments: Any, **keywords: Any) -> Any:
         output, _parameters = model.init_with_output(jax.random.key(0), *arguments, **keywords)
         return output
 
+    if nnx and isinstance(model, nnx.Module):
+        return on_a_clone
+    if equinox and isinstance(model, equinox.Module):
+        evaluating = equinox.nn.inference_mode(model)
+        return lambda x: call(evaluating, evaluating.__call__, x)
+    if not (linen and isinstance(model, linen.Module)):
+        return lambda x: call(model, model, x)
+    if model.scope is not None:  # it is bound to its parameters
+        return lambda x: call(model, model.__call__, x)
     return lambda x: call(with_fresh_parameters, model.__call__, x)
 
 
-class _JaxProbe(Probe):
-    def __init__(self, function: Callable[[Any], Any], data_signature: DataSignature, loss: Any) -> None:
-        super().__init__(data_signature, loss)
+def _without_batch_norm() -> AbstractContextManager[Any]:
+    """Linen has no evaluation mode to switch to, and its BatchNorm mixes rows as it is meant to."""
+    linen = sys.modules.get("flax.linen")
+    if linen is None:
+        return nullcontext()
+
+    def skip(method: Any, arguments: Any, keywords: Any, context: Any) -> Any:
+        if isinstance(context.module, linen.BatchNorm) and context.method_name == "__call__" and arguments:
+            return arguments[0]
+        return method(*arguments, **keywords)
+
+    intercepting: AbstractContextManager[Any] = linen.intercept_methods(skip)
+    return intercepting
+
+
+class _JaxRunner(Runner):
+    def __init__(self, function: Callable[[Any], Any], data_signature: DataSignature) -> None:
+        super().__init__(data_signature.x, sample_of(data_signature))
         self.function = function
-        self._looks_up = False  # it has an embedding, or indexes by x in some other way
+        self._traces: dict[tuple[Any, ...], tuple[Any, Tree[bool]]] = {}
         if not narrows():
             self.integers = np.dtype(np.int64)
-            if any(field.dtype == np.float64 for field in self.fields):
-                self.floats = np.dtype(np.float64)
 
-    def run(self, x: Tree[Array]) -> TrialResult:
+    def tensor(self, array: Array, bfloat16: bool) -> Any:
+        return jax.numpy.asarray(array.astype(jax.numpy.bfloat16) if bfloat16 else array)
+
+    def run(self, x: Tree[Any]) -> Trial:
         try:
-            # A new function each time, since JAX caches the trace of one that it has seen.
-            traced, result = jax.make_jaxpr(lambda x: self.function(x), return_shape=True)(x)
+            closed, are_arrays = self._traced(x)
         except _NEEDS_VALUES:
-            return TrialResult(outputs_of(self._on_values(x), _output))
-        steps = list(_equations(traced.jaxpr))
-        convolutions = [step for step in steps if step.primitive.name == "conv_general_dilated"]
-        if convolutions:
-            first = convolutions[0]
-            batch_axis = first.params["dimension_numbers"].lhs_spec[0]
-            if first.invars[0].aval.shape[batch_axis] % self.rows != 0:
-                raise NonsenseRun("its convolution takes the whole batch for one sample, so x lacks an axis")
-        loops = [step for step in steps if step.primitive.name == "scan" and step.params["length"] > 1]
-        if any(map(self._runs_across_rows, loops)):
-            raise NonsenseRun(
-                "its recurrent layer takes a batch's rows for steps; a table needs `data.windows(length)`"
-            )
-        self._looks_up = any(step.primitive.name == "gather" for step in steps)
-        return TrialResult(outputs_of(result, _output), bool(convolutions or loops))
+            return self._on_values(x)
+        except TypeError as error:
+            # JAX promotes float32 for most operations, but not for a convolution.
+            self.has_bfloat16 = self.has_bfloat16 or "bfloat16" in str(error)
+            raise
+        trace = closed.jaxpr
 
-    def inspect(self, inputs: list[ModelInput]) -> list[ModelInput]:
-        if not self._looks_up:
-            return inputs
-        # JAX answers an index out of range with NaN or the nearest row, and no error.
-        checked = checkify.checkify(self.function, errors=checkify.index_checks)
-        try:
-            message = checked(map_tree(jax.numpy.asarray, self.feed(self.extremes())))[0].get()
-        except Exception as error:
-            self.remarks.note(f"the model's look-ups could not be checked ({type(error).__name__})")
-            return inputs
-        if message:
-            largest = int(max(field.ranges().high.max() for field in self.fields))
-            self.values.refuse(
-                f"x has ids up to {largest}, and some are beyond the model's embedding: {message.strip()}",
-                f"give the embedding a row for each id: `Embed({largest + 1}, ...)`",
-            )
-        return [replace(model_input, takes_large=True) for model_input in inputs]
+        @cache
+        def values() -> list[Array | None]:
+            results = iter(jax.core.eval_jaxpr(trace, closed.consts, *leaves(x)))
+            return [np.asarray(next(results), np.float64) if each else None for each in leaves(are_arrays)]
 
-    def ending(self) -> Activation | None:
-        """What the outputs show. Values that merely lie in 0..1 could be small logits."""
-        values = np.asarray(leaves(self._on_values(self.feed(self.sample)))[0], np.float64)
-        if values.ndim < 2 or not np.isfinite(values).all():
-            return None
-        if values.shape[-1] == 1:
-            # A sigmoid that large inputs saturate also gives only ones, but not for inputs of 0.
-            calm = self._on_values(self.feed([np.zeros_like(rows) for rows in self.sample]))
-            if (values == 1).all() and (np.asarray(calm) == 1).all():
-                return "softmax"
-        elif (values >= 0).all() and np.allclose(values.sum(axis=-1), 1, atol=_SUM_TOLERANCE):
-            # Saturated sigmoids can add up to 1 too.
-            return "softmax" if ((values > _SATURATED) & (values < 1 - _SATURATED)).any() else None
-        elif (values <= 0).all() and np.allclose(np.exp(values).sum(axis=-1), 1, atol=_SUM_TOLERANCE):
-            return "log_softmax"
-        return "linear" if (values < 0).any() or (values > 1).any() else None
+        def output(is_array: bool) -> ModelOutput:
+            if not is_array:
+                return ModelOutput()
+            result = next(remaining)
+            return replace(_output(result.aval), activation=jax_traces.ending(trace, result))
 
-    def _runs_across_rows(self, loop: Any) -> bool:
-        """Whether a loop takes a step for each row, and carries one state from row to row."""
-        body = loop.params["jaxpr"]
-        shapes = [result.aval.shape for result in loop.outvars]
-        carried = [
-            shape
-            for shape, inner in zip(shapes, body.out_avals, strict=True)
-            if shape and shape == inner.shape
-        ]
-        return (
-            loop.params["length"] == self.rows
-            and bool(carried)
-            and all(self.rows not in shape for shape in carried)
+        remaining = iter(trace.outvars)
+        layer, channels = jax_traces.first_layer(trace)
+        self.has_embedding = jax_traces.looks_up(trace)
+        dtypes = {str(each.aval.dtype) for step in trace.eqns for each in step.outvars}
+        return Trial(
+            map_tree(output, are_arrays),
+            values,
+            lookups=lambda: jax_traces.lookups(closed, leaves(x)),
+            is_coarse=bool(dtypes & {"float16", "bfloat16"}),
+            layer=layer,
+            channels=channels,
         )
 
-    def _on_values(self, x: Tree[Array]) -> Any:
-        return self.function(map_tree(jax.numpy.asarray, x))
+    def _traced(self, x: Tree[Any]) -> tuple[Any, Tree[bool]]:
+        """A trace from the leaves of x to the outputs that are arrays, and which of the outputs those are."""
+        are_arrays: Tree[bool] = None
+
+        def flat(*tracers: Any) -> list[Any]:
+            nonlocal are_arrays
+            with _without_batch_norm():
+                parts = parts_of(self.function(rebuild(x, iter(tracers))))
+            are_arrays = map_tree(lambda part: hasattr(part, "shape"), parts)
+            return [part for part in leaves(parts) if hasattr(part, "shape")]
+
+        arrays: list[Any] = leaves(x)
+        key = tuple((array.shape, array.dtype) for array in arrays)
+        if key not in self._traces:
+            closed = jax.make_jaxpr(flat)(*arrays)
+            self._traces[key] = (closed, are_arrays)
+        return self._traces[key]
+
+    def _on_values(self, x: Tree[Any]) -> Trial:
+        parts = parts_of(self.function(x))
+        arrays = [np.asarray(part, np.float64) if hasattr(part, "shape") else None for part in leaves(parts)]
+        outputs = map_tree(lambda part: _output(part) if hasattr(part, "shape") else ModelOutput(), parts)
+        return Trial(outputs, lambda: arrays)
 
 
 def _output(array: Any) -> ModelOutput:
-    return ModelOutput(tuple(array.shape))
-
-
-def _equations(jaxpr: Any) -> Iterator[Any]:
-    for equation in jaxpr.eqns:
-        yield equation
-        for value in equation.params.values():
-            inner = getattr(value, "jaxpr", value)
-            if hasattr(inner, "eqns"):
-                yield from _equations(inner)
+    floats = np.float64 if array.dtype == np.float64 and not narrows() else np.float32
+    return ModelOutput(tuple(array.shape), floats=np.dtype(floats))

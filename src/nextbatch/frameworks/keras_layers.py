@@ -15,11 +15,14 @@ _SCALE = {
     "Lambda",
 }
 _ENCODE = {"IntegerLookup", "Hashing", "CategoryEncoding"}
+_RUN_ANY_CODE = {"Lambda", "TFOpLambda", "SlicingOpLambda", "TorchModuleWrapper", "JaxLayer"}
 _ACTIVATIONS: dict[str, Activation] = {
     "softmax": "softmax",
     "sigmoid": "sigmoid",
     "log_softmax": "log_softmax",
     "logsoftmax": "log_softmax",
+    "tanh": "tanh",
+    "relu": "relu",
 }
 
 
@@ -40,12 +43,46 @@ def spatial_kind(layer: Any) -> LayerKind | None:
     return None
 
 
+def channel_axis(layer: Any) -> int | None:
+    """Within a row, for a convolution or a recurrent layer."""
+    if spatial_kind(layer) is None:
+        return None
+    return 0 if getattr(layer, "data_format", None) == "channels_first" else -1
+
+
+def _axes_taken(layer: Any) -> int | None:
+    """How many axes a row must have for the layer."""
+    if spatial_kind(layer) is None:
+        return None
+    sides = getattr(layer, "kernel_size", ())
+    if spatial_kind(layer) == "convolution":
+        return len(sides) + 1
+    return len(sides) + 2  # steps and features; ConvLSTM has a picture's sides too
+
+
+def encodes(layer: Any) -> bool:
+    """Whether it reads its values as categories, which a cast to floats could merge."""
+    return bool(kinds(layer) & _ENCODE)
+
+
+def is_understood(layer: Any) -> bool:
+    """Whether it is one of Keras's own layers, and set up to keep the rows of a batch apart."""
+    names = kinds(layer)
+    if "Layer" not in names or names & _RUN_ANY_CODE:
+        return False
+    axis = getattr(layer, "axis", None)
+    axes = axis if isinstance(axis, list | tuple) else [axis]
+    return 0 not in axes and not getattr(layer, "time_major", False)
+
+
 def input_read_by(readers: list[Any]) -> ModelInput:
     """An input as far as the layers that first read it tell."""
     sizes = [layer.input_dim for layer in readers if "Embedding" in kinds(layer)]
-    spatial = [spatial_kind(layer) for layer in readers if spatial_kind(layer)]
+    spatial = next((layer for layer in readers if spatial_kind(layer)), None)
     return ModelInput(
-        layer=spatial[0] if spatial else None,
+        layer=spatial_kind(spatial),
+        channel_axis=channel_axis(spatial),
+        axes=_axes_taken(spatial),
         vocabulary=min(sizes, default=None),
         takes_nan=any(kinds(layer) & {"Isnan", "NanToNum"} for layer in readers),
         takes_large=bool(readers) and all(kinds(layer) & (_SCALE | _ENCODE) for layer in readers),
@@ -97,6 +134,8 @@ def ending_of(layer: Any) -> Activation | None:
     if names & {"Dense", "EinsumDense", "Activation"} or spatial_kind(layer) == "convolution":
         name = _activation(layer)
         return "linear" if name == "linear" else _ACTIVATIONS.get(name.removesuffix("_v2"))
+    if "ReLU" in names and layer.negative_slope:
+        return None
     if getattr(layer, "axis", -1) not in (-1, [-1], (-1,)):
         return None
     return _ACTIVATIONS.get(type(layer).__name__.lower()) if names else None
@@ -109,3 +148,19 @@ def passes_on(layer: Any) -> bool:
 
 def _activation(layer: Any) -> str:
     return str(getattr(layer.activation, "__name__", ""))
+
+
+def ends_in_activation(tensor: Any) -> bool:
+    """Whether the tensor is what the activation gave, with no reshape, dropout or cast after it."""
+    layer, _node, position = tensor._keras_history
+    if "Functional" in kinds(layer) and "Sequential" not in kinds(layer):
+        return ends_in_activation(layer.outputs[position])
+    return is_activation(layer)
+
+
+def is_activation(layer: Any) -> bool:
+    if "Sequential" in kinds(layer):
+        return bool(layer.layers) and is_activation(layer.layers[-1])
+    if passes_on(layer) or "TimeDistributed" in kinds(layer):
+        return False
+    return getattr(layer, "compute_dtype", "float32") == "float32"

@@ -1,17 +1,22 @@
 """Recognises a model or a loss by the packages that its classes come from, importing none to find out."""
 
+import re
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nextbatch.contract import DataSignature, Spec
+from nextbatch.contract import DataSignature, Spec, wording
 from nextbatch.contract.losses import Loss, named_loss
+from nextbatch.contract.report import error_text
 from nextbatch.contract.signatures import ASK_FOR_SPEC, ModelOutput, ModelSignature
 from nextbatch.contract.spec import signature_of_spec
-from nextbatch.contract.transform_rules import random_state_kept
 from nextbatch.core.errors import DataError, NextbatchError, ShapeError
+from nextbatch.core.trees import leaves, map_tree
 from nextbatch.frameworks.handover import packages_of, require
+from nextbatch.frameworks.loss_calls import caller
+from nextbatch.frameworks.random_states import random_state_kept
 
 # In this order, since a Keras model on the torch backend is a torch Module too.
 _READERS = {
@@ -21,7 +26,13 @@ _READERS = {
     "torch": "torch_models",
     "sklearn": "sklearn_models",
     "flax": "jax_models",
+    "equinox": "jax_models",
+    "jax": "jax_models",
+    "tensorflow": "tf1_models",
 }
+_FAMILIES = {"flax": "jax", "equinox": "jax"}
+# The oldest version whose models can be read, with the name to install it by.
+_OLDEST = {"sklearn": ("scikit-learn", (1, 6)), "jax": ("jax", (0, 4, 30))}
 _LOSS_READERS = {"keras": "keras_losses", "tf_keras": "keras_losses", "torch": "torch_losses"}
 _OPTAX = {
     "softmax_cross_entropy_with_integer_labels": Loss(takes="index", reads="logits"),
@@ -29,33 +40,69 @@ _OPTAX = {
     "safe_softmax_cross_entropy": Loss(takes="one_hot", reads="logits"),
     "sigmoid_binary_cross_entropy": Loss(takes="binary", reads="logits"),
     "sigmoid_focal_loss": Loss(takes="binary", reads="logits"),
-    "l2_loss": Loss(takes="numbers"),
-    "squared_error": Loss(takes="numbers"),
-    "huber_loss": Loss(takes="numbers"),
-    "log_cosh": Loss(takes="numbers"),
+    "hinge_loss": Loss(takes="exact_sign"),
+    "l2_loss": Loss(takes="numbers", is_distance=True),
+    "squared_error": Loss(takes="numbers", is_distance=True),
+    "huber_loss": Loss(takes="numbers", is_distance=True),
+    "log_cosh": Loss(takes="numbers", is_distance=True),
 }
 
 
 def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSignature:
     """The model's signature. Neither it nor any random state is changed."""
     if isinstance(model, Spec):
-        return signature_of_spec(model, loss, read_loss)
-    if model is None:
-        return ModelSignature(outputs=ModelOutput(loss=read_loss(loss)))
-    reader = require(f"nextbatch.frameworks.{_reader_of(model)}")
+        signature = signature_of_spec(model, loss, read_loss)
+    elif model is None:
+        signature = ModelSignature(outputs=ModelOutput(loss=read_loss(loss)))
+    else:
+        package = _package_of(model)
+        return _with_loss_trials(_read(model, package, loss, data_signature), _FAMILIES.get(package, package))
+    # Only the loss can tell which framework this is for.
+    packages = {_package_of_loss(output.loss.given) for output in leaves(signature.outputs)}
+    if "torch" in packages:
+        signature = replace(signature, words=wording.TORCH)
+    elif "optax" in packages:
+        signature = replace(signature, words=wording.JAX)
+    return _with_loss_trials(signature, None)
+
+
+def _read(model: Any, package: str, loss: Any, data_signature: DataSignature) -> ModelSignature:
     try:
         with random_state_kept():
+            reader = require(f"nextbatch.frameworks.{_READERS[package]}")
             signature: ModelSignature = reader.describe(model, loss, data_signature)
     except NextbatchError:
         raise
     except Exception as error:
-        # Reading runs the user's code, and a model that cannot be read may still train.
+        # Reading runs the user's code and their version of the framework. Such a model may still train.
         signature = ModelSignature()
-        signature.remarks.warn(
-            f"nothing is fitted to the model, since reading it raised {type(error).__name__}: {error!s:.200}",
-            ASK_FOR_SPEC,
-        )
+        cause = f"nothing is fitted to the model, since reading it raised {error_text(error)}"
+        fix = _upgrade_for(_FAMILIES.get(package, package)) or ASK_FOR_SPEC
+        signature.shapes.unchecked("the model, which could not be read", cause, fix, warn=True)
     return signature
+
+
+def _upgrade_for(package: str) -> str | None:
+    """The fix for a framework that is older than the oldest that can be read."""
+    if package not in _OLDEST:
+        return None
+    name, oldest = _OLDEST[package]
+    version = str(getattr(sys.modules.get(package), "__version__", ""))
+    if tuple(map(int, re.findall(r"\d+", version)[: len(oldest)])) >= oldest:
+        return None
+    needed = ".".join(map(str, oldest))
+    return f"{name} {version} is too old: `pip install '{name}>={needed}'`, or {ASK_FOR_SPEC}"
+
+
+def _with_loss_trials(signature: ModelSignature, framework: str | None) -> ModelSignature:
+    """The signature with a way to run each custom loss."""
+
+    def with_trial(output: ModelOutput) -> ModelOutput:
+        if output.loss.takes != "anything" or not callable(output.loss.given):
+            return output
+        return replace(output, loss=replace(output.loss, run=caller(output.loss.given, framework)))
+
+    return replace(signature, outputs=map_tree(with_trial, signature.outputs))
 
 
 def read_loss(loss: Any) -> Loss:
@@ -63,16 +110,21 @@ def read_loss(loss: Any) -> Loss:
         return Loss()
     if isinstance(loss, str):
         return named_loss(loss)
-    # A subclass or a wrapper of a known loss may take other labels, so only the loss's own package counts.
     function = loss.func if isinstance(loss, partial) else loss
-    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    package = _package_of_loss(loss)
     name = getattr(function, "__name__", type(function).__name__)
+    read = Loss(name)
     if package in _LOSS_READERS:
-        read: Loss = require(f"nextbatch.frameworks.{_LOSS_READERS[package]}").read(loss)
-        return read
-    if package == "optax" and name in _OPTAX and function is loss:
-        return Loss(name, _OPTAX[name].takes, _OPTAX[name].reads)
-    return Loss(name)
+        read = require(f"nextbatch.frameworks.{_LOSS_READERS[package]}").read(loss)
+    elif package == "optax" and name in _OPTAX and function is loss:
+        read = replace(_OPTAX[name], name=name)
+    return replace(read, given=loss)
+
+
+def _package_of_loss(loss: Any) -> str:
+    """A subclass or a wrapper of a known loss may take other labels, so only its own package counts."""
+    function = loss.func if isinstance(loss, partial) else loss
+    return str(getattr(function, "__module__", "")).partition(".")[0]
 
 
 def load_model(path: str | Path) -> Any:
@@ -95,19 +147,20 @@ def load_model(path: str | Path) -> Any:
         ) from error
 
 
-def _reader_of(model: Any) -> str:
+def _package_of(model: Any) -> str:
+    """A key of _READERS."""
     packages = packages_of(model)
     if not callable(model):  # a tensor, say
-        packages -= {"torch", "keras", "tf_keras", "flax"}
-    for package, reader in _READERS.items():
-        if package in packages:
-            return reader
+        packages -= {"torch", "keras", "tf_keras", "flax", "equinox", "jax"}
+    for package in _READERS:
+        if package in packages - {"tensorflow"}:
+            return package
     if _holds_placeholders(model):
-        return "tf1_models"
+        return "tensorflow"
     if hasattr(model, "fit") and hasattr(model, "__sklearn_tags__"):
-        return "sklearn_models"
+        return "sklearn"
     if callable(model) and not isinstance(model, type) and "jax" in sys.modules:
-        return "jax_models"
+        return "jax"
     raise ShapeError.of(f"model= is a {type(model).__name__}, which nextbatch cannot read", fix=ASK_FOR_SPEC)
 
 

@@ -1,155 +1,181 @@
-"""Learns the signature of a model that declares no shapes, by trying shapes and dtypes of x on it."""
+"""Learns the signature of a model that declares no shapes, by running it on a few rows.
 
-import inspect
+x is tried as it is, and only if that fails in the other ways of readings.py. The experiments of
+row_experiments.py and value_experiments.py then look closer at the first way that works.
+"""
+
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from nextbatch.contract import DataSignature, ReportBuilder
-from nextbatch.contract.adaptation import Step
 from nextbatch.contract.pairing import spread
-from nextbatch.contract.report import load_with
-from nextbatch.contract.shape_rules import as_square, reshape, squeezed
-from nextbatch.contract.signatures import (
-    ASK_FOR_SPEC,
-    Dtype,
-    LayerKind,
-    ModelInput,
-    ModelOutput,
-    ModelSignature,
-    Row,
-)
+from nextbatch.contract.report import error_text, load_with
+from nextbatch.contract.reshaping import reshape_for
+from nextbatch.contract.signatures import ASK_FOR_SPEC, Activation, ModelInput, ModelOutput, ModelSignature
+from nextbatch.contract.wording import Wording
 from nextbatch.core.errors import Fix
 from nextbatch.core.field import Field
-from nextbatch.core.trees import Array, Tree, leaves, map_tree, rebuild
+from nextbatch.core.trees import Tree, leaves, map_tree, rebuild
+from nextbatch.frameworks import readings as ways
 from nextbatch.frameworks.models import read_loss
+from nextbatch.frameworks.row_experiments import RowAxis, RowFindings, examine_rows
+from nextbatch.frameworks.trials import Reading, Runner, Trial
+from nextbatch.frameworks.value_experiments import IdCheck, ending_by_values, fills_nan
 
-_MOST_TRIALS = 120  # several inputs have many combinations, and each costs a run of the model
-_MOST_CHANGED = 2  # arrays that one trial reads otherwise than as they are
+_MOST_TRIALS = 160  # several inputs have many combinations, and each costs a run of the model
 _MOST_GUESSED_SIZES = 3  # batch sizes to try, of the numbers in the model's error
-_LONGEST_QUOTE = 300  # characters of the model's error
-_MOST_VALUES = 2**18  # in a trial whose number of rows is a guess
-_ABOUT_SHAPES = re.compile(r"shape|dimension|channel|\bsize\b|\brank\b|\baxis\b|ndim|\b\dD\b", re.IGNORECASE)
-
-
-class NonsenseRun(Exception):
-    """A run that ended without an error, but computed nonsense."""
-
-
-@dataclass(frozen=True)
-class TrialResult:
-    outputs: Tree[ModelOutput]  # their shapes start with the number of rows that came out
-    spatial: bool = False  # a convolution or a recurrent layer took part
+_MOST_VALUES = 2**18  # in a trial whose size is a guess
+_ABOUT_SHAPES = re.compile(
+    r"shape|dimension|channel|\bsize\b|\brank\b|\baxis\b|ndim|\b\d-?D\b|too many indices", re.IGNORECASE
+)
+_MIXING = "whether the model keeps the rows of a batch apart"
+_RESIZE = "size the model for the input `{}`"
+_KEEP_AXIS = (
+    "axis 0 is the batch, so look for a softmax, sum, reshape, recurrent layer or attention "
+    "that works along it, such as one with `dim=0` or `axis=0`"
+)
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """One way to feed an array of x to the model."""
+class Found:
+    """A way to feed x on which the model runs."""
 
-    shape: Row
-    dtype: Dtype
-    # It makes sense only for a convolution or a recurrent layer. A dense layer may take it too, and
-    # compute nonsense.
-    needs_spatial: bool
-
-    def apply(self, rows: Array) -> Array:
-        reshaping = reshape(Step(rows.dtype, rows.shape[1:]), self.shape, "convolution")
-        assert reshaping is not None
-        with np.errstate(all="ignore"):
-            return reshaping.step(rows).astype(self.dtype)
+    readings: list[Reading]
+    trial: Trial
+    rows: RowFindings
 
 
 class Probe:
-    """The search. A framework supplies `run`, and may refine the rest."""
+    """The search and what follows from it. With `reshapes` off, only dtypes are tried."""
 
-    channels_first = False
-    floats: Dtype = np.dtype(np.float32)
-    integers: Dtype = np.dtype(np.int32)
-    has_embedding = False
-
-    def __init__(self, data_signature: DataSignature, loss: Any) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        data_signature: DataSignature,
+        loss: Any,
+        words: Wording,
+        *,
+        reshapes: bool = True,
+    ) -> None:
+        self.runner = runner
         self.data_signature = data_signature
         self.loss = loss
-        self.fields = leaves(data_signature.x)
+        self.words = words
+        self.reshapes = reshapes
+        self.fields = runner.fields
         self.shapes = ReportBuilder()
         self.values = ReportBuilder()
         self.remarks = ReportBuilder()
-        self.chosen: list[Candidate] = []  # for each array of x, the candidate on which the model runs
-        # The rows of a trial. A count that is no axis's length tells the batch axis from the others.
-        sizes = {size for field in self.fields for size in field.shape}
-        self.rows = 2
-        while self.rows in sizes:
-            self.rows += 1
-        sample_of_x = data_signature.sample()[: len(self.fields)]
-        self.sample = [np.nan_to_num(rows, posinf=0, neginf=0) for rows in sample_of_x]
+        self.found: Found | None = None  # set if the model runs, and keeps its rows apart
+        self._suspect: Found | None = None  # the first way on which it runs, but mixes them
+        self._fixed_batch_size: int | None = None
+        self._errors: dict[tuple[Reading, ...], Exception] = {}
+        losses = leaves(tuple(loss) if isinstance(loss, list) else loss) or [None]
+        self._takes = {read_loss(each).takes for each in losses}
 
-    def run(self, x: Tree[Array]) -> TrialResult:
-        """Run the model on one small batch. Any error means that it does not take this x."""
-        raise NotImplementedError
-
-    def declared(self, position: int) -> ModelInput | None:
-        """The input as the first layer that received it, unchanged, declares it."""
-        return None
-
-    def inspect(self, inputs: list[ModelInput]) -> list[ModelInput]:
-        """Look closer, now that `chosen` is known to run."""
-        return inputs
+    @property
+    def has_run(self) -> bool:
+        """Whether the model ran at all, if only wrongly."""
+        return self.found is not None or self._suspect is not None
 
     def signature(self) -> ModelSignature:
-        inputs, outputs = self._search() if self.fields else ([], None)
+        inputs: list[ModelInput] = []
+        outputs = None
+        if self.fields:
+            error = self._search()
+            if self.found is None:
+                inputs = self._explain(error)
+            else:
+                inputs = self.look_closer(self.found, self._inputs(self.found))
+                outputs = self.outputs_of(self.found)
         return ModelSignature(
             rebuild(self.data_signature.x, iter(inputs)),
             self._with_losses(outputs),
+            words=self.words,
             shapes=self.shapes,
             values=self.values,
             remarks=self.remarks,
         )
 
-    def feed(self, arrays: list[Array], candidates: list[Candidate] | None = None) -> Tree[Array]:
-        """x from the rows of each array, repeated to the trial's number of rows."""
-        fed = []
-        for candidate, rows in zip(candidates or self.chosen, arrays, strict=True):
-            fed.append(candidate.apply(rows[np.arange(self.rows) % len(rows)]))
-        return rebuild(self.data_signature.x, iter(fed))
+    # The search.
 
-    def extremes(self) -> list[Array]:
-        """For each leaf, a row of every column's lowest value and a row of its highest."""
+    def _search(self) -> Exception | None:
+        """Sets `found`. It gives the error that best says why there is none."""
+        self._search_readings()
+        if self.has_run:
+            return None
+        # The error of x as it is may be only about its dtype.
+        likeliest = tuple(ways.readings_of(field, self.runner)[0] for field in self.fields)
+        error = self._errors.get(likeliest) or next(iter(self._errors.values()), None)
+        rows = self.runner.rows
+        for size in self._written_sizes(error):
+            self.runner.rows = self._fixed_batch_size = size
+            self._errors.clear()
+            self._search_readings()
+            if self.found is not None:
+                return None
+        self.runner.rows, self._fixed_batch_size, self._suspect = rows, None, None
+        return error
 
-        def of(field: Field) -> Array:
-            ranges = field.ranges()
-            rows = np.nan_to_num(np.stack([ranges.low, ranges.high]), posinf=0, neginf=0)
-            return np.stack([np.resize(row, field.shape) for row in rows])
+    def _search_readings(self) -> None:
+        tried: set[tuple[Any, ...]] = set()  # shapes that ran, and so need no trial in another dtype
+        with_spare_axis = None
+        for readings in itertools.islice(ways.combinations(self.runner), _MOST_TRIALS):
+            shapes = tuple(reading.shape for reading in readings)
+            is_reshaped = shapes != tuple(field.shape for field in self.fields)
+            if shapes in tried or (is_reshaped and not self.reshapes):
+                continue
+            trial = self._attempt(readings)
+            if trial is None:
+                continue
+            tried.add(shapes)
+            if any(_is_nonsense(*pair, trial) for pair in zip(self.fields, readings, strict=True)):
+                continue
+            found = self._examine(*self._with_own_dtypes(readings, trial))
+            if self._mixes_rows(found):
+                self._suspect = self._suspect or found
+            elif self._leaves_spare_axis(found):
+                with_spare_axis = with_spare_axis or found
+            else:
+                self.found = found
+                return
+        self.found = with_spare_axis
 
-        return [of(field) for field in self.fields]
+    def _attempt(self, readings: list[Reading]) -> Trial | None:
+        key = tuple(readings)
+        if key not in self._errors:
+            try:
+                return self.runner.attempt(readings)
+            except Exception as error:
+                # Without its traceback, it does not keep the run's tensors alive.
+                self._errors[key] = error.with_traceback(None)
+        return None
 
-    def _search(self) -> tuple[list[ModelInput], Tree[ModelOutput]]:
-        result, error = self._first_that_runs()
-        fixed_batch_size = None
-        if result is None:
-            for size in self._written_sizes(error):
-                self.rows = size
-                result, _ = self._first_that_runs()
-                if result is not None:
-                    fixed_batch_size = size
+    def _with_own_dtypes(self, readings: list[Reading], trial: Trial) -> tuple[list[Reading], Trial]:
+        """Takes back each change of dtype that the model can do without."""
+        for position, field in enumerate(self.fields):
+            for gentler in ways.gentler_dtypes(field, readings[position]):
+                changed = [*readings[:position], gentler, *readings[position + 1 :]]
+                other = self._attempt(changed)
+                if other is not None:
+                    readings, trial = changed, other
                     break
-        if result is None:
-            return self._explain(error), None
-        layer: LayerKind | None = "convolution" if result.spatial else None
-        inputs = [
-            ModelInput(
-                (fixed_batch_size, *each.shape),
-                each.dtype,
-                layer=layer,
-                takes_large=self._holds_ids(each.dtype),
-            )
-            for each in self.chosen
-        ]
-        return self.inspect(inputs), map_tree(self._per_row, result.outputs)
+        return readings, trial
+
+    def examine_declared(self, readings: list[Reading], batch_size: int | None) -> Found:
+        """In place of the search, for a model that says what it takes. It raises what the model raises."""
+        if batch_size is not None:
+            self.runner.rows = self._fixed_batch_size = batch_size
+        return self._examine(readings, self.runner.attempt(readings))
+
+    def _examine(self, readings: list[Reading], trial: Trial) -> Found:
+        is_fixed = self._fixed_batch_size is not None
+        return Found(readings, trial, examine_rows(self.runner, readings, trial, is_fixed=is_fixed))
 
     def _written_sizes(self, error: Exception | None) -> list[int]:
         """Numbers in the error that may be a batch size written into the model, as by `x.view(32, -1)`."""
@@ -157,115 +183,180 @@ class Probe:
         named = dict.fromkeys(map(int, re.findall(r"(?<!\d)\d{1,5}(?!\d)", str(error))))
         if self.data_signature.batch_size in named:
             return [self.data_signature.batch_size]
-        sizes = [size for size in named if size != self.rows and 1 < size <= _MOST_VALUES // values_a_row]
-        return sizes[:_MOST_GUESSED_SIZES]
+        most = _MOST_VALUES // values_a_row
+        return [size for size in named if size != self.runner.rows and 1 < size <= most][:_MOST_GUESSED_SIZES]
 
-    def _holds_ids(self, dtype: Dtype) -> bool:
-        return self.has_embedding and (dtype.kind != "f" or len(self.fields) == 1)
+    def _mixes_rows(self, found: Found) -> bool:
+        mixing = found.rows.mixing
+        if mixing in ("mixed", "lost") or self._cuts_rows(found):
+            return True
+        # Attention across the rows is a statistic of the batch too, but never meant as one.
+        return mixing == "statistics" and found.trial.culprit is not None
 
-    def _first_that_runs(self) -> tuple[TrialResult | None, Exception | None]:
-        """The result of the likeliest trial that runs, which becomes `chosen`; or else the first error."""
-        first_error = None
-        fallback = None
-        for trial in itertools.islice(self._trials(), _MOST_TRIALS):
-            if any(self._is_one_step(position, each) for position, each in enumerate(trial)):
-                continue
-            try:
-                result = self.run(self.feed(self.sample, trial))
-                self._check_rows(result)
-            except Exception as error:
-                if first_error is None:
-                    first_error = error
-                continue
-            if not result.spatial and any(each.needs_spatial for each in trial):
-                continue
-            if not self._leaves_spare_axis(trial, result):
-                self.chosen = trial
-                return result, None
-            if fallback is None:
-                fallback = (trial, result)
-        if fallback is None:
-            return None, first_error
-        self.chosen, result = fallback
-        return result, None
+    def _cuts_rows(self, found: Found) -> bool:
+        """Whether each row gives several predictions, though it has not as many labels."""
+        labels = leaves(self.data_signature.y)
+        has_custom_loss = self.loss is not None and "anything" in self._takes
+        if len(found.rows.axes) != 1 or not labels or has_custom_loss:
+            return False
+        row_axis = found.rows.axes[0]
+        if row_axis is None:
+            return found.rows.is_uneven
+        if not found.rows.cuts_rows or row_axis.axis != 0:
+            return False
+        return all(math.prod(field.shape) % row_axis.each for field in labels)
 
-    def _leaves_spare_axis(self, trial: list[Candidate], result: TrialResult) -> bool:
+    def _leaves_spare_axis(self, found: Found) -> bool:
         """Dense layers carry a spare axis of length 1 through to the output, where a loss trips on it."""
-        outputs = leaves(result.outputs)
-        if result.spatial or not outputs or outputs[0].shape is None:
+        outputs = leaves(found.trial.outputs)
+        if found.trial.layer or not outputs or outputs[0].shape is None or self._takes == {"anything"}:
             return False
-        return 1 in outputs[0].shape[1:-1] and any(1 in each.shape for each in trial)
+        return 1 in outputs[0].shape[1:-1] and any(1 in reading.shape for reading in found.readings)
 
-    def _trials(self) -> Iterator[list[Candidate]]:
-        """Every array as it is, then with one array read otherwise, then with two."""
-        candidates = [self._candidates(field) for field in self.fields]
-        for count in range(_MOST_CHANGED + 1):
-            for changed in itertools.combinations(range(len(candidates)), count):
-                choices = [each[1:] if at in changed else each[:1] for at, each in enumerate(candidates)]
-                for trial in itertools.product(*choices):
-                    yield list(trial)
+    # What a model that runs takes and gives.
 
-    def _candidates(self, field: Field) -> list[Candidate]:
-        """The likeliest first."""
-        holds_ids = field.dtype.kind in "iu" or len(field.codes) == math.prod(field.shape)
-        dtypes = [self.floats, self.integers]
-        if self.has_embedding and holds_ids:
-            dtypes.reverse()
-        if field.dtype.kind == "b":
-            dtypes.append(field.dtype)
-        plain = _plain_shapes(field.shape)
-        shapes = dict.fromkeys(plain + _spatial_shapes(field.shape, self.channels_first))
-        return [
-            Candidate(shape, dtype, needs_spatial=shape not in plain) for shape in shapes for dtype in dtypes
-        ]
-
-    def _is_one_step(self, position: int, candidate: Candidate) -> bool:
-        """A recurrent layer takes a table's row as a sequence of one step, and learns nothing from it."""
-        declared = self.declared(position)
-        if declared is None or declared.layer != "recurrent":
-            return False
-        return candidate.shape != self.fields[position].shape and candidate.shape[:1] == (1,)
-
-    def _check_rows(self, result: TrialResult) -> None:
-        outputs = leaves(result.outputs)
-        if len(outputs) != 1 or not outputs[0].shape or outputs[0].shape[0] == self.rows:
-            return
-        came = outputs[0].shape[0]
-        # A language model may give one prediction for each label.
-        targets = leaves(self.data_signature.y) or self.fields
-        if all(came != self.rows * math.prod(field.shape) for field in targets):
-            raise NonsenseRun(
-                f"{self.rows} rows went in and {came} came out, so a reshape inside it mixes rows"
+    def _inputs(self, found: Found) -> list[ModelInput]:
+        inputs = []
+        for position, (field, reading) in enumerate(zip(self.fields, found.readings, strict=True)):
+            declared = self.runner.declared(position) or ModelInput()
+            keeps_integers = reading.dtype == field.dtype and field.dtype.kind != "f"
+            inputs.append(
+                ModelInput(
+                    (self._fixed_batch_size, *reading.shape),
+                    None if keeps_integers else reading.dtype,
+                    reading.bfloat16,
+                    # The reading is proven, so no rule of thumb may stand in the way of its axes.
+                    layer="convolution" if found.trial.layer else None,
+                    channel_axis=0 if declared.channel_axis == 0 else None,
+                    takes_large=self._holds_ids(reading),
+                )
             )
+        return inputs
 
-    def _per_row(self, output: ModelOutput) -> ModelOutput:
-        """The output with a free batch axis. One that does not start with the rows has an unknown shape."""
-        shape = None
-        if output.shape and output.shape[0] == self.rows:
-            shape = (None, *output.shape[1:])
-        return replace(output, shape=shape, floats=self.floats)
+    def _holds_ids(self, reading: Reading) -> bool:
+        return self.runner.has_embedding and (reading.dtype.kind != "f" or len(self.fields) == 1)
+
+    def look_closer(self, found: Found, inputs: list[ModelInput]) -> list[ModelInput]:
+        """Report how the model treats its rows and their values, and give the inputs with what that shows."""
+        if self._mixes_rows(found):
+            self._refuse_mixing(found)
+        elif found.rows.mixing == "statistics":
+            self.remarks.warn(
+                "a row's output depends on the other rows of its batch, through a mean or the like, "
+                "even in evaluation mode; so do its predictions",
+                "unless that is meant, look for a mean, a maximum or attention over axis 0",
+            )
+        elif found.rows.mixing == "unknown":
+            self.remarks.unchecked(_MIXING, f"changing one row did not show {_MIXING}")
+        if self.runner.has_embedding:
+            ids = IdCheck(self.runner, found.readings, self.words, self.values)
+            try:
+                ids.run()
+            except Exception as error:
+                cause = f"the model could not be tried on the lowest and highest ids ({error_text(error)})"
+                self.values.unchecked("the ids against the model's embeddings", cause)
+            for position in ids.scaled:  # one refusal is enough, without another for the cast
+                inputs[position] = replace(inputs[position], dtype=None)
+        if fills_nan(self.runner, found.readings):
+            inputs = [replace(model_input, takes_nan=True) for model_input in inputs]
+        return inputs
+
+    def outputs_of(self, found: Found) -> Tree[ModelOutput]:
+        outputs = []
+        for position, output in enumerate(leaves(found.trial.outputs)):
+            output = replace(output, shape=self._per_row(output, found.rows, position))
+            if output.activation is None and output.shape is not None:
+                output = replace(output, activation=_ending(found.trial, position))
+            outputs.append(output)
+        return rebuild(found.trial.outputs, iter(outputs))
+
+    def _per_row(
+        self, output: ModelOutput, rows: RowFindings, position: int
+    ) -> tuple[int | None, ...] | None:
+        """The output's shape with a free batch axis. It is unknown unless the output begins with the rows."""
+        row_axis = rows.axes[position]
+        if output.shape is None or row_axis is None or row_axis.axis != 0:
+            return None
+        if row_axis == RowAxis(0, 1):
+            return (None, *output.shape[1:])
+        # A language model may give one prediction for each label of each row.
+        labels = [field.shape for field in leaves(self.data_signature.y)]
+        if rows.cuts_rows and labels == [(row_axis.each,)] and self._takes == {"index"}:
+            return (None, *output.shape[1:], row_axis.each)
+        return None
+
+    def _with_losses(self, outputs: Tree[ModelOutput]) -> Tree[ModelOutput]:
+        labels = self.data_signature.y
+        if not _have_same_form(outputs, labels):
+            if labels is not None and outputs is not None:
+                cause = "which of the model's outputs the labels are for is unknown"
+                self.remarks.unchecked("y against the model's output", cause, ASK_FOR_SPEC)
+            outputs = map_tree(lambda _: ModelOutput(floats=self.runner.floats), labels)
+        if outputs is None:
+            return None
+        losses = iter(spread(self.loss, outputs, "loss"))
+        return map_tree(lambda output: replace(output, loss=read_loss(next(losses))), outputs)
+
+    # Why a model does not run, or runs wrongly.
 
     def _explain(self, error: Exception | None) -> list[ModelInput]:
-        """The inputs of a model that runs on no trial. The shape rules explain any that it declares."""
+        """The inputs of a model that no reading suits. The shape rules explain any that it declares."""
         inputs = []
         for position, field in enumerate(self.fields):
-            declared = self.declared(position)
-            if (
-                not declared
-                or not declared.shape
-                or reshape(Step(field.dtype, field.shape), declared.shape[1:])
-            ):
+            declared = self.runner.declared(position)
+            if not self.reshapes or not declared or not declared.shape or reshape_for(field, declared):
                 declared = ModelInput()  # it is not what the model failed on
-            dtype = self._candidates(field)[0].dtype
-            inputs.append(replace(declared, dtype=dtype, takes_large=self._holds_ids(dtype)))
-        if all(each.shape is None for each in inputs):
+            likeliest = ways.readings_of(field, self.runner)[0]
+            # Floats come in the width of the weights. Anything else may be a mask or ids, and is left alone.
+            if field.dtype.kind == "f" and likeliest.dtype.kind == "f":
+                declared = replace(declared, dtype=likeliest.dtype, bfloat16=likeliest.bfloat16)
+            inputs.append(replace(declared, takes_large=self._holds_ids(likeliest)))
+        if any(each.shape is not None for each in inputs):
+            return inputs
+        if self._suspect is not None:
+            self._refuse_mixing(self._suspect)
+        elif self._runs_on_its_side():
+            return [replace(inputs[0], shape=(None, self.data_signature.rows), declaration=_RESIZE)]
+        else:
             self._report_failure(error)
         return inputs
 
+    def _runs_on_its_side(self) -> bool:
+        """Whether the model takes rows with as many values as the table has rows."""
+        rows = self.data_signature.rows
+        if [len(field.shape) for field in self.fields] != [1] or not 1 < rows <= _MOST_VALUES:
+            return False
+        reading = ways.readings_of(self.fields[0], self.runner)[0]._replace(shape=(rows,))
+        try:
+            self.runner.attempt([reading], [np.zeros((1, rows))])
+        except Exception:
+            return False
+        return True
+
+    def _refuse_mixing(self, found: Found) -> None:
+        shape = leaves(found.trial.outputs)[0].shape
+        if found.trial.culprit is not None:
+            cause, fix = found.trial.culprit
+        elif found.rows.mixing == "lost":
+            cause = f"the model's output has the shape {shape} for any number of rows, so it mixes rows"
+            fix = _KEEP_AXIS
+        elif self._cuts_rows(found):
+            assert shape is not None
+            cause = (
+                f"{self.runner.rows} rows went in and {shape[0]} came out, so a reshape inside it mixes rows"
+            )
+            fix = "keep the batch axis when flattening, `x.reshape(len(x), -1)`, and resize the next layer"
+        else:
+            cause = "the model mixes rows: changing one row of a batch changes the outputs of the others"
+            fix = _KEEP_AXIS
+        if found.trial.layer == "recurrent" and any(len(field.shape) < 2 for field in self.fields):
+            fix += "; a table's rows become sequences with `data.windows(length)`"
+        self.shapes.refuse(cause, fix)
+
     def _report_failure(self, error: Exception | None) -> None:
-        said = " ".join(str(error).split())[:_LONGEST_QUOTE]
+        said = "no reading of it makes sense" if error is None else error_text(error)
         has = ", ".join(f"{field.key} with rows of shape {field.shape}" for field in self.fields)
-        if _is_about_shapes(error, said):
+        if self.reshapes and _is_about_shapes(error):
             fix = Fix(
                 "size the model for that shape, or say how a row is laid out, ",
                 load_with(shape=...),
@@ -273,70 +364,43 @@ class Probe:
             )
             self.shapes.refuse(f"the model fails on {has}, and on each other reading of it: {said}", fix)
         else:
-            self.remarks.note(
-                f"the model could not be tried on {has} ({type(error).__name__}: {said}), "
-                "so its shapes are unknown and unchecked",
+            self.shapes.unchecked(
+                "the model, which could not be run",
+                f"the model could not be tried on {has} ({said}), so its shapes are unknown and unchecked",
                 ASK_FOR_SPEC,
             )
 
-    def _with_losses(self, outputs: Tree[ModelOutput]) -> Tree[ModelOutput]:
-        labels = self.data_signature.y
-        if not _have_same_form(outputs, labels):
-            if labels is not None and outputs is not None:
-                self.remarks.note("which of the model's outputs the labels are for is unknown", ASK_FOR_SPEC)
-            outputs = map_tree(lambda _: ModelOutput(floats=self.floats), labels)
-        if outputs is None:
-            return None
-        losses = iter(spread(self.loss, outputs, "loss"))
-        return map_tree(lambda output: replace(output, loss=read_loss(next(losses))), outputs)
 
-
-def call(model: Callable[..., Any], signature_of: Callable[..., Any], x: Any) -> Any:
-    """Call a model as its parameters ask: with x whole, or with a dict or tuple spread over them.
-
-    `signature_of` is the function that has those parameters, such as a torch Module's `forward`.
-    """
-    if not isinstance(x, dict | tuple):
-        return model(x)
-    try:
-        parameters = inspect.signature(signature_of).parameters
-    except (TypeError, ValueError):
-        return model(x)
-    kinds = {parameter.kind for parameter in parameters.values()}
-    required = [each for each in parameters.values() if each.default is each.empty]
-    if isinstance(x, dict) and (set(x) <= set(parameters) or kinds == {inspect.Parameter.VAR_KEYWORD}):
-        return model(**x)
-    if len(required) > 1 or (isinstance(x, tuple) and inspect.Parameter.VAR_POSITIONAL in kinds):
-        return model(*leaves(x))
-    return model(x)
-
-
-def _plain_shapes(row: Row) -> list[Row]:
-    """The row as it is, without its axes of length 1, and flattened."""
-    return [row, squeezed(row) or (1,), squeezed(row), (math.prod(row),)]
-
-
-def _spatial_shapes(row: Row, channels_first: bool) -> list[Row]:
-    """The row as a picture or a sequence. Of each pair of shapes, the framework's usual one comes first."""
-    pairs = []  # with the channels first, and last
-    for sides in (squeezed(row), as_square(row)):
-        if sides:
-            pairs.append(((1, *sides), (*sides, 1)))
-    if len(row) > 1:
-        pairs.append(((row[-1], *row[:-1]), (*row[1:], row[0])))
-    shapes: list[Row] = []
-    for first, last in pairs:
-        shapes += [first, last] if channels_first else [last, first]
-    return shapes
-
-
-def _is_about_shapes(error: Exception | None, said: str) -> bool:
-    """Whether the model failed on the data's shape, and not because it is called in some other way."""
-    if isinstance(error, NonsenseRun):
-        return True
-    if isinstance(error, AttributeError | NameError) or "positional argument" in said:
+def _is_nonsense(field: Field, reading: Reading, trial: Trial) -> bool:
+    """Whether a reading runs only by chance. A dense layer, above all, takes many shapes."""
+    if reading.shape in ways.plain_shapes(field.shape):
         return False
-    return _ABOUT_SHAPES.search(said) is not None
+    if trial.layer is None:
+        return True
+    if trial.layer == "recurrent" and reading.shape[0] == 1:
+        return True  # a sequence of one step, from which it learns nothing
+    if len(field.shape) != 2 or len(reading.shape) != 2:
+        return False
+    # The two axes have changed places.
+    if trial.layer == "recurrent":
+        steps, features = reading.shape
+        return field.is_windows or features > steps
+    return field.is_windows and trial.channels != field.shape[1]
+
+
+def _ending(trial: Trial, position: int) -> Activation | None:
+    try:
+        values = trial.values()[position]
+    except Exception:
+        return None
+    return None if values is None else ending_by_values(values, trial.is_coarse)
+
+
+def _is_about_shapes(error: Exception | None) -> bool:
+    """Whether the model failed on the data's shape, and not because it is called in some other way."""
+    if isinstance(error, AttributeError | NameError) or "positional argument" in str(error):
+        return False
+    return error is not None and _ABOUT_SHAPES.search(error_text(error)) is not None
 
 
 def _have_same_form(outputs: Tree[ModelOutput], labels: Tree[Field]) -> bool:
@@ -346,14 +410,3 @@ def _have_same_form(outputs: Tree[ModelOutput], labels: Tree[Field]) -> bool:
     if isinstance(outputs, dict) and isinstance(labels, dict):
         return set(labels) <= set(outputs)
     return type(outputs) is type(labels) and len(leaves(labels)) == len(leaves(outputs))
-
-
-def outputs_of(result: Any, describe: Callable[[Any], ModelOutput]) -> Tree[ModelOutput]:
-    """What a model returned, one level deep."""
-
-    def one(part: Any) -> ModelOutput:
-        return describe(part) if hasattr(part, "shape") else ModelOutput()
-
-    if isinstance(result, Mapping):
-        return {key: one(part) for key, part in result.items()}
-    return tuple(map(one, result)) if isinstance(result, tuple | list) else one(result)

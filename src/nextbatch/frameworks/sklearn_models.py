@@ -9,6 +9,7 @@ from sklearn.utils import get_tags
 from nextbatch.contract import DataSignature
 from nextbatch.contract.losses import Loss
 from nextbatch.contract.signatures import Dtype, ModelInput, ModelOutput, ModelSignature
+from nextbatch.contract.wording import SKLEARN
 from nextbatch.core.trees import leaves
 
 # Only these are upset by very large features.
@@ -28,7 +29,7 @@ def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSigna
         takes_large=not type(model).__module__.startswith(_TRAINED_BY_GRADIENTS),
         declaration="fit a fresh estimator: `model = sklearn.base.clone(model)`",
     )
-    signature = ModelSignature(model_input, _output(model, tags, data_signature))
+    signature = ModelSignature(model_input, _output(model, tags, data_signature), words=SKLEARN)
     if (
         tags.estimator_type == "classifier"
         and hasattr(model, "partial_fit")

@@ -1,6 +1,7 @@
 """The signature of a TF1 graph: its placeholders, given directly or found from a tflearn DNN."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from nextbatch.contract import DataSignature
@@ -12,9 +13,11 @@ from nextbatch.contract.signatures import (
     ModelInput,
     ModelOutput,
     ModelSignature,
+    Row,
     Shape,
     number_dtype,
 )
+from nextbatch.contract.wording import TF1, TFLEARN
 from nextbatch.core.errors import ShapeError
 from nextbatch.core.trees import Tree, leaves, map_tree, rebuild
 from nextbatch.frameworks.models import read_loss
@@ -32,11 +35,13 @@ _LOSSES = {
     ),
     "BinaryCrossentropy": Loss("tflearn's binary_crossentropy", "binary", "logits"),
     "WeightedCrossentropy": Loss("weighted_crossentropy", "binary", "logits"),
-    "MeanSquare": Loss("mean_square", "numbers"),
+    "MeanSquare": Loss("mean_square", "numbers", is_distance=True),
 }
 _ACTIVATIONS: dict[str, Activation] = {
     "Softmax": "softmax",
     "Sigmoid": "sigmoid",
+    "Tanh": "tanh",
+    "Relu": "relu",
     "BiasAdd": "linear",
     "MatMul": "linear",
 }
@@ -57,7 +62,7 @@ def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSigna
         outputs = rebuild(targets, map(_target, leaves(targets), spread(loss, targets, "loss")))
     elif loss:
         outputs = ModelOutput(loss=read_loss(loss))
-    return ModelSignature(map_tree(_input, _tree(x)), outputs)
+    return ModelSignature(map_tree(_input, _tree(x)), outputs, words=TF1)
 
 
 def _tree(given: Any) -> Tree[Any]:
@@ -74,13 +79,28 @@ def _input(placeholder: Any) -> ModelInput:
     if not hasattr(placeholder, "graph") or placeholder.shape.rank == 0:
         raise ShapeError.of("model= holds a tensor that is not a placeholder for a batch", fix=ASK_FOR_SPEC)
     sizes = [_rows_looked_up(op) for op in placeholder.consumers() if op.inputs[0] is not placeholder]
+    # Only a reshape, with which tflearn's dense layer starts, takes any number of axes.
+    readers = [op for op in placeholder.consumers() if op.type not in ("Shape", "Reshape")]
+    keeps_axes = bool(readers) and placeholder.shape.rank is not None
     return ModelInput(
         _shape(placeholder),
         number_dtype(placeholder.dtype),
-        placeholder.op.name.removesuffix("/X"),
+        name=placeholder.op.name.removesuffix("/X"),
+        axes=placeholder.shape.rank - 1 if keeps_axes else None,
+        builds=partial(_builds, readers),
         vocabulary=min(filter(None, sizes), default=None),
         declaration="declare the input with `shape={}`",
     )
+
+
+def _builds(readers: list[Any], row: Row) -> bool:
+    """A convolution without padding needs each side to be as long as its kernel's."""
+    for op in readers:
+        if op.type in ("Conv2D", "Conv3D") and op.get_attr("padding") == b"VALID":
+            sides = row[1:] if op.get_attr("data_format").startswith(b"NC") else row[:-1]
+            if any(side < kernel for side, kernel in zip(sides, op.inputs[1].shape.as_list(), strict=False)):
+                return False
+    return True
 
 
 def _rows_looked_up(op: Any) -> int | None:
@@ -120,7 +140,7 @@ def _of_tflearn(model: Any, loss: Any) -> ModelSignature:
         outputs = replace(outputs, loss=known, activation=_ACTIVATIONS.get(net.op.type))
     if any(net.graph.get_collection("data_preprocessing")):
         inputs = map_tree(lambda model_input: replace(model_input, takes_large=True), inputs)
-    return ModelSignature(inputs, outputs)
+    return ModelSignature(inputs, outputs, words=TFLEARN)
 
 
 def _ancestors(tensor: Any) -> set[Any]:

@@ -19,6 +19,13 @@ def converter(device: Any) -> Callable[[Array], Any]:
     return partial(_tensor, device)
 
 
+def to_bfloat16(tensor: Any) -> Any:
+    if not tensor.dtype.is_floating:
+        return tensor
+    with tf.device(tensor.device):
+        return tf.cast(tensor, tf.bfloat16)
+
+
 def _tensor(device: Any, array: Array) -> Any:
     if device is None:
         return tf.convert_to_tensor(array)

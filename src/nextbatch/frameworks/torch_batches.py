@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from nextbatch.core.errors import DataError
-from nextbatch.core.trees import Array, map_tree
+from nextbatch.core.trees import Array, leaves, map_tree, rebuild
 from nextbatch.frameworks import accelerate_loaders
 from nextbatch.frameworks.handover import Batches
 from nextbatch.frameworks.worker_epochs import WorkerEpochs
@@ -24,6 +24,10 @@ def converter(device: Any) -> Callable[[Array], Any]:
         reason = str(error).splitlines()[0]
         raise DataError.of(f"torch cannot use device={device!r}: {reason}", fix="device='cpu'") from error
     return partial(_moved, torch.device(device))
+
+
+def to_bfloat16(tensor: Any) -> Any:
+    return tensor.bfloat16() if tensor.is_floating_point() else tensor
 
 
 def lacks_float64(device: Any) -> bool:
@@ -109,7 +113,12 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
 
     def _share(self, epoch: int, worker: int, workers: int) -> Iterator[tuple[Any, Any]]:
         with closing(self.loader.stream(epoch, worker, workers)) as batches:
-            yield from _tensors(batches)
+            for x, y in _tensors(batches):
+                tensors = leaves(x) + leaves(y)
+                for position in self.loader.bfloat16:
+                    tensors[position] = to_bfloat16(tensors[position])
+                in_order = iter(tensors)
+                yield rebuild(x, in_order), rebuild(y, in_order)
 
 
 def _refuse_device_for_workers(loader: Batches) -> None:

@@ -23,8 +23,11 @@ _KNOWN = {
         takes="binary", reads="logits", instead="loss=torch.nn.BCELoss()"
     ),
     "MultiLabelSoftMarginLoss multilabel_soft_margin_loss": Loss(takes="binary", reads="logits"),
-    "MSELoss mse_loss L1Loss l1_loss SmoothL1Loss smooth_l1_loss HuberLoss huber_loss "
-    "PoissonNLLLoss poisson_nll_loss SoftMarginLoss soft_margin_loss": Loss(takes="numbers"),
+    "MSELoss mse_loss L1Loss l1_loss SmoothL1Loss smooth_l1_loss HuberLoss huber_loss": Loss(
+        takes="numbers", is_distance=True
+    ),
+    "PoissonNLLLoss poisson_nll_loss": Loss(takes="numbers"),
+    "SoftMarginLoss soft_margin_loss": Loss(takes="exact_sign"),
 }
 _BY_NAME = {name: replace(loss, name=name) for names, loss in _KNOWN.items() for name in names.split()}
 

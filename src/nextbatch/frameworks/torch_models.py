@@ -1,7 +1,5 @@
 """The signature of a torch Module, from small forward passes of a copy whose layers are watched."""
 
-import copy
-import dataclasses
 import itertools
 import math
 import warnings
@@ -14,31 +12,50 @@ from torch import nn
 
 from nextbatch.contract import DataSignature
 from nextbatch.contract.signatures import Activation, ModelInput, ModelOutput, ModelSignature, number_dtype
-from nextbatch.contract.value_rules import check_ids
-from nextbatch.core.field import Field
+from nextbatch.contract.wording import TORCH
 from nextbatch.core.trees import Array, Tree, leaves, map_tree
-from nextbatch.frameworks.probing import NonsenseRun, Probe, TrialResult, call, outputs_of
+from nextbatch.frameworks.probing import Probe
+from nextbatch.frameworks.torch_copies import quiet_copy, users_hooks, users_pre_hooks
+from nextbatch.frameworks.trials import Culprit, Lookup, Runner, Trial, call, parts_of, sample_of
 
 _EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 _BATCH_NORM = nn.modules.batchnorm._BatchNorm
 _CONVOLUTION = nn.modules.conv._ConvNd
+_HALVES = (torch.float16, torch.bfloat16)
 _ACTIVATIONS: dict[str, Activation] = {
     "Softmax": "softmax",
     "LogSoftmax": "log_softmax",
     "Sigmoid": "sigmoid",
+    "Tanh": "tanh",
+    "Relu": "relu",
     **dict.fromkeys(["Addmm", "Mm", "Convolution"], "linear"),
 }
-_ONLY_MOVE_VALUES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Permute", "Transpose", "Clone")
+_ONLY_MOVE_VALUES = (
+    *("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Permute", "Transpose"),
+    *("Clone", "Select", "Slice", "ToCopy"),
+)
 
 
 def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSignature:
     model = _unwrapped(model)
-    devices = {tensor.device.index for tensor in model.parameters() if tensor.device.type == "cuda"}
-    with torch.random.fork_rng(devices=devices), torch.inference_mode(False), warnings.catch_warnings():
+    with torch.inference_mode(False), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        probe = _TorchProbe(model, data_signature, loss)
+        runner = _TorchRunner(model, data_signature)
+        # A hook that was left out may be what reshapes x, and then a failure proves nothing.
+        reshapes = not any(map(users_pre_hooks, model.modules()))
+        probe = Probe(runner, data_signature, loss, TORCH, reshapes=reshapes)
         signature = probe.signature()
-    return replace(signature, min_rows=probe.min_rows, training=model.training)
+        outputs = map_tree(_with_label_dtype, signature.outputs)
+    if any(map(users_hooks, model.modules())):
+        signature.remarks.unchecked(
+            "what the model's hooks do",
+            "the model was tried without its forward hooks, so that they did not fire",
+        )
+    inputs = signature.inputs
+    if probe.found is not None and runner.scales_input:
+        inputs = map_tree(lambda model_input: replace(model_input, takes_large=True), inputs)
+    min_rows = 2 if probe.found is not None and runner.normalises_rows else 1
+    return replace(signature, inputs=inputs, outputs=outputs, min_rows=min_rows, training=model.training)
 
 
 def _unwrapped(model: Any) -> Any:
@@ -50,160 +67,115 @@ def _unwrapped(model: Any) -> Any:
     return model
 
 
-@dataclasses.dataclass
-class _Seen:
-    """What the watched layers showed during one run."""
-
-    lookups: list[tuple[int, int, int]] = dataclasses.field(
-        default_factory=list
-    )  # an embedding's rows, lowest and highest id
-    spatial: bool = False  # a convolution or a recurrent layer took part
-    weights: bool = False  # a layer with weights has been reached
-    nan: bool = False  # NaN reached such a layer
-    scales_input: bool = False  # BatchNorm came before any other of them
-    normalises_rows: bool = False  # BatchNorm had only the rows to average over, so it needs two
-    time_first: bool = False  # a recurrent layer took the rows for its steps
-
-
-def _copy(model: Any) -> Any:
-    # The old weight_norm keeps a computed tensor, which deepcopy refuses.
-    computed = {
-        id(value): value.detach().clone()
-        for module in model.modules()
-        for value in vars(module).values()
-        if isinstance(value, torch.Tensor) and not value.is_leaf
-    }
-    return copy.deepcopy(model, computed).eval()
+def _with_label_dtype(output: ModelOutput) -> ModelOutput:
+    """Labels for a bfloat16 output stay float32, which is more exact, unless the loss fails on that."""
+    loss = output.loss
+    if not output.bfloat16 or loss.takes in ("index", "anything") or not callable(loss.given):
+        return replace(output, bfloat16=False)
+    function = quiet_copy(loss.given).cpu() if isinstance(loss.given, nn.Module) else loss.given
+    shape = [2, *(output.shape or ())[1:]]
+    try:
+        with torch.enable_grad():
+            predictions = torch.full(shape, 0.5, dtype=torch.bfloat16, device="cpu", requires_grad=True)
+            function(predictions, torch.ones(shape, dtype=torch.float32, device="cpu")).sum().backward()
+    except RuntimeError:
+        return output
+    return replace(output, bfloat16=False)
 
 
-class _TorchProbe(Probe):
-    channels_first = True
-    integers = np.dtype(np.int64)
-
-    def __init__(self, model: Any, data_signature: DataSignature, loss: Any) -> None:
-        super().__init__(data_signature, loss)
+class _TorchRunner(Runner):
+    def __init__(self, model: Any, data_signature: DataSignature) -> None:
+        super().__init__(data_signature.x, sample_of(data_signature), True, integers=np.dtype(np.int64))
         self.original = model
-        self.min_rows = 1
-        self._seen = _Seen()
-        self._declared: dict[int, ModelInput] = {}
-        self._watch_copy()
+        self._copy_model()
         tensors = itertools.chain(self.model.parameters(), self.model.buffers())
         self.weight = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
         self.floats = number_dtype(self.weight.dtype) or self.floats
+        self.has_bfloat16 = self.weight.dtype == torch.bfloat16
         self.has_embedding = any(isinstance(module, _EMBEDDINGS) for module in self.model.modules())
         self.is_lazy = any(map(nn.parameter.is_lazy, self.model.parameters()))
+        self._declared: dict[int, ModelInput] = {}
+        # What the latest run showed.
+        self.scales_input = False  # BatchNorm came before any other layer with weights
+        self.normalises_rows = False  # BatchNorm had only the rows to average over, so it needs two
+        self._trial = Trial()
+        self._inputs: list[Any] = []
+        self._lookups: list[Lookup] = []
+        self._reached_weights = False
 
-    def run(self, x: Tree[Array]) -> TrialResult:
+    def tensor(self, array: Array, bfloat16: bool) -> Any:
+        return torch.from_numpy(array).to(self.weight.device, torch.bfloat16 if bfloat16 else None)
+
+    def run(self, x: Tree[Any]) -> Trial:
         if self.is_lazy:  # a trial fixes the widths of lazy layers
-            self._watch_copy()
-        self._seen = _Seen()
-        tensors = map_tree(self._tensor, x)
-        self._inputs: list[Any] = leaves(tensors)
+            self._copy_model()
+        trial = self._trial = Trial(is_coarse=self.weight.dtype in _HALVES)
+        lookups = self._lookups = []
+        self._inputs = leaves(x)
+        self.scales_input = self.normalises_rows = self._reached_weights = False
         # Gradients are on because their graph names the last operation, whether a layer or a function.
         with torch.enable_grad():
-            result = call(self.model, self.model.forward, tensors)
-        outputs = outputs_of(result, lambda out: ModelOutput(tuple(out.shape), activation=_ending(out)))
-        return TrialResult(outputs, self._seen.spatial)
+            parts = parts_of(call(self.model, self.model.forward, x))
+        trial.outputs = map_tree(self._output, parts)
+        # Detached, so that a trial does not keep the graph and all the values in it.
+        tensors = [part.detach() if isinstance(part, torch.Tensor) else None for part in leaves(parts)]
+        trial.values = lambda: [None if each is None else each.cpu().double().numpy() for each in tensors]
+        trial.lookups = lambda: lookups
+        return trial
 
     def declared(self, position: int) -> ModelInput | None:
         return self._declared.get(position)
 
-    def inspect(self, inputs: list[ModelInput]) -> list[ModelInput]:
-        self.run(self.feed(self.sample))
-        if self._seen.normalises_rows:
-            self.min_rows = 2
-        if self._seen.scales_input:
-            inputs = [replace(model_input, takes_large=True) for model_input in inputs]
-        if self._seen.time_first:
-            self.shapes.refuse(
-                "the model's recurrent layer takes (steps, rows, features), but gets rows first, "
-                "so it would run across the rows of a batch",
-                "build it with `batch_first=True`",
-            )
-        if self.has_embedding and self._runs(self.extremes()):
-            for size, low, high in self._seen.lookups:
-                check_ids(self._field_of_ids(low, high), size, low, high, self.values)
-        if self._fills_nan():
-            inputs = [replace(model_input, takes_nan=True) for model_input in inputs]
-        return inputs
+    def _output(self, part: Any) -> ModelOutput:
+        if not isinstance(part, torch.Tensor):
+            return ModelOutput(floats=self.floats)
+        return ModelOutput(
+            tuple(part.shape),
+            activation=_ending(part),
+            bfloat16=part.dtype == torch.bfloat16,
+            floats=number_dtype(part.dtype) if part.is_floating_point() else self.floats,
+        )
 
-    def _field_of_ids(self, low: int, high: int) -> Field:
-        """The array of x that an embedding reads, told by the extreme ids that reached the embedding."""
-        fed_as_integers = [
-            field
-            for field, candidate in zip(self.fields, self.chosen, strict=True)
-            if candidate.dtype.kind != "f"
-        ]
-        suspects = fed_as_integers or self.fields
-        for field in suspects:
-            if high in field.ranges().high and low in field.ranges().low:
-                return field
-        return suspects[0]
-
-    def _fills_nan(self) -> bool:
-        """Whether the data has missing values, and the model gets rid of them before they reach a weight."""
-        gaps = [field.dtype.kind == "f" and field.ranges().missing > 0 for field in self.fields]
-        if not any(np.any(gap) for gap in gaps):
-            return False
-        with_nan = [
-            np.where(np.resize(gap, rows.shape[1:]), np.nan, rows)
-            for gap, rows in zip(gaps, self.sample, strict=True)
-        ]
-        return self._runs(with_nan) and self._seen.weights and not self._seen.nan
-
-    def _runs(self, arrays: list[Array]) -> bool:
-        try:
-            self.run(self.feed(arrays))
-        except Exception:
-            return False
-        return True
-
-    def _tensor(self, array: Array) -> Any:
-        dtype = self.weight.dtype if array.dtype.kind == "f" else None
-        return torch.from_numpy(array).to(self.weight.device, dtype)
-
-    def _watch_copy(self) -> None:
-        self.model = _copy(self.original)
-        for module in self.model.modules():
-            if not isinstance(module, torch.jit.ScriptModule):
-                module.register_forward_pre_hook(self._watch, prepend=True)
+    def _copy_model(self) -> None:
+        self.model = quiet_copy(self.original, self._watch)
         for parameter in self.model.parameters():
             if not nn.parameter.is_lazy(parameter) and parameter.is_floating_point() and parameter.is_leaf:
                 parameter.requires_grad = True
+        for layer in self.model.modules():
+            # With no running statistics it would use the batch's even now, and so mix rows as it is meant to.
+            if isinstance(layer, _BATCH_NORM) and layer.running_mean is None and layer.num_features:
+                like = next(self.model.parameters(), torch.empty(0))
+                layer.running_mean = like.new_zeros(layer.num_features)
+                layer.running_var = like.new_ones(layer.num_features)
 
-    def _watch(self, layer: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...] | None:
-        """Runs before each layer. What it returns, if anything, replaces the layer's arguments."""
-        seen = self._seen
+    def _watch(self, layer: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Runs before each layer, and gives the arguments for it."""
+        trial = self._trial
         if not arguments or not isinstance(arguments[0], torch.Tensor):
             if isinstance(layer, nn.RNNBase):  # it was given a packed sequence
-                seen.spatial = True
-            return None
+                trial.layer = trial.layer or "recurrent"
+            return arguments
         x = arguments[0]
         self._note_declaration(layer, x)
+        trial.culprit = trial.culprit or _culprit(layer, x, len(self._inputs[0]))
         if isinstance(layer, _BATCH_NORM):
-            if x.numel() == self.rows * x.shape[1]:
-                seen.normalises_rows = True
-            if not seen.weights:
-                seen.scales_input = True
+            if x.numel() == len(self._inputs[0]) * x.shape[1]:
+                self.normalises_rows = True
+            if not self._reached_weights:
+                self.scales_input = True
         if isinstance(layer, nn.Linear | nn.RNNBase | _CONVOLUTION | _BATCH_NORM):
-            seen.weights = True
+            self._reached_weights = True
             if x.device.type != "meta" and x.isnan().any():
-                seen.nan = True
-        if isinstance(layer, nn.RNNBase | _CONVOLUTION):
-            seen.spatial = True
-            axes_of_one_sample = 2 if isinstance(layer, nn.RNNBase) else len(layer.kernel_size) + 1
-            if x.dim() == axes_of_one_sample:
-                raise NonsenseRun(
-                    f"its {type(layer).__name__} takes a batch of shape {tuple(x.shape)} for one sample"
-                )
-        takes_time_first = isinstance(layer, nn.RNNBase) and not layer.batch_first
-        if takes_time_first and x.shape[0] == self.rows and x.shape[1] % self.rows != 0:
-            seen.time_first = True
-        if isinstance(layer, _EMBEDDINGS) and not x.is_floating_point() and x.numel():
+                trial.nan_reached_weights = True
+        if trial.layer is None and isinstance(layer, nn.RNNBase | nn.RNNCellBase):
+            trial.layer = "recurrent"
+        elif trial.layer is None and isinstance(layer, _CONVOLUTION):
+            trial.layer, trial.channels = "convolution", layer.in_channels
+        if isinstance(layer, _EMBEDDINGS) and x.dtype in (torch.int32, torch.int64) and not x.is_meta:
             # The ids are noted and then brought into range, so that the run goes on.
-            seen.lookups.append((layer.num_embeddings, int(x.min()), int(x.max())))
+            self._lookups.append(Lookup(layer.num_embeddings, x.cpu().long().numpy().flatten()))
             return (x.clamp(0, layer.num_embeddings - 1), *arguments[1:])
-        return None
+        return arguments
 
     def _note_declaration(self, layer: Any, x: Any) -> None:
         """If `x` is an array of the data as it was loaded, note the shape that this first layer takes."""
@@ -211,24 +183,46 @@ class _TorchProbe(Probe):
             is_as_loaded = given.shape[1:] == field.shape and given.data_ptr() == x.data_ptr()
             if not is_as_loaded or position in self._declared:
                 continue
-            if isinstance(layer, nn.Linear) and x.shape == (self.rows, math.prod(field.shape)):
+            if isinstance(layer, nn.Linear) and x.shape == (len(given), math.prod(field.shape)):
                 if layer.in_features:
-                    model_input = ModelInput(
-                        (None, layer.in_features), declaration=_rebuilt(layer, x.shape[1])
-                    )
-                    self._declared[position] = model_input
-            elif x.shape != given.shape or not x.is_contiguous():
+                    code = _rebuilt(layer, x.shape[1])
+                    self._declared[position] = ModelInput((None, layer.in_features), declaration=code)
+            elif x.shape != given.shape or x.stride() != given.stride():
                 continue
             elif isinstance(layer, nn.RNNBase):
                 code = _rebuilt(layer, x.shape[-1])
                 self._declared[position] = ModelInput(
-                    (None, None, layer.input_size), layer="recurrent", declaration=code
+                    (None, None, layer.input_size), layer="recurrent", channel_axis=-1, declaration=code
                 )
             elif isinstance(layer, _CONVOLUTION) and layer.in_channels:
                 shape = (None, layer.in_channels, *[None] * len(layer.kernel_size))
                 channels = min(field.shape) if len(field.shape) > len(layer.kernel_size) else 1
-                code = _rebuilt(layer, channels)
-                self._declared[position] = ModelInput(shape, layer="convolution", declaration=code)
+                code = _rebuilt(layer, field.shape[-1] if field.is_windows else channels)
+                self._declared[position] = ModelInput(
+                    shape, layer="convolution", channel_axis=0, declaration=code
+                )
+
+
+def _culprit(layer: Any, x: Any, rows: int) -> Culprit | None:
+    """Names a layer that would explain mixed rows. Whether they do mix is for the experiment to say."""
+    name = type(layer).__name__
+    if isinstance(layer, nn.TransformerEncoderLayer | nn.TransformerDecoderLayer):
+        layer = layer.self_attn
+    if not isinstance(layer, nn.RNNBase | nn.MultiheadAttention) or len(x) != rows:
+        return None
+    if x.dim() == 2:
+        return Culprit(
+            f"the model's {name} takes a batch of shape {(None, *x.shape[1:])} for one sequence, "
+            "so it mixes rows",
+            "give it an axis of steps",
+        )
+    if layer.batch_first:
+        return None
+    return Culprit(
+        f"the model's {name} takes (steps, rows, features), but gets rows first, "
+        "so it runs across the rows of a batch and mixes them",
+        "build it with `batch_first=True`",
+    )
 
 
 def _rebuilt(layer: Any, size: int) -> str:
@@ -237,7 +231,7 @@ def _rebuilt(layer: Any, size: int) -> str:
 
 def _ending(output: Any) -> Activation | None:
     """The last operation that computed something, read from the graph of gradients."""
-    node = getattr(output, "grad_fn", None)
+    node = output.grad_fn
     while node is not None and node.name().startswith(_ONLY_MOVE_VALUES):
         node = node.next_functions[0][0]
     return None if node is None else _ACTIVATIONS.get(node.name().partition("Backward")[0])

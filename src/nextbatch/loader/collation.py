@@ -1,7 +1,7 @@
 """Settles the form of a loader's batches before the first, and cuts each chunk into such `(x, y)` pairs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
 from typing import Any, Self
@@ -12,11 +12,12 @@ from nextbatch import frameworks
 from nextbatch.contract import DataSignature, Fit, examine, raise_problems, raise_warnings
 from nextbatch.contract.float32_devices import without_float64
 from nextbatch.core.errors import DataError, listed, shown
-from nextbatch.core.trees import leaves, map_tree, rebuild
+from nextbatch.core.trees import leaves, rebuild
 from nextbatch.features.encoder import Encoder
 from nextbatch.loader.batch_options import Batch, OutputOptions, Transform
 from nextbatch.loader.devices import DevicePrefetcher
 from nextbatch.loader.prefetch import Prefetcher
+from nextbatch.loader.transforms import ResultFit, as_pair, fit_result
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,8 @@ class Collator:
     prefetcher: Prefetcher | DevicePrefetcher
     fit: Fit
     convert: Callable[[Any], Any] | None  # from one NumPy array to the framework's tensor
+    casts: dict[int, Callable[[Any], Any]]  # by position, for the tensors whose dtype NumPy lacks
+    result_fit: ResultFit | None  # for what a transform returns, if there is a model
 
     @classmethod
     def of(
@@ -39,23 +42,33 @@ class Collator:
         delivering = encoder.with_one_hot_labels if _is_asked(options.one_hot) else encoder
         data = signature_of(delivering, size, short_batch)
         has_model = options.model is not None or options.loss is not None
-        model = frameworks.describe(options.model, options.loss, data) if has_model else None
+        # A transform gets what it would get without a model, and it is its result that is fitted.
+        fits_result = has_model and options.transform is not None
+        model = None
+        if has_model and not fits_result:
+            model = frameworks.describe(options.model, options.loss, data)
         narrow = frameworks.narrows(options.to)
-        fit = examine(data, model, dtype=options.dtype, narrow=narrow, transform=options.transform)
+        fit = examine(data, model, dtype=options.dtype, narrow=narrow, has_bfloat16=options.to != "numpy")
         if frameworks.lacks_float64(options.to, options.device):
             fit = without_float64(fit, data, options.dtype)
+        result_fit, bfloat16 = None, fit.bfloat16
+        if fits_result:
+            result_fit = fit_result(delivering, data, fit, options)
+            fit = replace(fit, report=result_fit.report, min_rows=result_fit.min_rows)
+            bfloat16 = result_fit.bfloat16 or bfloat16
         raise_problems(fit.report, has_model=has_model)
         raise_warnings(fit.report)
         host = Prefetcher(delivering, fit)
         if options.one_hot and has_model and options.transform is None:
             _refuse_undone_one_hot(host)
+        casts = {position: frameworks.bfloat16_caster(options.to) for position in bfloat16}
         # A transform works on NumPy batches, which then have to be moved one by one.
         if options.transform is None and (device := frameworks.accelerator(options.to, options.device)):
-            return cls(encoder, host, DevicePrefetcher(host, device, sharded), fit, None)
-        return cls(encoder, host, host, fit, convert)
+            return cls(encoder, host, DevicePrefetcher(host, device, sharded), fit, None, casts, None)
+        return cls(encoder, host, host, fit, convert, casts, result_fit)
 
     def as_numpy(self) -> "Collator":
-        return Collator(self.encoder, self.host, self.host, self.fit, None)
+        return replace(self, prefetcher=self.host, convert=None, casts={})
 
     def batches(
         self, arrays: list[Any], size: int, full: int, odd_sizes: Sequence[int], transform: Transform | None
@@ -67,6 +80,9 @@ class Collator:
         views = [self.prefetcher.cut(array, size, full, odd_sizes) for array in arrays]
         if transform is None and self.convert is not None:
             views = [map(self.convert, view) for view in views]
+        if transform is None:
+            for position, cast in self.casts.items():
+                views[position] = map(cast, views[position])
         batches: Iterator[Batch]
         if self._is_nested:
             batches = map(self._arranged, zip(*views, strict=True))
@@ -90,6 +106,8 @@ class Collator:
     def _batch_of(self, arrays: list[Any], transform: Transform | None) -> Batch:
         if transform is None and self.convert is not None:
             arrays = [self.convert(array) for array in arrays]
+        if transform is None:
+            arrays = self._cast(arrays)
         if self._is_nested:
             x, y = self._arranged(arrays)
         else:
@@ -106,19 +124,24 @@ class Collator:
 
     def _converted(self, batch: Batch) -> Batch:
         """What a transform returned, handed over."""
-        if not isinstance(batch, tuple | list) or len(batch) != 2:
-            cause = f"transform= must return the pair (x, y), but it returned {type(batch).__name__}"
-            raise DataError.of(cause, fix="transform=lambda x, y: (x, y)")
-        x, y = batch
+        x, y = as_pair(batch)
+        if self.result_fit is not None:
+            x, y = self.result_fit(x, y)
         if self.convert is None:
             return x, y
-        return map_tree(self.convert, x), map_tree(self.convert, y)
+        tensors = iter(self._cast([self.convert(array) for array in leaves(x) + leaves(y)]))
+        return rebuild(x, tensors), rebuild(y, tensors)
+
+    def _cast(self, tensors: list[Any]) -> list[Any]:
+        if not self.casts:
+            return tensors
+        return [self.casts[at](tensor) if at in self.casts else tensor for at, tensor in enumerate(tensors)]
 
 
 def signature_of(encoder: Encoder, size: int | None = None, short_batch: bool = False) -> DataSignature:
     """The data as the checks against a model see it."""
     x, y = encoder.x_fields(), encoder.y_fields()
-    return DataSignature(x, y, len(encoder.samples), encoder.first_samples, size, short_batch)
+    return DataSignature(x, y, len(encoder.samples), encoder.some_samples, size, short_batch)
 
 
 def _is_asked(one_hot: Any) -> bool:

@@ -147,6 +147,11 @@ class Epochs:
             if not generator.gi_running:  # type: ignore[attr-defined]
                 generator.close()
 
+    @property
+    def bfloat16(self) -> tuple[int, ...]:
+        """The positions, among the arrays of x and y, of those that `stream` gives as float32 instead."""
+        return tuple(self.collator.casts)
+
     def stream(self, epoch: int, start: int = 0, step: int = 1) -> Generator[Batch, None, None]:
         """NumPy batches `start`, `start + step`, ... of what remains of an epoch. The position stays."""
         steps = self.steps

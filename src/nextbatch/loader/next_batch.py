@@ -25,6 +25,7 @@ from nextbatch.loader.batch_options import (
 from nextbatch.loader.collation import Collator
 from nextbatch.loader.schedule import Schedule, Span
 from nextbatch.loader.state import StateCodec, check_state
+from nextbatch.loader.transforms import transform_key
 
 # The values of OrderOptions or OutputOptions. Making a named tuple would take as long as a small batch does.
 _Values: TypeAlias = tuple[Any, ...]
@@ -125,10 +126,10 @@ class NextBatch:
             self._refuse_another_order(order, self._cursor.schedule.seed)
         if self._cursor is not None or self._saved is not None:
             order = self._order._replace(**_given(order))
-        # The size matters only to a model, which may have fixed it. Any transform is as good as another.
+        # The size matters only to a model, which may have fixed it.
         key = (
             *output._replace(transform=None),
-            output.transform is None,
+            transform_key(output),
             None if output.model is None else size,
         )
         collator = next((collator for known, collator in self._collators if _same(known, key)), None)

@@ -75,7 +75,7 @@ def open_arrays(
     x: Any, y: Any, options: ReadOptions, mapped: Sequence[tuple[Array, LocalFile]] = ()
 ) -> ArraySource:
     """`mapped` has the file behind each array that nextbatch has mapped itself."""
-    x, y = as_tree(x), as_tree(y)
+    x, y = as_trees(x, y)
     if not leaves(x):
         raise DataError.of("there is no x", fix="load(x, y) with the samples in x")
     entries: list[Entry] = []
@@ -147,7 +147,46 @@ def _checksum(stored: StoredArray) -> Hashable:
     return digest.intdigest()
 
 
-def as_tree(given: Any) -> Tree[Any]:
+def as_trees(x: Any, y: Any) -> tuple[Tree[Any], Tree[Any]]:
+    """A list is rows, unless the other side suits only Keras's reading of it: several inputs or outputs."""
+    x, y = _as_tree(x), _as_tree(y)
+    x_rows, y_rows = _rows_as_given(x), _rows_as_given(y)
+    if y is None or (x_rows == y_rows and not isinstance(y, list)):
+        return x, y
+    x_parts, y_parts = _rows_of_each_part(x), _rows_of_each_part(y)
+    if x_parts is not None and x_rows != y_rows and x_parts == y_rows:
+        return _as_parts(x), y
+    if y_parts is not None and x_rows != y_rows and y_parts == x_rows:
+        return x, _as_parts(y)
+    if x_parts is not None and x_parts == y_parts and (x_rows != y_rows or not _are_alike(x)):
+        return _as_parts(x), _as_parts(y)
+    return x, y
+
+
+def _rows_of_each_part(given: Any) -> int | None:
+    """For a list of arrays that are all equally long, that length."""
+    if not isinstance(given, list) or not given or not getattr(given[0], "shape", ()):
+        return None
+    rows: int = given[0].shape[0]
+    return rows if all(tuple(getattr(item, "shape", ()))[:1] == (rows,) for item in given) else None
+
+
+def _rows_as_given(tree: Tree[Any]) -> int | None:
+    first = next(iter(leaves(tree)), None)
+    if isinstance(first, list):
+        return len(first)
+    return next(iter(getattr(first, "shape", ())), None)
+
+
+def _are_alike(arrays: Any) -> bool:
+    return len({tuple(array.shape) for array in arrays}) == 1
+
+
+def _as_parts(arrays: Any) -> Tree[Any]:
+    return tuple(arrays) if len(arrays) > 1 else arrays[0]
+
+
+def _as_tree(given: Any) -> Tree[Any]:
     if isinstance(given, Mapping):
         return dict(given)
     if isinstance(given, tuple) and not (given and all(getattr(item, "shape", ()) for item in given)):

@@ -1,6 +1,7 @@
 import pickle
 from functools import partial
 
+import equinox
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -69,13 +70,67 @@ def test_batches_are_fitted(model, row, becomes, dtype):
         (lambda x: x @ WEIGHTS, THREE + 1, ["classes="]),
         (lambda x: jax.nn.softmax(x @ WEIGHTS), THREE, ["takes logits"]),
         (recurrent(5), THREE, ["windows("]),
-        (embedding(59), THREE, ["ids up to 59", "Embed(60, ...)"]),
-        (lambda x: jnp.ones((59, 3))[x].sum(axis=1), THREE, ["ids up to 59"]),
+        (embedding(59), THREE, ["id 59 (row 11, column 4)", "Embed(60, ...)"]),
+        (lambda x: jnp.ones((59, 3))[x].sum(axis=1), THREE, ["id 59 (row 11, column 4)"]),
+        (lambda x: jax.nn.log_softmax(x @ WEIGHTS, axis=0), THREE, ["mixes rows"]),
+        (lambda x: x @ np.ones((12, 3)), THREE, ["transpose"]),
+        (lambda x: jax.nn.sigmoid(x @ WEIGHTS), THREE, ["sigmoid", "takes logits"]),
+        (lambda x: x @ WEIGHTS, THREE / 2, ["optax.squared_error"]),
     ],
 )
 def test_a_model_that_cannot_fit_is_refused(model, y, words):
     message = refusal(numbers(12, 5), y, model=model, loss=LOSS)
     assert [word for word in words if word not in message] == []
+
+
+def test_a_bare_equinox_model_is_checked_under_vmap():
+    model = equinox.nn.MLP(5, 3, 4, 1, key=jax.random.key(0))
+    loader = nextbatch.load(numbers(12, 5), THREE).batches(4, model=model, loss=LOSS, to="jax")
+    assert "jax.vmap(model)(x)" in loader.report.notes[0].fix
+    x, y = next(iter(loader))
+    assert LOSS(jax.vmap(model)(x), y).shape == (4,)
+    assert "classes=" in refusal(numbers(12, 5), THREE + 1, model=model, loss=LOSS)
+    assert "vmap" in refusal(numbers(12, 7), THREE, model=model, loss=LOSS)
+
+
+class Normalising(linen.Module):
+    @linen.compact
+    def __call__(self, x):
+        return linen.Dense(3)(linen.BatchNorm(use_running_average=False)(x))
+
+
+def test_batch_norm_in_training_mode_is_not_taken_for_mixing():
+    assert nextbatch.check(numbers(12, 5), THREE, model=Normalising(), loss=LOSS).notes == []
+
+
+@pytest.mark.parametrize("ending", [jax.nn.sigmoid, jnp.tanh, jax.nn.relu])
+def test_targets_out_of_reach_are_refused(ending):
+    def model(x):
+        return ending(x @ WEIGHTS[:, 0])
+
+    assert "never reach" in refusal(numbers(12, 5), numbers(12) - 6, model=model, loss=optax.l2_loss)
+
+
+def test_a_custom_loss_gets_the_shape_on_which_it_does_not_broadcast():
+    options = {"model": lambda x: x @ WEIGHTS[:, :1], "loss": lambda out, y: jnp.mean((out - y) ** 2)}
+    assert delivered(numbers(12, 5), numbers(12), **options)[1].shape == (12, 1)
+
+
+def test_scaled_ids_are_refused():
+    def model(x):
+        return jnp.ones((3, 2))[x[:, 1].astype(int)] * x[:, :1]
+
+    x = np.column_stack([numbers(12) / 12, THREE])
+    assert nextbatch.check(x, model=model).ok
+    assert "column 1" in refusal(x / 2, model=model)
+
+
+def test_bfloat16_comes_only_where_float32_would_fail():
+    kernel = jnp.ones((2, 1, 3), jnp.bfloat16)
+    data = nextbatch.load(numbers(12, 1, 5))
+    assert data.next_batch(4, model=lambda x: x * kernel[0, 0, 0], to="jax")[0].dtype == "float32"
+    x, _ = data.next_batch(4, model=lambda x: jax.lax.conv(x, kernel, (1,), "SAME"), to="jax")
+    assert x.dtype == jnp.bfloat16
 
 
 def test_looking_changes_no_state():

@@ -81,10 +81,119 @@ def test_a_model_that_cannot_fit_is_refused(make, words):
 def test_the_loss_that_a_fix_names_is_accepted(ending):
     last = layers.Activation(ending) if isinstance(ending, str) else ending()
     wrong = keras.losses.SparseCategoricalCrossentropy(from_logits=ending != "linear")
-    model = sequential((5,), layers.Dense(3), last, loss=wrong)
+    model = sequential((5,), layers.Dense(3), last, layers.Dropout(0.1), layers.Flatten(), loss=wrong)
     (problem,) = nextbatch.check(numbers(12, 5), THREE, model=model).problems
     eval(f"model.compile('sgd', {problem.fix.split('`')[1]})", {"model": model, "keras": keras})
     assert nextbatch.check(numbers(12, 5), THREE, model=model).ok
+
+
+@pytest.mark.filterwarnings("ignore:.*from_logits=True")
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda: [softmax()],
+        lambda: [layers.Dense(3), layers.Softmax()],
+        lambda: [layers.Dense(3), layers.Activation("softmax")],
+        lambda: [softmax(), layers.Reshape((3,))],
+    ],
+)
+def test_softmax_with_from_logits_is_refused_only_where_it_trains_wrongly(ending):
+    x = numbers(12, 5) / 20
+    model = sequential((5,), *ending(), loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    report = nextbatch.check(x, THREE, model=model)
+    right = -np.log(model.predict(x, verbose=0)[np.arange(12), THREE]).mean()
+    assert report.ok == np.isclose(model.train_on_batch(x, THREE), right, rtol=1e-4)
+    assert "from_logits=False" in str(report)
+
+
+@pytest.mark.parametrize("ending", ["sigmoid", "tanh", "relu"])
+def test_targets_out_of_reach_are_refused(ending):
+    model = sequential((5,), layers.Dense(1, ending), loss="mse")
+    assert "never reach" in refusal(numbers(12, 5), numbers(12) - 6, model=model)
+
+
+@pytest.mark.parametrize("loss", ["categorical_crossentropy", "binary_crossentropy"])
+def test_multi_hot_labels_are_refused_for_softmax(loss):
+    assert "multi-hot" in refusal(
+        numbers(12, 5), np.ones((12, 3)), model=sequential((5,), softmax(), loss=loss)
+    )
+
+
+def test_rows_that_mix_are_found():
+    model = sequential((5,), layers.Dense(4), layers.Softmax(axis=0), softmax())
+    assert "mixes rows" in refusal(numbers(12, 5) / 60, THREE, model=model)
+
+
+def test_a_custom_loss_is_tried_as_fit_calls_it():
+    def fitted(loss):
+        return nextbatch.check(
+            numbers(12, 5), numbers(12), model=sequential((5,), layers.Dense(1), loss=loss)
+        )
+
+    assert fitted(lambda y, out: (out - y) ** 2).ok
+    assert "broadcasts" in fitted(lambda y, out: (out[:, 0] - y) ** 2).problems[0]
+
+
+def test_the_column_that_feeds_an_embedding_is_blamed():
+    given = keras.Input((2,))
+    model = keras.Model(given, layers.Embedding(2, 3)(given[:, 1]))
+    assert nextbatch.check(np.column_stack([THREE, TWO]), model=model).ok
+    assert "id 2 (row 2, column 1)" in refusal(np.column_stack([THREE, THREE]), model=model)
+
+
+def test_time_never_becomes_a_recurrent_layers_features():
+    windows = nextbatch.load(numbers(99, 3)).windows(24)
+    (problem,) = nextbatch.check(windows, model=sequential((3, 24), layers.LSTM(2))).problems
+    assert "Input(batch_shape=(None, 24, 3))" in problem.fix
+
+
+@pytest.mark.parametrize(
+    ("row", "declared", "first"),
+    [
+        ((49,), (9, 9, 1), lambda: layers.Conv2D(2, 3)),
+        ((4, 10), (8, 8, 8, 1), lambda: layers.Conv3D(2, 3, padding="same")),
+        ((7,), (9, 2), lambda: layers.Conv1D(2, 3)),
+        ((4, 10), (7,), lambda: layers.Dense(2)),
+    ],
+)
+def test_a_suggested_input_shape_builds(row, declared, first):
+    (problem,) = nextbatch.check(numbers(12, *row), model=sequential(declared, first())).problems
+    shape = eval(problem.fix.split("batch_shape=")[1].split(")`")[0])
+    model = sequential(shape[1:], first())
+    assert len(model.predict(delivered(numbers(12, *row), model=model)[0], verbose=0)) == 12
+
+
+def test_no_input_shape_is_suggested_that_would_not_build():
+    message = refusal(numbers(12, 4, 10), model=sequential((8, 8, 8, 1), layers.Conv3D(2, 3)))
+    assert "Input(" not in message
+    assert "cannot be built" in message
+
+
+class TwoInputs(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.memory = layers.GRU(2, stateful=True)
+        self.normalise = layers.BatchNormalization()
+        self.head = softmax()
+
+    def call(self, inputs):
+        steps, extra = inputs
+        return self.head(self.memory(steps) + self.normalise(extra, training=True) * 0)
+
+
+def test_a_list_of_inputs_is_accepted_and_looking_changes_no_state():
+    x, model = [numbers(12, 4, 2) / 99, numbers(12, 2)], TwoInputs()
+    model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=False))
+    model([each[:3].astype("float32") for each in x])
+
+    def state():
+        return [variable.numpy() for variable in [*model.variables, *model.memory.states]]
+
+    before = state()
+    (problem,) = nextbatch.check(x, THREE + 1, model=model).problems
+    assert "classes=" in problem
+    np.testing.assert_equal(state(), before)
+    assert "call" not in vars(model.head)
 
 
 def test_valid_set_ups_pass():

@@ -30,3 +30,20 @@ def test_keras_trains_and_predicts_from_a_tf_dataset():
     assert int(model.optimizer.iterations) == 6
     unlabelled = nextbatch.load((x, x)).batches(8, model=model, shuffle=False).to_tf()
     np.testing.assert_array_equal(model.predict(unlabelled, verbose=0), 2 * x)
+
+
+def test_bfloat16_can_be_asked_for():
+    assert nextbatch.load(numbers(4, 2)).next_batch(2, to="tf", dtype=tf.bfloat16)[0].dtype == tf.bfloat16
+
+
+def test_looking_at_a_model_that_samples_leaves_the_random_state_alone():
+    model = keras.Sequential(
+        [keras.Input((2,)), keras.layers.Lambda(lambda x: x + tf.random.normal(tf.shape(x)))]
+    )
+    draws = []
+    for looks in (False, True):
+        tf.random.set_seed(0)
+        if looks:
+            assert nextbatch.check(numbers(4, 2), model=model).ok
+        draws.append(model(numbers(3, 2)).numpy())
+    np.testing.assert_array_equal(*draws)

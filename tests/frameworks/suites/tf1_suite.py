@@ -92,3 +92,20 @@ def test_a_tflearn_model_is_told_from_the_others_in_its_graph(example, graph, tm
     assert "loss='softmax_categorical_crossentropy'" in refusal(numbers(12, 7), TWO, model=logits)
     np.testing.assert_array_equal(delivered(X, TWO, model=encoding)[1], TWO.astype("float32"), strict=True)
     assert "classes=" in refusal(X, TWO + 1, model=encoding)
+
+
+def test_each_suggested_input_shape_builds_with_conv_3d(example, tmp_path):
+    tflearn = example["tflearn"]
+
+    def network(shape):
+        with tf.Graph().as_default():
+            net = tflearn.conv_3d(tflearn.input_data(shape), 2, 3)
+            net = tflearn.regression(tflearn.fully_connected(net, 2, activation="softmax"))
+            return tflearn.DNN(net, tensorboard_dir=str(tmp_path))
+
+    x = numbers(4, 104)
+    (problem,) = nextbatch.check(x, model=network([32, 4, 104, 1])).problems
+    shapes = [eval(part.split("`")[0]) for part in problem.fix.split("shape=")[1:]]
+    for shape, rows in zip(shapes, [x, x[None]], strict=True):
+        model = network(list(shape))
+        assert model.predict(delivered(rows, model=model)[0]).shape == (len(rows), 2)

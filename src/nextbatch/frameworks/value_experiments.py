@@ -1,0 +1,136 @@
+"""What a model does with the values of x: the ids that it looks up, NaN, and what its outputs can be."""
+
+import numpy as np
+
+from nextbatch.contract.report import ReportBuilder
+from nextbatch.contract.signatures import Activation
+from nextbatch.contract.value_rules import refuse_id, refuse_scaled_ids
+from nextbatch.contract.wording import Wording
+from nextbatch.core.trees import Array
+from nextbatch.frameworks.trials import Lookup, Reading, Runner
+
+_SUM_TOLERANCE = 1e-5  # float32 probabilities add up to 1 about this well
+_COARSE_SUM_TOLERANCE = 2e-2  # and those in 16 bits
+_SATURATED = 1e-4  # a value this near to 0 or 1 says nothing of the activation that gave it
+_NO_COLUMN = -1
+
+
+class IdCheck:
+    """Holds the ids in x against the embeddings that they reach, and blames the column that they are from."""
+
+    def __init__(
+        self, runner: Runner, readings: list[Reading], words: Wording, report: ReportBuilder
+    ) -> None:
+        self.runner = runner
+        self.readings = readings
+        self.words = words
+        self.report = report
+        self.scaled: set[int] = set()  # the positions of the arrays that are refused for scaled ids
+        self._sources: dict[int, list[Array]] = {}
+
+    def run(self) -> None:
+        for position in range(len(self.runner.fields)):
+            self._check_scaling(position)
+        if self.scaled:
+            return
+        for number, lookup in enumerate(self.runner.attempt(self.readings, self.runner.extremes()).lookups()):
+            if not lookup.ids.size:
+                continue
+            if lookup.ids.min() < 0:
+                self._blame(number, lookup, int(lookup.ids.argmin()))
+            elif lookup.ids.max() >= lookup.size:
+                self._blame(number, lookup, int(lookup.ids.argmax()))
+
+    def _check_scaling(self, position: int) -> None:
+        """Scaled ids lie in 0..1 or round 0. Larger fractions, such as ages, may be cut on purpose."""
+        field = self.runner.fields[position]
+        ranges = field.ranges()
+        look_scaled = ranges.fractional & ((ranges.high <= 1) | (ranges.low < 0))
+        if not look_scaled.any():
+            return
+        read = np.unique(np.concatenate([[_NO_COLUMN], *self._columns_read(position)]))[1:]
+        scaled = read[look_scaled[read]]
+        if len(scaled):
+            refuse_scaled_ids(field, scaled, self.report)
+            self.scaled.add(position)
+
+    def _blame(self, number: int, lookup: Lookup, place: int) -> None:
+        """The id at that place of that look-up is outside the embedding."""
+        fields, worst = self.runner.fields, int(lookup.ids[place])
+        for position, field in enumerate(fields):
+            columns = self._columns_read(position)
+            if number < len(columns) and len(columns[number]) == len(lookup.ids):
+                column = int(columns[number][place])
+                if column != _NO_COLUMN:
+                    refuse_id(field, column, worst, lookup.size, self.words, self.report)
+                    return
+        refuse_id(fields[0], None, worst, lookup.size, self.words, self.report)
+
+    def _columns_read(self, position: int) -> list[Array]:
+        """For each id of each look-up, the column of that array that it is read from, or _NO_COLUMN."""
+        if position not in self._sources:
+            try:
+                self._sources[position] = self._trace_columns(position)
+            except Exception:
+                self._sources[position] = []  # it cannot be all 0, as a length cannot
+        return self._sources[position]
+
+    def _trace_columns(self, position: int) -> list[Array]:
+        """Each run sets to 1 the columns whose number has a certain bit, and sees which ids go up by 1."""
+        numbers = np.arange(len(self.runner.fields[position].ranges().low))
+        at_zero = self._ids_for(position, np.zeros_like(numbers))
+        at_one = self._ids_for(position, np.ones_like(numbers))
+        is_read = [one - zero == 1 for zero, one in zip(at_zero, at_one, strict=True)]
+        columns = [np.zeros(len(ids), np.int64) for ids in at_zero]
+        if any(each.any() for each in is_read):
+            for bit in range(int(numbers[-1]).bit_length()):
+                with_bit = self._ids_for(position, (numbers >> bit) & 1)
+                for column, zero, ids in zip(columns, at_zero, with_bit, strict=True):
+                    column[ids != zero] += 1 << bit
+        return [
+            np.where(read & (column < len(numbers)), column, _NO_COLUMN)
+            for read, column in zip(is_read, columns, strict=True)
+        ]
+
+    def _ids_for(self, position: int, values: Array) -> list[Array]:
+        arrays = list(self.runner.sample)
+        arrays[position] = np.resize(values, self.runner.fields[position].shape)[None]
+        return [lookup.ids for lookup in self.runner.attempt(self.readings, arrays).lookups()]
+
+
+def fills_nan(runner: Runner, readings: list[Reading]) -> bool:
+    """Whether x has missing values, and the model gets rid of them before they do harm."""
+    with_nan = list(runner.sample)
+    has_gaps = False
+    for position, field in enumerate(runner.fields):
+        if field.dtype.kind == "f" and field.ranges().missing.any():
+            gaps = np.resize(field.ranges().missing > 0, field.shape)
+            with_nan[position] = np.where(gaps, np.nan, with_nan[position])
+            has_gaps = True
+    if not has_gaps:
+        return False
+    try:
+        trial = runner.attempt(readings, with_nan)
+        outputs = [values for values in trial.values() if values is not None]
+    except Exception:
+        return False
+    return (
+        bool(outputs) and not trial.nan_reached_weights and not any(np.isnan(each).any() for each in outputs)
+    )
+
+
+def ending_by_values(values: Array, is_coarse: bool) -> Activation | None:
+    """What an output shows of its last activation. Values that merely lie in 0..1 could be small logits."""
+    if not values.size or not np.isfinite(values).all():
+        return None
+    tolerance = _COARSE_SUM_TOLERANCE if is_coarse else _SUM_TOLERANCE
+    class_axes = [axis for axis in range(1, values.ndim) if values.shape[axis] > 1]
+    if (values >= 0).all() and (values <= 1).all():
+        adds_up = any(np.allclose(values.sum(axis), 1, 0, tolerance) for axis in class_axes)
+        # Saturated sigmoids can add up to 1 too.
+        is_soft = ((values > _SATURATED) & (values < 1 - _SATURATED)).any()
+        return "softmax" if adds_up and is_soft else None
+    if (values <= 0).all():
+        adds_up = any(np.allclose(np.exp(values).sum(axis), 1, 0, tolerance) for axis in class_axes)
+        return "log_softmax" if adds_up else None
+    return "linear"
