@@ -20,6 +20,7 @@ FRAMEWORKS = {"flax", "jax", "keras", "ray", "sklearn", "tensorflow", "tf_keras"
         ("jax", "keras_suite keras3_suite jax_suite"),
         ("torch", "keras_suite keras3_suite"),
         ("tf_keras", "keras_suite tf1_suite"),
+        ("tensorflow", "setups_suite"),
     ],
 )
 def test_suite(backend, suites):
