@@ -104,5 +104,5 @@ def test_a_transform_may_mend_the_shape():
 def test_what_a_transform_leaves_alone_is_still_refused(transform):
     before = np.random.get_state()[1:3]
     with pytest.raises(ShapeError, match="2 problems"):
-        nextbatch.load(numbers(12, 6), THREE + 1).batches(4, model=SPARSE, transform=transform)
+        nextbatch.load(numbers(12, 6), THREE + 1).batches(4, seed=0, model=SPARSE, transform=transform)
     np.testing.assert_equal(np.random.get_state()[1:3], before)

@@ -171,7 +171,7 @@ def test_other_ways_to_mix_rows_are_found(function):
 def test_a_statistic_of_the_batch_draws_only_a_warning():
     model = Net(lambda x, head: head((x - x.mean(0)) / x.std(0)), nn.Linear(5, 4))
     with pytest.warns(nextbatch.NextbatchWarning, match="other rows"):
-        nextbatch.load(floats(12, 5)).batches(4, model=model)
+        nextbatch.load(floats(12, 5), THREE).batches(4, model=model)
 
 
 @pytest.mark.parametrize(

@@ -311,6 +311,12 @@ def bfloat16_input():
     return Setup((x, y), sequential((5,), stack, SPARSE, dtype="bfloat16"))
 
 
+@valid
+def from_logits_after_a_softmax():
+    """TensorFlow gets the logits back. The other backends do not, and there it is refused."""
+    return Setup((numbers(5), labels(3)), mlp(5, 3, "softmax", losses.SparseCategoricalCrossentropy(True)))
+
+
 # Mistakes: labels, the last layer and the loss
 
 
@@ -326,9 +332,10 @@ def logits_without_from_logits():
 
 
 @mistake("softmax", APPLIED_TWICE)
-def from_logits_after_a_softmax():
-    """On JAX and torch the loss applies a second softmax. TensorFlow gets the logits back, and warns."""
-    return Setup((numbers(5), labels(3)), mlp(5, 3, "softmax", losses.SparseCategoricalCrossentropy(True)))
+def from_logits_after_a_softmax_and_a_reshape():
+    """The reshape hides the logits, so the loss applies a second softmax."""
+    stack = [layers.Dense(3, "softmax"), layers.Reshape((3,))]
+    return Setup((numbers(5), labels(3)), sequential((5,), stack, losses.SparseCategoricalCrossentropy(True)))
 
 
 @mistake("softmax", "sigmoid")

@@ -318,8 +318,15 @@ def half_model():
 @valid
 def bfloat16_regression():
     x, y = f32(numbers(5)), f32(targets(2))
-    by_hand = torch.tensor(x).bfloat16(), torch.tensor(y).bfloat16()
+    by_hand = torch.tensor(x).bfloat16(), y  # the loss takes the targets unrounded
     return Setup((x, y), mlp(5, 2).bfloat16(), nn.MSELoss(), by_hand)
+
+
+@valid
+def bfloat16_with_a_loss_that_needs_its_labels_so_too():
+    x, y = f32(numbers(5)), f32(fractions(2))
+    by_hand = torch.tensor(x).bfloat16(), torch.tensor(y).bfloat16()
+    return Setup((x, y), mlp(5, 2, nn.Sigmoid()).bfloat16(), nn.BCELoss(), by_hand)
 
 
 @valid

@@ -62,9 +62,7 @@ def _check_finite_labels(field: Field, loss: Loss, report: ReportBuilder) -> boo
     """False if the labels are refused for NaN or infinity."""
     keep = f"`keep = ~np.isnan({field.key}).reshape(len({field.key}), -1).any(axis=1)`"
     gaps = ReportBuilder()
-    check_finite(
-        field, gaps, takes_nan=False, nan_fix=f"leave those rows out: {keep}, `x, y = x[keep], y[keep]`"
-    )
+    check_finite(field, gaps, f"leave those rows out: {keep}, `x, y = x[keep], y[keep]`")
     if loss.takes == "anything":  # a custom loss may mask them
         report.notes += gaps.problems
         return True

@@ -59,6 +59,7 @@ def check_classes(
         report.refuse(f"{has}, some of them fractional, but {takes}", fix)
         return False
 
+    skipping = _fix_for_marker(labels, units, words)
     # Labels that nextbatch numbered itself cannot be numbered any better.
     if units and (len(labels) > units or (field.classes is not None and highest >= units)):
         if lowest == 0 and highest == len(labels) - 1:
@@ -69,17 +70,28 @@ def check_classes(
             f"give the model {len(field.classes or labels)} output units",
             numbering,
             f"; if the labels are quantities, one unit and {words.number_loss}",
+            skipping,
         )
         report.refuse(f"{has}, but {takes}", fix)
         return False
 
     if lowest < 0 or (units and highest >= units):
-        report.refuse(f"{has}, but {takes}", Fix("number them from 0 with ", _RENUMBER))
+        report.refuse(f"{has}, but {takes}", Fix("number them from 0 with ", _RENUMBER, skipping))
         return False
 
     if units and len(labels) < units and not field.is_sample:
         _note_unused(field, labels, units, report)
     return True
+
+
+def _fix_for_marker(labels: Array, units: int | None, words: Wording) -> str:
+    """One label far from the others, such as 255 in a mask or -1 for padding, may stand for no class."""
+    outside = labels[(labels < 0) | (labels >= (units or np.inf))]
+    # The label `units` itself, or -1 beside only 1, is more likely a way of counting.
+    if len(outside) != 1 or outside[0] == units or 0 not in labels or not words.ignoring:
+        return ""
+    marker = number_text(outside[0])
+    return f"; if {marker} marks what has no label, give the loss {words.ignoring.format(marker)}"
 
 
 def check_between(field: Field, low: int, loss: str, words: Wording, report: ReportBuilder) -> bool:

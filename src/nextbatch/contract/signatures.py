@@ -33,6 +33,7 @@ class ModelInput:
     channel_axis: int | None = None  # within a row, of that layer's channels or features: 0 or -1
     vocabulary: int | None = None  # the size of the embedding that reads it
     takes_nan: bool = False
+    takes_infinity: bool = False
     takes_large: bool = False  # it holds ids, or the model scales it or is blind to scale
     declaration: str = "declare the input as `{}`"  # the fix that gives the model another input shape
     # What the model can be built for, so that a fix offers no other shape: the axes that its first layer

@@ -31,7 +31,9 @@ def check_values(field: Field, model_input: ModelInput, words: Wording, report: 
     fix = Fix(
         "fill them, ", load_with(missing="mean"), ", or leave those rows out, ", load_with(missing="drop")
     )
-    check_finite(field, report, takes_nan=model_input.takes_nan, nan_fix=fix)
+    check_finite(
+        field, report, fix, takes_nan=model_input.takes_nan, takes_infinity=model_input.takes_infinity
+    )
     takes_floats = model_input.dtype is None or model_input.dtype.kind == "f"
     if model_input.vocabulary is not None:
         _check_ids(field, model_input.vocabulary, words, report)
@@ -39,7 +41,14 @@ def check_values(field: Field, model_input: ModelInput, words: Wording, report: 
         _warn_of_large(field, report)
 
 
-def check_finite(field: Field, report: ReportBuilder, *, takes_nan: bool, nan_fix: str) -> None:
+def check_finite(
+    field: Field,
+    report: ReportBuilder,
+    nan_fix: str,
+    *,
+    takes_nan: bool = False,
+    takes_infinity: bool = False,
+) -> None:
     if field.dtype.kind != "f":
         return
     ranges = field.ranges()
@@ -51,7 +60,7 @@ def check_finite(field: Field, report: ReportBuilder, *, takes_nan: bool, nan_fi
             "a single one makes the loss and the weights NaN",
             nan_fix,
         )
-    infinite = first_wrong(field, np.isinf(ranges.largest), np.isinf)
+    infinite = None if takes_infinity else first_wrong(field, np.isinf(ranges.largest), np.isinf)
     if infinite:
         if field.names:
             as_missing = load_with(na_values=["inf", "-inf"])

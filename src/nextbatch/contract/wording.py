@@ -13,16 +13,18 @@ class Wording:
     number_loss: str = "`loss='mse'`"
     one_prediction: str = "`Flatten()`, pooling, or `return_sequences=False`"  # from one for each step
     embedding: str = "`Embedding({}, ...)`"  # {} is its number of rows
+    ignoring: str = "`ignore_class={}`"  # the loss's option to skip the label {}; empty if there is none
 
 
 KERAS = Wording()
 TORCH = Wording(
     class_loss="`loss=torch.nn.CrossEntropyLoss()`",
     soft_loss="`loss=torch.nn.CrossEntropyLoss()`",
-    binary_loss="no activation, with `loss=torch.nn.BCEWithLogitsLoss()`",
+    binary_loss="no activation, with `loss=torch.nn.BCEWithLogitsLoss()`, which applies the sigmoid",
     number_loss="`loss=torch.nn.MSELoss()`",
     one_prediction="`nn.Flatten()`, pooling, or the last step, `out[:, -1]`",
     embedding="`nn.Embedding({}, ...)`",
+    ignoring="`ignore_index={}`",
 )
 JAX = Wording(
     class_loss="`loss=optax.softmax_cross_entropy_with_integer_labels`",
@@ -31,6 +33,7 @@ JAX = Wording(
     number_loss="`loss=optax.squared_error`",
     one_prediction="`out.reshape(len(out), -1)`, pooling, or the last step, `out[:, -1]`",
     embedding="`Embed({}, ...)` in Flax",
+    ignoring="",
 )
 TF1 = Wording(
     class_loss="`tf.losses.sparse_softmax_cross_entropy`",
@@ -39,6 +42,7 @@ TF1 = Wording(
     number_loss="`tf.losses.mean_squared_error`",
     one_prediction="`tf.reshape`, pooling, or the last step, `out[:, -1]`",
     embedding="a variable of shape `({}, ...)`",
+    ignoring="",
 )
 TFLEARN = Wording(
     class_loss="`loss='categorical_crossentropy'`",
@@ -46,6 +50,7 @@ TFLEARN = Wording(
     number_loss="`loss='mean_square'`",
     one_prediction="`flatten(net)`, pooling, or `return_seq=False`",
     embedding="`embedding(net, input_dim={}, ...)`",
+    ignoring="",
 )
 SKLEARN = Wording(
     class_loss="a classifier",

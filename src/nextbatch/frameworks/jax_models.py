@@ -41,9 +41,9 @@ def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSigna
         for_one_sample = mapped.signature()
         if mapped.found is not None or (is_equinox and not probe.has_run):
             signature = for_one_sample
-            signature.remarks.note(
+            signature.remarks.warn(
                 "the model takes one sample and not a batch, so it was checked as `jax.vmap(model)`",
-                "call it on a batch as `jax.vmap(model)(x)`",
+                "call it on a batch as `jax.vmap(model)(x)`, and pass `model=jax.vmap(model)`",
             )
     return replace(signature, narrow=narrows())
 
@@ -130,6 +130,7 @@ class _JaxRunner(Runner):
             map_tree(output, are_arrays),
             values,
             lookups=lambda: jax_traces.lookups(closed, leaves(x)),
+            spoils_weights=lambda: jax_traces.spoils_weights(closed, leaves(x)),
             is_coarse=bool(dtypes & {"float16", "bfloat16"}),
             layer=layer,
             channels=channels,

@@ -104,32 +104,45 @@ def _called(step: Any) -> Any:
 
 def lookups(closed: Any, arguments: list[Any]) -> list[Lookup]:
     """JAX answers an id out of range with NaN or the nearest row, and no error, so the ids are computed."""
+    found = []
+    for step, (table, ids) in _steps_with_values(closed, arguments, {"gather"}):
+        axes = step.params["dimension_numbers"].start_index_map
+        if len(axes) == 1 and step.params["mode"] != jax.lax.GatherScatterMode.CLIP:
+            found.append(Lookup(table.shape[axes[0]], np.asarray(ids, np.int64).ravel()))
+    return found
+
+
+def spoils_weights(closed: Any, arguments: list[Any]) -> bool:
+    """Whether NaN or infinity reaches a matrix product, a convolution or a recurrent layer."""
+    steps = _steps_with_values(closed, arguments, {"dot_general", "conv_general_dilated", "scan"})
+    floats = (each for _, given in steps for each in given if jax.numpy.issubdtype(each.dtype, np.floating))
+    return not all(jax.numpy.isfinite(each).all() for each in floats)
+
+
+def _steps_with_values(closed: Any, arguments: list[Any], names: set[str]) -> Iterator[tuple[Any, list[Any]]]:
+    """Each step with one of those names, and the values that it is given."""
     trace = closed.jaxpr
     places = []
     for place, step in enumerate(trace.eqns):
         inner = _called(step)
-        if step.primitive.name == "gather" or (inner is not None and looks_up(inner.jaxpr)):
+        inside = [step] if inner is None else steps_of(inner.jaxpr)
+        if any(each.primitive.name in names for each in inside):
             places.append(place)
     if not places:
-        return []
+        return
     steps = [trace.eqns[place] for place in places]
-    # The trace, cut off at its last look-up and made to give the arguments of each.
+    # The trace, cut off at the last of those steps and made to give the arguments of each.
     wanted = [each for step in steps for each in step.invars]
     cut = trace.replace(
         eqns=trace.eqns[: places[-1]], outvars=wanted, debug_info=_renamed(trace, len(wanted))
     )
     values = iter(jax.core.eval_jaxpr(cut, closed.consts, *arguments))
-    found = []
     for step in steps:
-        given = [next(values) for _ in step.invars]
-        if step.primitive.name != "gather":
-            found += lookups(_called(step), given)
-            continue
-        table, ids = given
-        axes = step.params["dimension_numbers"].start_index_map
-        if len(axes) == 1 and step.params["mode"] != jax.lax.GatherScatterMode.CLIP:
-            found.append(Lookup(table.shape[axes[0]], np.asarray(ids, np.int64).ravel()))
-    return found
+        given = [jax.numpy.asarray(next(values)) for _ in step.invars]
+        if step.primitive.name in names:
+            yield step, given
+        else:
+            yield from _steps_with_values(_called(step), given, names)
 
 
 def _renamed(trace: Any, results: int) -> Any:

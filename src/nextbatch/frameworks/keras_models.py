@@ -261,7 +261,7 @@ def _run_graph(
         arrays = data_signature.sample(count)
         return [arrays[position] for position in positions]
 
-    arranged = replace(data_signature, x=x, y=None, sample=sample)
+    arranged = replace(data_signature, x=x, sample=sample)
     runner = KerasRunner(keras, model, arranged, floats)
     # The rules hold an array that goes whole into an embedding against it.
     runner.has_embedding = _has_hidden_embedding(model, inputs)

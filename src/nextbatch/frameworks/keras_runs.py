@@ -49,6 +49,8 @@ class KerasRunner(Runner):
                 if arguments and trial.layer is None and layers.spatial_kind(layer):
                     trial.layer = layers.spatial_kind(layer)
                     trial.channels = arguments[0].shape[1 if layers.channel_axis(layer) == 0 else -1]
+                if arguments and self._is_spoilt(layer, arguments[0]):
+                    trial.spoils_weights = lambda: True
                 result = call(*arguments, **keywords)
                 if layers.ending_of(layer) is not None:
                     made.append((layer, result))
@@ -91,6 +93,10 @@ class KerasRunner(Runner):
             channel_axis=-1 if is_recurrent else None,
             declaration="make a fresh model, and call it on rows of shape `{}`",
         )
+
+    def _is_spoilt(self, layer: Any, given: Any) -> bool:
+        has_weights = "Dense" in layers.kinds(layer) or layers.spatial_kind(layer) is not None
+        return has_weights and hasattr(given, "shape") and not np.isfinite(self._numpy(given)).all()
 
     def _numpy(self, tensor: Any) -> Array:
         if hasattr(tensor, "detach"):  # torch's, of which NumPy takes no bfloat16

@@ -25,7 +25,7 @@ from nextbatch.frameworks import readings as ways
 from nextbatch.frameworks.models import read_loss
 from nextbatch.frameworks.row_experiments import RowAxis, RowFindings, examine_rows
 from nextbatch.frameworks.trials import Reading, Runner, Trial
-from nextbatch.frameworks.value_experiments import IdCheck, ending_by_values, fills_nan
+from nextbatch.frameworks.value_experiments import IdCheck, ending_by_values, fills_nan, takes_infinity
 
 _MOST_TRIALS = 160  # several inputs have many combinations, and each costs a run of the model
 _MOST_GUESSED_SIZES = 3  # batch sizes to try, of the numbers in the model's error
@@ -241,9 +241,11 @@ class Probe:
         if self._mixes_rows(found):
             self._refuse_mixing(found)
         elif found.rows.mixing == "statistics":
-            self.remarks.warn(
+            # Without labels there are no predictions to spoil, and a GAN's critic does this on purpose.
+            remark = self.remarks.note if self.data_signature.y is None else self.remarks.warn
+            remark(
                 "a row's output depends on the other rows of its batch, through a mean or the like, "
-                "even in evaluation mode; so do its predictions",
+                "even in evaluation mode",
                 "unless that is meant, look for a mean, a maximum or attention over axis 0",
             )
         elif found.rows.mixing == "unknown":
@@ -259,6 +261,9 @@ class Probe:
                 inputs[position] = replace(inputs[position], dtype=None)
         if fills_nan(self.runner, found.readings):
             inputs = [replace(model_input, takes_nan=True) for model_input in inputs]
+        for position, model_input in enumerate(inputs):
+            if takes_infinity(self.runner, found.readings, position):
+                inputs[position] = replace(model_input, takes_infinity=True)
         return inputs
 
     def outputs_of(self, found: Found) -> Tree[ModelOutput]:

@@ -68,19 +68,23 @@ def _unwrapped(model: Any) -> Any:
 
 
 def _with_label_dtype(output: ModelOutput) -> ModelOutput:
-    """Labels for a bfloat16 output stay float32, which is more exact, unless the loss fails on that."""
+    """Labels for an output in 16 bits stay float32, which is more exact, unless the loss fails on that."""
     loss = output.loss
-    if not output.bfloat16 or loss.takes in ("index", "anything") or not callable(loss.given):
-        return replace(output, bfloat16=False)
+    if not output.bfloat16 and output.floats != np.float16:
+        return output
+    as_float32 = replace(output, bfloat16=False, floats=np.dtype(np.float32))
+    if loss.takes in ("index", "anything") or not callable(loss.given):
+        return as_float32
+    half = torch.bfloat16 if output.bfloat16 else torch.float16
     function = quiet_copy(loss.given).cpu() if isinstance(loss.given, nn.Module) else loss.given
     shape = [2, *(output.shape or ())[1:]]
     try:
         with torch.enable_grad():
-            predictions = torch.full(shape, 0.5, dtype=torch.bfloat16, device="cpu", requires_grad=True)
+            predictions = torch.full(shape, 0.5, dtype=half, device="cpu", requires_grad=True)
             function(predictions, torch.ones(shape, dtype=torch.float32, device="cpu")).sum().backward()
     except RuntimeError:
         return output
-    return replace(output, bfloat16=False)
+    return as_float32
 
 
 class _TorchRunner(Runner):
@@ -165,8 +169,8 @@ class _TorchRunner(Runner):
                 self.scales_input = True
         if isinstance(layer, nn.Linear | nn.RNNBase | _CONVOLUTION | _BATCH_NORM):
             self._reached_weights = True
-            if x.device.type != "meta" and x.isnan().any():
-                trial.nan_reached_weights = True
+            if x.device.type != "meta" and not x.isfinite().all():
+                trial.spoils_weights = lambda: True
         if trial.layer is None and isinstance(layer, nn.RNNBase | nn.RNNCellBase):
             trial.layer = "recurrent"
         elif trial.layer is None and isinstance(layer, _CONVOLUTION):

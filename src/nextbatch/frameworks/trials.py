@@ -57,7 +57,8 @@ class Trial:
     layer: LayerKind | None = None  # the first convolution or recurrent layer that took part
     channels: int | None = None  # that this layer got
     culprit: Culprit | None = None
-    nan_reached_weights: bool = False
+    # Whether NaN or infinity reached a layer with weights, whose gradient is then NaN whatever comes out.
+    spoils_weights: Callable[[], bool] = bool
 
 
 @dataclass

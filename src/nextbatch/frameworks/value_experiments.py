@@ -13,6 +13,7 @@ _SUM_TOLERANCE = 1e-5  # float32 probabilities add up to 1 about this well
 _COARSE_SUM_TOLERANCE = 2e-2  # and those in 16 bits
 _SATURATED = 1e-4  # a value this near to 0 or 1 says nothing of the activation that gave it
 _NO_COLUMN = -1
+_MOST_ROWS = 16  # with infinities to try, since every few cost a run
 
 
 class IdCheck:
@@ -100,23 +101,48 @@ class IdCheck:
 
 def fills_nan(runner: Runner, readings: list[Reading]) -> bool:
     """Whether x has missing values, and the model gets rid of them before they do harm."""
-    with_nan = list(runner.sample)
-    has_gaps = False
+    changed = {}
     for position, field in enumerate(runner.fields):
         if field.dtype.kind == "f" and field.ranges().missing.any():
             gaps = np.resize(field.ranges().missing > 0, field.shape)
-            with_nan[position] = np.where(gaps, np.nan, with_nan[position])
-            has_gaps = True
-    if not has_gaps:
+            changed[position] = np.where(gaps, np.nan, runner.sample[position][: runner.rows])
+    return bool(changed) and _is_harmless(runner, readings, changed)
+
+
+def takes_infinity(runner: Runner, readings: list[Reading], position: int) -> bool:
+    """Whether that array has infinities that do no harm, as those of an attention mask."""
+    field = runner.fields[position]
+    if field.dtype.kind != "f":
         return False
+    columns = np.flatnonzero(np.isinf(field.ranges().largest))
+    if not len(columns):
+        return False
+    # Real rows, one for each such column, since a mask that hid every column would give NaN.
+    rows: list[Array] = []
+    for chunk in field.chunks():
+        flat = chunk.reshape(len(chunk), -1)
+        is_infinite = np.isinf(flat[:, columns])
+        is_here = is_infinite.any(axis=0)
+        rows += list(flat[np.unique(is_infinite.argmax(axis=0)[is_here])])
+        columns = columns[~is_here]
+        if not len(columns):
+            break
+    batch = np.stack([np.resize(row, field.shape) for row in rows[:_MOST_ROWS]])
+    return _is_harmless(runner, readings, {position: batch})
+
+
+def _is_harmless(runner: Runner, readings: list[Reading], changed: dict[int, Array]) -> bool:
+    """Whether the model's weights and outputs stay clear of what these arrays hold."""
+    arrays = [changed.get(position, rows) for position, rows in enumerate(runner.sample)]
     try:
-        trial = runner.attempt(readings, with_nan)
-        outputs = [values for values in trial.values() if values is not None]
+        for start in range(0, max(map(len, changed.values())), runner.rows):
+            trial = runner.attempt(readings, [np.roll(rows, -start, axis=0) for rows in arrays])
+            outputs = [values for values in trial.values() if values is not None]
+            if not outputs or trial.spoils_weights() or not all(np.isfinite(each).all() for each in outputs):
+                return False
     except Exception:
         return False
-    return (
-        bool(outputs) and not trial.nan_reached_weights and not any(np.isnan(each).any() for each in outputs)
-    )
+    return True
 
 
 def ending_by_values(values: Array, is_coarse: bool) -> Activation | None:

@@ -85,9 +85,10 @@ def test_a_model_that_cannot_fit_is_refused(model, y, words):
 
 def test_a_bare_equinox_model_is_checked_under_vmap():
     model = equinox.nn.MLP(5, 3, 4, 1, key=jax.random.key(0))
-    loader = nextbatch.load(numbers(12, 5), THREE).batches(4, model=model, loss=LOSS, to="jax")
-    assert "jax.vmap(model)(x)" in loader.report.notes[0].fix
-    x, y = next(iter(loader))
+    data = nextbatch.load(numbers(12, 5), THREE)
+    assert data.batches(4, model=jax.vmap(model), loss=LOSS).report.notes == []
+    with pytest.warns(NextbatchWarning, match="vmap"):
+        x, y = data.next_batch(4, model=model, loss=LOSS, to="jax")
     assert LOSS(jax.vmap(model)(x), y).shape == (4,)
     assert "classes=" in refusal(numbers(12, 5), THREE + 1, model=model, loss=LOSS)
     assert "vmap" in refusal(numbers(12, 7), THREE, model=model, loss=LOSS)
@@ -114,6 +115,13 @@ def test_targets_out_of_reach_are_refused(ending):
 def test_a_custom_loss_gets_the_shape_on_which_it_does_not_broadcast():
     options = {"model": lambda x: x @ WEIGHTS[:, :1], "loss": lambda out, y: jnp.mean((out - y) ** 2)}
     assert delivered(numbers(12, 5), numbers(12), **options)[1].shape == (12, 1)
+
+
+@pytest.mark.parametrize("gap", [np.nan, np.inf])
+def test_a_gap_passes_only_if_it_is_filled_before_it_meets_a_weight(gap):
+    x = np.where(numbers(12, 5) == 33, gap, 1)
+    assert nextbatch.check(x, model=lambda x: jnp.nan_to_num(x, posinf=0) @ WEIGHTS).ok
+    assert "row 6" in refusal(x, model=lambda x: jnp.nan_to_num(x @ WEIGHTS))
 
 
 def test_scaled_ids_are_refused():
