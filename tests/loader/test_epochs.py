@@ -1,6 +1,7 @@
 """Loaders and next_batch, on every route from source to batch."""
 
 import gc
+import pickle
 import threading
 from itertools import islice
 
@@ -11,6 +12,7 @@ from support import ROUTES, ids, joined, load_route, same, write_numbered
 
 import nextbatch
 from nextbatch import DataError, NextbatchWarning
+from nextbatch.loader.prefetch import Prefetcher
 
 pytestmark = pytest.mark.filterwarnings("ignore:epoch .* has been served")
 
@@ -93,6 +95,36 @@ def test_next_batch_keeps_to_one_order_but_may_change_its_dtype(data):
         data.next_batch(10, seed=2)
     with pytest.raises(TypeError, match="sead"):
         data.next_batch(10, sead=2)
+
+
+@pytest.mark.parametrize("shard", [None, (1, 3)])
+def test_next_batch_may_take_turns_between_many_options(data, shard):
+    turns = [
+        {},
+        {"dtype": "float64"},
+        {"to": "torch"},
+        {"one_hot": True},
+        {"dtype": "int32"},
+        {"dtype": "int64"},
+    ]
+    rng = np.random.default_rng(0)
+    # Runs of one option leave the other streams behind, by little or by much.
+    calls = [
+        (size, turns[turn]) for size, turn, run in rng.integers(0, (40, 6, 30), (40, 3)) for _ in range(run)
+    ]
+    batches = [data.next_batch(size + 1, seed=0, shard=shard, **options) for size, options in calls]
+    plain = pickle.loads(pickle.dumps(data))
+    plain.load_state_dict(plain.state_dict() | {"epoch": 0, "position": 0})
+    expected = plain.next_batch(sum(len(x) for x, _ in batches), seed=0, shard=shard)[0]
+    same(np.concatenate([np.asarray(x) for x, _ in batches]), expected)
+
+
+def test_calls_that_take_turns_do_not_start_reading_again(tmp_path, monkeypatch):
+    data, starts, chunks = load_route("blocks", tmp_path), [], Prefetcher.chunks
+    monkeypatch.setattr(Prefetcher, "chunks", lambda *arguments: starts.append(1) or chunks(*arguments))
+    for options in [{}, {"dtype": "float64"}, {"to": "torch"}] * 200:
+        data.next_batch(100, **options)
+    assert len(starts) == 2  # torch takes the chunks that NumPy does
 
 
 def test_two_threads_share_the_cursor(data):

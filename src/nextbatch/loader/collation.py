@@ -1,6 +1,6 @@
 """Settles the form of a loader's batches before the first, and cuts each chunk into such `(x, y)` pairs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
@@ -66,6 +66,13 @@ class Collator:
         if options.transform is None and (device := frameworks.accelerator(options.to, options.device)):
             return cls(encoder, host, DevicePrefetcher(host, device, sharded), fit, None, casts, None)
         return cls(encoder, host, host, fit, convert, casts, result_fit)
+
+    @cached_property
+    def reads(self) -> Hashable:
+        """Equal for collators that can cut their batches from the same chunks."""
+        if self.fit.adapt is None and self.prefetcher is self.host:
+            return self.host.encoder, *map(str, self.fit.dtypes)
+        return self.prefetcher
 
     def as_numpy(self) -> "Collator":
         return replace(self, prefetcher=self.host, convert=None, casts={})

@@ -3,8 +3,7 @@
 import operator
 import threading
 import types
-import weakref
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -23,7 +22,8 @@ from nextbatch.loader.batch_options import (
     refuse_undecided_shard,
 )
 from nextbatch.loader.collation import Collator
-from nextbatch.loader.schedule import Schedule, Span
+from nextbatch.loader.cursor import MOST_STREAMS, Cursor
+from nextbatch.loader.schedule import Schedule
 from nextbatch.loader.state import StateCodec, check_state
 from nextbatch.loader.transforms import transform_key
 
@@ -33,17 +33,16 @@ _Values: TypeAlias = tuple[Any, ...]
 NO_ORDER_OPTIONS: _Values = OrderOptions()
 NO_OUTPUT_OPTIONS: _Values = OutputOptions()
 
-_COLLATORS_KEPT = 4  # so that calls may take turns between a few models or dtypes
-
 
 @dataclass(frozen=True, slots=True)
 class _Call:
-    """What the latest call asked for, and what serves it."""
+    """What a call asked for, and what serves it."""
 
     size: int
     order: _Values
     output: _Values
-    cursor: "_Cursor"
+    values: _Values  # both of those
+    cursor: Cursor
     collator: Collator
     transform: Transform | None
     stride: int  # the rows that all ranks together take in a call
@@ -55,14 +54,15 @@ class NextBatch:
     def __init__(self, count: int, trains: bool) -> None:
         self._count, self._trains = count, trains
         self._lock = threading.Lock()
-        self._cursor: _Cursor | None = None
+        self._cursor: Cursor | None = None
         self._order = OrderOptions()  # as the first call gave it
         self._saved: Mapping[str, Any] | None = None  # a state that waits for the next call's options
         self._collators: list[tuple[tuple[Any, ...], Collator]] = []
         self._latest: _Call | None = None
+        self._recent: list[_Call] = []  # so that calls may take turns between a few models or dtypes
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_lock": None, "_collators": [], "_latest": None}
+        return vars(self) | {"_lock": None, "_collators": [], "_latest": None, "_recent": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
@@ -70,14 +70,8 @@ class NextBatch:
     def take(self, size: int, order: _Values, output: _Values, encoder: Callable[[], Encoder]) -> Batch:
         with self._lock:
             call = self._latest
-            if (
-                call is None
-                or size != call.size
-                or (order is not call.order and not _same_values(order, call.order))
-                or (output is not call.output and not _same_values(output, call.output))
-            ):
-                call = self._latest = self._prepare(size, order, output, encoder)
-                call.cursor.drop_ready()
+            if call is None or size != call.size or order is not call.order or output is not call.output:
+                call = self._call_for(size, order, output, encoder)
             cursor = call.cursor
             try:
                 batch = next(cursor.ready, None)
@@ -114,8 +108,30 @@ class NextBatch:
         with self._lock:
             if self._cursor is not None:
                 self._cursor.stop()
-            self._cursor, self._latest = None, None
+            self._cursor, self._latest, self._recent = None, None, []
             self._saved = None if state.get("unstarted") else dict(state)
+
+    def _call_for(self, size: int, order: _Values, output: _Values, encoder: Callable[[], Encoder]) -> _Call:
+        for call in self._recent:  # the quick test, which options that are constants pass
+            if size == call.size and all(map(operator.is_, order + output, call.values)):
+                break
+        else:
+            call = self._equal_or_new_call(size, order, output, encoder)
+        if call is not self._latest:
+            self._latest = call
+            call.cursor.drop_ready()
+        return call
+
+    def _equal_or_new_call(
+        self, size: int, order: _Values, output: _Values, encoder: Callable[[], Encoder]
+    ) -> _Call:
+        latest = self._latest
+        if latest is not None and size == latest.size and _same(order + output, latest.values):
+            return latest
+        call = self._prepare(size, order, output, encoder)
+        in_use = [collator for _, collator in self._collators]
+        self._recent = [call, *(other for other in self._recent if other.collator in in_use)][:MOST_STREAMS]
+        return call
 
     def _prepare(
         self, size: int, order_values: _Values, output_values: _Values, encoder: Callable[[], Encoder]
@@ -137,20 +153,21 @@ class NextBatch:
             collator = Collator.of(encoder(), output, size=size, short_batch=False, sharded=bool(order.shard))
             # Those that were made before the arrays changed have other statistics.
             current = [entry for entry in self._collators if entry[1].encoder is collator.encoder]
-            self._collators = [(key, collator), *current][:_COLLATORS_KEPT]
+            self._collators = [(key, collator), *current][:MOST_STREAMS]
         if self._cursor is None:
             self._cursor = self._start(order, collator.encoder, output.dtype is not None)
         return _Call(
             size,
             order_values,
             output_values,
+            order_values + output_values,
             self._cursor,
             collator,
             output.transform,
             size * self._cursor.world,
         )
 
-    def _start(self, order: OrderOptions, encoder: Encoder, has_own_dtype: bool) -> "_Cursor":
+    def _start(self, order: OrderOptions, encoder: Encoder, has_own_dtype: bool) -> Cursor:
         rank, world = rank_and_world(order.shard)
         saved, resolved = self._saved, order
         if saved is not None:
@@ -163,7 +180,7 @@ class NextBatch:
         else:
             epoch, position = whole_number(0 if order.epoch is None else order.epoch, "epoch", 0), 0
         self._saved, self._order = None, order._replace(shuffle=schedule.shuffled, epoch=order.epoch or 0)
-        return _Cursor(schedule, codec, rank, world, epoch * schedule.count + position)
+        return Cursor(schedule, codec, rank, world, epoch * schedule.count + position)
 
     def _refuse_another_order(self, order: OrderOptions, seed: int) -> None:
         for name, value in _given(order).items():
@@ -177,89 +194,6 @@ class NextBatch:
                 )
 
 
-class _Cursor:
-    """Epochs laid end to end. `position` counts the rows that all ranks together have taken.
-
-    Its owner takes each batch from `ready`, or else from `cut`, and then moves `position` on.
-    """
-
-    def __init__(self, schedule: Schedule, codec: StateCodec, rank: int, world: int, position: int) -> None:
-        self.schedule, self.codec, self.position = schedule, codec, position
-        self._rank, self.world = rank, world
-        self.ready: Iterator[Batch] = iter(())  # further batches like the latest, from the current chunk
-        self._collator: Collator | None = None
-        self._size = 0
-        self._chunks: Generator[tuple[None, list[Any]], None, None] | None = None
-        self._arrays: list[Any] = []  # the current chunk
-        self._chunk_start = self._chunk_stop = position
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Cursor, (self.schedule, self.codec, self._rank, self.world, self.position)
-
-    def drop_ready(self) -> None:
-        self.ready = iter(())
-
-    def stop(self) -> None:
-        """Drop all that was read ahead."""
-        chunks, self._chunks = self._chunks, None
-        self._arrays, self._chunk_start, self._chunk_stop = [], self.position, self.position
-        self.drop_ready()
-        if chunks is not None:
-            chunks.close()
-
-    def cut(self, size: int, collator: Collator, transform: Transform | None) -> Batch:
-        if collator is not self._collator:
-            self.stop()
-            self._collator = collator
-        is_steady = size == self._size and transform is None
-        self._size = size
-        stop = self.position + size * self.world
-        batch = collator.batch(self._rows_up_to(stop, collator), transform)
-        more = (self._chunk_stop - stop) // (size * self.world)
-        if is_steady and more:
-            self.ready = collator.batches(self._in_chunk(stop, self._chunk_stop), size, more, (), None)
-        return batch
-
-    def _rows_up_to(self, stop: int, collator: Collator) -> list[Any]:
-        if self._chunks is None:
-            # The spans get a weak cursor, so that dropping the Dataset ends the threads at once.
-            spans = _Cursor._spans(weakref.proxy(self), collator)
-            self._chunks = collator.prefetcher.chunks(spans, self.world)
-        parts, start = [], self.position
-        while start < stop:
-            if start == self._chunk_stop:
-                _, self._arrays = next(self._chunks)
-                self._chunk_start, self._chunk_stop = start, start + len(self._arrays[0]) * self.world
-            end = min(stop, self._chunk_stop)
-            parts.append(self._in_chunk(start, end))
-            start = end
-        if len(parts) == 1:
-            return parts[0]
-        return [collator.prefetcher.join(of_array) for of_array in zip(*parts, strict=True)]
-
-    def _in_chunk(self, start: int, stop: int) -> list[Any]:
-        """This rank's rows between two positions."""
-        rows = slice((start - self._chunk_start) // self.world, (stop - self._chunk_start) // self.world)
-        return [array[rows] for array in self._arrays]
-
-    def _spans(self, collator: Collator) -> Iterator[tuple[None, Span]]:
-        count, start = self.schedule.count, self.position
-        while True:
-            # Ending where a batch of the latest size ends spares a copy to join two chunks.
-            stride = self._size * self.world
-            overhang = (start - self.position) % stride
-            stop = start + collator.prefetcher.batches_a_chunk(self._size) * stride - overhang
-            span = []
-            first = start + self._rank
-            while first < stop:
-                epoch, position = divmod(first, count)
-                positions = np.arange(position, min(count, stop - epoch * count), self.world)
-                span.append((self.schedule.epoch(epoch), positions))
-                first += len(positions) * self.world
-            yield None, span
-            start = stop
-
-
 def _given(order: OrderOptions) -> dict[str, Any]:
     return {name: value for name, value in order._asdict().items() if value is not None}
 
@@ -267,10 +201,6 @@ def _given(order: OrderOptions) -> dict[str, Any]:
 def _codec_without_options(encoder: Encoder, shuffle: bool, seed: int) -> StateCodec:
     """It has a seed so that none is drawn, which would move NumPy's global generator."""
     return StateCodec(encoder, Schedule(encoder, OrderOptions(shuffle, seed), trains=False, sharded=False))
-
-
-def _same_values(one: _Values, other: _Values) -> bool:
-    return all(map(operator.is_, one, other)) or _same(one, other)
 
 
 def _same(one: Any, other: Any) -> bool:
