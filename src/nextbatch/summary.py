@@ -3,8 +3,11 @@
 import html
 from collections import defaultdict
 
-from nextbatch.core.errors import listed, plural, printable, shown
+import numpy as np
+
+from nextbatch.core.errors import amount, listed, plural, printable, shown
 from nextbatch.core.options import ROW_ID_NAMES
+from nextbatch.core.projection import Projection
 from nextbatch.core.schema import Schema
 from nextbatch.core.trees import leaves, named_leaves
 from nextbatch.features.encoder import Encoder
@@ -77,8 +80,21 @@ def _facts(encoder: Encoder, trains: bool) -> list[_Fact]:
     options = {"scale": recipe.scale, "missing": recipe.missing}
     if given := [f"{name}={value!r}" for name, value in options.items() if value is not None]:
         facts.append(("prepared", ", ".join(given)))
+    if cached := source.cached_bytes(_likely_projections(encoder)):
+        facts.append(("cache", f"{amount(cached)} of parsed rows"))
     facts.append(("order", "shuffled" if trains else "kept"))
     return facts
+
+
+def _likely_projections(encoder: Encoder) -> list[Projection]:
+    """As exact as a loader's will be. Its own would need the statistics, and so a pass over the data."""
+    schema, recipe = encoder.samples.schema, encoder.unfitted
+    projections = []
+    for array in leaves(recipe.x) + leaves(encoder.label_recipes):
+        is_scaled = recipe.scale is not None and array in leaves(recipe.x)
+        slots = schema.slots(schema.positions(array.columns))
+        projections.append(Projection(slots, np.dtype(np.float64) if is_scaled else array.dtype))
+    return projections
 
 
 def _arrays(encoder: Encoder) -> list[_Fact]:

@@ -139,7 +139,8 @@ def test_next_batch_shares_rows_between_ranks(tmp_path):
 
 
 @pytest.mark.parametrize(("columns", "rows"), [(8, 200_000), (1000, 1500)])
-def test_a_rank_reads_little_more_than_its_share(tmp_path, columns, rows):
+def test_a_rank_reads_little_more_than_its_share(tmp_path, columns, rows, monkeypatch):
+    monkeypatch.setenv("NEXTBATCH_CACHE_GB", "0")  # so that each epoch reads the text
     write_numbered(path := tmp_path / "big.csv", rows, columns)
     data = nextbatch.load(path, memory=path.stat().st_size // 10)
     data[0]

@@ -118,6 +118,7 @@ class Prefetcher:
         new = allocate if device is None else device.allocate
         samples_ahead = max(resources.memory // 2, _LEAST_AHEAD_BYTES) // self.sample_bytes
         depth = 1
+        reader.note_served(0, world)
         while not workers.forked:
             while len(pending) < depth and (following := next(spans, None)):
                 tag, span = following
@@ -138,7 +139,9 @@ class Prefetcher:
                 # A step that holds the GIL keeps workers from starting their next job.
                 time.sleep(_TURN_FOR_WORKERS)
             # No name holds the chunk, so that its memory is free as soon as the caller is done with it.
+            served = sum(len(positions) for _, positions in pending[0].span)
             yield pending[0].tag, _received(pending.popleft().arrays.result(), device)
+            reader.note_served(served, world)
 
     def _finish(self, job: Job, device: Device | None) -> list[Any]:
         arrays = self._adapted(self.encoder.finish(job(), self._fit.dtypes))

@@ -195,10 +195,7 @@ class FolderColumns(Source):
         """The wrapped source still reads its share in one job, and straight into an array that is all its."""
         own, added = _Request(len(rows)), _Request(len(rows))
         for projection, out in zip(projections, into, strict=True):
-            if projection not in self._splits:
-                is_own = projection.slots < self._own_slots
-                self._splits[projection] = _part_of(projection, is_own), _part_of(projection, ~is_own)
-            own_part, added_part = self._splits[projection]
+            own_part, added_part = self._split(projection)
             own.add(own_part, out)
             added.add(added_part, out)
         jobs = []
@@ -208,6 +205,22 @@ class FolderColumns(Source):
             files = self._starts.searchsorted(rows, side="right") - 1
             jobs.append(self._store.reader(files, added.projections, added.arrays))
         return partial(_run, jobs, [*own.copies, *added.copies], into)
+
+    def _split(self, projection: Projection) -> tuple["_Split | None", "_Split | None"]:
+        """The part that the wrapped source has, and the part that folders give."""
+        if projection not in self._splits:
+            is_own = projection.slots < self._own_slots
+            self._splits[projection] = _part_of(projection, is_own), _part_of(projection, ~is_own)
+        return self._splits[projection]
+
+    def use_cache(self, projections: Sequence[Projection], pace: float) -> None:
+        self._source.use_cache(self._own(projections), pace)
+
+    def cached_bytes(self, projections: Sequence[Projection]) -> int:
+        return self._source.cached_bytes(self._own(projections))
+
+    def _own(self, projections: Sequence[Projection]) -> list[Projection]:
+        return [own.projection for own, _ in map(self._split, projections) if own is not None]
 
     def ranges(self, slots: Array) -> Ranges:
         return self._ranges[slots]

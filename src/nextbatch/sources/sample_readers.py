@@ -33,6 +33,9 @@ class SampleReader(Protocol):
         A loader says how many samples it is about to serve, and the store is then filled if that pays.
         """
 
+    def note_served(self, count: int, world: int) -> None:
+        """Each of `world` ranks has served `count` more samples. A loop starts by saying 0."""
+
     def pooled(
         self, parts: Iterable[Array], count: int, allocate: Allocate
     ) -> tuple["SampleReader", Iterator[Job]]:
@@ -75,6 +78,10 @@ class _RowReader:
             return self.kept_alone(upcoming)
         kept = whole.kept_alone(upcoming)  # one store then serves every part of a split
         return self if kept is whole else _RowReader(self.rows.over(kept.rows.source), self.projections)
+
+    def note_served(self, count: int, world: int) -> None:
+        if not self.in_memory:
+            self.rows.kept.use_cache(self.rows.source, self.projections, count, world)
 
     def kept_alone(self, upcoming: int | None) -> "_RowReader":
         """As `stored`, from a store that has just these rows."""
@@ -121,6 +128,9 @@ class _WindowReader:
     def stored(self, upcoming: int | None = None) -> "_WindowReader":
         kept = self._rows.kept_alone(upcoming)
         return self if kept is self._rows else _WindowReader(kept, self._inputs, self._shape, self._starts)
+
+    def note_served(self, count: int, world: int) -> None:
+        self._rows.note_served(count * self._shape.stride, world)
 
     def pooled(
         self, parts: Iterable[Array], count: int, allocate: Allocate

@@ -117,6 +117,16 @@ class Source(ABC):
         """How to gather rows that were read from this source and kept."""
         take_rows(values, rows, out)
 
+    def use_cache(self, projections: Sequence[Projection], pace: float) -> None:  # noqa: B027
+        """From now on, read these projections from decoded rows in the cache, as far as it has them.
+
+        For each row that is read, add `pace` of those that it lacks.
+        """
+
+    def cached_bytes(self, projections: Sequence[Projection]) -> int:
+        """The size of the decoded rows that the cache has, for these projections or for any in use."""
+        return 0
+
     # For sources whose values the user can still change.
 
     revision = 0  # it rises each time that they turn out to have changed

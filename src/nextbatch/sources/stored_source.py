@@ -15,6 +15,9 @@ from nextbatch.sources.row_store import Job, RowStore
 from nextbatch.sources.source import Source
 
 KEPT_AT_ONCE = 64 << 20  # bytes of wide rows that are read so soon that a first batch can wait for them
+# Rows that go to the cache for each that is served. Alone it is soon full, yet no batch has to wait long.
+_PACE = 16
+_PACE_OF_A_RANK = 0.4  # so that it reads under 1.5 times its share; ranks that share a cache fill it together
 
 
 class StoredSource(Source):
@@ -48,6 +51,7 @@ class KeptRows:
         self._resources = resources
         self._stores: dict[Hashable, RowStore] = {}
         self._served: dict[Hashable, int] = {}
+        self._served_beyond_memory = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return KeptRows, (self._resources,)
@@ -75,6 +79,17 @@ class KeptRows:
             store = _cast(source, projections) or self._filled(source, projections)
         self._stores[entry] = store
         return store
+
+    def use_cache(self, source: Source, projections: Sequence[Projection], served: int, world: int) -> None:
+        """For rows that do not fit in memory, of which each of `world` ranks has just served some more.
+
+        The cache is filled once they have made a whole pass, since a single one would gain nothing by it.
+        """
+        self._served_beyond_memory += served * world
+        pace = 0.0
+        if self._served_beyond_memory >= len(source):
+            pace = _PACE if world == 1 else _PACE_OF_A_RANK
+        source.use_cache(projections, pace)
 
     def _filled(self, source: Source, projections: Sequence[Projection]) -> RowStore:
         for projection in projections:

@@ -1,4 +1,4 @@
-"""Work that is done once and kept on disk: indexes, unpacked files and converted tables."""
+"""Work that is done once and kept on disk: indexes, unpacked files, converted tables and parsed rows."""
 
 import json
 import math
@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -21,6 +22,7 @@ from nextbatch.core.trees import Array
 from nextbatch.storage.cache_folder import CacheFolder, Entry
 from nextbatch.storage.leases import Lease, when_dropped
 from nextbatch.storage.local import LocalFile
+from nextbatch.storage.shared_file import SharedFile
 
 MAPPED_BYTES = 4 << 20  # a mapping costs a descriptor, so smaller arrays are read into memory
 ALIGNMENT = 64  # each array starts on a cache line
@@ -93,6 +95,28 @@ class Cache:
                 fix=Fix("free some space, or name a folder on another disk: ", {"cache_dir": "..."}),
             ) from None
 
+    def find_shared(self, key: object, size: int) -> SharedFile | None:
+        """What `make_shared` has made, in any process."""
+        store, digest = _store(self.folder), _digest("shared", key)
+        if not store.path(digest, "record").exists():  # which spares making a lock
+            return None
+        with store.locked(digest):
+            return _opened(store, digest, size)
+
+    def make_shared(self, key: object, name: str, size: int) -> SharedFile | None:
+        """A file of zeros, unless it is there already. Being a luxury, it is None where room is short."""
+
+        def reserve(out: BinaryIO) -> dict[str, Any]:
+            out.truncate(size)
+            return {}
+
+        store, digest = _store(self.folder), _digest("shared", key)
+        with store.locked(digest):
+            with suppress(OSError):
+                if store.get(digest) is None and store.can_spare(size):
+                    store.put(digest, name, reserve, size, is_sealed=False)
+            return _opened(store, digest, size)
+
     def entries(self) -> list[Entry]:
         """Most recently used first."""
         return _store(self.folder).entries()
@@ -100,6 +124,15 @@ class Cache:
     def clear(self) -> int:
         """Remove every entry that no live process is using, and give the number of bytes freed."""
         return _store(self.folder).clear()
+
+
+def _opened(store: CacheFolder, digest: str, size: int) -> SharedFile | None:
+    if store.get(digest) is None:
+        return None
+    try:
+        return SharedFile(store.path(digest), size, Lease(store.folder, digest))
+    except (OSError, ValueError):  # it cannot be mapped, or has just been cut short
+        return None
 
 
 @cache

@@ -25,6 +25,7 @@ from nextbatch.storage.local import Stamp
 
 VERSION = 2  # raise it whenever anything that is cached changes its form or meaning
 DEFAULT_GB = 50
+KEPT_FREE = 0.1  # of the disk, by entries that only save time
 MAX_ENTRIES = 10_000  # a sweep looks at every one
 CHECKED_BYTES = 128 << 20  # hashing more would slow every load, so larger data is trusted by its stamp
 SWEEP_SECONDS = 60  # between sweeps, unless a hundredth of the cap has been added since
@@ -68,7 +69,9 @@ class CacheFolder:
         """What was noted with an entry, if the entry is there and sound."""
         record = self._record(digest)
         try:
-            if record is None or record["version"] != VERSION or record["seal"] != _seal(self.path(digest)):
+            if record is None or record["version"] != VERSION:
+                return None
+            if record["seal"] != _seal(self.path(digest), is_sealed=len(record["seal"]) > 1):
                 return None
         except OSError:
             return None
@@ -76,15 +79,26 @@ class CacheFolder:
             os.utime(self.path(digest, "record"))
         return dict(record["notes"])
 
-    def put(self, digest: str, name: str, write: Callable[[BinaryIO], dict[str, Any]], size: int) -> None:
-        """Make an entry of about `size` bytes; `write` gives its notes. An OSError leaves nothing behind."""
+    def put(
+        self,
+        digest: str,
+        name: str,
+        write: Callable[[BinaryIO], dict[str, Any]],
+        size: int,
+        *,
+        is_sealed: bool = True,
+    ) -> None:
+        """Make an entry of about `size` bytes; `write` gives its notes. An OSError leaves nothing behind.
+
+        An entry that is not sealed may change later, in all but its size.
+        """
         part, data = self.path(digest, "part"), self.path(digest)
         try:
             self._make_room(size)
             with open(part, "w+b", opener=_private) as out:
                 notes = write(out)
             os.replace(part, data)
-            seal = _seal(data)
+            seal = _seal(data, is_sealed)
             body = json.dumps({"version": VERSION, "name": name, "seal": seal, "notes": notes}).encode()
             with open(self.path(digest, "record"), "wb", opener=_private) as out:
                 out.write(xxhash.xxh3_64_hexdigest(body).encode() + b"\n" + body)
@@ -94,6 +108,13 @@ class CacheFolder:
         written = seal[0]
         if written > size:
             self._sweep_if_due(written - size, coming=0)
+
+    def can_spare(self, size: int) -> bool:
+        """Whether it fits under the cap beside the entries in use, and leaves the disk some room."""
+        busy = leased(self.folder)
+        in_use = sum(taken for digest, (_, taken) in self._usage().items() if digest in busy)
+        disk = shutil.disk_usage(self.folder)
+        return in_use + size <= _cap() and disk.free - size >= KEPT_FREE * disk.total
 
     def entries(self) -> list[Entry]:
         """Most recently used first."""
@@ -196,10 +217,12 @@ def require_space(place: str | Path, size: int) -> None:
         raise OSError(errno.ENOSPC, f"about {amount(size)} of space is needed, and {amount(free)} is free")
 
 
-def _seal(path: Path) -> list[int]:
-    """The size, and then what changes if any byte does."""
+def _seal(path: Path, is_sealed: bool) -> list[int]:
+    """The size, and then for a sealed entry what changes if any byte does."""
     with open(path, "rb", buffering=0) as stream:
         stamp = Stamp.of(stream.fileno())
+        if not is_sealed:
+            return [stamp.size]
         if stamp.size > CHECKED_BYTES:
             return list(stamp)
         digest = xxhash.xxh3_64()

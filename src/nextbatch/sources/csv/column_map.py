@@ -10,7 +10,7 @@ from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.kernels.interface import DTYPES
 from nextbatch.sources.csv.kernels.vectors import VECTOR_WIDTH
-from nextbatch.sources.csv.parser import Parser, ParseSettings, widths_of
+from nextbatch.sources.csv.parser import NO_REQUEST, Parser, ParseSettings, widths_of
 
 
 class ColumnMap:
@@ -25,23 +25,32 @@ class ColumnMap:
         needed = np.unique(np.concatenate(all_columns))
         self.parser = Parser(settings.dialect, settings.wanted[needed], settings.options)
 
-        tables, scalings, scaled_cells = [], [], 0
+        all_cells = []
         for projection, columns in zip(projections, all_columns, strict=True):
             place_in_list = projection.slots - first_slots[columns]
-            cells = self.parser.places[needed.searchsorted(columns)] + place_in_list
+            all_cells.append(self.parser.places[needed.searchsorted(columns)] + place_in_list)
+        self.runs = Runs(projections, all_cells)
+
+
+class Runs:
+    """What the kernel needs to write each projection from its cells of a row."""
+
+    def __init__(self, projections: Sequence[Projection], all_cells: Sequence[Array]) -> None:
+        tables, scalings, scaled_cells = [], [], 0
+        for projection, cells in zip(projections, all_cells, strict=True):
             tables.append(_runs_of(cells, projection, scaled_cells))
             scaling = projection.scaling
             if scaling is not None:
                 scalings.append(np.array([scaling.fill, scaling.shift, scaling.divisor]))
                 scaled_cells += len(cells)
-        self._runs = np.concatenate(tables)
+        self._runs = np.concatenate([*tables, NO_REQUEST.runs])
         self._projection_of_run = np.arange(len(tables)).repeat([len(table) for table in tables])
         padding = np.ones((3, VECTOR_WIDTH))  # the last vector loads past the end
         self.scaling = np.concatenate([*scalings, padding], axis=1)
 
-    def runs(self, arrays: Sequence[Array]) -> Array:
+    def table(self, arrays: Sequence[Array]) -> Array:
         """The kernel's table for writing into an array for each projection."""
-        addresses = np.array([array.ctypes.data for array in arrays])
+        addresses = np.array([array.ctypes.data for array in arrays], np.int64)
         runs = self._runs.copy()
         runs[:, interface.RUN_ADDRESS] += addresses[self._projection_of_run]
         return runs
@@ -71,3 +80,19 @@ def written_dtype(projection: Projection) -> np.dtype[Any]:
     if projection.dtype == np.uint64 and projection.scaling is None:
         return np.dtype(np.int64)  # float64 would round the large ones
     return np.dtype(np.float64)
+
+
+def written_arrays(projections: Sequence[Projection], into: Sequence[Array]) -> list[Array]:
+    """What the kernel writes to: each array of `into`, or a stand-in where it cannot write the dtype."""
+    dtypes = map(written_dtype, projections)
+    return [
+        out if out.dtype == dtype else np.empty(out.shape, dtype)
+        for out, dtype in zip(into, dtypes, strict=True)
+    ]
+
+
+def cast_written(written: Sequence[Array], into: Sequence[Array]) -> None:
+    for values, out in zip(written, into, strict=True):
+        if values is not out:
+            with np.errstate(invalid="ignore"):
+                out[:] = values

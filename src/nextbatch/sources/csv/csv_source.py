@@ -1,9 +1,10 @@
 """Scanned files as one source: any rows, parsed straight into the batch in one GIL-free call a file."""
 
+import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -16,15 +17,18 @@ from nextbatch.core.ranges import Ranges
 from nextbatch.core.schema import Column, Schema
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv import dictionaries, faults
-from nextbatch.sources.csv.column_map import ColumnMap, written_dtype
+from nextbatch.sources.csv.cached_rows import CachedRows
+from nextbatch.sources.csv.column_map import ColumnMap, written_arrays
 from nextbatch.sources.csv.kernels.gather import gather
 from nextbatch.sources.csv.kernels.interface import Request, StringDictionary
+from nextbatch.sources.csv.packing import forms_for
 from nextbatch.sources.csv.parser import WANTED, ParseSettings, read_only
 from nextbatch.sources.csv.read_job import ReadJob
 from nextbatch.sources.csv.scan import PieceScanner, ScannedFile
 from nextbatch.sources.csv.scanned_rows import ScannedRows
 from nextbatch.sources.row_store import Job, RowStore
 from nextbatch.sources.source import Source
+from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import name_of_all
 
 _COLUMN_MAPS_KEPT = 256  # one for each way of writing a file and each set of projections
@@ -49,14 +53,21 @@ class CsvSource(Source):
         *self.file_starts, self._rows = accumulate((file.rows for file in files), initial=0)
         self._file_starts = np.array(self.file_starts)
         self.understood = files[0].settings.dialect.in_words()
+        self._start_in_this_process()
+
+    def _start_in_this_process(self) -> None:
         self._column_map = lru_cache(_COLUMN_MAPS_KEPT)(ColumnMap)
+        self._cached_rows: dict[tuple[Projection, ...], CachedRows] = {}
+        self._cached_by_forms: dict[bytes, CachedRows] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        made_again = ("_column_map", "_dictionary", "_dictionary_of_numbers", "scanned_rows")
+        made_again = {"_column_map", "_cached_rows", "_cached_by_forms", "scanned_rows"}
+        made_again |= {"_dictionary", "_dictionary_of_numbers"}
         return {name: value for name, value in vars(self).items() if name not in made_again}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _column_map=lru_cache(_COLUMN_MAPS_KEPT)(ColumnMap))
+        vars(self).update(state)
+        self._start_in_this_process()
 
     def __len__(self) -> int:
         return self._rows
@@ -65,6 +76,11 @@ class CsvSource(Source):
         return self._read_exactly(rows, entries)
 
     def reader(self, rows: Array, projections: Sequence[Projection], into: list[Array]) -> Job:
+        if self._cached_rows and (cached := self._cached_rows.get(tuple(projections))):
+            return cached.reader(rows, projections, into)
+        return self._parse(rows, projections, into)
+
+    def _parse(self, rows: Array, projections: Sequence[Projection], into: list[Array]) -> Job:
         return self._reader(rows, projections, into, self._dictionary)
 
     def read_numbers(self, rows: Array, slots: Array) -> Array:
@@ -77,17 +93,14 @@ class CsvSource(Source):
     def _reader(
         self, rows: Array, projections: Sequence[Projection], into: list[Array], dictionary: StringDictionary
     ) -> Job:
-        written = [
-            out if out.dtype == written_dtype(projection) else np.empty(out.shape, written_dtype(projection))
-            for out, projection in zip(into, projections, strict=True)
-        ]
+        written = written_arrays(projections, into)
         requests, by_settings = [], {}
         for scanned, own_rows, targets in self._by_file(np.ascontiguousarray(rows, np.int64)):
             if scanned.settings not in by_settings:
                 column_map = self._column_map(scanned.settings, tuple(projections))
-                by_settings[scanned.settings] = column_map, column_map.runs(written)
+                by_settings[scanned.settings] = column_map, column_map.runs.table(written)
             column_map, runs = by_settings[scanned.settings]
-            request = Request(*scanned.index, own_rows, targets, runs, column_map.scaling)
+            request = Request(*scanned.index, own_rows, targets, runs, column_map.runs.scaling)
             requests.append((scanned, column_map.parser, request))
         return ReadJob(requests, dictionary, written, into)
 
@@ -122,6 +135,30 @@ class CsvSource(Source):
             return None
         blocks = scanned_rows.finish({slot: values for slot, (_, values) in self._meanings.items()})
         return RowStore(blocks, self.copy_rows) if blocks else None
+
+    def use_cache(self, projections: Sequence[Projection], pace: float) -> None:
+        cached = self._cached_rows.get(tuple(projections))
+        if cached is None:
+            cached = self._cached_rows[tuple(projections)] = self._cached_for(projections)
+        cached.pace = pace
+
+    def cached_bytes(self, projections: Sequence[Projection]) -> int:
+        self._cached_for(projections)
+        return max(cached.written_bytes for cached in self._cached_by_forms.values())
+
+    def _cached_for(self, projections: Sequence[Projection]) -> CachedRows:
+        """Projections that differ only in their statistics, as those of folds do, share it."""
+        forms = forms_for(self._ranges, projections)
+        if forms.tobytes() not in self._cached_by_forms:
+            meanings = xxhash.xxh3_128()
+            for number, (_, values) in sorted(self._meanings.items()):
+                meanings.update(np.append(number, values).data)
+            key = [self.fingerprint, [file.settings.key for file in self._files], meanings.hexdigest()]
+            # A weak link back, so that a source which is dropped lets go of its files at once.
+            parse = partial(CsvSource._parse, weakref.proxy(self))
+            cache = Cache(self._options.resources)
+            self._cached_by_forms[forms.tobytes()] = CachedRows(self, parse, key, forms, cache)
+        return self._cached_by_forms[forms.tobytes()]
 
     @staticmethod
     def copy_rows(values: Array, rows: Array, out: Array) -> None:

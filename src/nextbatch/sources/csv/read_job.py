@@ -6,10 +6,9 @@ import weakref
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-import numpy as np
-
 from nextbatch.core.errors import DataError
 from nextbatch.core.trees import Array
+from nextbatch.sources.csv.column_map import cast_written
 from nextbatch.sources.csv.kernels.interface import DONE, Request, StringDictionary
 from nextbatch.sources.csv.kernels.parse import SPAN, parse
 from nextbatch.sources.csv.parser import NO_STATISTICS, Parser
@@ -61,10 +60,7 @@ class ReadJob:
         with _one_at_a_time if takes_turns else nullcontext():
             for number, (scanned, parser, request) in enumerate(self._requests):
                 self._read(scanned, parser, request, self._opened(number))
-        for written, out in zip(self._written, self._results, strict=True):
-            if written is not out:
-                with np.errstate(invalid="ignore"):
-                    out[:] = written
+        cast_written(self._written, self._results)
         return self._results
 
     def _opened(self, number: int) -> _Opened:

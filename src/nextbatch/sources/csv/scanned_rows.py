@@ -79,7 +79,7 @@ class ScannedRows:
         self._copy_waiting()
         rows = self._piece_rows
         arrays = arrays_for(self._layout, len(rows))
-        return NO_REQUEST._replace(rows=rows, targets=rows, runs=self._column_map.runs(arrays)), arrays
+        return NO_REQUEST._replace(rows=rows, targets=rows, runs=self._column_map.runs.table(arrays)), arrays
 
     def add(self, arrays: Sequence[Array], rows: int, thread: int) -> None:
         """The next piece of the file."""
