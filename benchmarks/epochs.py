@@ -1,8 +1,10 @@
 """Epochs over a file: nextbatch against each peer's fastest form."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from unittest import mock
 
 import numpy as np
 
@@ -34,8 +36,19 @@ def load(table: Table, cache_dir: str, **options: object) -> nextbatch.Dataset:
 
 
 def too_little_memory(table: Table) -> str:
-    """A `memory` in which no parsed copy can be kept, so that every epoch reads the file again."""
+    """A `memory` in which the parsed rows do not fit."""
     return f"{max(1, table.parsed_bytes // 3000)}KB"
+
+
+def parsing_again(
+    table: Table, settings: Settings, size: int = BATCH_SIZE, **options: object
+) -> nextbatch.Loader:
+    """A loader that has found no room for its rows in memory or in the cache, and so parses in each epoch."""
+    loader = load(table, settings.empty_folder(), memory=too_little_memory(table)).batches(size, **options)
+    with mock.patch.dict(os.environ, NEXTBATCH_CACHE_GB="0"):
+        for _ in range(2):
+            all_rows(table, loader)
+    return loader
 
 
 def epoch_of(batches: Iterable) -> Run:
@@ -88,15 +101,12 @@ class Epochs:
         plain = [settings.csv(self.content, min(size, settings.megabytes)) for size in sizes]
         files = [self.convert(table) for table in plain]
         table, unit = files[-1], text_rate(files[-1] if files[-1].is_plain else plain[-1])
-        loader = load(table, settings.empty_folder(), memory=too_little_memory(table)).batches(
-            self.batch_size
-        )
+        loader = parsing_again(table, settings, self.batch_size)
 
         def first(table: Table) -> int:
             return all_rows(table, load(table, settings.empty_folder()).batches(self.batch_size))
 
         first(files[0])
-        all_rows(table, loader)
         first_epoch = {"first": (partial(first, table), self.first_target)}
         later_epoch = {"later": (partial(all_rows, table, loader), self.later_target)}
         if table.text:

@@ -1,5 +1,7 @@
 """What the command line chose, as a case sees it."""
 
+import gc
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -24,6 +26,12 @@ class Settings:
 
     def empty_folder(self) -> str:
         return tempfile.mkdtemp(dir=self.scratch)
+
+    def empty_scratch(self) -> None:
+        """Or the system would be writing one contender's files to disk during the next one's turn."""
+        gc.collect()
+        for folder in self.scratch.iterdir():
+            shutil.rmtree(folder)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from benchmarks.results import Comparison, Peer
 
 # Does the work once and returns how many rows it delivered.
 Run = Callable[[], int]
+Untimed = Callable[[], None] | None  # tidies up after a run
 
 
 def count_rows(batches: Iterable) -> int:
@@ -21,16 +22,20 @@ def rows_per_second(run: Run) -> float:
     return rows / (time.perf_counter() - start)
 
 
-def race(runs: Mapping[Hashable, Run], repeats: int) -> dict[Hashable, float]:
+def race(runs: Mapping[Hashable, Run], repeats: int, between: Untimed = None) -> dict[Hashable, float]:
     """The best rate of each. They take turns, so a busy spell on the machine hurts all alike."""
-    rounds = [{name: rows_per_second(run) for name, run in runs.items()} for _ in range(repeats)]
-    return {name: max(rates[name] for rates in rounds) for name in runs}
+    best = dict.fromkeys(runs, 0.0)
+    for _ in range(repeats):
+        for name, run in runs.items():
+            best[name] = max(best[name], rows_per_second(run))
+            if between is not None:
+                between()
+    return best
 
 
-def warm_race(runs: Mapping[Hashable, Run], repeats: int) -> dict[Hashable, float]:
-    for run in runs.values():
-        run()
-    return race(runs, repeats)
+def warm_race(runs: Mapping[Hashable, Run], repeats: int, between: Untimed = None) -> dict[Hashable, float]:
+    race(runs, 1, between)
+    return race(runs, repeats, between)
 
 
 def compare(
@@ -40,9 +45,10 @@ def compare(
     repeats: int,
     target: float | None = None,
     unit: tuple[str, float] = ("k rows/s", 1e-3),
+    between: Untimed = None,
 ) -> list[Comparison]:
     """Each of `ours` against the same peers. `unit` is a name, and how much of it one row is."""
     name, per_row = unit
-    rates = warm_race({**ours, **peers}, repeats)
+    rates = warm_race({**ours, **peers}, repeats, between)
     theirs = {peer: Peer(rates[peer] * per_row) for peer in peers}
     return [Comparison(f"{work}, {way}", name, rates[way] * per_row, theirs, target) for way in ours]

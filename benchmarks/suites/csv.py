@@ -31,7 +31,7 @@ SUITE = Suite(
     "csv",
     "MB of text a second, from the page cache, into batches of 256. Peers are given the types and shuffle "
     "inside a chunk; nextbatch shuffles the whole file. First: `load` with an empty cache, plus an epoch. "
-    "Later: a further epoch, parsed from the file again (`memory` is a third of the parsed size).",
+    "Later: a further epoch, parsed from the file again, as where the cache has no room.",
     400,
     {
         "wide": Epochs("6,100 integers", contents.WIDE, 5, 10),

@@ -7,7 +7,15 @@ from functools import partial
 
 from benchmarks import contents
 from benchmarks.contents import Content
-from benchmarks.epochs import BATCH_SIZE, WARM_UP_MB, Epochs, epoch_of, load, text_rate, too_little_memory
+from benchmarks.epochs import (
+    BATCH_SIZE,
+    WARM_UP_MB,
+    Epochs,
+    epoch_of,
+    parsing_again,
+    text_rate,
+    too_little_memory,
+)
 from benchmarks.files import MB, Table, as_crlf, as_many_files, as_savetxt, rows_in, write_csv
 from benchmarks.probes import scan_and_epoch
 from benchmarks.processes import first_batch_code, in_new_process, seconds_to_run
@@ -38,12 +46,11 @@ def busy_step(settings: Settings) -> Iterator[Comparison]:
     """A step that holds the GIL for about twice as long as a batch takes to read."""
     for title, content in (("wide file", contents.WIDE), ("short decimals", contents.DECIMALS)):
         table = settings.csv(content)
-        loader = load(table, settings.empty_folder(), memory=too_little_memory(table)).batches(BATCH_SIZE)
-        epoch_of(loader)()
+        loader = parsing_again(table, settings)
         step = range(additions_in(2 * BATCH_SIZE / rows_per_second(epoch_of(loader))))
         ours = {"with a step that holds the GIL": partial(train, loader, step, table.rows)}
         alone = {"the steps alone": partial(train, range(len(loader)), step, table.rows)}
-        yield from compare(title, ours, alone, settings.repeats, unit=text_rate(table))
+        yield from compare(title, ours, alone, settings.repeats, 0.9, text_rate(table))
 
 
 def additions_in(seconds: float) -> int:

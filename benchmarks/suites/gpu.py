@@ -8,7 +8,7 @@ import numpy as np
 
 import nextbatch
 from benchmarks import contents
-from benchmarks.epochs import BATCH_SIZE, load, text_rate, too_little_memory
+from benchmarks.epochs import BATCH_SIZE, load, parsing_again, text_rate, too_little_memory
 from benchmarks.peers import forms_of, shuffled_batches
 from benchmarks.results import Comparison
 from benchmarks.settings import Settings, Suite
@@ -103,6 +103,7 @@ def text(settings: Settings) -> list[Comparison]:
     require_device(settings)
     table = settings.csv(contents.WIDE)
     data = load(table, settings.empty_folder(), memory=too_little_memory(table))
+    parsing = parsing_again(table, settings, to="torch", device=settings.device)
     peers = {
         f"{peer} ({name}), to NumPy alone": lambda form=form: count_rows(
             shuffled_batches(form(table), BATCH_SIZE)
@@ -110,7 +111,10 @@ def text(settings: Settings) -> list[Comparison]:
         for (peer, name), form in forms_of(["polars"], table).items()
         if name != "collect"
     }
-    parsed = {"parsed again": ours(data, BATCH_SIZE, settings.device)}
+    parsed = {
+        "parsed again": onto(settings.device, lambda: parsing),
+        "from the cache": ours(data, BATCH_SIZE, settings.device),
+    }
     return compare("the wide CSV", parsed, peers, settings.repeats, unit=text_rate(table))
 
 
