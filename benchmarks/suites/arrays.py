@@ -22,12 +22,16 @@ class Shape:
     batch_size: int
     loop_target: float
     torch_target: float
+    jax_target: float | None = None
 
     def __str__(self) -> str:
         return f"{self.columns} columns by {self.batch_size}"
 
 
-SHAPES = (Shape(10, 32, loop_target=2, torch_target=10), Shape(784, 128, loop_target=1.3, torch_target=5))
+SHAPES = (
+    Shape(10, 32, loop_target=2, torch_target=10, jax_target=5),
+    Shape(784, 128, loop_target=1.3, torch_target=5),
+)
 Case = Callable[[Shape, np.ndarray, np.ndarray, int], list[Comparison]]
 
 
@@ -80,7 +84,7 @@ def with_jax(shape: Shape, x: np.ndarray, y: np.ndarray, repeats: int) -> list[C
     loader = nextbatch.load(x, y).batches(shape.batch_size, to="jax")
     loop = partial(hand_written_loop, x, y, shape.batch_size)
     peers = {"loop with `device_put`": lambda: finished(map(jax.device_put, loop()))}
-    return compare(str(shape), {'`to="jax"`': partial(finished, loader)}, peers, repeats)
+    return compare(str(shape), {'`to="jax"`': partial(finished, loader)}, peers, repeats, shape.jax_target)
 
 
 def with_tf(shape: Shape, x: np.ndarray, y: np.ndarray, repeats: int) -> list[Comparison]:
@@ -108,7 +112,7 @@ def with_keras(shape: Shape, x: np.ndarray, y: np.ndarray, repeats: int) -> list
         return run
 
     ours = {"`fit` on `to_keras()`": fit(nextbatch.load(x, y).batches(shape.batch_size).to_keras())}
-    return compare(str(shape), ours, {"`fit(x, y)`": fit(x, y, batch_size=shape.batch_size)}, repeats)
+    return compare(str(shape), ours, {"`fit(x, y)`": fit(x, y, batch_size=shape.batch_size)}, repeats, 1)
 
 
 SUITE = Suite(

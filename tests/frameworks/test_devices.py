@@ -139,6 +139,19 @@ def test_workers_follow_jaxs_64_bit_mode(name, on):
     assert inside == outside == x.tolist()
 
 
+@pytest.mark.parametrize("device", [None, "cpu"])
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_small_jax_batches_that_are_made_together_are_the_same(device, is_wide):
+    x, y = np.arange(3000).reshape(-1, 3) + 2**40 * is_wide, np.arange(1000) / 2
+    with jax.enable_x64(is_wide):
+        loader = nextbatch.load(x, y).batches(7, shuffle=False, to="jax", device=device)
+    batches = list(loader)
+    assert [len(part) for part, _ in batches] == [7] * 142 + [6]
+    same(np.concatenate([part for part, _ in batches]), x, "int64" if is_wide else "int32")
+    same(np.concatenate([part for _, part in batches]), y, "float64" if is_wide else "float32")
+    assert {part.committed for batch in batches for part in batch} == {device is not None}
+
+
 @pytest.mark.parametrize("platform", [name.split()[1] for name in JAX])
 def test_jax_holds_the_kept_rows_only_once(platform):
     device, before, most = JaxDevice(platform), sum(array.nbytes for array in jax.live_arrays(platform)), 0

@@ -17,6 +17,7 @@ from nextbatch.frameworks.handover import (
     to_keras,
     to_tf,
     to_torch,
+    unstacker,
 )
 from nextbatch.frameworks.models import describe, load_model
 from nextbatch.frameworks.random_states import random_state_kept
@@ -42,4 +43,5 @@ __all__ = [
     "to_keras",
     "to_tf",
     "to_torch",
+    "unstacker",
 ]

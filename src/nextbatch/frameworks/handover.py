@@ -92,6 +92,11 @@ def converter(to: str, device: Any = None) -> Callable[[Array], Any] | None:
     return convert
 
 
+def unstacker(to: str, device: Any) -> Callable[[Array], Sequence[Any]] | None:
+    """What turns a stack of small batches into their tensors, where that is quicker than one at a time."""
+    return _imported("jax_batches").unstacker(device) if to == "jax" else None
+
+
 def bfloat16_caster(to: str) -> Callable[[Any], Any]:
     """What casts one of the framework's tensors to bfloat16, on its own device, if it holds floats."""
     cast: Callable[[Any], Any] = _imported(_FILES[to]).to_bfloat16

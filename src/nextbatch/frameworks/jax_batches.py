@@ -1,7 +1,8 @@
 """Batches as JAX arrays."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -26,6 +27,22 @@ def converter(device: Any) -> Callable[[Array], Any]:
     if narrows():
         return partial(_put, device)
     return partial(_put_wide, device)
+
+
+def unstacker(device: Any) -> Callable[[Array], Sequence[Any]] | None:
+    """One call into JAX costs far more than a small batch does, so it makes many."""
+    if isinstance(device, jax.sharding.Sharding):
+        return None
+    return partial(_put_and_unstack, converter(device), not narrows())
+
+
+def _put_and_unstack(put: Callable[[Array], Any], is_wide: bool, batches: Array) -> Sequence[Any]:
+    with jax.enable_x64(True) if is_wide else nullcontext():
+        unstacked: Sequence[Any] = _unstack(put(batches))
+    return unstacked
+
+
+_unstack = jax.jit(tuple)
 
 
 def refuse_size(device: Any, size: int) -> None:

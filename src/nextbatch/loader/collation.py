@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +19,9 @@ from nextbatch.loader.devices import DevicePrefetcher
 from nextbatch.loader.prefetch import Prefetcher
 from nextbatch.loader.transforms import ResultFit, as_pair, fit_result
 
+_STACK = 64  # batches that are converted at once; always as many, since JAX compiles for each number
+_SMALL_BATCH = 128 << 10  # bytes; for more, the copy that unstacking makes costs as much as it spares
+
 
 @dataclass(frozen=True, eq=False)
 class Collator:
@@ -29,6 +32,7 @@ class Collator:
     convert: Callable[[Any], Any] | None  # from one NumPy array to the framework's tensor
     casts: dict[int, Callable[[Any], Any]]  # by position, for the tensors whose dtype NumPy lacks
     result_fit: ResultFit | None  # for what a transform returns, if there is a model
+    unstack: Callable[[Any], Sequence[Any]] | None = None  # as `convert`, for a stack of batches
 
     @classmethod
     def of(
@@ -65,7 +69,8 @@ class Collator:
         # A transform works on NumPy batches, which then have to be moved one by one.
         if options.transform is None and (device := frameworks.accelerator(options.to, options.device)):
             return cls(encoder, host, DevicePrefetcher(host, device, sharded), fit, None, casts, None)
-        return cls(encoder, host, host, fit, convert, casts, result_fit)
+        unstack = frameworks.unstacker(options.to, options.device)
+        return cls(encoder, host, host, fit, convert, casts, result_fit, unstack)
 
     @cached_property
     def reads(self) -> Hashable:
@@ -84,9 +89,8 @@ class Collator:
 
         Only built-in iterators take part, so that no Python code runs for a plain batch.
         """
-        views = [self.prefetcher.cut(array, size, full, odd_sizes) for array in arrays]
-        if transform is None and self.convert is not None:
-            views = [map(self.convert, view) for view in views]
+        cut = self.prefetcher.cut if transform is not None else self._tensors
+        views = [cut(array, size, full, odd_sizes) for array in arrays]
         if transform is None:
             for position, cast in self.casts.items():
                 views[position] = map(cast, views[position])
@@ -109,6 +113,17 @@ class Collator:
     def whole(self) -> Batch:
         """All samples in order as one batch."""
         return self._batch_of(self.prefetcher.whole(), None)
+
+    def _tensors(self, rows: Any, size: int, full: int, odd_sizes: Sequence[int]) -> Iterator[Any]:
+        """As the prefetcher's `cut`, but converted."""
+        if self.convert is None:
+            return self.prefetcher.cut(rows, size, full, odd_sizes)
+        if self.unstack is None or full < _STACK or rows[:size].nbytes > _SMALL_BATCH:
+            return map(self.convert, self.host.cut(rows, size, full, odd_sizes))
+        stacked = full - full % _STACK
+        stacks = rows[: stacked * size].reshape(-1, _STACK, size, *rows.shape[1:])
+        rest = self._tensors(rows[stacked * size :], size, full - stacked, odd_sizes)
+        return chain(chain.from_iterable(map(self.unstack, stacks)), rest)
 
     def _batch_of(self, arrays: list[Any], transform: Transform | None) -> Batch:
         if transform is None and self.convert is not None:
