@@ -57,16 +57,16 @@ def _known(encoding: str, where: str) -> str:
 
 
 def _detect(head: bytes, options: ReadOptions) -> str:
+    # ASCII fits every code page, of which chardet might name any. Its zero bytes give UTF-16 away.
+    if head[:_WHOLE_BYTES].isascii() and b"\0" not in head:
+        return UTF8
     import chardet
 
+    # Under `like=`, what is not Unicode is in the code page of training.
     trained = options.trained.get("encoding", UTF8)
-    candidates = ["ascii", *_UNICODE]
-    # ASCII fits every code page alike. Under `like=`, what is not Unicode is in the code page of training.
-    if trained in _UNICODE and not head[:_WHOLE_BYTES].isascii():
-        candidates += _code_pages_with(options.known_letters)
+    candidates = [*_UNICODE, *_code_pages_with(options.known_letters)] if trained in _UNICODE else _UNICODE
     detected = chardet.detect(head, include_encodings=candidates, no_match_encoding=None, compat_names=False)
-    encoding = codecs.lookup(detected["encoding"] or trained).name
-    return UTF8 if encoding == "ascii" else encoding
+    return codecs.lookup(detected["encoding"] or trained).name
 
 
 def _code_pages_with(letters: str) -> list[str]:
