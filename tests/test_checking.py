@@ -106,3 +106,17 @@ def test_what_a_transform_leaves_alone_is_still_refused(transform):
     with pytest.raises(ShapeError, match="2 problems"):
         nextbatch.load(numbers(12, 6), THREE + 1).batches(4, seed=0, model=SPARSE, transform=transform)
     np.testing.assert_equal(np.random.get_state()[1:3], before)
+
+
+def test_lists_of_arrays_are_several_inputs_and_outputs_only_where_the_counts_say_so():
+    model = Spec(((None, 4), (None, 2)), ((None, 1), (None, 1)), "mse")
+    x, y = nextbatch.load([numbers(12, 4), numbers(12, 2)], [THREE, THREE]).next_batch(5, model=model)
+    assert [array.shape for array in (*x, *y)] == [(5, 4), (5, 2), (5, 1), (5, 1)]
+    assert len(nextbatch.load([numbers(12, 4)] * 2, THREE)) == 12
+    assert len(nextbatch.load([numbers(2, 4)] * 2, [0, 1]).next_batch(2)[0][0]) == 2
+    assert nextbatch.load([numbers(12, 4)] * 3, [numbers(12)] * 3).next_batch(1)[0].shape == (1, 12, 4)
+
+
+def test_a_table_the_wrong_way_round_is_told_of_transposing():
+    (problem,) = nextbatch.check(numbers(4, 9), model=MODEL).problems
+    assert "transpose it, `x = x.T`" in problem.fix

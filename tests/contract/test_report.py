@@ -66,3 +66,19 @@ def test_a_report_shows_only_what_the_docs_do():
         "ok",
         "problems",
     ]
+
+
+@pytest.mark.parametrize(
+    ("y", "model", "first_line"),
+    [
+        ([0, 1] * 3, Spec((None, 4), (None, 2), SPARSE), "The data fits."),
+        (None, Spec((None, 4)), "The data fits."),
+        ([0, 1] * 3, Spec((None, 4)), "Not checked: y against the loss. No problem was found in the rest."),
+        (None, Spec(None), "Not checked: the shape of x. No problem was found in the rest."),
+        (None, None, "Not checked: the fit to a model. No problem was found in the rest."),
+    ],
+)
+def test_a_report_says_that_the_data_fits_only_if_all_was_checked(y, model, first_line):
+    report = nextbatch.load(np.zeros((6, 4)), y).batches(2, model=model).report
+    assert report.ok
+    assert str(pickle.loads(pickle.dumps(report))).splitlines()[0] == first_line

@@ -8,6 +8,7 @@ from sklearn.linear_model import LinearRegression, SGDClassifier, SGDRegressor
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from support import run_python
 
 import nextbatch
 
@@ -61,3 +62,18 @@ def test_what_the_estimator_would_refuse_is_refused_first(model, x, y, word):
 )
 def test_valid_set_ups_pass(model, x, y):
     assert len(model.fit(*delivered(x, y, model=model)).predict(x)) == 12
+
+
+def test_a_version_that_is_too_old_to_read_draws_a_warning_with_the_upgrade():
+    # What scikit-learn 1.5 lacks is taken away from the installed one.
+    script = """
+        import nextbatch, sklearn.utils
+        from sklearn.linear_model import SGDRegressor
+
+        sklearn.__version__ = "1.5.2"
+        del sklearn.utils.get_tags
+        print(nextbatch.load([[1.0]], [2.0]).next_batch(1, model=SGDRegressor())[0])
+    """
+    done = run_python(script)
+    assert done.stdout == "[[1.]]\n"
+    assert "pip install 'scikit-learn>=1.6'" in done.stderr

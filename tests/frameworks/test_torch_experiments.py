@@ -122,6 +122,7 @@ def test_labels_get_a_form_on_which_a_custom_loss_trains(units, y, loss):
         (1, floats(12), lambda out, y: ((out - y.view(-1)) ** 2).mean(), "broadcasts"),
         (3, THREE + 1, lambda out, y: functional.cross_entropy(out, y), "classes="),
         (3, np.where(TWO, np.nan, 0.5), lambda out, y: (out[:, 0] - y).abs().mean(), "NaN"),
+        (3, THREE, plain, "one_hot=True"),
         (3, floats(12, 2), plain, "shape of the model's output"),
     ],
 )
@@ -168,6 +169,19 @@ def test_other_ways_to_mix_rows_are_found(function):
     assert "mixes rows" in refusal(floats(12, 5), model=Net(function, nn.Linear(5, 4)))
 
 
+def test_an_output_that_is_only_by_chance_as_long_as_the_trial_is_found():
+    assert "mixes rows" in refusal(floats(12, 5), model=Net(lambda x, head: head(x).mean(0), nn.Linear(5, 3)))
+
+
+def test_a_model_of_one_row_at_a_time_passes_in_batches_of_one():
+    model = Net(lambda x, head: head(x.squeeze(0)).mean(0, keepdim=True), nn.Linear(4, 3))
+    data = nextbatch.load(floats(12, 6, 4), THREE)
+    x, y = data.next_batch(1, model=model, loss=CROSS_ENTROPY, to="torch")
+    assert CROSS_ENTROPY(model(x), y).isfinite()
+    with pytest.raises(nextbatch.ShapeError):
+        data.batches(4, model=model, loss=CROSS_ENTROPY)
+
+
 def test_a_statistic_of_the_batch_draws_only_a_warning():
     model = Net(lambda x, head: head((x - x.mean(0)) / x.std(0)), nn.Linear(5, 4))
     with pytest.warns(nextbatch.NextbatchWarning, match="other rows"):
@@ -202,6 +216,14 @@ def test_a_prediction_for_each_step_is_held_against_the_labels():
     labels = np.arange(72).reshape(12, 6) % 3
     assert nextbatch.check(floats(12, 6, 4), labels, model=model, loss=CROSS_ENTROPY).ok
     assert "classes=" in refusal(floats(12, 6, 4), labels + 1, model=model, loss=CROSS_ENTROPY)
+
+
+def test_labels_do_not_broadcast_against_an_output_with_an_axis_before_the_rows():
+    model = Net(lambda x, gru: gru(x)[1], nn.GRU(4, 1, batch_first=True))
+    x, y = nextbatch.load(floats(12, 6, 4), floats(12)).next_batch(
+        5, model=model, loss=nn.MSELoss(), to="torch"
+    )
+    assert (model(x) - y).shape == (1, 5, 1)
 
 
 # Windows.
@@ -282,6 +304,15 @@ def test_scaled_ids_are_refused_and_the_fix_works(scale):
     (problem,) = nextbatch.check(nextbatch.load(frame, scale=scale), model=two_tables()).problems
     assert problem.fix.options[0] == {"text": ["shop"]}
     assert nextbatch.check(nextbatch.load(frame, scale=scale, text=["shop"]), model=two_tables()).ok
+
+
+@pytest.mark.parametrize("row", [0, 5], ids=["in the trial", "elsewhere"])
+@pytest.mark.parametrize("look_up", [lambda x: functional.one_hot(x, 3) / 1, lambda x: torch.eye(3)[x]])
+def test_an_id_beyond_a_look_up_that_is_no_layer_is_refused(look_up, row):
+    ids = np.column_stack([THREE, THREE])
+    assert nextbatch.check(ids, model=Net(look_up)).ok
+    ids[row, 1] = 3
+    assert "from 0 to 3" in refusal(ids, model=Net(look_up))
 
 
 def test_ids_that_the_model_brings_into_range_pass():

@@ -103,8 +103,8 @@ class _Examination:
         )
 
     def report(self) -> Report:
-        if self.model.shapes.problems or self.model.shapes.notes:
-            # The model did not run, which is reported. That its outputs are unknown too adds nothing.
+        if not self.shapes.ok or self.model.shapes.notes:
+            # x does not get through the model, which is reported. That y is unchecked too adds nothing.
             self.labels.notes = [note for note in self.labels.notes if not isinstance(note, Unchecked)]
         whole = ReportBuilder()
         for part in (self.shapes, self.values, self.labels, self.setup, self.model.remarks):

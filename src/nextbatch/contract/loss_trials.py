@@ -64,7 +64,7 @@ class _Trials:
         self.predictions = (
             np.random.default_rng(0).uniform(0.1, 0.9, (rows, *self.output)).astype(self.floats)
         )
-        self.first_error: Exception | None = None
+        self._errors: dict[LabelForm, Exception] = {}  # the first on each form
 
     def forms(self) -> list[LabelForm]:
         """As they are, then in another dtype, then with axes of length 1 added or dropped."""
@@ -74,7 +74,11 @@ class _Trials:
         if not ranges.fractional.any() and not ranges.missing.any():
             # A loss that looks its labels up needs integers, and one that takes floats often takes both.
             dtypes.insert(2 if own.kind == "f" else 1, np.dtype(np.int64))
-        shapes = [row, aligned(row, self.output), squeezed(row), (*squeezed(row), 1)]
+        shapes = [row, aligned(row, self.output), squeezed(row)]
+        # A column spreads each label over all outputs. That suits quantities, as for several quantiles, but
+        # would let class numbers pass for one-hot rows.
+        if ranges.fractional.any() or any(self.runs(LabelForm(row, dtype), self.labels) for dtype in dtypes):
+            shapes.append((*squeezed(row), 1))
         forms = [LabelForm(shape, dtype) for shape in shapes if shape is not None for dtype in dtypes]
         return list(dict.fromkeys(forms))
 
@@ -101,9 +105,12 @@ class _Trials:
 
     def explain_failure(self, report: ReportBuilder) -> None:
         key, name = self.field.key, self.loss.name
-        said = "its value is not finite" if self.first_error is None else error_text(self.first_error)
+        forms = self.forms()
+        for_small_labels = [form for form in forms if self.runs(form, self.zeros_and_ones)]
+        error = self._errors.get((for_small_labels or forms)[0])
+        said = "its value is not finite" if error is None else error_text(error)
         like_output = LabelForm(self.output, self.floats)
-        if any(self.runs(form, self.zeros_and_ones) for form in self.forms()):
+        if for_small_labels:
             ranges = self.field.ranges()
             span = f"from {number_text(ranges.low.min())} to {number_text(ranges.high.max())}"
             if ranges.missing.any():
@@ -143,9 +150,7 @@ class _Trials:
                 y = labels.reshape(len(labels), *form.shape).astype(form.dtype)
                 value = float(self.loss.run(self.predictions, y).sum())
         except Exception as error:
-            # Later forms mend the dtype and shape, so an error about an index tells more than the first.
-            if self.first_error is None or isinstance(error, IndexError):
-                self.first_error = error
+            self._errors.setdefault(form, error)
             return None
         return value if np.isfinite(value) else None
 

@@ -52,8 +52,19 @@ def _pure(model: Any) -> Callable[[Any], Any]:
     """The model in evaluation mode, as a function of x that leaves its state and random streams alone."""
     nnx, linen, equinox = (sys.modules.get(name) for name in ("flax.nnx", "flax.linen", "equinox"))
 
+    def in_its_own_mode(x: Any) -> None:
+        assert nnx is not None
+        try:
+            call(nnx.clone(model), model.__call__, x)
+        except Exception as error:
+            if "dtype" in str(error):  # any other, such as a lack of random keys, is not about x
+                raise
+
     def on_a_clone(x: Any) -> Any:
         assert nnx is not None
+        if any(array.dtype.kind in "iub" for array in leaves(x)):
+            # Dropout takes integers only while it is switched off, so training mode is traced as well.
+            jax.eval_shape(in_its_own_mode, x)
         clone = nnx.clone(model)
         clone.eval()
         return call(clone, model.__call__, x)
@@ -94,7 +105,8 @@ class _JaxRunner(Runner):
         super().__init__(data_signature.x, sample_of(data_signature))
         self.function = function
         self._traces: dict[tuple[Any, ...], tuple[Any, Tree[bool]]] = {}
-        if not narrows():
+        self.narrow = narrows()
+        if not self.narrow:
             self.integers = np.dtype(np.int64)
 
     def tensor(self, array: Array, bfloat16: bool) -> Any:

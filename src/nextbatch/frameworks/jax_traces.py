@@ -107,8 +107,16 @@ def lookups(closed: Any, arguments: list[Any]) -> list[Lookup]:
     found = []
     for step, (table, ids) in _steps_with_values(closed, arguments, {"gather"}):
         axes = step.params["dimension_numbers"].start_index_map
-        if len(axes) == 1 and step.params["mode"] != jax.lax.GatherScatterMode.CLIP:
-            found.append(Lookup(table.shape[axes[0]], np.asarray(ids, np.int64).ravel()))
+        # `jnp.take(mode="clip")` is meant. A look-up of one id under vmap clips too, but has more axes.
+        if len(axes) == 1 and step.params["mode"] == jax.lax.GatherScatterMode.CLIP:
+            continue
+        fill = step.params["fill_value"]
+        gives_nan = fill is not None and bool(np.isnan(fill))
+        for place, axis in enumerate(axes):
+            if step.params["slice_sizes"][axis] == 1:
+                found.append(
+                    Lookup(table.shape[axis], np.asarray(ids, np.int64)[..., place].ravel(), gives_nan)
+                )
     return found
 
 

@@ -15,6 +15,7 @@ _SCALE = {
     "Lambda",
 }
 _ENCODE = {"IntegerLookup", "Hashing", "CategoryEncoding"}
+_ARITHMETIC = {"Add", "Subtract", "Multiply", "Divide", "TrueDivide"}  # layers, or operations such as `a + b`
 _RUN_ANY_CODE = {"Lambda", "TFOpLambda", "SlicingOpLambda", "TorchModuleWrapper", "JaxLayer"}
 _ACTIVATIONS: dict[str, Activation] = {
     "softmax": "softmax",
@@ -65,9 +66,16 @@ def encodes(layer: Any) -> bool:
     return bool(kinds(layer) & _ENCODE)
 
 
+def adds_noise(layer: Any) -> bool:
+    """Whether it passes anything on while it is switched off, but takes only floats in training."""
+    return bool(kinds(layer) & {"Dropout", "GaussianDropout", "GaussianNoise", "AlphaDropout"})
+
+
 def is_understood(layer: Any) -> bool:
     """Whether it is one of Keras's own layers, and set up to keep the rows of a batch apart."""
     names = kinds(layer)
+    if names & _ARITHMETIC:
+        return True
     if "Layer" not in names or names & _RUN_ANY_CODE:
         return False
     axis = getattr(layer, "axis", None)

@@ -40,16 +40,18 @@ _DECLARATION = "declare the input as `Input(batch_shape={})`"
 def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSignature:
     keras = sys.modules["tf_keras" if "tf_keras" in packages_of(model) else "keras"]
     floats = number_dtype(keras.backend.floatx()) or np.dtype(np.float32)
+    given = getattr(model, "loss", None) if loss is None else loss
+    one_loss = None if isinstance(given, dict | list | tuple) else given  # several are paired up below
     graph = getattr(model, "_functional", None) or model
     if getattr(graph, "_nodes_by_depth", None) and graph.inputs:
         signature = _of_graph(model, graph)
         if data_signature.x and _needs_a_run(model, graph, leaves(signature.inputs)):
-            signature = _run_graph(keras, model, signature, data_signature, floats)
+            signature = _run_graph(keras, model, one_loss, signature, data_signature, floats)
     elif "Sequential" in layers.kinds(model) and model.layers and isinstance(data_signature.x, Field):
         signature = _of_unbuilt_sequential(model, data_signature.x, floats)
     elif all(layer.built for layer in model._flatten_layers()):
         runner = KerasRunner(keras, model, data_signature, floats)
-        signature = Probe(runner, data_signature, None, KERAS).signature()
+        signature = Probe(runner, data_signature, one_loss, KERAS).signature()
     else:
         signature = ModelSignature(outputs=map_tree(lambda _: ModelOutput(), data_signature.y))
         signature.shapes.unchecked(
@@ -57,12 +59,9 @@ def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSigna
             "the model is not built, so its shapes are unknown; looking would create its weights",
             f"call it once on a batch, or {ASK_FOR_SPEC}",
         )
+    losses = _losses(given, signature.outputs)
     if loss is None:
-        losses = [
-            _as_fit_calls(keras, each) for each in _losses(getattr(model, "loss", None), signature.outputs)
-        ]
-    else:
-        losses = _losses(loss, signature.outputs)
+        losses = [_as_fit_calls(keras, each) for each in losses]
     backend = keras.backend.backend()
     outputs = (
         replace(out, loss=each, floats=floats, keeps_logits=out.keeps_logits and backend == "tensorflow")
@@ -244,7 +243,7 @@ def _chain_from(tensor: Any, graph: Any) -> list[Any]:
 
 
 def _run_graph(
-    keras: Any, model: Any, declared: ModelSignature, data_signature: DataSignature, floats: Dtype
+    keras: Any, model: Any, loss: Any, declared: ModelSignature, data_signature: DataSignature, floats: Dtype
 ) -> ModelSignature:
     """The declared signature, with what the experiments show of the layers that are not understood."""
     x, model_inputs = pair(data_signature.x, declared.inputs, "x", ReportBuilder())
@@ -265,7 +264,7 @@ def _run_graph(
     runner = KerasRunner(keras, model, arranged, floats)
     # The rules hold an array that goes whole into an embedding against it.
     runner.has_embedding = _has_hidden_embedding(model, inputs)
-    probe = Probe(runner, arranged, None, KERAS)
+    probe = Probe(runner, arranged, loss, KERAS)
     try:
         found = probe.examine_declared(readings, (inputs[0].shape or (None,))[0])
     except Exception as error:

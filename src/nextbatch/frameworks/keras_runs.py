@@ -13,6 +13,7 @@ from nextbatch.contract import DataSignature
 from nextbatch.contract.signatures import Dtype, ModelInput, ModelOutput
 from nextbatch.core.trees import Array, Tree, leaves, map_tree
 from nextbatch.frameworks import keras_layers as layers
+from nextbatch.frameworks.handover import narrows
 from nextbatch.frameworks.trials import Lookup, Runner, Trial, parts_of, sample_of
 
 _LAST_LAYERS = 16  # whose results are kept, to find those that gave the outputs
@@ -26,6 +27,7 @@ class KerasRunner(Runner):
         self.layers = list(model._flatten_layers())
         self.has_embedding = any("Embedding" in layers.kinds(layer) for layer in self.layers)
         self._is_keras3 = hasattr(keras, "ops")
+        self.narrow = keras.backend.backend() == "jax" and narrows("jax")
 
     def tensor(self, array: Array, bfloat16: bool) -> Any:
         if self._is_keras3:
@@ -49,6 +51,8 @@ class KerasRunner(Runner):
                 if arguments and trial.layer is None and layers.spatial_kind(layer):
                     trial.layer = layers.spatial_kind(layer)
                     trial.channels = arguments[0].shape[1 if layers.channel_axis(layer) == 0 else -1]
+                if arguments and layers.adds_noise(layer) and self._numpy(arguments[0]).dtype.kind in "iub":
+                    raise TypeError(f"in training, {type(layer).__name__} takes only floats")
                 if arguments and self._is_spoilt(layer, arguments[0]):
                     trial.spoils_weights = lambda: True
                 result = call(*arguments, **keywords)

@@ -32,7 +32,12 @@ def caller(loss: Any, framework: str | None) -> Callable[[Array, Array], Array]:
             if framework == "torch":
                 return _on_torch(loss, in_order, predictions, labels)
             tensor = _tensor_maker(framework)
-            value = in_order(loss, tensor(predictions), tensor(labels))
+            try:
+                value = in_order(loss, tensor(predictions), tensor(labels))
+            except (AttributeError, TypeError):
+                if framework is None and "torch" in sys.modules:  # the others' functions take NumPy's arrays
+                    return _on_torch(loss, in_order, predictions, labels)
+                raise
         if hasattr(value, "detach"):  # Keras on torch
             value = value.detach().cpu()
         return np.asarray(value, np.float64)

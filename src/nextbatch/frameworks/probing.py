@@ -15,7 +15,7 @@ import numpy as np
 from nextbatch.contract import DataSignature, ReportBuilder
 from nextbatch.contract.pairing import spread
 from nextbatch.contract.report import error_text, load_with
-from nextbatch.contract.reshaping import reshape_for
+from nextbatch.contract.reshaping import aligned, reshape_for
 from nextbatch.contract.signatures import ASK_FOR_SPEC, Activation, ModelInput, ModelOutput, ModelSignature
 from nextbatch.contract.wording import Wording
 from nextbatch.core.errors import Fix
@@ -25,7 +25,14 @@ from nextbatch.frameworks import readings as ways
 from nextbatch.frameworks.models import read_loss
 from nextbatch.frameworks.row_experiments import RowAxis, RowFindings, examine_rows
 from nextbatch.frameworks.trials import Reading, Runner, Trial
-from nextbatch.frameworks.value_experiments import IdCheck, ending_by_values, fills_nan, takes_infinity
+from nextbatch.frameworks.value_experiments import (
+    IdCheck,
+    ending_by_values,
+    fills_nan,
+    is_about_ids,
+    refuse_unwatched_ids,
+    takes_infinity,
+)
 
 _MOST_TRIALS = 160  # several inputs have many combinations, and each costs a run of the model
 _MOST_GUESSED_SIZES = 3  # batch sizes to try, of the numbers in the model's error
@@ -96,6 +103,7 @@ class Probe:
         return ModelSignature(
             rebuild(self.data_signature.x, iter(inputs)),
             self._with_losses(outputs),
+            min_rows=1 if self.found is None else self.found.trial.min_rows,
             words=self.words,
             shapes=self.shapes,
             values=self.values,
@@ -107,19 +115,20 @@ class Probe:
     def _search(self) -> Exception | None:
         """Sets `found`. It gives the error that best says why there is none."""
         self._search_readings()
-        if self.has_run:
+        if self.found is not None:
             return None
         # The error of x as it is may be only about its dtype.
         likeliest = tuple(ways.readings_of(field, self.runner)[0] for field in self.fields)
         error = self._errors.get(likeliest) or next(iter(self._errors.values()), None)
-        rows = self.runner.rows
-        for size in self._written_sizes(error):
+        rows, errors, suspect = self.runner.rows, self._errors, self._suspect
+        for size in self._other_batch_sizes(error):
             self.runner.rows = self._fixed_batch_size = size
-            self._errors.clear()
+            self._errors = {}
             self._search_readings()
             if self.found is not None:
                 return None
-        self.runner.rows, self._fixed_batch_size, self._suspect = rows, None, None
+        self.runner.rows, self._errors, self._suspect = rows, errors, suspect
+        self._fixed_batch_size = None
         return error
 
     def _search_readings(self) -> None:
@@ -159,7 +168,7 @@ class Probe:
     def _with_own_dtypes(self, readings: list[Reading], trial: Trial) -> tuple[list[Reading], Trial]:
         """Takes back each change of dtype that the model can do without."""
         for position, field in enumerate(self.fields):
-            for gentler in ways.gentler_dtypes(field, readings[position]):
+            for gentler in ways.gentler_dtypes(field, readings[position], self.runner):
                 changed = [*readings[:position], gentler, *readings[position + 1 :]]
                 other = self._attempt(changed)
                 if other is not None:
@@ -177,8 +186,13 @@ class Probe:
         is_fixed = self._fixed_batch_size is not None
         return Found(readings, trial, examine_rows(self.runner, readings, trial, is_fixed=is_fixed))
 
-    def _written_sizes(self, error: Exception | None) -> list[int]:
-        """Numbers in the error that may be a batch size written into the model, as by `x.view(32, -1)`."""
+    def _other_batch_sizes(self, error: Exception | None) -> list[int]:
+        """Those that may be written into the model, as by `x.squeeze(0)` or `x.view(32, -1)`."""
+        has_culprit = self._suspect is not None and self._suspect.trial.culprit is not None
+        if self.data_signature.batch_size == 1 and not has_culprit:
+            return [1]
+        if self._suspect is not None:
+            return []
         values_a_row = sum(math.prod(field.shape) for field in self.fields)
         named = dict.fromkeys(map(int, re.findall(r"(?<!\d)\d{1,5}(?!\d)", str(error))))
         if self.data_signature.batch_size in named:
@@ -228,7 +242,7 @@ class Probe:
                     # The reading is proven, so no rule of thumb may stand in the way of its axes.
                     layer="convolution" if found.trial.layer else None,
                     channel_axis=0 if declared.channel_axis == 0 else None,
-                    takes_large=self._holds_ids(reading),
+                    takes_large=found.trial.scales_input or self._holds_ids(reading),
                 )
             )
         return inputs
@@ -250,13 +264,16 @@ class Probe:
             )
         elif found.rows.mixing == "unknown":
             self.remarks.unchecked(_MIXING, f"changing one row did not show {_MIXING}")
-        if self.runner.has_embedding:
+        if self.runner.has_embedding or any(reading.dtype == np.int64 for reading in found.readings):
             ids = IdCheck(self.runner, found.readings, self.words, self.values)
             try:
                 ids.run()
             except Exception as error:
-                cause = f"the model could not be tried on the lowest and highest ids ({error_text(error)})"
-                self.values.unchecked("the ids against the model's embeddings", cause)
+                if is_about_ids(error):
+                    refuse_unwatched_ids(self.runner, error, self.values)
+                else:
+                    cause = f"the model failed on a row of each column's extremes ({error_text(error)})"
+                    self.values.unchecked("the ids against the model's embeddings", cause)
             for position in ids.scaled:  # one refusal is enough, without another for the cast
                 inputs[position] = replace(inputs[position], dtype=None)
         if fills_nan(self.runner, found.readings):
@@ -269,7 +286,19 @@ class Probe:
     def outputs_of(self, found: Found) -> Tree[ModelOutput]:
         outputs = []
         for position, output in enumerate(leaves(found.trial.outputs)):
+            whole = output.shape
             output = replace(output, shape=self._per_row(output, found.rows, position))
+            if (
+                whole
+                and output.shape is None
+                and self.data_signature.y is not None
+                and len(found.rows.axes) == 1
+            ):
+                self.remarks.unchecked(
+                    "y against the model's output",
+                    f"for {self.runner.rows} rows the model's output has the shape {whole}, and not one "
+                    "entry for each row along its first axis; your loop must bring y into line with it",
+                )
             if output.activation is None and output.shape is not None:
                 output = replace(output, activation=_ending(found.trial, position))
             outputs.append(output)
@@ -280,13 +309,22 @@ class Probe:
     ) -> tuple[int | None, ...] | None:
         """The output's shape with a free batch axis. It is unknown unless the output begins with the rows."""
         row_axis = rows.axes[position]
-        if output.shape is None or row_axis is None or row_axis.axis != 0:
+        if output.shape is None or row_axis is None:
             return None
+        after_rows = output.shape[row_axis.axis + 1 :]
         if row_axis == RowAxis(0, 1):
-            return (None, *output.shape[1:])
-        # A language model may give one prediction for each label of each row.
+            return (None, *after_rows)
         labels = [field.shape for field in leaves(self.data_signature.y)]
-        if rows.cuts_rows and labels == [(row_axis.each,)] and self._takes == {"index"}:
+        # A distance broadcasts y over the axes before the rows, such as an ensemble's members.
+        if row_axis.each == 1 and self._takes == {"numbers"} and len(labels) == 1:
+            return (None, *after_rows) if aligned(labels[0], after_rows) is not None else None
+        # A language model may give one prediction for each label of each row.
+        if (
+            row_axis.axis == 0
+            and rows.cuts_rows
+            and labels == [(row_axis.each,)]
+            and self._takes == {"index"}
+        ):
             return (None, *output.shape[1:], row_axis.each)
         return None
 
@@ -318,22 +356,36 @@ class Probe:
             inputs.append(replace(declared, takes_large=self._holds_ids(likeliest)))
         if any(each.shape is not None for each in inputs):
             return inputs
+        id_error = self._fails_on_ids()
         if self._suspect is not None:
             self._refuse_mixing(self._suspect)
+        elif id_error is not None:
+            refuse_unwatched_ids(self.runner, id_error, self.shapes)
         elif self._runs_on_its_side():
             return [replace(inputs[0], shape=(None, self.data_signature.rows), declaration=_RESIZE)]
         else:
             self._report_failure(error)
         return inputs
 
+    def _fails_on_ids(self) -> Exception | None:
+        """The error of a model that runs once all of x is 0."""
+        for readings, error in self._errors.items():
+            if is_about_ids(error) and self._runs_on_zeros(list(readings)):
+                return error
+        return None
+
     def _runs_on_its_side(self) -> bool:
-        """Whether the model takes rows with as many values as the table has rows."""
+        """Whether the model takes rows with as many values as the table has rows, and no other number."""
         rows = self.data_signature.rows
         if [len(field.shape) for field in self.fields] != [1] or not 1 < rows <= _MOST_VALUES:
             return False
-        reading = ways.readings_of(self.fields[0], self.runner)[0]._replace(shape=(rows,))
+        reading = ways.readings_of(self.fields[0], self.runner)[0]
+        as_wide, wider = reading._replace(shape=(rows,)), reading._replace(shape=(rows + 1,))
+        return self._runs_on_zeros([as_wide]) and not self._runs_on_zeros([wider])
+
+    def _runs_on_zeros(self, readings: list[Reading]) -> bool:
         try:
-            self.runner.attempt([reading], [np.zeros((1, rows))])
+            self.runner.attempt(readings, [np.zeros((1, *reading.shape)) for reading in readings])
         except Exception:
             return False
         return True

@@ -8,6 +8,7 @@ import numpy as np
 
 from nextbatch.contract.reshaping import as_square, squeezed
 from nextbatch.contract.signatures import Row
+from nextbatch.contract.value_rules import narrowed
 from nextbatch.core.field import Field
 from nextbatch.frameworks.trials import Reading, Runner
 
@@ -20,7 +21,8 @@ def as_loaded(field: Field) -> Reading:
 
 def combinations(runner: Runner) -> Iterator[list[Reading]]:
     """x as it is; then every array in its likeliest way; then with one read otherwise, and then with two."""
-    yield [as_loaded(field) for field in runner.fields]
+    if not any(_would_wrap(field, runner) for field in runner.fields):
+        yield [as_loaded(field) for field in runner.fields]
     readings = [readings_of(field, runner) for field in runner.fields]
     for count in range(_MOST_CHANGED + 1):
         for changed in itertools.combinations(range(len(readings)), count):
@@ -45,19 +47,26 @@ def readings_of(field: Field, runner: Runner) -> list[Reading]:
     return list(dict.fromkeys(each._replace(shape=shape) for shape in shapes for each in dtypes))
 
 
-def gentler_dtypes(field: Field, reading: Reading) -> list[Reading]:
+def gentler_dtypes(field: Field, reading: Reading, runner: Runner) -> list[Reading]:
     """Readings to prefer to one that runs: the array's own dtype, and bool for 0 and 1.
 
     A float would also run where a model takes a mask, but attention adds such a mask to its scores.
     """
     own = Reading(reading.shape, field.dtype)
-    if reading == own:
+    if reading == own or _would_wrap(field, runner):
         return []
     if field.dtype.kind in "iu" and reading.dtype.kind == "f":
         ranges = field.ranges()
         if ranges.low.min() >= 0 and ranges.high.max() <= 1:
             return [own, Reading(reading.shape, np.dtype(bool))]
     return [own]
+
+
+def _would_wrap(field: Field, runner: Runner) -> bool:
+    """Whether JAX would spoil the integers as they are, with no error to show for it."""
+    if not runner.narrow or field.dtype.kind not in "iu" or narrowed(field.dtype) == field.dtype:
+        return False
+    return bool(field.ranges().largest.max() > np.iinfo(narrowed(field.dtype)).max)
 
 
 def plain_shapes(row: Row) -> list[Row]:

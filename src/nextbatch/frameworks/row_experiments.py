@@ -57,7 +57,8 @@ def examine_rows(runner: Runner, readings: list[Reading], trial: Trial, *, is_fi
             each, left_over = divmod(shape[found[0]] or 0, runner.rows)
         axes.append(RowAxis(found[0], each) if each and not left_over else None)
     # One value, such as a loss that the model computes itself, has no rows to keep apart.
-    if len(shapes) == 1 and shapes[0] and not following[0] and any(size != 1 for size in shapes[0]):
+    has_several_values = len(shapes) == 1 and any(size != 1 for size in shapes[0] or ())
+    if has_several_values and not following[0] and runner.rows > 1:
         return RowFindings("lost", axes)
     findings = RowFindings("unknown", axes, is_uneven=following[:1] == [[0]] and axes[0] is None)
     if not any(axes):
@@ -68,7 +69,7 @@ def examine_rows(runner: Runner, readings: list[Reading], trial: Trial, *, is_fi
         if calmer is not None:
             _change_one_row(runner, readings, calmer, runner.attempt(readings, calmer), findings)
         # Scaled down, ids all become 0, and a model that scales x itself sees next to nothing.
-        if findings.mixing in ("none", "unknown"):
+        if findings.mixing == "unknown":
             _change_one_row(runner, readings, batch, trial, findings)
     return findings
 
@@ -116,11 +117,14 @@ def _change_one_row(
             continue
         moves = _movement(old, new, row_axis.axis)
         size = np.abs(old[np.isfinite(old)]).max(initial=0)
-        moved = moves > max(rounding * size, _FAINT * moves.max())
+        # The changed row's entries are neighbours, or come once in each round of all the rows.
+        entries = np.arange(len(moves))
+        in_runs, in_turn = entries // row_axis.each == middle, entries % runner.rows == middle
+        moved = moves > 0
+        if moved[~in_runs].any() and moved[~in_turn].any():
+            moved = moves > max(rounding * size, _FAINT * moves.max())
         if not moved.any():
             continue
-        entries = np.arange(len(moved))
-        in_runs, in_turn = entries // row_axis.each == middle, entries % runner.rows == middle
         if not moved[~in_turn].any():
             findings.mixing = "none"
         elif not moved[~in_runs].any():
@@ -171,6 +175,8 @@ def _kind_of_mixing(
         except Exception:
             return "mixed"
         assert values is not None
+        if values.shape[row_axis.axis] != count * runner.rows:
+            return "lost"  # the axis only happened to be as long as the trial has rows
         by_row = np.moveaxis(values, row_axis.axis, 0)
         copies += [by_row[: runner.rows], by_row[-runner.rows :]]
     # A statistic cannot tell the copies of a row apart, nor how many there are.

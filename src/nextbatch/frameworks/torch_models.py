@@ -16,7 +16,7 @@ from nextbatch.contract.wording import TORCH
 from nextbatch.core.trees import Array, Tree, leaves, map_tree
 from nextbatch.frameworks.probing import Probe
 from nextbatch.frameworks.torch_copies import quiet_copy, users_hooks, users_pre_hooks
-from nextbatch.frameworks.trials import Culprit, Lookup, Runner, Trial, call, parts_of, sample_of
+from nextbatch.frameworks.trials import Culprit, Lookup, Reading, Runner, Trial, call, parts_of, sample_of
 
 _EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 _BATCH_NORM = nn.modules.batchnorm._BatchNorm
@@ -51,11 +51,7 @@ def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSigna
             "what the model's hooks do",
             "the model was tried without its forward hooks, so that they did not fire",
         )
-    inputs = signature.inputs
-    if probe.found is not None and runner.scales_input:
-        inputs = map_tree(lambda model_input: replace(model_input, takes_large=True), inputs)
-    min_rows = 2 if probe.found is not None and runner.normalises_rows else 1
-    return replace(signature, inputs=inputs, outputs=outputs, min_rows=min_rows, training=model.training)
+    return replace(signature, outputs=outputs, training=model.training)
 
 
 def _unwrapped(model: Any) -> Any:
@@ -87,6 +83,10 @@ def _with_label_dtype(output: ModelOutput) -> ModelOutput:
     return as_float32
 
 
+class _SeenEnough(Exception):
+    """Ends a run early."""
+
+
 class _TorchRunner(Runner):
     def __init__(self, model: Any, data_signature: DataSignature) -> None:
         super().__init__(data_signature.x, sample_of(data_signature), True, integers=np.dtype(np.int64))
@@ -100,12 +100,12 @@ class _TorchRunner(Runner):
         self.is_lazy = any(map(nn.parameter.is_lazy, self.model.parameters()))
         self._declared: dict[int, ModelInput] = {}
         # What the latest run showed.
-        self.scales_input = False  # BatchNorm came before any other layer with weights
-        self.normalises_rows = False  # BatchNorm had only the rows to average over, so it needs two
         self._trial = Trial()
         self._inputs: list[Any] = []
         self._lookups: list[Lookup] = []
         self._reached_weights = False
+        self._most_lookups = 0  # in any whole run
+        self._last_lookup: int | None = None
 
     def tensor(self, array: Array, bfloat16: bool) -> Any:
         return torch.from_numpy(array).to(self.weight.device, torch.bfloat16 if bfloat16 else None)
@@ -116,16 +116,28 @@ class _TorchRunner(Runner):
         trial = self._trial = Trial(is_coarse=self.weight.dtype in _HALVES)
         lookups = self._lookups = []
         self._inputs = leaves(x)
-        self.scales_input = self.normalises_rows = self._reached_weights = False
+        self._reached_weights = False
         # Gradients are on because their graph names the last operation, whether a layer or a function.
         with torch.enable_grad():
             parts = parts_of(call(self.model, self.model.forward, x))
+        self._most_lookups = max(self._most_lookups, len(lookups))
         trial.outputs = map_tree(self._output, parts)
         # Detached, so that a trial does not keep the graph and all the values in it.
         tensors = [part.detach() if isinstance(part, torch.Tensor) else None for part in leaves(parts)]
         trial.values = lambda: [None if each is None else each.cpu().double().numpy() for each in tensors]
         trial.lookups = lambda: lookups
         return trial
+
+    def lookups(self, readings: list[Reading], arrays: list[Array]) -> list[Lookup]:
+        """The run is broken off after the last embedding, which in a large model comes early."""
+        self._last_lookup = self._most_lookups or None
+        try:
+            self.attempt(readings, arrays)
+        except _SeenEnough:
+            pass
+        finally:
+            self._last_lookup = None
+        return self._lookups
 
     def declared(self, position: int) -> ModelInput | None:
         return self._declared.get(position)
@@ -164,9 +176,9 @@ class _TorchRunner(Runner):
         trial.culprit = trial.culprit or _culprit(layer, x, len(self._inputs[0]))
         if isinstance(layer, _BATCH_NORM):
             if x.numel() == len(self._inputs[0]) * x.shape[1]:
-                self.normalises_rows = True
+                trial.min_rows = 2  # it has only the rows to average over
             if not self._reached_weights:
-                self.scales_input = True
+                trial.scales_input = True
         if isinstance(layer, nn.Linear | nn.RNNBase | _CONVOLUTION | _BATCH_NORM):
             self._reached_weights = True
             if x.device.type != "meta" and not x.isfinite().all():
@@ -178,6 +190,8 @@ class _TorchRunner(Runner):
         if isinstance(layer, _EMBEDDINGS) and x.dtype in (torch.int32, torch.int64) and not x.is_meta:
             # The ids are noted and then brought into range, so that the run goes on.
             self._lookups.append(Lookup(layer.num_embeddings, x.cpu().long().numpy().flatten()))
+            if len(self._lookups) == self._last_lookup:
+                raise _SeenEnough
             return (x.clamp(0, layer.num_embeddings - 1), *arguments[1:])
         return arguments
 
@@ -194,7 +208,8 @@ class _TorchRunner(Runner):
             elif x.shape != given.shape or x.stride() != given.stride():
                 continue
             elif isinstance(layer, nn.RNNBase):
-                code = _rebuilt(layer, x.shape[-1])
+                is_one_series = field.is_windows and len(field.shape) == 1
+                code = _rebuilt(layer, 1 if is_one_series else x.shape[-1])
                 self._declared[position] = ModelInput(
                     (None, None, layer.input_size), layer="recurrent", channel_axis=-1, declaration=code
                 )

@@ -37,6 +37,7 @@ class Lookup(NamedTuple):
 
     size: int  # its number of rows
     ids: Array
+    is_strict: bool = True  # an id out of range is an error or NaN, and so cannot be meant
 
 
 class Culprit(NamedTuple):
@@ -57,6 +58,8 @@ class Trial:
     layer: LayerKind | None = None  # the first convolution or recurrent layer that took part
     channels: int | None = None  # that this layer got
     culprit: Culprit | None = None
+    scales_input: bool = False  # BatchNorm came before any other layer with weights
+    min_rows: int = 1  # that a batch needs in training
     # Whether NaN or infinity reached a layer with weights, whose gradient is then NaN whatever comes out.
     spoils_weights: Callable[[], bool] = bool
 
@@ -71,6 +74,7 @@ class Runner:
     floats: Dtype = field(default_factory=lambda: np.dtype(np.float32))
     integers: Dtype = field(default_factory=lambda: np.dtype(np.int32))
     has_bfloat16: bool = False  # among its weights
+    narrow: bool = False  # it has no 64-bit types
     has_embedding: bool = False
 
     def __post_init__(self) -> None:
@@ -103,6 +107,10 @@ class Runner:
             tensors.append(self.tensor(reading.apply(repeated), reading.bfloat16))
         with random_state_kept():
             return self.run(rebuild(self.x, iter(tensors)))
+
+    def lookups(self, readings: list[Reading], arrays: list[Array]) -> list[Lookup]:
+        """The ids that reach the embeddings for these rows."""
+        return self.attempt(readings, arrays).lookups()
 
     def extremes(self) -> list[Array]:
         """For each array, a row of every column's lowest value and a row of its highest."""

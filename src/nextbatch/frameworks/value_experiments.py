@@ -1,10 +1,12 @@
 """What a model does with the values of x: the ids that it looks up, NaN, and what its outputs can be."""
 
+import re
+
 import numpy as np
 
-from nextbatch.contract.report import ReportBuilder
+from nextbatch.contract.report import ReportBuilder, error_text
 from nextbatch.contract.signatures import Activation
-from nextbatch.contract.value_rules import refuse_id, refuse_scaled_ids
+from nextbatch.contract.value_rules import number_text, refuse_id, refuse_scaled_ids
 from nextbatch.contract.wording import Wording
 from nextbatch.core.trees import Array
 from nextbatch.frameworks.trials import Lookup, Reading, Runner
@@ -13,6 +15,9 @@ _SUM_TOLERANCE = 1e-5  # float32 probabilities add up to 1 about this well
 _COARSE_SUM_TOLERANCE = 2e-2  # and those in 16 bits
 _SATURATED = 1e-4  # a value this near to 0 or 1 says nothing of the activation that gave it
 _NO_COLUMN = -1
+_ABOUT_IDS = re.compile(
+    r"index out of range|index -?\d+ is out of bounds|class values must be", re.IGNORECASE
+)
 _MOST_ROWS = 16  # with infinities to try, since every few cost a run
 
 
@@ -34,7 +39,7 @@ class IdCheck:
             self._check_scaling(position)
         if self.scaled:
             return
-        for number, lookup in enumerate(self.runner.attempt(self.readings, self.runner.extremes()).lookups()):
+        for number, lookup in enumerate(self.runner.lookups(self.readings, self.runner.extremes())):
             if not lookup.ids.size:
                 continue
             if lookup.ids.min() < 0:
@@ -65,7 +70,8 @@ class IdCheck:
                 if column != _NO_COLUMN:
                     refuse_id(field, column, worst, lookup.size, self.words, self.report)
                     return
-        refuse_id(fields[0], None, worst, lookup.size, self.words, self.report)
+        if lookup.is_strict:
+            refuse_id(fields[0], None, worst, lookup.size, self.words, self.report)
 
     def _columns_read(self, position: int) -> list[Array]:
         """For each id of each look-up, the column of that array that it is read from, or _NO_COLUMN."""
@@ -96,7 +102,25 @@ class IdCheck:
     def _ids_for(self, position: int, values: Array) -> list[Array]:
         arrays = list(self.runner.sample)
         arrays[position] = np.resize(values, self.runner.fields[position].shape)[None]
-        return [lookup.ids for lookup in self.runner.attempt(self.readings, arrays).lookups()]
+        return [lookup.ids for lookup in self.runner.lookups(self.readings, arrays)]
+
+
+def is_about_ids(error: Exception) -> bool:
+    """Whether the model failed on an id, in a look-up that is no layer and so cannot be watched."""
+    return _ABOUT_IDS.search(str(error)) is not None
+
+
+def refuse_unwatched_ids(runner: Runner, error: Exception, report: ReportBuilder) -> None:
+    spans = []
+    for field in runner.fields:
+        ranges = field.ranges()
+        if not ranges.fractional.all():
+            low, high = ranges.low[~ranges.fractional].min(), ranges.high[~ranges.fractional].max()
+            spans.append(f"{field.key} has whole numbers from {number_text(low)} to {number_text(high)}")
+    report.refuse(
+        f"the model looks up an id that it has no place for ({error_text(error)}); {', '.join(spans)}",
+        "number the ids from 0, and give the embedding or the one-hot encoding a place for each",
+    )
 
 
 def fills_nan(runner: Runner, readings: list[Reading]) -> bool:

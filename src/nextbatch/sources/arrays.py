@@ -350,11 +350,13 @@ def _ragged(rows: Any, name: str) -> DataError:
     examples = ", ".join(f"row {row} has shape {found}" for found, row in list(first_row.items())[:4])
     lengths = [found[0] if found else 1 for found in first_row]
     span = f" ({min(lengths)} to {max(lengths)})" if min(lengths) < max(lengths) else " at some depth"
-    return DataError.of(
-        f"{name} is ragged: its rows differ in length{span}; {examples}",
-        fix=f"pad them to one length: [np.pad(row, [(0, {max(lengths)} - len(row))] + [(0, 0)] * "
-        f"(np.ndim(row) - 1)) for row in {name}]",
+    fix = (
+        f"pad them to one length: [np.pad(row, [(0, {max(lengths)} - len(row))] + [(0, 0)] * "
+        f"(np.ndim(row) - 1)) for row in {name}]"
     )
+    if _rows_of_each_part(rows) is not None:
+        fix = f"if they are a model's several inputs or outputs, pass tuple({name}); if not, {fix}"
+    return DataError.of(f"{name} is ragged: its rows differ in length{span}; {examples}", fix=fix)
 
 
 def _check_rows(values: Array, name: str, expected: int | None) -> None:

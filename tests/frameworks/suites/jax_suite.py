@@ -92,6 +92,17 @@ def test_a_bare_equinox_model_is_checked_under_vmap():
     assert LOSS(jax.vmap(model)(x), y).shape == (4,)
     assert "classes=" in refusal(numbers(12, 5), THREE + 1, model=model, loss=LOSS)
     assert "vmap" in refusal(numbers(12, 7), THREE, model=model, loss=LOSS)
+    table = jax.vmap(equinox.nn.Embedding(2, 3, key=jax.random.key(0)))
+    assert "id 2 (row 2)" in refusal(THREE, model=table)
+
+
+def test_integers_become_floats_only_if_they_must():
+    rngs, pixels = nnx.Rngs(0), numbers(12, 5).astype("uint8")
+    dense = nnx.Linear(5, 3, rngs=rngs)
+    assert delivered(pixels, model=dense)[0].dtype == np.uint8
+    assert delivered(pixels, model=nnx.Sequential(nnx.Dropout(0.5, rngs=rngs), dense))[0].dtype == np.float32
+    with pytest.warns(NextbatchWarning, match="scale="):
+        assert delivered(pixels + HUGE, model=dense)[0].dtype == np.float32
 
 
 class Normalising(linen.Module):

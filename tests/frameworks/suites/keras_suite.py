@@ -169,6 +169,20 @@ def test_no_input_shape_is_suggested_that_would_not_build():
     assert "cannot be built" in message
 
 
+def test_integers_become_floats_for_dropout_which_takes_them_only_outside_training():
+    class Dropping(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.drop, self.head = layers.Dropout(0.5), softmax()
+
+        def call(self, x):
+            return self.head(self.drop(x))
+
+    model = Dropping()
+    model(numbers(2, 5).astype("float32"))
+    assert delivered(numbers(12, 5).astype("uint8"), model=model)[0].dtype == np.float32
+
+
 class TwoInputs(keras.Model):
     def __init__(self):
         super().__init__()
