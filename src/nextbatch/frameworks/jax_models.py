@@ -35,11 +35,11 @@ def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSigna
     probe = Probe(_JaxRunner(function, data_signature), data_signature, loss, JAX)
     signature = probe.signature()
     # Equinox's layers take one sample, and so do many functions. Flax's take a batch.
-    might_take_one = is_equinox or (not probe.has_run and "flax" not in packages_of(model))
-    if probe.found is None and might_take_one:
+    might_take_one = is_equinox or (not probe.search.has_run and "flax" not in packages_of(model))
+    if probe.search.found is None and might_take_one:
         mapped = Probe(_JaxRunner(jax.vmap(function), data_signature), data_signature, loss, JAX)
         for_one_sample = mapped.signature()
-        if mapped.found is not None or (is_equinox and not probe.has_run):
+        if mapped.search.found is not None or (is_equinox and not probe.search.has_run):
             signature = for_one_sample
             signature.remarks.warn(
                 "the model takes one sample and not a batch, so it was checked as `jax.vmap(model)`",

@@ -266,7 +266,7 @@ def _run_graph(
     runner.has_embedding = _has_hidden_embedding(model, inputs)
     probe = Probe(runner, arranged, loss, KERAS)
     try:
-        found = probe.examine_declared(readings, (inputs[0].shape or (None,))[0])
+        found = probe.search.examine_declared(readings, (inputs[0].shape or (None,))[0])
     except Exception as error:
         cause = f"the model could not be run on a few rows ({error_text(error)})"
         declared.remarks.unchecked("what the model's own layers do", cause)
