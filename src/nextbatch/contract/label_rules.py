@@ -272,7 +272,9 @@ class _LabelForm:
                 f"; its shape {(None, *self.row)} and the output's {(None, *self.output)} differ, "
                 "and many losses broadcast the two without an error"
             )
-        fix = None if self.loss.name else f"name the loss, such as {self.words.number_loss}"
+        fix = None
+        if not self.loss.name and "loss=" in self.words.number_loss:  # placeholders and estimators have none
+            fix = f"name the loss, such as {self.words.number_loss}"
         self.report.unchecked(f"{key} against the loss", cause, fix)
 
     def _rows_are_one_hot(self) -> bool:

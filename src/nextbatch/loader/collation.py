@@ -12,7 +12,7 @@ from nextbatch import frameworks
 from nextbatch.contract import DataSignature, Fit, examine, raise_problems, raise_warnings
 from nextbatch.contract.float32_devices import without_float64
 from nextbatch.core.errors import DataError, listed, shown
-from nextbatch.core.trees import leaves, rebuild
+from nextbatch.core.trees import leaves, map_tree, rebuild
 from nextbatch.features.encoder import Encoder
 from nextbatch.loader.batch_options import Batch, OutputOptions, Transform
 from nextbatch.loader.devices import DevicePrefetcher
@@ -151,6 +151,8 @@ class Collator:
             x, y = self.result_fit(x, y)
         if self.convert is None:
             return x, y
+        if not self.casts:
+            return map_tree(self.convert, x), map_tree(self.convert, y)
         tensors = iter(self._cast([self.convert(array) for array in leaves(x) + leaves(y)]))
         return rebuild(x, tensors), rebuild(y, tensors)
 
