@@ -16,7 +16,7 @@ _SCALE = {
 }
 _ENCODE = {"IntegerLookup", "Hashing", "CategoryEncoding"}
 _ARITHMETIC = {"Add", "Subtract", "Multiply", "Divide", "TrueDivide"}  # layers, or operations such as `a + b`
-_RUN_ANY_CODE = {"Lambda", "TFOpLambda", "SlicingOpLambda", "TorchModuleWrapper", "JaxLayer"}
+_RUN_ANY_CODE = {"Lambda", "TFOpLambda", "SlicingOpLambda", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
 _ACTIVATIONS: dict[str, Activation] = {
     "softmax": "softmax",
     "sigmoid": "sigmoid",
@@ -76,7 +76,8 @@ def is_understood(layer: Any) -> bool:
     names = kinds(layer)
     if names & _ARITHMETIC:
         return True
-    if "Layer" not in names or names & _RUN_ANY_CODE:
+    # By its own class alone, since on JAX every layer has a base that is called JaxLayer too.
+    if "Layer" not in names or type(layer).__name__ in _RUN_ANY_CODE:
         return False
     axis = getattr(layer, "axis", None)
     axes = axis if isinstance(axis, list | tuple) else [axis]

@@ -119,6 +119,14 @@ def test_multi_hot_labels_are_refused_for_softmax(loss):
     )
 
 
+def test_a_graph_of_kerass_own_layers_is_read_and_not_run(monkeypatch):
+    model = sequential(
+        (6, 6, 1), layers.Conv2D(2, 3), layers.BatchNormalization(), layers.Flatten(), softmax()
+    )
+    monkeypatch.setattr(layers.Conv2D, "call", None)
+    assert str(nextbatch.check(numbers(12, 6, 6, 1), THREE, model=model)).startswith("The data fits.")
+
+
 def test_rows_that_mix_are_found():
     model = sequential((5,), layers.Dense(4), layers.Softmax(axis=0), softmax())
     assert "mixes rows" in refusal(numbers(12, 5) / 60, THREE, model=model)
