@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -33,9 +34,11 @@ def evict(path: str) -> None:
 class ColdRun:
     scan_seconds: float
     epoch_seconds: float
+    writing_seconds: float  # of the second epoch, which fills the cache
+    later_seconds: float
     reload_seconds: float
     peak_megabytes: float
-    order: np.ndarray
+    orders: list[np.ndarray]
 
 
 def cold_run(path: str, cache_dir: str) -> ColdRun:
@@ -45,12 +48,15 @@ def cold_run(path: str, cache_dir: str) -> ColdRun:
     data = nextbatch.load(path, cache_dir=cache_dir, progress=False)
     scan_seconds = time.perf_counter() - start
 
-    evict(path)
-    start = time.perf_counter()
-    order = np.concatenate([x[:, 0].copy() for x, _ in data.batches(256)])
-    epoch_seconds = time.perf_counter() - start
+    loader, seconds, orders = data.batches(256), [], []
+    for _ in range(3):
+        for file in (path, *Path(cache_dir).rglob("*.data")):
+            evict(str(file))
+        start = time.perf_counter()
+        orders.append(np.concatenate([x[:, 0].copy() for x, _ in loader]))
+        seconds.append(time.perf_counter() - start)
     peak = peak_megabytes()
 
     start = time.perf_counter()
     nextbatch.load(path, cache_dir=cache_dir, progress=False)
-    return ColdRun(scan_seconds, epoch_seconds, time.perf_counter() - start, peak, order)
+    return ColdRun(scan_seconds, *seconds, time.perf_counter() - start, peak, orders)

@@ -11,7 +11,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from benchmarks.epochs import load
 from benchmarks.files import write_csv
 from benchmarks.peers import PEERS, forms_of, shuffled_batches, with_known_categories
-from benchmarks.suites import csv, edges, tables
+from benchmarks.suites import csv, edges, runs, tables
 
 CASES = {
     **{name: csv.SUITE.cases[name] for name in ("wide", "pixels", "floats", "decimals")},
@@ -44,3 +44,12 @@ def test_every_peer_delivers_the_rows_and_codes_that_nextbatch_does(case, tmp_pa
             theirs = list(shuffled_batches(form(told), 16))
             assert theirs[0][0].dtype == table.dtype, name
             np.testing.assert_array_equal(sorted_rows(theirs), expected, err_msg=str(name))
+
+
+@pytest.mark.parametrize("name", ["run-wide", "run-decimals"])
+def test_the_mapped_file_has_the_rows_that_nextbatch_delivers(name, tmp_path):
+    table = write_csv(runs.SUITE.cases[name].content, 60, tmp_path)
+    expected = sorted_rows(load(table, str(tmp_path / "cache")).batches(16))
+    for form in forms_of(["polars"], table).values():
+        mapped = runs.converted(form, table, tmp_path)
+        np.testing.assert_array_equal(sorted_rows([(np.array(mapped), None)]), expected)

@@ -1,6 +1,6 @@
 """Whole training runs on data beyond `memory`, beside converting it to .npy once and mapping that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -27,14 +27,17 @@ def memory_for(settings: Settings) -> str:
     return f"{max(1, round(MEMORY_SHARE * settings.megabytes * 1000))}KB"
 
 
+def write_npy(path: Path, shape: tuple[int, int], dtype: np.dtype, chunks: Iterable[np.ndarray]) -> None:
+    with path.open("wb") as file:
+        header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.writelines(chunk.data for chunk in chunks)
+
+
 def converted(form: Form, table: Table, folder: str) -> np.ndarray:
     """The table's features as a mapped .npy file."""
     path = Path(folder, "x.npy")
-    header = {"descr": np.dtype(table.dtype).str, "shape": (table.rows, len(table.features))}
-    with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, header | {"fortran_order": False})
-        for x, _ in form(table):
-            file.write(x.data)
+    write_npy(path, (table.rows, len(table.features)), np.dtype(table.dtype), (x for x, _ in form(table)))
     return np.load(path, mmap_mode="r")
 
 

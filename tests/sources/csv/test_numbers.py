@@ -129,6 +129,9 @@ def test_reading_works_without_pread(write, monkeypatch):
 def test_the_same_holds_with_other_machine_code(variable, monkeypatch):
     monkeypatch.setenv(*variable.split("="))
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not other_machine_code and not guard"]
+    command.append(
+        f"{Path(__file__).with_name('test_cached_rows.py')}::test_batches_and_states_are_bit_equal"
+    )
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-3000:]
 
