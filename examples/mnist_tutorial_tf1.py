@@ -25,7 +25,7 @@ with folder, tf.Graph().as_default(), tf.Session() as session:
     logits = x @ tf.Variable(tf.zeros([784, 10])) + tf.Variable(tf.zeros([10]))
     loss = tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits_v2(labels=y, logits=logits))
     step = tf.train.GradientDescentOptimizer(0.05).minimize(loss)
-    accuracy = tf.reduce_mean(tf.cast(tf.equal(tf.argmax(logits, 1), tf.argmax(y, 1)), tf.float32))
+    share_right = tf.reduce_mean(tf.cast(tf.equal(tf.argmax(logits, 1), tf.argmax(y, 1)), tf.float32))
     session.run(tf.global_variables_initializer())
 
     for _ in range(5):
@@ -34,4 +34,5 @@ with folder, tf.Graph().as_default(), tf.Session() as session:
             session.run(step, {x: batch_x, y: batch_y})
 
     images, labels = test.arrays(one_hot=True)  # mnist.test.images, mnist.test.labels
-    print(f"accuracy {session.run(accuracy, {x: images, y: labels}):.3f} on {len(test)} test rows")
+    accuracy = session.run(share_right, {x: images, y: labels})
+    print(f"accuracy {accuracy:.3f} on {len(test)} test rows")
