@@ -1,5 +1,6 @@
 """Batches as JAX arrays."""
 
+import importlib
 import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -13,6 +14,11 @@ from jax.sharding import NamedSharding, PartitionSpec
 from nextbatch.contract.value_rules import JAX_WIDE_TYPES, narrowed
 from nextbatch.core.errors import DataError
 from nextbatch.core.trees import Array
+
+if hasattr(jax, "enable_x64"):
+    enable_x64 = jax.enable_x64
+else:  # before JAX 0.8
+    enable_x64 = importlib.import_module("jax.experimental").enable_x64
 
 
 def narrows() -> bool:
@@ -37,7 +43,7 @@ def unstacker(device: Any) -> Callable[[Array], Sequence[Any]] | None:
 
 
 def _put_and_unstack(put: Callable[[Array], Any], is_wide: bool, batches: Array) -> Sequence[Any]:
-    with jax.enable_x64(True) if is_wide else nullcontext():
+    with enable_x64(True) if is_wide else nullcontext():
         unstacked: Sequence[Any] = _unstack(put(batches))
     return unstacked
 
@@ -86,7 +92,7 @@ def _put(device: Any, array: Array) -> Any:
 
 def _put_wide(device: Any, array: Array) -> Any:
     """`with jax.enable_x64()` holds for one thread only, so ours follow the one that made the loader."""
-    with jax.enable_x64(True):
+    with enable_x64(True):
         return _put(device, array)
 
 

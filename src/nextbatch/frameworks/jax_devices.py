@@ -10,7 +10,7 @@ import numpy as np
 
 from nextbatch.core.buffers import allocate
 from nextbatch.core.trees import Array
-from nextbatch.frameworks.jax_batches import converter, narrows
+from nextbatch.frameworks.jax_batches import converter, enable_x64, narrows
 
 
 def accelerator(device: Any) -> "JaxDevice | None":
@@ -46,7 +46,7 @@ class JaxDevice:
         tables: list[Any] = []
         filled = 0
         for parts in chunks:
-            with jax.enable_x64(self._is_wide):
+            with enable_x64(self._is_wide):
                 if not tables:
                     tables = [_zeros(part, rows) for part in parts]
                 tables = _written(tables, parts, filled)
@@ -54,20 +54,20 @@ class JaxDevice:
         return tables
 
     def gather(self, tables: list[Any], rows: Array) -> list[Any]:
-        with jax.enable_x64(self._is_wide):
+        with enable_x64(self._is_wide):
             return list(_gathered(tables, self._put(rows)))
 
     def join(self, parts: Sequence[Any]) -> Any:
-        with jax.enable_x64(self._is_wide):
+        with enable_x64(self._is_wide):
             return jnp.concatenate(list(parts))
 
     def split(self, rows: Any, start: int, sizes: Sequence[int]) -> Sequence[Any]:
-        with jax.enable_x64(self._is_wide):
+        with enable_x64(self._is_wide):
             return list(_split(rows, start, tuple(sizes)))
 
 
 def _zeros(like: Any, rows: int) -> Any:
-    return jnp.zeros((rows, *like.shape[1:]), like.dtype, device=like.device)
+    return jnp.zeros((rows, *like.shape[1:]), like.dtype, device=like.sharding)
 
 
 @partial(jax.jit, donate_argnums=0)  # in place, so that the device holds the data only once
@@ -83,4 +83,4 @@ def _gathered(tables: list[Any], index: Any) -> list[Any]:
 
 @partial(jax.jit, static_argnums=2)
 def _split(rows: Any, start: int, sizes: tuple[int, ...]) -> Any:
-    return jax.lax.split(jax.lax.dynamic_slice_in_dim(rows, start, sum(sizes)), sizes)
+    return jnp.split(jax.lax.dynamic_slice_in_dim(rows, start, sum(sizes)), np.cumsum(sizes[:-1], dtype=int))

@@ -234,6 +234,16 @@ def filled(write, cache_dir):
     return path, loader, entry
 
 
+def test_jobs_that_never_ran_leave_no_gaps(write, parsed):
+    data = load(write(table("wide integers", rows=400)))
+    loader = data.batches(50)
+    list(loader)
+    collator = loader._epochs.collator
+    collator.encoder.reader(collator.fit.dtypes).fetch(np.arange(10), np.empty)  # as `break` leaves one
+    list(loader)
+    assert parsed(lambda: list(loader)) == 0
+
+
 def test_later_loads_parts_ranks_and_pickles_share_it(filled, parsed, cache_dir):
     path, loader, _ = filled
     data = load(path)

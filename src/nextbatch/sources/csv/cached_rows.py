@@ -50,7 +50,7 @@ class CachedRows:
         self._has_tried_to_make = False
         self._to_write: deque[int] = deque()  # pieces; threads share it
         self.pace = 0.0  # rows that are written for each row that is read
-        self._credit = 0.0  # pieces that are due by that
+        self._credit = 0.0  # the part of a piece that is due by that
 
     @property
     def written_bytes(self) -> int:
@@ -71,13 +71,12 @@ class CachedRows:
         written = written_arrays(projections, into)
         outcomes = np.empty(len(rows), np.uint8)
         unpack_rows = self._unpackers[key].job(self._stored(file), rows, written, outcomes)
-        pieces = self._pieces_due(file, len(rows))
+        due = self._pieces_due(len(rows))
         place = file.descriptor, rows, self._rows_start, self._packer.row_bytes
         is_cached = rows_are_cached(*place)
 
         def job() -> list[Array]:
-            for piece in pieces:
-                self._write(file, piece)
+            self._write_pieces(file, due)
             if not is_cached:
                 ask_for_rows(*place)
             if not file.is_whole():  # touching a page that has been cut off would kill the process
@@ -125,18 +124,20 @@ class CachedRows:
         for out, values in zip(into, parsed, strict=True):
             out[places] = values
 
-    def _pieces_due(self, file: SharedFile, rows: int) -> list[int]:
+    def _pieces_due(self, rows: int) -> int:
         if not self._to_write:
-            return []
-        self._credit += self.pace * rows / (1 << self._piece_shift)
-        pieces = []
-        with suppress(IndexError):
-            while self._credit >= 1:
+            return 0
+        due, self._credit = divmod(self._credit + self.pace * rows / (1 << self._piece_shift), 1)
+        return int(due)
+
+    def _write_pieces(self, file: SharedFile, count: int) -> None:
+        """They are chosen only now, so that a job which is cancelled takes none away."""
+        with suppress(IndexError):  # another thread has taken the last
+            while count and self._to_write and file.is_whole():
                 piece = self._to_write.popleft()
                 if not file.content[piece]:
-                    pieces.append(piece)
-                    self._credit -= 1
-        return pieces
+                    self._write(file, piece)
+                    count -= 1
 
     def _write(self, file: SharedFile, piece: int) -> None:
         first = piece << self._piece_shift
