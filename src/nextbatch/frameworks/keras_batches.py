@@ -8,6 +8,7 @@ from collections.abc import Generator
 from functools import cache
 from typing import Any
 
+from nextbatch.core.errors import DataError
 from nextbatch.core.trees import map_tree
 from nextbatch.frameworks import keras_ranks
 from nextbatch.frameworks.handover import Batches, refuse_resumed
@@ -40,7 +41,7 @@ class _Sequence:
         self._lock = threading.Lock()
         self._stream: Generator[tuple[Any, Any], None, None] | None = None
         self._ends_early = False
-        self._on_jax = "keras" in packages and sys.modules["keras"].backend.backend() == "jax"
+        self._backend = sys.modules["keras"].backend.backend() if "keras" in packages else "tensorflow"
         self._count = len(loader)
         self._shards = keras_ranks.automatic_shards(self._distribution())
         self._begin()
@@ -57,9 +58,15 @@ class _Sequence:
         """
         if self._distribution() is not None:  # a peek comes with no on_epoch_begin
             self.on_epoch_begin()
-        self._ends_early = getattr(self, "workers", 1) <= 1 and not getattr(
-            self, "use_multiprocessing", False
-        )
+        has_workers = getattr(self, "workers", 1) > 1 or getattr(self, "use_multiprocessing", False)
+        if has_workers and self._backend != "tensorflow":
+            # There Keras peeks through its workers, and serves what they had queued in the first epoch.
+            raise DataError.of(
+                f"on the {self._backend} backend, Keras's workers carry batches over from one epoch into the "
+                "next, so that rows would be lost and repeated",
+                fix="leave `workers` at 1 and `use_multiprocessing` off; the loader reads ahead by itself",
+            )
+        self._ends_early = not has_workers
         if self._ends_early:
             self.on_epoch_end()
             self._asked.clear()
@@ -74,7 +81,7 @@ class _Sequence:
         else:  # worker processes cannot agree on who asked first
             batch = self._loader.batch(self._loader.epoch, index)
         parts = [part for part in batch if part is not None]
-        if self._on_jax:
+        if self._backend == "jax":
             from nextbatch.frameworks.jax_batches import unwrapped
 
             parts = [map_tree(unwrapped, part) for part in parts]
