@@ -98,3 +98,30 @@ def test_the_trial_leaves_torchs_random_state_alone_and_the_loader_can_be_pickle
     assert torch.equal(torch.get_rng_state(), before)
     x, y = next(iter(pickle.loads(pickle.dumps(loader))))
     assert (x.shape, y.shape) == ((4, 4), (4, 3))
+
+
+def test_bytes_that_wrap_round_in_it_draw_a_warning():
+    def centred(x, y):
+        return (x - 128) / 128, y
+
+    pixels = numbers(12, 4).astype(np.uint8)
+    with pytest.warns(NextbatchWarning, match="wrap round.*dtype='float32'"):
+        delivered(pixels, THREE, model=SPARSE, transform=centred)
+    x, _ = delivered(pixels, THREE, model=SPARSE, transform=centred, dtype="float32")
+    np.testing.assert_array_equal(x, (numbers(12, 4) - 128) / 128)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x, rng: (255 - x) // 2,
+        lambda x, rng: x / 255 if x.dtype == np.uint8 else x,
+        lambda x, rng: x + rng.normal(size=x.shape),
+    ],
+)
+def test_sound_arithmetic_on_bytes_draws_none(change):
+    rng = np.random.default_rng(0)
+    data = nextbatch.load(numbers(12, 4).astype(np.uint8), THREE)
+    report = data.batches(4, model=SPARSE, transform=lambda x, y: (change(x, rng), y)).report
+    assert report.ok
+    assert "wrap" not in str(report)

@@ -1,6 +1,7 @@
 """Finds a way to feed x on which a model runs and keeps the rows of a batch apart.
 
-x is tried as it is, and only if that fails in the other ways of readings.py.
+x is tried as it is, and only if that fails in the other ways of readings.py. Integers on which the model
+runs, but computes wrongly, are widened.
 """
 
 import itertools
@@ -9,10 +10,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from nextbatch.contract import DataSignature
 from nextbatch.core.field import Field
-from nextbatch.core.trees import leaves
+from nextbatch.core.trees import Array, leaves
 from nextbatch.frameworks import readings as ways
+from nextbatch.frameworks.integer_trials import differs_on
 from nextbatch.frameworks.models import read_loss
 from nextbatch.frameworks.row_experiments import RowFindings, examine_rows
 from nextbatch.frameworks.trials import Reading, Runner, Trial
@@ -86,7 +90,9 @@ class InputSearch:
             tried.add(shapes)
             if any(_is_nonsense(*pair, trial) for pair in zip(self.fields, readings, strict=True)):
                 continue
-            found = self._examine(*self._with_own_dtypes(readings, trial))
+            readings, trial = self._with_own_dtypes(readings, trial)
+            readings, trial = self._with_safe_integers(readings, trial)
+            found = self._examine(readings, trial)
             if self.mixes_rows(found):
                 self.suspect = self.suspect or found
             elif self._leaves_spare_axis(found):
@@ -116,6 +122,32 @@ class InputSearch:
                     readings, trial = changed, other
                     break
         return readings, trial
+
+    def _with_safe_integers(self, readings: list[Reading], trial: Trial) -> tuple[list[Reading], Trial]:
+        """Widens the integers that wrap round inside the model, or make it cut off fractions."""
+        for position, field in enumerate(self.fields):
+            wider = ways.wider_than(field, readings[position], self.runner)
+            if wider is None:
+                continue
+            changed = [*readings[:position], wider, *readings[position + 1 :]]
+            if self._computes_otherwise(readings, position, wider):
+                other = self._attempt(changed)
+                if other is not None:
+                    readings, trial = changed, other
+        return readings, trial
+
+    def _computes_otherwise(self, readings: list[Reading], position: int, wider: Reading) -> bool:
+        runner, reading = self.runner, readings[position]
+
+        def outputs_for(rows: Array) -> list[Array]:
+            changed, arrays = list(readings), list(runner.sample)
+            changed[position], arrays[position] = reading._replace(dtype=rows.dtype), rows
+            return [values for values in runner.attempt(changed, arrays).values() if values is not None]
+
+        # A sum or product wraps at the extremes first, and a difference between columns in an ordinary row.
+        parts = [runner.extremes()[position], runner.sample[position]]
+        rows = np.concatenate([part.astype(reading.dtype) for part in parts])
+        return differs_on(outputs_for, rows, wider.dtype)
 
     def examine_declared(self, readings: list[Reading], batch_size: int | None) -> Found:
         """In place of the search, for a model that says what it takes. It raises what the model raises."""

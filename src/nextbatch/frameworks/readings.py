@@ -55,11 +55,27 @@ def gentler_dtypes(field: Field, reading: Reading, runner: Runner) -> list[Readi
     own = Reading(reading.shape, field.dtype)
     if reading == own or _would_wrap(field, runner):
         return []
-    if field.dtype.kind in "iu" and reading.dtype.kind == "f":
-        ranges = field.ranges()
-        if ranges.low.min() >= 0 and ranges.high.max() <= 1:
-            return [own, Reading(reading.shape, np.dtype(bool))]
+    if field.dtype.kind in "iu" and reading.dtype.kind == "f" and _lies_in_0_to_1(field):
+        return [own, Reading(reading.shape, np.dtype(bool))]
     return [own]
+
+
+def wider_than(field: Field, reading: Reading, runner: Runner) -> Reading | None:
+    """The reading to hold integers against. None where no other could be safer."""
+    if reading.dtype.kind not in "iu":
+        return None
+    if len(runner.fields) > 1 and _lies_in_0_to_1(field):  # it may be a mask, which floats would spoil
+        return reading._replace(dtype=runner.integers) if reading.dtype.kind == "u" else None
+    floats = np.promote_types(runner.floats, np.float32)
+    largest_exact = 2 ** (np.finfo(floats).nmant + 1)
+    if runner.has_embedding and field.ranges().largest.max() > largest_exact:
+        return None  # floats would merge ids
+    return reading._replace(dtype=floats)
+
+
+def _lies_in_0_to_1(field: Field) -> bool:
+    ranges = field.ranges()
+    return bool(ranges.low.min() >= 0 and ranges.high.max() <= 1)
 
 
 def _would_wrap(field: Field, runner: Runner) -> bool:

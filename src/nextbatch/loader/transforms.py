@@ -22,9 +22,11 @@ from nextbatch.core.field import Field
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, named_leaves, rebuild
 from nextbatch.features.encoder import Encoder
+from nextbatch.frameworks import integer_trials
 from nextbatch.loader.batch_options import Batch, OutputOptions, Transform
 
 _TRIAL_ROWS = 31  # enough to see most classes, and few enough for a transform that reads files
+_WIDE = np.dtype(np.int64)
 _SUBJECT = "what the transform returns"
 _TENSORS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "tensorflow": "tf"}  # package, and its `to=`
 
@@ -211,11 +213,8 @@ def _try(
             arrays = [np.array(array) for array in sample]
             for position, array in enumerate(arrays):
                 array.flags.writeable = not (lock_x if position < inputs else lock_y)
-            remaining = iter(arrays)
             try:
-                with frameworks.random_state_kept(), warnings.catch_warnings():
-                    warnings.simplefilter("ignore")  # torch warns of read-only arrays
-                    result = transform(rebuild(fit.x, remaining), rebuild(fit.y, remaining))
+                result = _call(transform, fit, arrays)
             except Exception as error:
                 failure = error
                 continue
@@ -225,7 +224,15 @@ def _try(
                 for field, array, before in zip(fields, arrays, sample, strict=True)
                 if np.array_equal(array, before, equal_nan=True)
             ]
-            return _Trial(*as_pair(result), rows, unchanged)
+            trial = _Trial(*as_pair(result), rows, unchanged)
+            for position in range(inputs):
+                if _wraps_round(transform, fit, sample, position):
+                    report.warn(
+                        f"the transform gets {fields[position].key} as {sample[position].dtype}, and gives "
+                        "other values than for wider numbers: they wrap round, as in `x - 128` on bytes",
+                        "`batches(..., dtype='float32')`, or cast them first inside the transform",
+                    )
+            return trial
     assert failure is not None
     has = " and ".join(
         f"{field.key} as {dtype} rows of shape {field.shape}"
@@ -240,6 +247,29 @@ def _try(
         warn=True,
     )
     return None
+
+
+def _call(transform: Transform, fit: Fit, arrays: list[Array]) -> Any:
+    remaining = iter(arrays)
+    with frameworks.random_state_kept(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch warns of read-only arrays
+        return transform(rebuild(fit.x, remaining), rebuild(fit.y, remaining))
+
+
+def _wraps_round(transform: Transform, fit: Fit, sample: list[Array], position: int) -> bool:
+    """Whether the transform's arithmetic overflows the small integers of that array."""
+    given = sample[position]
+    if given.dtype.kind not in "iu" or given.dtype.itemsize >= _WIDE.itemsize:
+        return False
+
+    def x_for(rows: Array) -> list[Array]:
+        arrays = [np.array(array) for array in sample]
+        arrays[position] = np.array(rows)
+        x, _ = _call(transform, fit, arrays)
+        return [np.asarray(leaf).astype(np.float64) for leaf in leaves(x)]
+
+    # Wider integers and not floats, which would also differ wherever the transform rounds on purpose.
+    return integer_trials.differs_on(x_for, given, _WIDE) and integer_trials.is_repeatable(x_for, given)
 
 
 def _trial_sizes(data: DataSignature, fields: list[Field]) -> Iterator[int]:
