@@ -7,23 +7,13 @@ import torch
 from fitting_helpers import delivered, numbers, refusal
 from torch import nn
 from torch.nn import functional
+from torch_helpers import Net
 
 import nextbatch
 
 RNG = np.random.default_rng(0)
 THREE, TWO = np.arange(12) % 3, np.arange(12) % 2
 CROSS_ENTROPY = nn.CrossEntropyLoss()
-
-
-class Net(nn.Module):
-    """A model from a function of x and some layers."""
-
-    def __init__(self, function, *layers):
-        super().__init__()
-        self.function, self.layers = function, nn.ModuleList(layers)
-
-    def forward(self, x):
-        return self.function(x, *self.layers)
 
 
 def floats(*shape):
@@ -94,10 +84,11 @@ def test_labels_get_the_shape_on_which_a_custom_loss_does_not_broadcast(loss, be
 
 def test_without_a_loss_the_labels_are_left_alone_and_called_unchecked():
     data = nextbatch.load(floats(12, 5), TWO)
-    loader = data.batches(12, shuffle=False, model=nn.Linear(5, 1))
+    with pytest.warns(nextbatch.NextbatchWarning, match="broadcast.*loss="):
+        loader = data.batches(12, shuffle=False, model=nn.Linear(5, 1))
     np.testing.assert_array_equal(next(iter(loader))[1], TWO, strict=True)
     assert str(loader.report).startswith("Not checked: y against the loss")
-    assert "broadcast" in loader.report.notes[0]
+    assert "broadcast" in loader.report.notes[1]
 
 
 @pytest.mark.parametrize(
@@ -361,3 +352,11 @@ def test_bfloat16_needs_a_framework():
     assert "to='torch'" in data.batches(4, model=nn.Linear(5, 1).bfloat16()).report.notes[0].fix
     with pytest.raises(nextbatch.DataError, match="to='torch'"):
         data.batches(4, dtype="bfloat16")
+
+
+def test_classes_that_the_loop_must_move_are_not_said_to_fit():
+    y = np.arange(60).reshape(12, 5) % 3
+    report = nextbatch.check(floats(12, 5, 4), y, model=nn.Linear(4, 3), loss=CROSS_ENTROPY)
+    assert report.ok
+    assert str(report).startswith("Not checked")
+    assert "movedim(-1, 1)" in str(report)

@@ -9,23 +9,13 @@ import torch
 from fitting_helpers import delivered, numbers, refusal, run_example
 from torch import nn
 from torch.nn import functional
+from torch_helpers import Net
 
 import nextbatch
 from nextbatch import ShapeError
 
 THREE, TWO = np.arange(12) % 3, np.arange(12) % 2
 CROSS_ENTROPY = nn.CrossEntropyLoss()
-
-
-class Net(nn.Module):
-    """A model from a function of x and some layers."""
-
-    def __init__(self, function, *layers):
-        super().__init__()
-        self.function, self.layers = function, nn.ModuleList(layers)
-
-    def forward(self, x):
-        return self.function(x, *self.layers)
 
 
 def convolutional(channels, axes=2):

@@ -23,6 +23,7 @@ from setups.table import (
     Setup,
     Step,
     Table,
+    f32,
     fractions,
     integers,
     labels,
@@ -277,6 +278,23 @@ def equinox_with_a_scalar_output():
     return Setup((numbers(5), targets(1)), model, optax.huber_loss, by_hand=(numbers(5), targets()))
 
 
+@valid
+def bytes_that_the_function_centres():
+    model = plain(lambda w, x: (x - 127) / 128 @ w, 5, 3)
+    return Setup((pixels(5), labels(3)), model, SPARSE, (f32(pixels(5)), labels(3)))
+
+
+@valid
+def bytes_whose_bits_the_function_shifts():
+    return Setup((pixels(5), labels(3)), plain(lambda w, x: (x >> 6) @ w, 5, 3), SPARSE)
+
+
+@valid
+def counts_for_weights_that_take_the_dtype_of_x():
+    model = plain(lambda w, x: x @ w.astype(x.dtype), 5, 3)
+    return Setup((integers(9, 5), labels(3)), model, SPARSE, (f32(integers(9, 5)), labels(3)))
+
+
 # Mistakes
 
 
@@ -352,3 +370,10 @@ def logarithm_of_zero_as_a_feature():
     x = numbers(5)
     x[2, 1] = -np.inf
     return Setup((x, labels(3)), linear(5, 3), SPARSE)
+
+
+@mistake("axis 1", "axis 2")
+def log_softmax_along_the_steps():
+    """The classes of a step do not compete."""
+    model = linear(6, 3, partial(jax.nn.log_softmax, axis=1))
+    return Setup((numbers(5, 6), integers(3, 5)), model, SPARSE)

@@ -317,6 +317,28 @@ def from_logits_after_a_softmax():
     return Setup((numbers(5), labels(3)), mlp(5, 3, "softmax", losses.SparseCategoricalCrossentropy(True)))
 
 
+@valid
+def bytes_that_a_subclass_centres():
+    class Centred(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.head = layers.Dense(3, "softmax")
+
+        def call(self, x):
+            return self.head((x - 128) / 128)
+
+    model = Centred()
+    model(f32(pixels(5)))
+    return Setup((pixels(5), labels(3)), compiled(model, SPARSE), by_hand=(f32(pixels(5)), labels(3)))
+
+
+@valid
+def classes_first_for_a_loss_that_knows():
+    y = np.eye(3)[integers(3, 7)].transpose(0, 2, 1)
+    model = sequential((3, 7), [layers.Dense(7), layers.Softmax(1)], losses.CategoricalCrossentropy(axis=1))
+    return Setup((numbers(3, 7), y), model)
+
+
 # Mistakes: labels, the last layer and the loss
 
 
@@ -443,3 +465,16 @@ def ids_scaled_to_fractions():
 def missing_features():
     """One step makes the weights NaN."""
     return Setup((with_nan(numbers(5)), labels(3)), mlp(5, 3, "softmax", SPARSE))
+
+
+@mistake("axis 1", "axis 3")
+def softmax_along_the_height_of_one_hot_masks():
+    """The classes of a pixel do not compete."""
+    model = sequential((6, 6, 1), [layers.Conv2D(3, 1), layers.Softmax(1)], CATEGORICAL)
+    return Setup((numbers(6, 6, 1), np.eye(3)[integers(3, 6, 6)]), model)
+
+
+@mistake("`alpha`", r"\b2\b", r"\b3\b", raises="shapes")
+def focal_weights_of_another_length():
+    loss = losses.CategoricalFocalCrossentropy(alpha=[0.2, 0.8])
+    return Setup((numbers(5), one_hot(3)), mlp(5, 3, "softmax", loss))

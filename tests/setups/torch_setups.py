@@ -1,5 +1,7 @@
 """Set-ups with torch: first the valid ones, then the mistakes."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import torch
@@ -648,6 +650,68 @@ def missing_targets_that_the_loss_masks():
     return Setup((numbers(5), with_nan(targets(2))), mlp(5, 2), masked_error)
 
 
+@valid
+def bytes_that_the_model_centres():
+    model = nn.Sequential(Apply(lambda x: (x - 128) / 128), mlp(5, 3))
+    return Setup((pixels(5), labels(3)), model, nn.CrossEntropyLoss(), (f32(pixels(5)), labels(3)))
+
+
+@valid
+def bytes_that_the_model_squares():
+    model = nn.Sequential(Apply(lambda x: x * x / 255**2), mlp(5, 3))
+    return Setup((pixels(5), labels(3)), model, nn.CrossEntropyLoss(), (f32(pixels(5)), labels(3)))
+
+
+@valid
+def bytes_that_the_model_scales_only_if_they_are_bytes():
+    model = nn.Sequential(Apply(lambda x: x / 255 if x.dtype == torch.uint8 else x), mlp(5, 3))
+    return Setup((pixels(5), labels(3)), model, nn.CrossEntropyLoss())
+
+
+@valid
+def counts_drawn_inside_the_model():
+    model = nn.Sequential(Apply(lambda rates: torch.poisson(rates * 8)), mlp(5, 3))
+    return Setup((fractions(5), labels(3)), model, nn.CrossEntropyLoss())
+
+
+@valid
+def softmax_only_for_predictions():
+    class Ending(nn.Module):
+        def forward(self, logits):
+            return logits if self.training else logits.softmax(1)
+
+    return Setup((numbers(5), labels(3)), mlp(5, 3, Ending()), nn.CrossEntropyLoss())
+
+
+@valid
+def logits_in_a_dict():
+    def objective(model, x, y):
+        return functional.cross_entropy(model(x)["logits"], y)
+
+    model = mlp(5, 3, Apply(lambda logits: {"logits": logits}))
+    return Setup((numbers(5), labels(3)), model, nn.CrossEntropyLoss(), objective=objective)
+
+
+@valid
+def custom_loss_that_unpacks_one_output():
+    model = mlp(5, 1, Apply(lambda out: (out,)))
+    return Setup((numbers(5), targets(1)), model, lambda out, y: ((out[0] - y) ** 2).mean())
+
+
+@valid
+def heatmaps_that_add_up_along_the_steps():
+    shares = fractions(2, 7) / fractions(2, 7).sum(axis=2, keepdims=True)
+    model = nn.Sequential(nn.Conv1d(3, 2, 1), nn.LogSoftmax(2))
+    return Setup((numbers(3, 7), shares), model, nn.KLDivLoss(reduction="batchmean"))
+
+
+@valid
+def one_pos_weight_for_all_units():
+    return Setup(
+        (numbers(5), f32(multi_hot(3))), mlp(5, 3), nn.BCEWithLogitsLoss(pos_weight=torch.tensor([2.0]))
+    )
+
+
 # Mistakes: labels, the last layer and the loss
 
 
@@ -869,3 +933,56 @@ def timestamps_as_a_feature():
 @mistake(r"\b5\b", r"\b3\b", raises="size")
 def one_hot_labels_of_another_width():
     return Setup((numbers(6), one_hot(5)), mlp(6, 3), nn.BCEWithLogitsLoss())
+
+
+@mistake("axis 3", "axis 1")
+def softmax_along_the_width_of_a_mask():
+    """The classes of a pixel do not compete."""
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.LogSoftmax(-1))
+    return Setup((numbers(3, 6, 6), integers(4, 6, 6)), model, nn.NLLLoss())
+
+
+@mistake("`weight`", r"\b4\b", r"\b3\b", raises="weight")
+def class_weights_of_another_length():
+    return Setup((numbers(5), labels(3)), mlp(5, 3), nn.CrossEntropyLoss(torch.ones(4)))
+
+
+@mistake("`pos_weight`", r"\b2\b", raises="shape")
+def a_pos_weight_for_each_of_two_classes():
+    loss = nn.BCEWithLogitsLoss(pos_weight=torch.tensor([1.0, 3.0]))
+    return Setup((numbers(5), f32(labels(2))[:, None]), mlp(5, 1), loss)
+
+
+@mistake(r"\b5\b", r"\b3\b", raises="out of bounds")
+def too_few_logits_in_a_dataclass():
+    @dataclass
+    class Result:
+        logits: torch.Tensor
+        loss: torch.Tensor | None = None
+
+    def objective(model, x, y):
+        return functional.cross_entropy(model(x).logits, y)
+
+    return Setup(
+        (numbers(6), labels(5)), mlp(6, 3, Apply(Result)), nn.CrossEntropyLoss(), objective=objective
+    )
+
+
+@mistake("broadcast", "loss=")
+def flat_targets_for_a_column_and_no_loss_named():
+    """Each prediction is compared with every target of the batch."""
+    return Setup(
+        (numbers(5), targets()), mlp(5, 1), objective=lambda model, x, y: functional.mse_loss(model(x), y)
+    )
+
+
+@mistake("broadcast", "loss=")
+def flat_targets_for_a_column_and_a_loss_of_three_arguments():
+    """Each prediction is compared with every target of the batch."""
+
+    def weighted(out, y, weight):
+        return (weight * (out - y) ** 2).mean()
+
+    return Setup(
+        (numbers(5), targets()), mlp(5, 1), weighted, objective=lambda model, x, y: weighted(model(x), y, 2)
+    )

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from nextbatch.contract import label_values
 from nextbatch.contract.adaptation import Step
-from nextbatch.contract.last_layer_rules import check_reach
+from nextbatch.contract.last_layer_rules import check_reach, refuse_softmax_axis
 from nextbatch.contract.loss_trials import form_for_loss
 from nextbatch.contract.losses import Loss
 from nextbatch.contract.report import ReportBuilder, load_with
@@ -19,6 +20,7 @@ from nextbatch.core.errors import Fix
 from nextbatch.core.field import Field
 
 _INDEX = np.dtype(np.int64)  # of class numbers
+Size = TypeVar("Size", bound=int | None)
 
 
 def fit_labels(
@@ -107,6 +109,7 @@ class _LabelForm:
         if as_numbers is not None:
             shape, axis = as_numbers
             units = self.output[axis]
+            self._check_class_axis(self.output, axis)
             # A single unit is the fault of the last layer, and is reported as such.
             if units != 1 and not self._are_classes(units, self.loss.ignored):
                 return None
@@ -116,6 +119,7 @@ class _LabelForm:
         if rows is None:
             return self._refuse_shape(self.output)
         axis = self.loss.class_axis % len(rows)
+        self._check_one_hot_axis(rows)
         may_turn_soft = self.loss.soft and self.field.is_sample  # as mixup makes some batches
         if label_values.is_one_hot(self.field, rows, axis) and not may_turn_soft:
             return self._from_one_hot(rows, axis, _without_axis(rows, axis), dtype)
@@ -156,6 +160,7 @@ class _LabelForm:
         if shape is not None:
             if output[-1] == 1:
                 return self.unchanged  # a single unit is the fault of the last layer
+            self._check_one_hot_axis(shape)
             return self._probabilities(shape)
         if self._as_class_numbers(output):
             return self._to_one_hot(output)
@@ -242,9 +247,12 @@ class _LabelForm:
         output = self._output_for_these_labels()
         if self.loss.run is None or output is None:
             self._note_unknown_loss()
+            self._warn_of_broadcast()
             return self._deliver(self.unchanged, self.field.dtype)
         form = form_for_loss(self.field, output, self.loss, self.floats, self.report)
         if form is None:
+            if self.report.ok:
+                self._warn_of_broadcast()
             return self._deliver(self.unchanged, self.field.dtype)
         self.report.unchecked(
             f"what the loss means by {key}",
@@ -267,15 +275,24 @@ class _LabelForm:
         key = self.field.key
         why = f"nothing is known of the loss {self.loss.name}" if self.loss.name else "no loss was given"
         cause = f"{why}, so {key} is neither encoded nor checked against the model's outputs"
-        if self.output is not None and aligned(self.row, self.output) not in (None, self.row):
-            cause += (
-                f"; its shape {(None, *self.row)} and the output's {(None, *self.output)} differ, "
-                "and many losses broadcast the two without an error"
-            )
         fix = None
-        if not self.loss.name and "loss=" in self.words.number_loss:  # placeholders and estimators have none
+        if not self.loss.name and self._can_name_loss():
             fix = f"name the loss, such as {self.words.number_loss}"
         self.report.unchecked(f"{key} against the loss", cause, fix)
+
+    def _warn_of_broadcast(self) -> None:
+        """For labels that stay as they are, though only axes of length 1 part them from the output."""
+        if self.output is None or aligned(self.row, self.output) in (None, self.row):
+            return
+        if self._can_name_loss():
+            self.report.warn(
+                f"{self.field.key} has the shape {(None, *self.row)} and the model's output "
+                f"{(None, *self.output)}, and many losses broadcast the two without an error",
+                f"name the loss as your loop calls it on the output and y, such as {self.words.number_loss}",
+            )
+
+    def _can_name_loss(self) -> bool:
+        return "loss=" in self.words.number_loss  # placeholders and estimators take none
 
     def _rows_are_one_hot(self) -> bool:
         row = squeezed(self.row)
@@ -293,16 +310,38 @@ class _LabelForm:
         """The row as one class number for each prediction, and the output's class axis."""
         # A loop may move the class axis of a sequence's predictions before it calls the loss.
         for axis in (self.loss.class_axis % len(output), len(output) - 1):
-            shape = aligned(self.row, output[:axis] + output[axis + 1 :])
+            shape = aligned(self.row, _without_axis(output, axis))
             if shape is not None:
                 return shape, axis
         return None
+
+    def _check_class_axis(self, output: Shape, axis: int) -> None:
+        """The labels are class numbers, and leave that axis of the output for the classes."""
+        softmax_axis = self.model_output.softmax_axis
+        if softmax_axis is not None and aligned(self.row, _without_axis(output, softmax_axis)) is None:
+            refuse_softmax_axis(self.model_output, axis, self.report)
+        if axis != self.loss.class_axis % len(output):
+            self.report.unchecked(
+                f"the axis that {self.loss.name} takes for the classes",
+                f"the model's output {(None, *output)} has its classes last, "
+                f"but {self.loss.name} looks for them along axis 1",
+                "in your loop, call it as `loss(output.movedim(-1, 1), y)`, or flatten both",
+            )
+
+    def _check_one_hot_axis(self, rows: Row) -> None:
+        softmax_axis, axis = self.model_output.softmax_axis, self.loss.class_axis % len(rows)
+        if softmax_axis is None or softmax_axis == axis:
+            return
+        marks_classes = label_values.is_one_hot(self.field, rows, axis)
+        if marks_classes and not label_values.is_one_hot(self.field, rows, softmax_axis):
+            refuse_softmax_axis(self.model_output, axis, self.report)
 
     def _to_one_hot(self, output: Shape) -> Step | None:
         as_numbers = self._as_class_numbers(output)
         assert as_numbers is not None
         shape, axis = as_numbers
         width = output[axis]
+        self._check_class_axis(output, axis)
         if not width or not self._are_classes(width):
             return None
         self.report.adapted(f"{self.field.key}: class labels become one-hot rows of width {width}")
@@ -380,5 +419,5 @@ class _LabelForm:
         return None
 
 
-def _without_axis(row: Row, axis: int) -> Row:
+def _without_axis(row: tuple[Size, ...], axis: int) -> tuple[Size, ...]:
     return row[:axis] + row[axis + 1 :]

@@ -7,6 +7,7 @@ from nextbatch.contract.report import ReportBuilder
 from nextbatch.contract.signatures import ModelOutput
 from nextbatch.contract.value_rules import number_text
 from nextbatch.contract.wording import Wording
+from nextbatch.core.errors import plural
 from nextbatch.core.field import Field
 
 _GIVES = {
@@ -51,6 +52,32 @@ def check_last_layer(model_output: ModelOutput, words: Wording, report: ReportBu
         )
     elif loss.reads is not None:
         _check_what_loss_reads(model_output, report)
+    _check_class_weights(model_output, report)
+
+
+def _check_class_weights(model_output: ModelOutput, report: ReportBuilder) -> None:
+    loss, shape = model_output.loss, model_output.shape
+    if loss.weights is None or shape is None or None in shape[1:]:
+        return
+    option, count = loss.weights
+    # Any axis will do, since the loop may move the classes before it calls the loss.
+    if count not in (shape[1:] or (1,)):
+        report.refuse(
+            f"{loss.name} has {count} {plural('value', count)} in its `{option}`, "
+            f"but the model's output is {shape}",
+            f"give `{option}` one value for each output unit",
+        )
+
+
+def refuse_softmax_axis(model_output: ModelOutput, class_axis: int, report: ReportBuilder) -> None:
+    """`class_axis` is where the labels show the classes to be, within a row."""
+    assert model_output.softmax_axis is not None
+    report.refuse(
+        f"the model's {model_output.activation} runs along axis {model_output.softmax_axis + 1} of its "
+        f"output {model_output.shape}, but the classes lie along axis {class_axis + 1}; "
+        "it would train badly, without an error",
+        f"take the {model_output.activation} along axis {class_axis + 1}",
+    )
 
 
 def _check_what_loss_reads(model_output: ModelOutput, report: ReportBuilder) -> None:

@@ -34,6 +34,7 @@ class Loss:
     class_axis: int = -1  # within one row of the output
     instead: str = ""  # code for the loss that reads the other kind of output
     is_distance: bool = False  # it is least where the output equals y
+    weights: tuple[str, int] | None = None  # its option with a weight for each class, and how many it has
     given: Any = None  # the user's own function or object
     # Its values for some predictions and labels. Only a custom loss has this, and it may raise anything.
     run: Callable[[Array, Array], Array] | None = None

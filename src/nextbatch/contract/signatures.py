@@ -49,6 +49,7 @@ class ModelOutput:
     shape: Shape | None = None  # batch axis first; None if unknown
     loss: Loss = field(default_factory=Loss)
     activation: Activation | None = None
+    softmax_axis: int | None = None  # within a row of several axes, the one along which it adds up to 1
     keeps_logits: bool = False  # the loss finds the logits behind the activation, as on TensorFlow
     bfloat16: bool = False  # the loss takes floats only as that
     name: str = ""

@@ -14,10 +14,7 @@ from nextbatch.core.trees import leaves
 from nextbatch.frameworks import readings as ways
 from nextbatch.frameworks.input_search import MOST_VALUES, Found, InputSearch, holds_ids
 from nextbatch.frameworks.trials import Reading, Runner
-from nextbatch.frameworks.value_experiments import (
-    is_about_ids,
-    refuse_unwatched_ids,
-)
+from nextbatch.frameworks.value_experiments import is_about_ids, refuse_unwatched_ids
 
 _ABOUT_SHAPES = re.compile(
     r"shape|dimension|channel|\bsize\b|\brank\b|\baxis\b|ndim|\b\d-?D\b|too many indices", re.IGNORECASE

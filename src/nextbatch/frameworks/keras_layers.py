@@ -122,6 +122,16 @@ def first_of(layer: Any) -> Any:
     return layer
 
 
+def softmax_axis_of(tensor: Any) -> int | None:
+    """Within a row of several axes, for a tensor that comes straight from a softmax."""
+    layer, _node, _position = tensor._keras_history
+    is_plain = bool(kinds(layer) & {"Softmax", "Dense", "Activation"}) or spatial_kind(layer) is not None
+    if not is_plain or ending_of(layer) not in ("softmax", "log_softmax") or len(tensor.shape) < 3:
+        return None
+    axis = getattr(layer, "axis", -1)
+    return axis % len(tensor.shape) - 1 if isinstance(axis, int) else None
+
+
 def ending_of_tensor(tensor: Any) -> Activation | None:
     layer, node, position = tensor._keras_history
     if passes_on(layer):
@@ -145,7 +155,8 @@ def ending_of(layer: Any) -> Activation | None:
         return "linear" if name == "linear" else _ACTIVATIONS.get(name.removesuffix("_v2"))
     if "ReLU" in names and layer.negative_slope:
         return None
-    if getattr(layer, "axis", -1) not in (-1, [-1], (-1,)):
+    axis = getattr(layer, "axis", -1)
+    if axis not in ([-1], (-1,)) and (not isinstance(axis, int) or axis == 0):
         return None
     return _ACTIVATIONS.get(type(layer).__name__.lower()) if names else None
 

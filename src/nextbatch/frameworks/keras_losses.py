@@ -18,6 +18,9 @@ def read(given: Any) -> Loss:
         options = options or getattr(given, "_fn_kwargs", {})
     if not loss.name.endswith("crossentropy"):
         return loss
+    alpha = options.get("alpha")
+    if isinstance(alpha, list | tuple) and len(alpha) > 1:  # a focal loss's
+        loss = replace(loss, weights=("alpha", len(alpha)))
     logits, axis = bool(options.get("from_logits")), options.get("axis", -1)
     spelt = "".join(word.title() for word in loss.name.split("_"))
     return replace(

@@ -67,8 +67,7 @@ def describe(model: Any, loss: Any, data_signature: DataSignature) -> ModelSigna
         replace(out, loss=each, floats=floats, keeps_logits=out.keeps_logits and backend == "tensorflow")
         for out, each in zip(leaves(signature.outputs), losses, strict=True)
     )
-    narrow = backend == "jax" and narrows("jax")
-    return replace(signature, outputs=rebuild(signature.outputs, outputs), narrow=narrow)
+    return replace(signature, outputs=rebuild(signature.outputs, outputs), narrow=narrows(backend))
 
 
 def _losses(given: Any, outputs: Tree[ModelOutput]) -> list[Loss]:
@@ -121,6 +120,7 @@ def _of_graph(model: Any, graph: Any) -> ModelSignature:
         return ModelOutput(
             _shape(tensor),
             activation=layers.ending_of_tensor(tensor),
+            softmax_axis=layers.softmax_axis_of(tensor),
             keeps_logits=layers.ends_in_activation(tensor),
             name=_name(tensor),
         )
@@ -275,7 +275,9 @@ def _run_graph(
     outputs = declared.outputs
     if isinstance(outputs, ModelOutput) and outputs.activation is None:
         (ran,) = leaves(probe.outputs_of(found))
-        outputs = replace(outputs, activation=ran.activation, keeps_logits=ran.keeps_logits)
+        outputs = replace(
+            outputs, activation=ran.activation, softmax_axis=ran.softmax_axis, keeps_logits=ran.keeps_logits
+        )
     return replace(
         declared,
         inputs=map_tree(lambda model_input: seen[id(model_input)], declared.inputs),

@@ -21,13 +21,13 @@ _LAST_LAYERS = 16  # whose results are kept, to find those that gave the outputs
 
 class KerasRunner(Runner):
     def __init__(self, keras: Any, model: Any, data_signature: DataSignature, floats: Dtype) -> None:
-        super().__init__(data_signature.x, sample_of(data_signature), floats=floats)
+        super().__init__(data_signature.x, sample_of(data_signature), floats=floats, nests_labels=True)
         self.keras = keras
         self.model = model
         self.layers = list(model._flatten_layers())
         self.has_embedding = any("Embedding" in layers.kinds(layer) for layer in self.layers)
         self._is_keras3 = hasattr(keras, "ops")
-        self.narrow = keras.backend.backend() == "jax" and narrows("jax")
+        self.narrow = narrows(keras.backend.backend())
 
     def tensor(self, array: Array, bfloat16: bool) -> Any:
         if self._is_keras3:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nextbatch.contract import DataSignature, ReportBuilder
+from nextbatch.contract.losses import Loss
 from nextbatch.contract.pairing import spread
 from nextbatch.contract.report import error_text
 from nextbatch.contract.reshaping import aligned
@@ -28,9 +29,11 @@ from nextbatch.frameworks.value_experiments import (
     fills_nan,
     is_about_ids,
     refuse_unwatched_ids,
+    softmax_axis_by_values,
     takes_infinity,
 )
 
+_SOFTMAXES: tuple[Activation, ...] = ("softmax", "log_softmax")
 _MIXING = "whether the model keeps the rows of a batch apart"
 
 
@@ -144,10 +147,22 @@ class Probe:
                     f"for {self.runner.rows} rows the model's output has the shape {whole}, and not one "
                     "entry for each row along its first axis; your loop must bring y into line with it",
                 )
-            if output.activation is None and output.shape is not None:
-                output = replace(output, activation=_ending(found.trial, position))
+            if output.shape is not None:
+                output = _with_ending(output, found.trial, position)
             outputs.append(output)
+        if self._ends_otherwise_in_training(found, outputs):
+            self.remarks.unchecked(
+                "the model's last layer", "the model ends otherwise in training than in evaluation mode"
+            )
+            outputs = [replace(output, activation=None, softmax_axis=None) for output in outputs]
         return rebuild(found.trial.outputs, iter(outputs))
+
+    def _ends_otherwise_in_training(self, found: Found, outputs: list[ModelOutput]) -> bool:
+        """Some models add a softmax only for predictions. One that ends in no activation needs no run."""
+        if self.search.takes == {"anything"} or all(each.activation in (None, "linear") for each in outputs):
+            return False
+        in_training = self.runner.endings_in_training(found.readings)
+        return in_training not in (None, [each.activation for each in leaves(found.trial.outputs)])
 
     def _per_row(
         self, output: ModelOutput, rows: RowFindings, position: int
@@ -175,6 +190,12 @@ class Probe:
 
     def _with_losses(self, outputs: Tree[ModelOutput]) -> Tree[ModelOutput]:
         labels = self.data_signature.y
+        parts: list[ModelOutput] = leaves(outputs)
+        is_wrapped = len(parts) == 1 and not isinstance(outputs, ModelOutput)
+        if is_wrapped and isinstance(labels, Field) and not self.runner.nests_labels:
+            # The labels stay one array. A custom loss may unpack the output itself, and so is not tried.
+            loss = read_loss(spread(self.loss, outputs, "loss")[0])
+            return replace(parts[0], loss=Loss(loss.name) if loss.takes == "anything" else loss)
         if not _have_same_form(outputs, labels):
             if labels is not None and outputs is not None:
                 cause = "which of the model's outputs the labels are for is unknown"
@@ -186,12 +207,23 @@ class Probe:
         return map_tree(lambda output: replace(output, loss=read_loss(next(losses))), outputs)
 
 
-def _ending(trial: Trial, position: int) -> Activation | None:
+def _with_ending(output: ModelOutput, trial: Trial, position: int) -> ModelOutput:
+    """The output with what its values show of the last activation."""
+    assert output.shape is not None
+    has_several_axes = len(output.shape) > 2
+    if output.activation is not None and not (output.activation in _SOFTMAXES and has_several_axes):
+        return output
     try:
         values = trial.values()[position]
     except Exception:
-        return None
-    return None if values is None else ending_by_values(values, trial.is_coarse)
+        return output
+    if values is None:
+        return output
+    activation = output.activation or ending_by_values(values, trial.is_coarse)
+    axis = None
+    if activation in _SOFTMAXES and has_several_axes and values.shape[1:] == output.shape[1:]:
+        axis = softmax_axis_by_values(values, activation, trial.is_coarse)
+    return replace(output, activation=activation, softmax_axis=axis)
 
 
 def _have_same_form(outputs: Tree[ModelOutput], labels: Tree[Field]) -> bool:

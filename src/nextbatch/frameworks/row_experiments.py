@@ -130,6 +130,10 @@ def _change_one_row(
         elif not moved[~in_runs].any():
             findings.mixing = "none"
             findings.cuts_rows = True
+        elif trial.is_random and trial.culprit is None:
+            # Samplers such as Gamma and Poisson draw until they accept, which shifts the later rows' draws.
+            findings.mixing = "unknown"
+            return
         else:
             findings.mixing = _kind_of_mixing(runner, readings, batch, old, position, row_axis)
             return
@@ -154,7 +158,9 @@ def _with_another_row(batch: list[Array], row: int) -> list[Array]:
 def _movement(old: Array, new: Array, axis: int) -> Array:
     """For each entry along the axis, the most that one of its values moved."""
     with np.errstate(invalid="ignore"):
-        moves = np.nan_to_num(np.abs(new - old), nan=0, posinf=0)
+        moves = new - old
+    np.abs(moves, out=moves)  # in place, since a language model's output is large
+    moves[~np.isfinite(moves)] = 0
     largest: Array = np.moveaxis(moves, axis, 0).reshape(old.shape[axis], -1).max(axis=1)
     return largest
 

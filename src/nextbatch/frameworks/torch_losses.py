@@ -32,12 +32,25 @@ _KNOWN = {
 _BY_NAME = {name: replace(loss, name=name) for names, loss in _KNOWN.items() for name in names.split()}
 
 
+def _class_weights(loss: Loss, options: dict[str, Any]) -> tuple[str, int] | None:
+    """A binary loss's `weight` may be for the rows, and a single `pos_weight` serves every unit."""
+    option = "weight" if loss.takes == "index" else "pos_weight"
+    weights = options.get("_buffers", options).get(option)
+    if loss.takes == "anything" or getattr(weights, "ndim", None) != 1:
+        return None
+    assert weights is not None
+    if option == "pos_weight" and len(weights) == 1:
+        return None
+    return option, len(weights)
+
+
 def read(given: Any) -> Loss:
     function, options = given, getattr(given, "__dict__", {})
     if isinstance(given, partial):
         function, options = given.func, given.keywords or options
     name = getattr(function, "__name__", type(function).__name__)
     loss = _BY_NAME.get(name, Loss(name))
+    loss = replace(loss, weights=_class_weights(loss, options))
     if options.get("log_target"):
         return replace(loss, takes="numbers")
     if loss.class_axis == 0:  # cross entropy and NLL, the two that have an ignore_index

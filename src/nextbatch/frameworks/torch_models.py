@@ -104,6 +104,7 @@ class _TorchRunner(Runner):
         self._inputs: list[Any] = []
         self._lookups: list[Lookup] = []
         self._reached_weights = False
+        self._has_gaps = False  # NaN or infinity went in
         self._most_lookups = 0  # in any whole run
         self._last_lookup: int | None = None
 
@@ -117,9 +118,12 @@ class _TorchRunner(Runner):
         lookups = self._lookups = []
         self._inputs = leaves(x)
         self._reached_weights = False
+        self._has_gaps = not all(bool(each.isfinite().all()) for each in self._inputs if not each.is_meta)
+        random_state = torch.get_rng_state()
         # Gradients are on because their graph names the last operation, whether a layer or a function.
         with torch.enable_grad():
             parts = parts_of(call(self.model, self.model.forward, x))
+        trial.is_random = not torch.equal(random_state, torch.get_rng_state())
         self._most_lookups = max(self._most_lookups, len(lookups))
         trial.outputs = map_tree(self._output, parts)
         # Detached, so that a trial does not keep the graph and all the values in it.
@@ -138,6 +142,20 @@ class _TorchRunner(Runner):
         finally:
             self._last_lookup = None
         return self._lookups
+
+    def endings_in_training(self, readings: list[Reading]) -> list[Activation | None] | None:
+        """torch's own layers stay in evaluation mode, and none of them changes its ending."""
+        own = [each for each in self.model.modules() if not type(each).__module__.startswith("torch.")]
+        if not own or self.is_lazy:
+            return None
+        for module in own:
+            module.training = True
+        try:
+            return [output.activation for output in leaves(self.attempt(readings).outputs)]
+        except Exception:  # it may need the labels too
+            return None
+        finally:
+            self.model.eval()
 
     def declared(self, position: int) -> ModelInput | None:
         return self._declared.get(position)
@@ -181,7 +199,7 @@ class _TorchRunner(Runner):
                 trial.scales_input = True
         if isinstance(layer, nn.Linear | nn.RNNBase | _CONVOLUTION | _BATCH_NORM):
             self._reached_weights = True
-            if x.device.type != "meta" and not x.isfinite().all():
+            if self._has_gaps and not x.isfinite().all():
                 trial.spoils_weights = lambda: True
         if trial.layer is None and isinstance(layer, nn.RNNBase | nn.RNNCellBase):
             trial.layer = "recurrent"

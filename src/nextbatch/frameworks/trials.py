@@ -2,14 +2,22 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nextbatch.contract.adaptation import Step
 from nextbatch.contract.reshaping import reshape
-from nextbatch.contract.signatures import DataSignature, Dtype, LayerKind, ModelInput, ModelOutput, Row
+from nextbatch.contract.signatures import (
+    Activation,
+    DataSignature,
+    Dtype,
+    LayerKind,
+    ModelInput,
+    ModelOutput,
+    Row,
+)
 from nextbatch.core.field import Field
 from nextbatch.core.trees import Array, Tree, leaves, rebuild
 from nextbatch.frameworks.random_states import random_state_kept
@@ -59,6 +67,7 @@ class Trial:
     channels: int | None = None  # that this layer got
     culprit: Culprit | None = None
     scales_input: bool = False  # BatchNorm came before any other layer with weights
+    is_random: bool = False  # it drew from a stream of random numbers that the rows share
     min_rows: int = 1  # that a batch needs in training
     # Whether NaN or infinity reached a layer with weights, whose gradient is then NaN whatever comes out.
     spoils_weights: Callable[[], bool] = bool
@@ -76,6 +85,7 @@ class Runner:
     has_bfloat16: bool = False  # among its weights
     narrow: bool = False  # it has no 64-bit types
     has_embedding: bool = False
+    nests_labels: bool = False  # the framework takes y in the outputs' dict or tuple, as Keras's `fit` does
 
     def __post_init__(self) -> None:
         self.fields = leaves(self.x)
@@ -95,6 +105,10 @@ class Runner:
 
     def declared(self, position: int) -> ModelInput | None:
         """The input as the first layer that received it, unchanged, declares it."""
+        return None
+
+    def endings_in_training(self, readings: list[Reading]) -> list[Activation | None] | None:
+        """Each output's last activation, if the model's own code takes itself to be training."""
         return None
 
     def attempt(
@@ -152,6 +166,9 @@ def parts_of(result: Any) -> Tree[Any]:
     def one(part: Any) -> Any:
         return part if hasattr(part, "shape") else []
 
+    if is_dataclass(result) and not isinstance(result, Mapping) and not hasattr(result, "shape"):
+        attributes = {each.name: getattr(result, each.name) for each in fields(result)}
+        result = {name: part for name, part in attributes.items() if part is not None}
     if isinstance(result, Mapping):
         return {key: one(part) for key, part in result.items()}
     return tuple(map(one, result)) if isinstance(result, tuple | list) else one(result)

@@ -173,14 +173,22 @@ def ending_by_values(values: Array, is_coarse: bool) -> Activation | None:
     """What an output shows of its last activation. Values that merely lie in 0..1 could be small logits."""
     if not values.size or not np.isfinite(values).all():
         return None
-    tolerance = _COARSE_SUM_TOLERANCE if is_coarse else _SUM_TOLERANCE
-    class_axes = [axis for axis in range(1, values.ndim) if values.shape[axis] > 1]
     if (values >= 0).all() and (values <= 1).all():
-        adds_up = any(np.allclose(values.sum(axis), 1, 0, tolerance) for axis in class_axes)
         # Saturated sigmoids can add up to 1 too.
         is_soft = ((values > _SATURATED) & (values < 1 - _SATURATED)).any()
-        return "softmax" if adds_up and is_soft else None
+        return "softmax" if is_soft and _axes_that_add_up(values, is_coarse) else None
     if (values <= 0).all():
-        adds_up = any(np.allclose(np.exp(values).sum(axis), 1, 0, tolerance) for axis in class_axes)
-        return "log_softmax" if adds_up else None
+        return "log_softmax" if _axes_that_add_up(np.exp(values), is_coarse) else None
     return "linear"
+
+
+def softmax_axis_by_values(values: Array, activation: Activation, is_coarse: bool) -> int | None:
+    """Within a row. None if the values leave doubt, as when they are all alike."""
+    axes = _axes_that_add_up(np.exp(values) if activation == "log_softmax" else values, is_coarse)
+    return axes[0] - 1 if len(axes) == 1 else None
+
+
+def _axes_that_add_up(shares: Array, is_coarse: bool) -> list[int]:
+    tolerance = _COARSE_SUM_TOLERANCE if is_coarse else _SUM_TOLERANCE
+    class_axes = [axis for axis in range(1, shares.ndim) if shares.shape[axis] > 1]
+    return [axis for axis in class_axes if np.allclose(shares.sum(axis), 1, 0, tolerance)]
