@@ -57,3 +57,14 @@ def test_a_wide_matrix_gets_no_object_for_each_column():
     blocks = sum(statistic.count for statistic in tracemalloc.take_snapshot().statistics("filename"))
     tracemalloc.stop()
     assert blocks < 10_000
+
+
+def test_a_schema_of_mostly_numbers_has_the_entries_that_its_single_columns_give():
+    others = {1: Column("b", "text", texts=["x"]), 2: Column("c", width=3), 4: Column("e")}
+    read = [0, 1, 2, 3, 4, 7]
+    names = list("abcdefghi")
+    columns = [
+        others.get(at, Column(name)) if at in read else Column(name, "unread", 0)
+        for at, name in enumerate(names)
+    ]
+    assert Schema.of_mostly_numbers(names, read, others).entries == Schema.of(columns).entries

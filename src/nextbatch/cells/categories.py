@@ -7,10 +7,14 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import compress, count
+from typing import TypeVar
 
 import numpy as np
 
+from nextbatch.cells.joined_texts import JoinedTexts
 from nextbatch.core.trees import Array
+
+Texts = TypeVar("Texts", bound=Sequence[str])
 
 MOST_TEXTS = 10_000_000
 
@@ -22,9 +26,9 @@ _SPACES = (
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 
 
-def padded_places(texts: list[str]) -> list[int]:
+def padded_places(texts: Sequence[str]) -> list[int]:
     """Which texts start or end with white space."""
-    if not _has_white_space("".join(texts)):
+    if isinstance(texts, JoinedTexts) or not _has_white_space("".join(texts)):
         return []
     return list(compress(count(), map(operator.ne, texts, map(str.strip, texts))))
 
@@ -34,24 +38,26 @@ def _has_white_space(joined: str) -> bool:
     return joined.split(maxsplit=1) != [joined]
 
 
-def cleaned(texts: list[str], na_values: Sequence[str] = ()) -> list[str]:
+def cleaned(texts: Texts, na_values: Sequence[str] = ()) -> Texts | list[str]:
     """Each text without the spaces round it, and "" if it is in `na_values` with or without them.
 
     If there is nothing to do, it gives back the same list.
     """
     absent = set(na_values)
-    texts = blanked(texts, absent)
-    joined = "".join(texts)
+    if isinstance(texts, JoinedTexts):
+        return blanked(texts, absent)
+    present = blanked(texts, absent)
+    joined = "".join(present)
     if not _has_white_space(joined):
-        return texts
+        return present
     if "\n" in joined or "\r" in joined:
-        trimmed = [text.strip(_SPACES) for text in texts]
+        trimmed = [text.strip(_SPACES) for text in present]
     else:
-        trimmed = list(map(str.strip, texts))
-    return texts if trimmed == texts else blanked(trimmed, absent)
+        trimmed = list(map(str.strip, present))
+    return present if trimmed == present else blanked(trimmed, absent)
 
 
-def blanked(texts: list[str], absent: set[str]) -> list[str]:
+def blanked(texts: Texts, absent: set[str]) -> Texts | list[str]:
     """With "" for those that are absent; the same list if none is."""
     if not absent or absent.isdisjoint(texts):
         return texts

@@ -14,6 +14,7 @@ from typing import NoReturn
 import numpy as np
 
 from nextbatch.cells import categories, dates, lists, markers, numerals, quantities, times
+from nextbatch.cells.joined_texts import JoinedTexts
 from nextbatch.cells.numerals import NumberMarks
 from nextbatch.cells.text_column import (
     NUMERIC_SHARE,
@@ -343,7 +344,7 @@ def _is_boolean(text: str) -> bool:
 
 
 def holds_booleans(column: TextColumn) -> bool:
-    return all(map(_is_boolean, column.texts))
+    return all(map(_is_boolean, column.sample)) and all(map(_is_boolean, column.texts))
 
 
 def read_booleans(column: TextColumn) -> Verdict:
@@ -416,7 +417,8 @@ def read_dates(column: TextColumn) -> Verdict:
 
 def read_text(column: TextColumn) -> Verdict:
     """A recipe finds its own categories in any spelling, and may hold several, so it joins no twins."""
-    if not column.follows_recipe and categories.may_have_look_alikes("\n".join(column.texts)):
+    may_have_twins = not column.follows_recipe and not isinstance(column.texts, JoinedTexts)
+    if may_have_twins and categories.may_have_look_alikes("\n".join(column.texts)):
         verdict = _twins_joined(column, categories.as_seen, "texts that look the same")
         if verdict is not None:
             return verdict

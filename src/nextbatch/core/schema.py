@@ -5,7 +5,7 @@ numbers is one column with three slots, and a column that nobody asked for has n
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, groupby, pairwise
@@ -108,6 +108,28 @@ class Schema:
                 entries.append(ColumnRun([column.name for column in alike], kind))
             else:
                 entries += alike
+        return cls(entries)
+
+    @classmethod
+    def of_mostly_numbers(
+        cls, names: Sequence[str], read: Sequence[int], others: Mapping[int, Column]
+    ) -> Self:
+        """As `of`, with no Column for each. Those at the positions `read` are numbers, unless in `others`."""
+        kinds: list[Kind | None] = ["unread"] * len(names)
+        for position in read:
+            kinds[position] = "number"
+        for position, column in others.items():
+            if column.kind != "number" or column.width != 1:
+                kinds[position] = None
+        entries: list[Entry] = []
+        start = 0
+        for kind, alike in groupby(kinds):
+            stop = start + len(list(alike))
+            if kind is None:
+                entries += [others[position] for position in range(start, stop)]
+            else:
+                entries.append(ColumnRun(list(names[start:stop]), kind))
+            start = stop
         return cls(entries)
 
     def __len__(self) -> int:

@@ -14,7 +14,7 @@ import xxhash
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import Ranges
-from nextbatch.core.schema import Column, Schema
+from nextbatch.core.schema import Schema
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv import dictionaries, faults
 from nextbatch.sources.csv.cached_rows import CachedRows
@@ -42,13 +42,13 @@ class CsvSource(Source):
     def __init__(
         self,
         files: Sequence[ScannedFile],
-        columns: Sequence[Column],
+        schema: Schema,
         ranges: Ranges,
         meanings: Mapping[int, tuple[Sequence[str], Array]],
         options: ReadOptions,
     ) -> None:
         self._files, self._ranges, self._meanings, self._options = files, ranges, meanings, options
-        self.schema = Schema.of(columns)
+        self.schema = schema
         self.name = name_of_all([scanned.file for scanned in files]) + (" files" if len(files) > 1 else "")
         *self.file_starts, self._rows = accumulate((file.rows for file in files), initial=0)
         self._file_starts = np.array(self.file_starts)

@@ -13,12 +13,12 @@ from itertools import accumulate, chain, compress, pairwise
 
 import numpy as np
 
-from nextbatch.cells import categories, inference, lists, markers, numerals, readers
+from nextbatch.cells import categories, inference, joined_texts, lists, markers, numerals, readers
 from nextbatch.cells.text_column import NUMERIC_SHARE, CellError, TextColumn, Verdict, sample_of
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import ReadOptions, find
 from nextbatch.core.ranges import FLOAT64_EXACT, Ranges
-from nextbatch.core.schema import Column, Kind
+from nextbatch.core.schema import Column, Kind, Schema
 from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import KEEP_CODES, Change
 from nextbatch.sources.csv import faults
@@ -137,7 +137,7 @@ class ScannedColumns:
         return None if late_lists else self._settled(scanned, verdicts)
 
     def _settled(self, scanned: Mapping[int, "_ScannedText"], verdicts: dict[int, Verdict]) -> CsvSource:
-        columns, ranges = list(self._columns), self._ranges
+        columns, ranges = dict(self._columns), self._ranges
         meanings = {}
         for number, text in scanned.items():
             verdict = verdicts[number]
@@ -145,7 +145,8 @@ class ScannedColumns:
             columns[self._used[number]] = column
             meanings[number] = text.raw, values
             ranges.replace_columns(self._slots[number], text.ranges(verdict, values))
-        source = CsvSource(self._files, columns, ranges, meanings, self._options)
+        schema = Schema.of_mostly_numbers(self._names, self._used, columns)
+        source = CsvSource(self._files, schema, ranges, meanings, self._options)
         by_name = {
             self._name(number): verdict for number, verdict in (self._plan.late_lists | verdicts).items()
         }
@@ -248,7 +249,7 @@ class ScannedColumns:
             self._plan.scan_as_numbers(number)
         return bool(numeric)
 
-    def _correct_list_guesses(self, raw_texts: Mapping[int, list[str]]) -> bool:
+    def _correct_list_guesses(self, raw_texts: Mapping[int, Sequence[str]]) -> bool:
         """The kernels check lists that start late far sooner than a verdict would."""
         found = False
         for number in self._guessed_as_text():
@@ -262,19 +263,18 @@ class ScannedColumns:
         return self._names[self._used[number]]
 
     @cached_property
-    def _columns(self) -> list[Column]:
-        """As if every column that is read were numbers, or hashed."""
-        read = {}
-        for at, (length, buckets) in zip(
-            self._used, self._wanted[["length", "buckets"]].tolist(), strict=True
-        ):
-            read[at] = Column(
-                self._names[at], "hash" if buckets else "number", max(length, 1), buckets=buckets
+    def _columns(self) -> dict[int, Column]:
+        """The columns of lists and the hashed ones, by their positions."""
+        columns = {}
+        for number in np.flatnonzero(self._wanted["length"] > 1).tolist():
+            columns[self._used[number]] = Column(
+                self._name(number), width=int(self._wanted["length"][number])
             )
         for number in np.flatnonzero(self._wanted["buckets"]).tolist():
-            bits, at = int(self._statistics["markers"][self._slots[number]]), self._used[number]
-            read[at] = replace(read[at], markers=markers.from_bits(bits))
-        return [read.get(at) or Column(name, "unread", 0) for at, name in enumerate(self._names)]
+            buckets = int(self._wanted["buckets"][number])
+            held = markers.from_bits(int(self._statistics["markers"][self._slots[number]]))
+            columns[self._used[number]] = Column(self._name(number), "hash", buckets=buckets, markers=held)
+        return columns
 
     @cached_property
     def _ranges(self) -> Ranges:
@@ -297,7 +297,7 @@ class ScannedColumns:
             released32=rounds32.copy(),
         )
 
-    def _raw_texts(self) -> dict[int, list[str]]:
+    def _raw_texts(self) -> dict[int, Sequence[str]]:
         """The distinct texts of each column that was scanned as text, sorted, as the files have them."""
         if not self._text_numbers:
             return {}
@@ -307,12 +307,13 @@ class ScannedColumns:
         by_column = zip(self._text_numbers, zip(*by_file, strict=True), strict=True)
         return {number: sorted(set(chain(*parts))) for number, parts in by_column}
 
-    def _scanned_texts(self, raw_texts: Mapping[int, list[str]]) -> dict[int, "_ScannedText"]:
+    def _scanned_texts(self, raw_texts: Mapping[int, Sequence[str]]) -> dict[int, "_ScannedText"]:
         if not raw_texts:
             return {}
         # To find and count cells, this source reads a text as its position in `raw_texts`.
         meanings = {number: (raw, np.arange(len(raw), dtype=float)) for number, raw in raw_texts.items()}
-        source = CsvSource(self._files, self._columns, self._ranges, meanings, self._options)
+        schema = Schema.of_mostly_numbers(self._names, self._used, self._columns)
+        source = CsvSource(self._files, schema, self._ranges, meanings, self._options)
         rows = Selection(source, self._options.resources)
         return {
             number: _ScannedText(
@@ -347,7 +348,7 @@ class _ScannedText:
     def __init__(
         self,
         name: str,
-        raw: list[str],
+        raw: Sequence[str],
         cell_counts: Array,
         rows: Selection,
         slot: int,
@@ -457,7 +458,7 @@ def _may_fool_the_kernel(raw: str, marks: numerals.NumberMarks, options: ReadOpt
     return text in options.na_values or markers.is_marker(text) or bool(numerals.plain(text, marks))
 
 
-def _any_may_fool_the_kernel(raw: list[str], marks: numerals.NumberMarks, options: ReadOptions) -> bool:
+def _any_may_fool_the_kernel(raw: Sequence[str], marks: numerals.NumberMarks, options: ReadOptions) -> bool:
     """`_may_fool_the_kernel` for a column of free text, with no Python step for each."""
     words = "|".join(map(re.escape, [*sorted(markers.MISSING), *options.na_values]))
     number = rf"""['"]?[-+\u2212]?(?:[\d.,][-+\d.,ed{re.escape(marks.thousands)}]*|inf|infinity|nan)['"]?"""
@@ -471,11 +472,11 @@ def _ranks(is_kept: Array) -> Array:
     return np.where(is_kept, is_kept.cumsum() - 1, np.nan)
 
 
-def _texts_of(file: ScannedFile) -> list[list[str]]:
+def _texts_of(file: ScannedFile) -> list[Sequence[str]]:
     joined, found = file.arrays["texts"], []
     for start, stop in pairwise(accumulate(file.notes["text_sizes"], initial=0)):
         try:
-            found.append(str(joined[start:stop].data, "utf-8").split("\0") if stop > start else [])
+            found.append(joined_texts.split(joined[start:stop]) if stop > start else [])
         except UnicodeDecodeError as error:
             before = error.object[: error.start].rpartition(b"\0")[2]
             after = error.object[error.start :].partition(b"\0")[0]

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from nextbatch.cells import joined_texts
 from nextbatch.core.extras import extra
 from nextbatch.core.resources import Resources
 from nextbatch.core.trees import Array
@@ -352,13 +353,24 @@ def _text_cells(encoded: Any) -> Cells:
     """From chunks that share a dictionary."""
     dictionary = encoded.chunks[-1].dictionary.fill_null("")
     order, distinct = _sorting_order(dictionary)
-    texts = dictionary.take(order).to_pylist()
-    if texts[0] != "":
-        texts.insert(0, "")  # missing comes first
+    texts = dictionary.take(order)
+    if texts[0].as_py() != "":
+        texts = pa.concat_arrays([pa.array([""], texts.type), texts])  # missing comes first
     ranks = np.zeros(len(order) + 1, np.int32)  # the last is for nulls
     ranks[order] = np.arange(len(texts) - len(order), len(texts))
     indices = pa.chunked_array([chunk.indices for chunk in encoded.chunks]).fill_null(len(order))
-    return Cells("text", ranks.take(indices.to_numpy()), texts=texts, ordered=distinct)
+    return Cells("text", ranks.take(indices.to_numpy()), texts=_in_python(texts), ordered=distinct)
+
+
+def _in_python(texts: Any) -> Sequence[str]:
+    if len(texts) >= _MANY_TEXTS:
+        one_list = pa.LargeListArray.from_arrays([0, len(texts)], texts)
+        joined = pc.binary_join(one_list, pa.scalar("\0", texts.type))[0].as_buffer()
+        found = joined_texts.split(np.frombuffer(joined, np.uint8))
+        if len(found) == len(texts):  # or else a text holds a 0 itself
+            return found
+    as_list: list[str] = texts.to_pylist()
+    return as_list
 
 
 def _sorting_order(texts: Any) -> tuple[Array, bool]:

@@ -51,7 +51,7 @@ class Cells:
     kind: CellKind
     values: Array  # (rows,), or (rows, width) for lists; for text, positions in `texts`
     missing: Array | None = None  # where `values` means nothing; floats may use NaN instead
-    texts: list[str] = field(default_factory=list)  # "" is missing
+    texts: Sequence[str] = field(default_factory=list)  # "" is missing
     ordered: bool = False  # the texts are distinct and sorted
     ids: Array | None = None  # of the texts among all of the column's, once they have been looked up
     is_categorical: bool = False  # its library says that it is categories, whatever they spell
@@ -63,6 +63,8 @@ class Cells:
     @property
     def is_blank(self) -> bool:
         """Whether it says nothing about the column's type."""
+        if self.ordered and len(self.texts) > 1:  # only the first can be ""
+            return False
         return self.kind == "empty" or (self.kind == "text" and not any(self.texts))
 
     @property

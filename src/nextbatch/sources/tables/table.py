@@ -187,10 +187,12 @@ class Table:
         return total
 
     def _observe(self, positions: Sequence[int], advance: Callable[[int], None], hold: bool) -> None:
+        def observe(rows: Rows, position: int) -> None:
+            with self._reader.blaming(position, rows.where):
+                self._table_columns[position].observe(rows.cells[position])
+
         for rows in self._read(positions):
-            for position, cells in rows.cells.items():
-                with self._reader.blaming(position, rows.where):
-                    self._table_columns[position].observe(cells)
+            self._reader.each_column(rows.count, positions, partial(observe, rows))
             if hold:
                 self._held.append(rows)
             advance(rows.count)

@@ -33,7 +33,7 @@ class TableColumn:
     """`prepare` each chunk (on any thread), `observe` them in order, `conclude`, and then `convert` them."""
 
     # Only a column of text gets these, since a table may have thousands of others.
-    _texts: list[str]  # sorted, as the verdict has them
+    _texts: Sequence[str]  # sorted, as the verdict has them
     _text_ids: Array  # their numbers in `_distinct`
     _lookup: Array  # by that number, what a text becomes
 
@@ -208,7 +208,7 @@ class TableColumn:
         self._note_change(Change("is read as periods, and no longer as their ordinals", step))
         return cells
 
-    def _cleaned(self, texts: list[str]) -> list[str]:
+    def _cleaned(self, texts: Sequence[str]) -> Sequence[str]:
         na_values = self._options.na_values
         if self._options.first_release:
             return categories.blanked(list(map(str.strip, texts)), set(na_values))
@@ -331,12 +331,12 @@ class DistinctTexts:
             cells.ids = np.fromiter(map(self._index.__getitem__, cells.texts), np.int64, len(cells.texts))
         return cells.ids
 
-    def in_order(self) -> tuple[list[str], Array, Array]:
+    def in_order(self) -> tuple[Sequence[str], Array, Array]:
         """The texts that some cell holds, sorted, with their numbers and their counts."""
         ids, texts = np.flatnonzero(self._counts), self._sorted_chunk
         if not texts:
             texts = list(self._index)
             ids = np.array(sorted(ids.tolist(), key=texts.__getitem__))
         elif ids[-1] - ids[0] + 1 == len(ids):  # as a rule, only the missing text is held by no cell
-            return list(texts[ids[0] : ids[-1] + 1]), ids, self._counts[ids]
+            return texts[ids[0] : ids[-1] + 1], ids, self._counts[ids]
         return np.fromiter(texts, object, len(texts))[ids].tolist(), ids, self._counts[ids]

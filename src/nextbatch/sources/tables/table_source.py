@@ -28,7 +28,7 @@ from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile, name_of_all
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 4 << 20, 64 << 20
-_CACHED_FIELDS = ("name", "kind", "width", "texts", "buckets", "markers")
+_CACHED_FIELDS = ("name", "kind", "width", "buckets", "markers")
 
 
 class TableSource(StoredSource):
@@ -152,7 +152,7 @@ def _write(table: Table, rows_a_chunk: int, advance: Callable[[int], None], out:
 
     ranges = table.pack(None, write_rows)
     notes: dict[str, Any] = {
-        "columns": [{field: getattr(column, field) for field in _CACHED_FIELDS} for column in table.columns],
+        "columns": list(map(_column_as_json, table.columns)),
         "ranges": {field: [values.tolist(), values.dtype.str] for field, values in vars(ranges).items()},
         "inferred": table.inferred,
         "changes": list(map(_change_as_json, table.changes)),
@@ -168,6 +168,10 @@ def _open_cached(table: Table, file: LocalFile, options: ReadOptions) -> TableSo
     source.inferred = notes["inferred"]
     source.changes = [_change_of(*fields) for fields in notes["changes"]]
     return source
+
+
+def _column_as_json(column: Column) -> dict[str, Any]:
+    return {field: getattr(column, field) for field in _CACHED_FIELDS} | {"texts": list(column.texts)}
 
 
 def _change_as_json(change: Change) -> list[Any]:
