@@ -69,16 +69,21 @@ def sorted_texts(
 
     The order of UTF-8 bytes is that of the letters.
     """
-    # The markers' column is renumbered to just past the others, since small numbers are grouped faster.
-    entries_by_column = [dict(by_value(np.minimum(columns_of(part), max(columns) + 1))) for part in parts]
+
+    def group(part: StringDictionary) -> dict[int, Array]:
+        # The markers' column is renumbered to just past the others, since small numbers are grouped faster.
+        return dict(by_value(np.minimum(columns_of(part), max(columns) + 1)))
+
+    entries_by_column = list(in_order((partial(group, part) for part in parts), threads))
     ranks = [np.zeros(part.size[0], np.int64) for part in parts]
 
     def sort(column: int) -> bytes:
         entries = [by_column.get(column, np.empty(0, np.int64)) for by_column in entries_by_column]
         texts, sizes = [], []
         for part, own in zip(parts, entries, strict=True):
-            sizes.append(part.starts[own + 1] - part.starts[own])
-            texts.append(_gathered(part.arena, part.starts[own], sizes[-1]))
+            starts = part.starts.take(own)
+            sizes.append(part.starts.take(own + 1) - starts)
+            texts.append(_gathered(part.arena, starts, sizes[-1]))
         padding = np.ones(_PREFIX, np.uint8)  # so that the last text has a whole prefix
         joined, all_ranks = _sorted(np.concatenate([*texts, padding]), np.concatenate(sizes))
         first = 0

@@ -48,6 +48,8 @@ PIECE = 1 << 20  # loader states hold a hash of the pieces' hashes, so this must
 MOST_TEXT_BYTES = 1 << 30  # of distinct texts, in one thread's dictionary
 
 _PIECES_AHEAD = 16  # that the system is asked to fetch while the threads are at work
+# What a full dictionary gains, as a multiple of its size. New texts may well stop coming, or come faster.
+_LEAST_GROWTH, _MOST_GROWTH = 0.5, 9
 
 # How the statistics of threads, and of files, add up.
 JOINS: dict[str, Callable[[Array, Array], Array]] = {
@@ -135,7 +137,7 @@ class PieceScanner:
                 request,
             )
             position = int(state["position"]) + origin - PAD
-            if status == interface.MORE_ROOM and self._grow(size):
+            if status == interface.MORE_ROOM and self._grow(size, end):
                 continue
             if status != interface.MORE_TEXT or at_end or tail >= LONGEST_ROW:
                 entries = self.statistics.entries[: state["entries"]].copy()
@@ -160,15 +162,19 @@ class PieceScanner:
         self._work.text[PAD + size] = ord("\n")
         return size
 
-    def _grow(self, text_bytes: int) -> bool:
-        """Make the dictionary four times as large, with room for a slab besides. False at a limit."""
+    def _grow(self, text_bytes: int, reached: int) -> bool:
+        """Make the dictionary larger, with room for a slab besides. False at a limit.
+
+        Growing is slow, so it aims at what the file needs if texts keep coming as they did up to `reached`.
+        """
         entries = int(self.dictionary.size[0])
         used_bytes = int(self.dictionary.starts[entries])
         if entries > MOST_TEXTS or used_bytes > MOST_TEXT_BYTES:
             return False
         slab_entries = 3 * SLAB + 2 * len(self._settings.dialect.names)
-        more_entries = min(3 * entries, MOST_TEXTS - entries) + slab_entries
-        more_bytes = min(3 * used_bytes, MOST_TEXT_BYTES - used_bytes) + 2 * text_bytes
+        more = min(max(self._size / reached - 1, _LEAST_GROWTH), _MOST_GROWTH)
+        more_entries = min(int(more * entries), MOST_TEXTS - entries) + slab_entries
+        more_bytes = min(int(more * used_bytes), MOST_TEXT_BYTES - used_bytes) + 2 * text_bytes
         self.dictionary = dictionaries.grown(self.dictionary, more_entries, more_bytes)
         return True
 
