@@ -30,6 +30,11 @@ def lowest_bit(_: Builder, bits: Vec) -> Vec:
 
 
 @instructions("int")
+def highest_bit(_: Builder, bits: Vec) -> Vec:
+    return bits.call("ctlz", BIT(0)) ^ 63
+
+
+@instructions("int")
 def count_bits(_: Builder, bits: Vec) -> Vec:
     return bits.call("ctpop")
 

@@ -14,7 +14,7 @@ from nextbatch.sources.csv.kernels.interface import (
     Layout,
     Workspace,
 )
-from nextbatch.sources.csv.kernels.lines import is_blank
+from nextbatch.sources.csv.kernels.lines import SPACE, is_blank
 from nextbatch.sources.csv.kernels.numbers import NOT_A_NUMBER, parse_number
 
 _WHITE_SPACE = np.isin(np.arange(256), list(b" \t\r\n"))
@@ -33,6 +33,12 @@ def lay_out(settings: Any, layout: Layout, work: Workspace, rows: int) -> bool:
             position = first + columns[entry, COLUMN_POSITION]
             length = as_int(columns[entry, COLUMN_LIST_LENGTH])
             start, stop = ends[position] + 1, as_int(ends[position + 1])
+            first_byte, last_byte = text[np.uint64(start)], text[np.uint64(stop - 1)]
+            is_bare = (first_byte > SPACE) & (first_byte != quote) & (last_byte > SPACE)
+            if is_bare & (length == 0) & (escape == NO_MARK):  # most cells, even among quoted ones
+                before[np.uint64(cell)], after[np.uint64(cell)] = start - 1, stop
+                cell += 1
+                continue
             while start < stop and is_blank(text[start]):
                 start += 1
             while start < stop and is_blank(text[stop - 1]):

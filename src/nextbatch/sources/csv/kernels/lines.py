@@ -12,6 +12,7 @@ from nextbatch.sources.csv.kernels.bits import (
     append_bits,
     as_int,
     count_bits,
+    highest_bit,
     lowest_bit,
     matches,
     word_at,
@@ -78,6 +79,18 @@ def split(settings: Any, text: Array, ends: Array, lines: Array) -> tuple[int, i
             breaks, separators, quotes = breaks & valid, separators & valid, quotes & valid
         if quotes | inside | (blanks & ~separators):
             untrimmed, quoted = True, inside
+            if has_usual_quoting and quotes:
+                # Quotes that simply open and close cells need not be followed one by one.
+                paired = _between_pairs(quotes) ^ inside
+                closing = quotes & ~paired
+                opening = quotes & paired & ~(closing << ONE | np.uint64(closed == at - 1))
+                may_open = _borders(text, at - 1, separator)
+                may_close = _borders(text, at + 1, separator) | matches(text, at + 1, quote)
+                if not (opening & ~may_open) | (closing & ~may_close):
+                    opened = at + highest_bit(opening) if opening else opened
+                    closed = at + highest_bit(closing) if closing else closed
+                    quoted, quotes = paired, ZERO
+                    inside = ALL if paired >> np.uint64(63) else ZERO
             while quotes:
                 bit = lowest_bit(quotes)
                 quotes &= quotes - ONE
@@ -108,6 +121,20 @@ def split(settings: Any, text: Array, ends: Array, lines: Array) -> tuple[int, i
         if cells > most_cells:
             return (DONE if count else WRONG_WIDTH), count, untrimmed
     return (DONE if count else MORE_TEXT), count, untrimmed
+
+
+@inner
+def _borders(text: Array, at: int, separator: int) -> Any:
+    """A bit for each of the 64 bytes from `at` that ends a cell, unless it is quoted."""
+    return matches(text, at, separator) | matches(text, at, LF) | matches(text, at, CR)
+
+
+@inner
+def _between_pairs(bits: Any) -> Any:
+    """Sets the bits from the first up to the second, from the third up to the fourth, and so on."""
+    for power in range(6):
+        bits ^= bits << np.uint64(1 << power)
+    return bits
 
 
 @inner
