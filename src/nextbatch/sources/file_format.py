@@ -19,7 +19,7 @@ class FileFormat:
 
     name: str
     open: Callable[[list[LocalFile], Any, ReadOptions], Source]  # from the files, and y
-    signature: bytes | None = None  # a regular expression
+    signature: bytes | None = None  # a regular expression, without back-references
     has_members: Callable[[Collection[str]], bool] | None = None
     confirm: Callable[[LocalFile], bool] | None = None  # a closer look, where other files may start alike
     takes_y: bool = False

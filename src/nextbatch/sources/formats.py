@@ -6,10 +6,11 @@ Each reader is imported only when it is needed, so that arrays never wait for a 
 import glob
 import io
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from nextbatch.core.errors import DataError, Fix, listed
@@ -329,10 +330,18 @@ def _format_of(file: LocalFile, members: Collection[str]) -> FileFormat:
     head = file.head(HEAD_BYTES)
     if not head:
         raise DataError.of("the file is empty", where=file.name, fix="check the step that wrote it")
-    for known in FILE_FORMATS:
-        if known.matches(file, head, members):
-            return known
+    if members or _any_signature().match(head):
+        for known in FILE_FORMATS:
+            if known.matches(file, head, members):
+                return known
     return TEXT
+
+
+@cache
+def _any_signature() -> re.Pattern[bytes]:
+    """Most text fails this one look, which counts where there are thousands of files."""
+    signatures = [b"(?:%b)" % known.signature for known in FILE_FORMATS if known.signature]
+    return re.compile(b"|".join(signatures), re.DOTALL)
 
 
 def _with_labels(

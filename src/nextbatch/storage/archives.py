@@ -17,12 +17,12 @@ from nextbatch.storage.local import LocalFile
 MAX_LAYERS = 3
 
 _COMPRESSIONS = {
-    "gz": rb"\x1f\x8b",
-    "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
-    "xz": rb"\xfd7zXZ\0",
-    "zst": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "gz": re.compile(rb"\x1f\x8b"),
+    "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P)"),
+    "xz": re.compile(rb"\xfd7zXZ\0"),
+    "zst": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
 }
-_ZIP = rb"PK(\x03\x04|\x05\x06)"
+_ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
 _NOT_DATA = re.compile(
     r"(^|/)(__MACOSX/|\.[^/.]|(readme|licen[cs]e)[^/]*$)|\.(names|md|pdf)$|/$", re.IGNORECASE
 )
@@ -37,10 +37,10 @@ def unpack(
     """
     for _ in range(MAX_LAYERS + 1):
         head = file.head(16)
-        compression = next((name for name, magic in _COMPRESSIONS.items() if _starts(head, magic)), None)
+        compression = next((name for name, magic in _COMPRESSIONS.items() if magic.match(head)), None)
         if compression:
             file = _decompress(file, compression, resources)
-        elif _starts(head, _ZIP):
+        elif _ZIP.match(head):
             members = zip_members(file)
             if is_one_document(members):
                 return file, members
@@ -114,10 +114,6 @@ def _unpacked(
             unpack_into(out, stream, on_block)
 
     return Cache(resources).file([*how, file.identity()], file.name, write, size)
-
-
-def _starts(head: bytes, magic: bytes) -> bool:
-    return re.match(magic, head, re.DOTALL) is not None
 
 
 def _only_member(file: LocalFile, members: list[str]) -> str:

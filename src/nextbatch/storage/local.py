@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
 import xxhash
@@ -18,6 +19,7 @@ from nextbatch.storage.listing import data_files, in_numeric_order, is_hidden
 SAMPLES = 5
 SAMPLE_BYTES = 4096
 
+_KEPT_BYTES = 1024  # enough for a format's signature, and for most headers
 _MOST_NAMES = 10_000  # of a folder that are searched for a hint, so that an error stays quick
 
 _MAGIC = re.compile(r"[*?\[]")
@@ -86,7 +88,16 @@ class LocalFile:
             return blocks
 
     def head(self, size: int) -> bytes:
-        """Without the buffer of a `stream`, since each of many small files is looked into several times."""
+        """The very first bytes are kept, since each of many small files is looked into several times."""
+        if size > _KEPT_BYTES:
+            return self._read_head(size)
+        return self._first_bytes[:size]
+
+    @cached_property
+    def _first_bytes(self) -> bytes:
+        return self._read_head(_KEPT_BYTES)
+
+    def _read_head(self, size: int) -> bytes:
         size, head = min(size, self.size), b""
         descriptor = self.open()
         try:
