@@ -442,6 +442,20 @@ def test_a_file_that_fits_in_memory_is_parsed_once(write, monkeypatch, options):
         same(found, wanted, wanted.dtype)
 
 
+@pytest.mark.parametrize(
+    ("cell", "dtype"),
+    [("7", "float32"), ("123456789", "int32"), ("12345678901", "int64"), ("123456789", "float64")],
+)
+def test_a_few_of_many_columns_are_parsed_once_in_any_dtype(write, monkeypatch, cell, dtype):
+    other = "0.5" if dtype == "float64" else "3"
+    path = write("a,b" + ",unread" * 200 + "\n" + f"{cell},{other}{',1' * 200}\n" * 50)
+    data = nextbatch.load(path, features=["a", "b"])
+    monkeypatch.delattr(read_job, "parse")
+    x, _ = whole(data)
+    assert x.dtype == dtype
+    assert x.tolist() == [[int(cell), float(other)]] * 50
+
+
 def test_a_misspelt_name_gets_the_nearest(write):
     with pytest.raises(DataError, match="nearest names are 'species'"):
         nextbatch.load(write("width,species\n1,a\n"), label="Speceis")

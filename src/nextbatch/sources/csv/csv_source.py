@@ -133,7 +133,8 @@ class CsvSource(Source):
         scanned_rows, self.scanned_rows = self.scanned_rows, None
         if scanned_rows is None:
             return None
-        blocks = scanned_rows.finish({slot: values for slot, (_, values) in self._meanings.items()})
+        meanings = {slot: values for slot, (_, values) in self._meanings.items()}
+        blocks = scanned_rows.finish(meanings, self._ranges)
         return RowStore(blocks, self.copy_rows) if blocks else None
 
     def use_cache(self, projections: Sequence[Projection], pace: float) -> None:

@@ -1,6 +1,6 @@
 """From files to a source: find each one's dialect, scan it unless that is cached, and settle the columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -28,6 +28,7 @@ from nextbatch.sources.csv.scan import JOINS, ScannedFile, Scanner
 from nextbatch.sources.csv.scanned_columns import ScannedColumns, ScanPlan
 from nextbatch.sources.csv.scanned_rows import ScannedRows
 from nextbatch.sources.csv.separators import check_quoting
+from nextbatch.sources.csv.small_files import SmallFilesScanner
 from nextbatch.sources.csv.suspect_rows import refuse_shift_into_nameless_column
 from nextbatch.sources.csv.totals import refuse_totals_and_notes
 from nextbatch.sources.selection import Selection
@@ -119,7 +120,7 @@ def _open(files: Sequence[LocalFile], dialects: Sequence[Dialect], options: Read
             }
             of_each_file = [settings[dialect] for dialect in dialects]
             scanned_rows = None
-            if len(files) == 1:
+            if len(settings) == 1:
                 scanned_rows = ScannedRows.worth_trying(of_each_file[0], roles, size, scan.PIECE)
             try:
                 scanned, statistics = _scan_all(files, of_each_file, options.resources, scanned_rows)
@@ -167,33 +168,54 @@ def _scan_all(
     scanned_rows: ScannedRows | None,
 ) -> tuple[list[ScannedFile], dict[str, Array]]:
     """Each file's index, and the statistics of them all."""
+    size = sum(file.size for file in files)
+    are_tiny = size / len(files) <= _TINY_FILE and all(file.size < scan.PIECE for file in files)
+    with progress(f"Scanning {files[0].name}", size, resources) as advance:
+        found = None
+        if len(files) > _FEW_FILES and are_tiny and len(set(all_settings)) == 1:
+            found = SmallFilesScanner(files, all_settings[0], scanned_rows).run(advance)
+        scanned, statistics = found or _scan_each(files, all_settings, resources, scanned_rows, advance)
+    _check_row_counts(scanned)
+    return scanned, statistics
+
+
+def _scan_each(
+    files: Sequence[LocalFile],
+    all_settings: Sequence[ParseSettings],
+    resources: Resources,
+    scanned_rows: ScannedRows | None,
+    advance: Callable[[int], None],
+) -> tuple[list[ScannedFile], dict[str, Array]]:
     cache, size = Cache(resources), sum(file.size for file in files)
     # Small files are scanned side by side, and large ones each by all threads.
     side_by_side = len(files) > 1 and _TINY_FILE < size / len(files) < 2 * resources.threads * scan.PIECE
     threads = 1 if side_by_side else resources.threads
+    # The scanned rows take pieces only in order, and each file numbers its texts in its own way.
+    has_texts = (all_settings[0].wanted["kind"] == interface.TEXT).any()
+    keeping = None if side_by_side or (len(files) > 1 and has_texts) else scanned_rows
+    if keeping:
+        keeping.start()
 
     def scan_one(file: LocalFile, settings: ParseSettings) -> tuple[dict[str, Any], dict[str, Array]]:
-        run = partial(Scanner(file, settings, threads, scanned_rows).run, advance)
+        run = partial(Scanner(file, settings, threads, keeping).run, advance)
         if len(files) > _FEW_FILES and file.size <= _TINY_FILE:
             return run()
         return cache.arrays(["csv", file.identity(), settings.key], file.name, run)
 
     scanned: list[ScannedFile] = []
     statistics: dict[str, Array] = {}
-    with progress(f"Scanning {files[0].name}", size, resources) as advance:
-        jobs = [partial(scan_one, file, settings) for file, settings in zip(files, all_settings, strict=True)]
-        results = in_order(jobs, resources.threads) if side_by_side else (job() for job in jobs)
-        with closing(results):
-            for file, settings, (notes, arrays) in zip(files, all_settings, results, strict=True):
-                own = {name: arrays.pop(name) for name in JOINS}
-                for name, join in JOINS.items():
-                    statistics[name] = join(statistics[name], own[name]) if scanned else own[name]
-                with_words = np.flatnonzero(own["counts"][:, interface.IS_WORD])
-                first_words = dict(
-                    zip(with_words.tolist(), own["first_word"][with_words].tolist(), strict=True)
-                )
-                scanned.append(ScannedFile(file, settings, notes, arrays, first_words))
-    _check_row_counts(scanned)
+    jobs = [partial(scan_one, file, settings) for file, settings in zip(files, all_settings, strict=True)]
+    results = in_order(jobs, resources.threads) if side_by_side else (job() for job in jobs)
+    with closing(results):
+        for file, settings, (notes, arrays) in zip(files, all_settings, results, strict=True):
+            own = {name: arrays.pop(name) for name in JOINS}
+            for name, join in JOINS.items():
+                statistics[name] = join(statistics[name], own[name]) if scanned else own[name]
+            with_words = np.flatnonzero(own["counts"][:, interface.IS_WORD])
+            first_words = dict(zip(with_words.tolist(), own["first_word"][with_words].tolist(), strict=True))
+            scanned.append(ScannedFile(file, settings, notes, arrays, first_words))
+    if scanned_rows and (not keeping or keeping.rows != sum(file.rows for file in scanned)):
+        scanned_rows.give_up()  # such as where a file's scan came from the cache
     return scanned, statistics
 
 

@@ -31,6 +31,8 @@ from nextbatch.sources.csv.kernels.interface import (
 from nextbatch.sources.csv.kernels.numbers import DIGITS_KEPT
 from nextbatch.sources.csv.kernels.vectors import VECTOR_WIDTH
 
+NO_WORD = np.iinfo(np.int64).max  # the `first_word` of a column that has none
+
 _SPARE_CELLS = 4096  # for separators that trail a row
 _SPARE_VALUES = 64  # for vectors that reach past the last cell
 _EXPONENT_BYTES = 16  # after the digits of a number that is spelt out for strtod
@@ -210,7 +212,7 @@ def new_statistics(width: int, entries: int) -> ColumnStatistics:
         missing=np.zeros(padded, np.int64),
         flags=np.zeros(padded, np.uint8),
         counts=np.zeros((width, interface.IS_EMPTY + 1), np.int64),
-        first_word=np.full(width, np.iinfo(np.int64).max),
+        first_word=np.full(width, NO_WORD),
         markers=np.zeros(width, np.int64),
         entries=np.empty((entries, 2), np.int64),
     )

@@ -78,7 +78,7 @@ class Piece(NamedTuple):
 class PieceScanner:
     """One thread's share of a scan, with its own statistics and dictionary.
 
-    It does not verify the file: each system call would be one more wait for the GIL.
+    `scan` does not verify the file: each system call would be one more wait for the GIL.
     """
 
     def __init__(self, file: LocalFile, settings: ParseSettings, piece_bytes: int) -> None:
@@ -148,6 +148,14 @@ class PieceScanner:
             origin, tail = position, min(8 * tail, LONGEST_ROW)
             size = self._fill(origin, end + tail)
 
+    def scan_whole(self, file: LocalFile, request: Request) -> Piece:
+        """Turn to another file that is no longer than a piece, scan it, and vouch for it."""
+        self._stream.close()
+        self._stream, self._size = open(file.open(), "rb", buffering=0), file.size  # noqa: SIM115
+        piece = self.scan(0, file.size, lambda *_: self._settings.dialect.data_start, request)
+        file.verify(self._stream.fileno())
+        return piece
+
     def _fill(self, start: int, stop: int) -> int:
         """Read these bytes into the workspace, and give how many there are."""
         size = min(stop, self._size) - start
@@ -216,12 +224,8 @@ class Scanner:
     def __init__(
         self, file: LocalFile, settings: ParseSettings, threads: int, scanned_rows: ScannedRows | None = None
     ) -> None:
-        self._file, self._settings, self._dialect, self._scanned_rows = (
-            file,
-            settings,
-            settings.dialect,
-            scanned_rows,
-        )
+        self._file, self._settings, self._dialect = file, settings, settings.dialect
+        self._scanned_rows = scanned_rows
         self._pieces = range(math.ceil(file.size / PIECE))
         self._threads = min(threads, len(self._pieces))
         self._quote = settings.dialect.quoting.quote.encode()
@@ -235,9 +239,11 @@ class Scanner:
             ways.remove(self._outside_quotes)
         elif self._dialect.has_line_breaks:
             ways.remove(self._after_breaks)
-        checked = None
         with self._file.stream() as stream:  # which vouches for all that the threads read
+            checked = self._attempt(ways.pop(0), stream.fileno(), advance)
             while checked is None:
+                if self._scanned_rows:
+                    self._scanned_rows.start()
                 checked = self._attempt(ways.pop(0), stream.fileno(), advance)
             suspects = [piece.suspects for piece in checked]
             refuse_swallowed_rows(self._file, self._dialect, suspects)
@@ -307,11 +313,7 @@ class Scanner:
         return origin + len(text)
 
     def _scan(self, number: int, find_start: Callable[[memoryview, int], int]) -> Scanned:
-        request, values = (
-            self._scanned_rows.request()
-            if self._scanned_rows and self._scanned_rows.is_alive
-            else (NO_REQUEST, [])
-        )
+        request, values = self._scanned_rows.request() if self._scanned_rows else (NO_REQUEST, [])
         thread = self._idle.pop()
         try:
             return (
@@ -325,8 +327,6 @@ class Scanner:
     def _checked(self, pieces: Pieces, descriptor: int, advance: Callable[[int], None]) -> list[Piece] | None:
         """None if a guess was wrong."""
         expected, checked, scanned_rows = self._dialect.data_start, [], self._scanned_rows
-        if scanned_rows:
-            scanned_rows.start()
         for number, (piece, values, thread) in enumerate(pieces):
             end = min((number + 1) * PIECE, self._file.size)
             right_start = expected if expected < end else None  # a long line may cover a whole piece
@@ -335,7 +335,7 @@ class Scanner:
                 return None
             if piece.status == interface.MORE_ROOM:
                 pieces.close()
-                raise self._too_many_texts(self._scanners[thread].dictionary)
+                raise _too_many_texts(self._file, self._settings, self._scanners[thread].dictionary)
             if piece.status != interface.DONE:
                 raise faults.in_line(
                     self._file, self._dialect, self._settings.wanted, piece.status, piece.stop
@@ -344,74 +344,89 @@ class Scanner:
                 # The threads' reads interleave, which hides from the system that they are sequential.
                 ahead = end + _PIECES_AHEAD * PIECE
                 ask_for_stretch(descriptor, ahead, min(ahead + _PIECES_AHEAD * PIECE, self._file.size))
-            if (
-                scanned_rows
-                and (
-                    self._scanners[thread].statistics.flags[self._settings.parser.places] & interface.ROUNDS32
-                ).any()
-            ):
-                scanned_rows.give_up()  # float32 will not be what is asked for
             if scanned_rows:
-                scanned_rows.add(values, piece.rows, thread)
+                scanned_rows.add(values, piece.rows, thread, self._scanners[thread].statistics)
             if piece.start is not None:
                 expected = piece.stop
             checked.append(piece)
             advance(end - number * PIECE)
         return checked
 
-    def _too_many_texts(self, words: StringDictionary) -> Exception:
-        columns = dictionaries.columns_of(words)
-        fullest = np.bincount(columns[columns != interface.MARKERS]).argmax()
-        position = self._settings.wanted["position"][fullest]
-        return faults.too_many_texts(self._file, self._dialect.names[position], MOST_TEXTS, MOST_TEXT_BYTES)
-
     def _summed(self, pieces: Sequence[Piece]) -> tuple[dict[str, Any], dict[str, Array]]:
         """The notes and arrays of the whole file, from those of its pieces and threads."""
-        arrays = self._index(pieces)
-        places = expand(self._settings.parser.places, widths_of(self._settings.wanted))
-        for name, join in JOINS.items():
-            by_thread = [getattr(scanner.statistics, name) for scanner in self._scanners]
-            arrays[name] = reduce(join, by_thread)[places]
-        numbers = np.flatnonzero(self._settings.wanted["kind"] == interface.TEXT).tolist()
-        texts = self._texts(numbers) if numbers else []
-        arrays["texts"] = np.frombuffer(b"".join(texts), np.uint8)
-        variant = interface.SHORT
-        for scanner in self._scanners:
-            variant |= int(scanner.record[0]["variant"])
-        notes = {
-            "digest": xxhash.xxh3_128_hexdigest(b"".join(piece.digest for piece in pieces)),
-            "variant": variant,
-            "longest_span": int(np.diff(arrays["index_offsets"]).max(initial=0)),
-            "text_sizes": list(map(len, texts)),
-        }
-        return notes, arrays
+        texts = texts_of(self._scanners, self._file, self._settings, self._scanned_rows)
+        notes, arrays = notes_and_arrays(self._file, pieces, variant_of(self._scanners), texts)
+        return notes, arrays | statistics_of(self._scanners, self._settings)
 
-    def _index(self, pieces: Sequence[Piece]) -> dict[str, Array]:
-        """Some rows' numbers and offsets. A last entry stands for the end of the file."""
-        rows, offsets, rows_before = [], [], 0
-        for piece in pieces:
-            rows.append(piece.entries[:, INDEX_ROW] + rows_before)
-            offsets.append(piece.entries[:, INDEX_OFFSET])
-            rows_before += piece.rows
-        return {
-            "index_rows": np.concatenate([*rows, [rows_before]]),
-            "index_offsets": np.concatenate([*offsets, [self._file.size]]),
-        }
 
-    def _texts(self, numbers: Sequence[int]) -> list[bytes]:
-        """The sorted distinct texts of these columns."""
-        parts = [scanner.dictionary for scanner in self._scanners]
-        try:
-            texts, ranks = dictionaries.sorted_texts(parts, numbers, self._threads)
-        except dictionaries.HasZeroByte:
-            raise faults.zero_byte(self._file) from None
-        # Threads meet many of the same texts, so the first sum is only a cheap upper bound of the second.
-        may_be_too_many = sum(part.size[0] for part in parts) > MOST_TEXTS
-        if may_be_too_many and sum(text.count(0) for text in texts) > MOST_TEXTS:
-            raise self._too_many_texts(max(parts, key=lambda part: part.size[0]))
-        if self._scanned_rows:
-            self._scanned_rows.note_texts(numbers, list(map(dictionaries.columns_of, parts)), ranks)
-        return texts
+def notes_and_arrays(
+    file: LocalFile, pieces: Sequence[Piece], variant: int, texts: Sequence[bytes]
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Those of a ScannedFile. Its index has some rows' numbers and offsets, and then the end of the file."""
+    rows, offsets, rows_before = [], [], 0
+    for piece in pieces:
+        rows.append(piece.entries[:, INDEX_ROW] + rows_before)
+        offsets.append(piece.entries[:, INDEX_OFFSET])
+        rows_before += piece.rows
+    arrays = {
+        "index_rows": np.concatenate([*rows, [rows_before]]),
+        "index_offsets": np.concatenate([*offsets, [file.size]]),
+        "texts": np.frombuffer(b"".join(texts), np.uint8),
+    }
+    notes = {
+        "digest": xxhash.xxh3_128_hexdigest(b"".join(piece.digest for piece in pieces)),
+        "variant": variant,
+        "longest_span": int(np.diff(arrays["index_offsets"]).max(initial=0)),
+        "text_sizes": list(map(len, texts)),
+    }
+    return notes, arrays
+
+
+def statistics_of(scanners: Sequence[PieceScanner], settings: ParseSettings) -> dict[str, Array]:
+    """Of each wanted value, over all threads."""
+    places = expand(settings.parser.places, widths_of(settings.wanted))
+    statistics = {}
+    for name, join in JOINS.items():
+        statistics[name] = reduce(join, [getattr(scanner.statistics, name) for scanner in scanners])[places]
+    return statistics
+
+
+def variant_of(scanners: Sequence[PieceScanner]) -> int:
+    variant = interface.SHORT
+    for scanner in scanners:
+        variant |= int(scanner.record[0]["variant"])
+    return variant
+
+
+def texts_of(
+    scanners: Sequence[PieceScanner],
+    file: LocalFile,
+    settings: ParseSettings,
+    scanned_rows: ScannedRows | None,
+) -> list[bytes]:
+    """The sorted distinct texts of each column that was scanned as text."""
+    numbers = np.flatnonzero(settings.wanted["kind"] == interface.TEXT).tolist()
+    if not numbers:
+        return []
+    parts = [scanner.dictionary for scanner in scanners]
+    try:
+        texts, ranks = dictionaries.sorted_texts(parts, numbers, len(scanners))
+    except dictionaries.HasZeroByte:
+        raise faults.zero_byte(file) from None
+    # Threads meet many of the same texts, so the first sum is only a cheap upper bound of the second.
+    may_be_too_many = sum(part.size[0] for part in parts) > MOST_TEXTS
+    if may_be_too_many and sum(text.count(0) for text in texts) > MOST_TEXTS:
+        raise _too_many_texts(file, settings, max(parts, key=lambda part: part.size[0]))
+    if scanned_rows:
+        scanned_rows.note_texts(numbers, list(map(dictionaries.columns_of, parts)), ranks)
+    return texts
+
+
+def _too_many_texts(file: LocalFile, settings: ParseSettings, words: StringDictionary) -> Exception:
+    columns = dictionaries.columns_of(words)
+    fullest = np.bincount(columns[columns != interface.MARKERS]).argmax()
+    name = settings.dialect.names[settings.wanted["position"][fullest]]
+    return faults.too_many_texts(file, name, MOST_TEXTS, MOST_TEXT_BYTES)
 
 
 def _after_first_break(text: memoryview) -> int:
