@@ -110,8 +110,10 @@ SUITE = Suite(
         "many-columns": Epochs("50,000 columns", MANY_COLUMNS),
         "small-batches": single_rows,
         "large-batches": Epochs("batches of 8,192", contents.DECIMALS, batch_size=8192),
-        "many-files": Epochs("1,000 files", contents.DECIMALS, convert=partial(as_many_files, count=1000)),
-        "some-columns": Epochs("10 of 6,100 columns", contents.WIDE, convert=ten_columns),
+        "many-files": Epochs(
+            "1,000 files", contents.DECIMALS, first_target=1.5, convert=partial(as_many_files, count=1000)
+        ),
+        "some-columns": Epochs("10 of 6,100 columns", contents.WIDE, first_target=1.5, convert=ten_columns),
         "savetxt": Epochs("np.savetxt's format", contents.FLOATS, convert=as_savetxt),
         "crlf": Epochs("pixels with CRLF", contents.PIXELS, convert=as_crlf),
         "busy-step": busy_step,

@@ -7,7 +7,7 @@ from benchmarks.epochs import Epochs
 from benchmarks.files import as_gzip, as_parquet
 from benchmarks.settings import Suite
 
-TableEpochs = partial(Epochs, first_target=1, later_target=2, show_kept=True)
+TableEpochs = partial(Epochs, first_target=1.5, later_target=2, show_kept=True)
 
 SUITE = Suite(
     "tables",
@@ -18,7 +18,7 @@ SUITE = Suite(
     100,
     {
         "clicks": TableEpochs("click log", contents.CLICKS),
-        "text-label": TableEpochs("3,000 integers and a text label", contents.TEXT_LABEL),
+        "text-label": TableEpochs("3,000 integers and a text label", contents.TEXT_LABEL, first_target=1),
         "quoted": TableEpochs("quoted text", contents.QUOTED),
         "gzip": TableEpochs("click log as .gz", contents.CLICKS, convert=as_gzip, peers_reread_plain=True),
         "parquet": TableEpochs("click log as Parquet", contents.CLICKS, convert=as_parquet),
