@@ -256,8 +256,12 @@ def _guess_columns(
     def is_text(cell: str) -> bool:
         return not (numerals.plain(cell, marks) or markers.is_marker(cell) or cell in options.na_values)
 
+    def has_text(cells: Sequence[str]) -> bool:
+        filled = list(set(cells) - {""})
+        return numerals.simple_floats(filled, marks) is None and any(map(is_text, filled))
+
     columns = zip(*(row.cells[:width] for row in odd_rows), strict=True)
-    text_columns = {at for at, cells in enumerate(columns) if any(map(is_text, set(cells)))}
+    text_columns = {at for at, cells in enumerate(columns) if has_text(cells)}
     list_lengths = {}
     for at in sorted(text_columns):
         length = lists.guess_length([row.cells[at] for row in rows], marks)
