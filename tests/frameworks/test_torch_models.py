@@ -203,3 +203,22 @@ def test_next_batch_looks_at_the_model_once():
 
 def test_the_example_learns():
     assert run_example("torch_two_inputs.py")["accuracy"] > 0.85
+
+
+def test_one_of_several_outputs_that_could_broadcast_draws_a_warning():
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cell, self.head = nn.GRU(2, 4, batch_first=True), nn.Linear(4, 1)
+
+        def forward(self, x):
+            steps, hidden = self.cell(x)
+            return self.head(steps[:, -1]), hidden
+
+    x, y = np.zeros((8, 5, 2), "float32"), np.linspace(0, 1, 8, dtype="float32")
+    with pytest.warns(nextbatch.NextbatchWarning, match="broadcast"):
+        nextbatch.load(x, y).batches(4, model=Recurrent(), loss=nn.MSELoss())
+    assert nextbatch.load(x, y[:, None]).next_batch(4, model=Recurrent(), loss=nn.MSELoss())[1].shape == (
+        4,
+        1,
+    )

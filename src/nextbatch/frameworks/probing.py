@@ -198,13 +198,22 @@ class Probe:
             return replace(parts[0], loss=Loss(loss.name) if loss.takes == "anything" else loss)
         if not _have_same_form(outputs, labels):
             if labels is not None and outputs is not None:
-                cause = "which of the model's outputs the labels are for is unknown"
-                self.remarks.unchecked("y against the model's output", cause, ASK_FOR_SPEC)
+                self._note_unpaired(parts, leaves(labels))
             outputs = map_tree(lambda _: ModelOutput(floats=self.runner.floats), labels)
         if outputs is None:
             return None
         losses = iter(spread(self.loss, outputs, "loss"))
         return map_tree(lambda output: replace(output, loss=read_loss(next(losses))), outputs)
+
+    def _note_unpaired(self, outputs: list[ModelOutput], labels: list[Field]) -> None:
+        cause = "which of the model's outputs the labels are for is unknown"
+        shapes = {output.shape for output in outputs}
+        has_flat_labels = any(field.shape == () for field in labels)
+        takes_classes = self.search.takes <= {"index", "one_hot"}
+        may_broadcast = has_flat_labels and (None, 1) in shapes and not takes_classes
+        if may_broadcast:
+            cause += ", and many losses broadcast one of (None, 1) against y of (None,) without an error"
+        self.remarks.unchecked("y against the model's output", cause, ASK_FOR_SPEC, warn=may_broadcast)
 
 
 def _with_ending(output: ModelOutput, trial: Trial, position: int) -> ModelOutput:
