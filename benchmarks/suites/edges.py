@@ -12,6 +12,7 @@ from benchmarks.epochs import (
     WARM_UP_MB,
     Epochs,
     epoch_of,
+    load,
     parsing_again,
     text_rate,
     too_little_memory,
@@ -43,12 +44,17 @@ def single_rows(settings: Settings) -> Iterator[Comparison]:
 
 
 def busy_step(settings: Settings) -> Iterator[Comparison]:
-    """A step that holds the GIL for about twice as long as a batch takes to read."""
+    """A step that holds the GIL for about twice as long as a batch takes to parse."""
     for title, content in (("wide file", contents.WIDE), ("short decimals", contents.DECIMALS)):
         table = settings.csv(content)
         loader = parsing_again(table, settings)
         step = range(additions_in(2 * BATCH_SIZE / rows_per_second(epoch_of(loader))))
-        ours = {"with a step that holds the GIL": partial(train, loader, step, table.rows)}
+        cached = load(table, settings.empty_folder(), memory=too_little_memory(table)).batches(BATCH_SIZE)
+        epoch_of(cached)()
+        ours = {
+            "parsed again, with a step that holds the GIL": partial(train, loader, step, table.rows),
+            "from the cache, with that step": partial(train, cached, step, table.rows),
+        }
         alone = {"the steps alone": partial(train, range(len(loader)), step, table.rows)}
         yield from compare(title, ours, alone, settings.repeats, 0.9, text_rate(table))
 
