@@ -1,7 +1,6 @@
 """From text in any encoding to plain UTF-8."""
 
 import codecs
-import re
 from typing import BinaryIO
 
 from nextbatch.core.errors import DataError, Fix, shown
@@ -22,7 +21,7 @@ _CODE_PAGES = (
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
     *("cp932", "cp949", "gb18030", "mac-roman"),
 )
-_CONTROLS = re.compile(r"[\0\x02-\x08\x0e-\x19]")  # the others serve as separators and line ends
+_CONTROLS = bytes([0, *range(2, 9), *range(14, 26)])  # the others serve as separators and line ends
 
 
 def as_utf8(file: LocalFile, options: ReadOptions) -> tuple[LocalFile, str]:
@@ -75,7 +74,8 @@ def _code_pages_with(letters: str) -> list[str]:
 
 def _is_binary(text: str) -> bool:
     """More than one control character in a hundred is no slip in a text."""
-    return len(_CONTROLS.findall(text)) > 1 + len(text) / 100
+    content = text.encode(errors="replace")
+    return len(content) - len(content.translate(None, _CONTROLS)) > 1 + len(text) / 100
 
 
 def _convert(file: LocalFile, encoding: str, out: BinaryIO, options: ReadOptions) -> None:
