@@ -44,7 +44,7 @@ def test_a_forked_child_goes_on_where_its_parent_stood(route, tmp_path):
         from support import ids, load_route
         from nextbatch.loader import prefetch
 
-        prefetch._CHUNK_BYTES = 20_000
+        prefetch._CHUNK_BYTES = prefetch._LARGE_CHUNKS_BYTES = 20_000
         data = load_route(sys.argv[1], Path(sys.argv[2]))
         running = iter(data.batches(10))
         first = ids([next(running)]), ids([data.next_batch(10)])

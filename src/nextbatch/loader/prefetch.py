@@ -29,7 +29,9 @@ T = TypeVar("T")
 
 _CHUNK_BYTES = 4 << 20
 _CHUNK_ROWS = 1 << 15  # their row numbers stay in the CPU's cache
-_CHUNK_CELLS = 1 << 21
+_FEWEST_LARGE_CHUNKS = 16  # in an epoch, so that the threads share it evenly
+_LARGE_CHUNKS_BYTES = 64 << 20  # of all that are in the making at once
+_LEAST_CELL_BYTES = 2  # what a cell counts for, also one that is only passed over
 SMALLEST_CHUNK = 1024  # rows; `next_batch` on tiny data then gets several epochs at once
 _SMALL_BYTES = 1 << 20  # an epoch that is gathered sooner than a thread is woken
 _LEAST_AHEAD_BYTES = 128 << 20
@@ -51,11 +53,17 @@ class Prefetcher:
         largest_row = max(finished, row_bytes(encoder.projections(fit.dtypes)))
         self.sample_bytes = max(math.prod(self.samples.steps) * largest_row, fit.row_bytes)
         self.in_memory = self._reader.in_memory
+        # Handing a chunk from thread to thread has a fixed cost, so much data comes in larger ones.
+        share_of_epoch = len(self.samples) * self.sample_bytes // _FEWEST_LARGE_CHUNKS
+        share_of_ahead = _LARGE_CHUNKS_BYTES // (max(self.samples.resources.threads, 2) + 2)
+        self._chunk_bytes = max(_CHUNK_BYTES, min(share_of_epoch, share_of_ahead))
 
     def batches_a_chunk(self, size: int) -> int:
-        rows = min(_CHUNK_BYTES // self.sample_bytes, _CHUNK_ROWS, max(len(self.samples), SMALLEST_CHUNK))
+        rows = min(
+            self._chunk_bytes // self.sample_bytes, _CHUNK_ROWS, max(len(self.samples), SMALLEST_CHUNK)
+        )
         if not self.in_memory:
-            rows = min(rows, _CHUNK_CELLS // self.samples.schema.cells)
+            rows = min(rows, self._chunk_bytes // _LEAST_CELL_BYTES // self.samples.schema.cells)
         return max(1, rows // size)
 
     def read(self, samples: Array) -> list[Array]:

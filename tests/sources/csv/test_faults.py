@@ -50,6 +50,7 @@ CHANGES = {
 @pytest.mark.parametrize("route", ["wide", "blocks"])
 def test_a_change_during_an_epoch_is_an_error(route, how, tmp_path, monkeypatch):
     monkeypatch.setattr(prefetch, "_CHUNK_BYTES", 1)
+    monkeypatch.setattr(prefetch, "_LARGE_CHUNKS_BYTES", 1)
     data = load_route(route, tmp_path)
     expected, before = data[:][0], threading.active_count()
     loader = data.batches(10)
