@@ -34,7 +34,6 @@ def test_pieces_can_be_put_in_any_place(little_memory):
 
 
 def test_a_large_map_is_read_a_few_pages_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(spill, "_LEFT_MAPPED", 0)
     monkeypatch.setattr(spill, "_TOUCHED_AT_ONCE", 100_000)
     np.save(tmp_path / "a.npy", np.arange(600_000).reshape(-1, 3))
     values = np.load(tmp_path / "a.npy", mmap_mode="r")

@@ -26,6 +26,10 @@ CopyRows: TypeAlias = Callable[[Array, Array, Array], object]  # as `out[:] = va
 
 _CELLS_PER_TILE = 1 << 16  # cast and scaled together, within the CPU's cache
 _PAGE = 4096
+# Mapped pages belong to the system's cache, but count towards the size of the process, by which some
+# schedulers kill a job. Letting go of them costs more than the copy, so it is done only for larger files.
+LEFT_MAPPED = 4 << 30
+_take = partial(take_rows, left_mapped=LEFT_MAPPED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +41,7 @@ class StoredArray:
     file: LocalFile | None = None  # that it is mapped from
 
     def take(self, rows: Array) -> Array:
-        return take_rows(self.values, rows).reshape(len(rows), len(self.holds.slots))
+        return _take(self.values, rows).reshape(len(rows), len(self.holds.slots))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle names a file that is mapped read-only, rather than holding all of it."""
@@ -75,7 +79,7 @@ class _Copy:
 class RowStore:
     """It gives any projection of its slots: as a plain copy if it holds that very one, or else converted."""
 
-    def __init__(self, stored_arrays: Sequence[StoredArray], copy_rows: CopyRows = take_rows) -> None:
+    def __init__(self, stored_arrays: Sequence[StoredArray], copy_rows: CopyRows = _take) -> None:
         self.arrays, self._copy_rows = stored_arrays, copy_rows
         self._by_projection = {stored.holds: stored for stored in stored_arrays}
         self._files = [stored.file for stored in stored_arrays if stored.file is not None]
@@ -90,7 +94,7 @@ class RowStore:
         layout: Iterable[Projection],
         rows: int,
         allocate: Allocate = np.empty,
-        copy_rows: CopyRows = take_rows,
+        copy_rows: CopyRows = _take,
     ) -> Self:
         """In memory, with an array for each projection, still to be filled."""
         stored_arrays = [

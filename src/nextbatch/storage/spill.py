@@ -13,9 +13,6 @@ from nextbatch.core.errors import DataError
 from nextbatch.core.trees import Array
 
 _IN_MEMORY = 16 << 20
-# Mapped pages belong to the system's cache, but count towards the size of the process, by which some
-# schedulers kill a job. Letting go of them costs more than the copy, so it is done only for large files.
-_LEFT_MAPPED = 512 << 20
 _TOUCHED_AT_ONCE = 32 << 20
 _PAGES_A_FAULT = 64 << 10  # Linux maps this much round each page that is touched
 
@@ -56,12 +53,15 @@ class Spill:
             return np.memmap(file, self._dtype, "r")
 
 
-def take_rows(values: Array, rows: Array, out: Array | None = None) -> Array:
-    """`values[rows]` for rows known to exist. A large read-only map does not pile up pages in the process."""
+def take_rows(values: Array, rows: Array, out: Array | None = None, left_mapped: int = 0) -> Array:
+    """`values[rows]` for rows known to exist.
+
+    The pages of a read-only map of more than `left_mapped` bytes do not pile up in the process.
+    """
     mapped, plain = _read_only_map(values), np.asarray(values)
     if out is None:
         out = np.empty((len(rows), *plain.shape[1:]), plain.dtype)
-    if mapped is None or len(mapped) <= _LEFT_MAPPED or not len(rows):
+    if mapped is None or len(mapped) <= max(left_mapped, _TOUCHED_AT_ONCE) or not len(rows):
         _take(plain, rows, out)
         return out
     row_bytes = plain[:1].nbytes

@@ -93,6 +93,7 @@ def either_way(request, monkeypatch):
     """A small file of parsed rows is mapped, and a large one is read."""
     if request.param == "read":
         monkeypatch.setattr(cached_rows, "MOST_MAPPED", 0)
+        monkeypatch.setattr(cached_rows, "MOST_MAPPED_OF_SHORT_ROWS", 0)
 
 
 @pytest.fixture

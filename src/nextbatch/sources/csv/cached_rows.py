@@ -14,6 +14,7 @@ from contextlib import suppress
 import numpy as np
 
 from nextbatch.core.projection import Projection
+from nextbatch.core.schema import WIDE_CELLS
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.column_map import cast_written, written_arrays
 from nextbatch.sources.csv.kernels.packed_rows import DAMAGED, MAPPED, PADDING, Stored
@@ -21,13 +22,14 @@ from nextbatch.sources.csv.kernels.parse import SPAN
 from nextbatch.sources.csv.packing import RowPacker, RowUnpacker
 from nextbatch.sources.csv.parser import pread_address, read_only
 from nextbatch.sources.csv.readahead import ask_for_rows, rows_are_cached
-from nextbatch.sources.row_store import Job, Reader
+from nextbatch.sources.row_store import LEFT_MAPPED, Job, Reader
 from nextbatch.sources.source import Source, arrays_for
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.shared_file import SharedFile
 
 # A map spares a system call for each row, but its pages count towards the size of the process.
 MOST_MAPPED = 256 << 20
+MOST_MAPPED_OF_SHORT_ROWS = LEFT_MAPPED  # such as pixels, for which that call costs more than the unpacking
 _FEWEST_PIECES = 64  # so that one is a small part of a rank's share
 _PAGE = 4096
 _MOST_LEFT_OUT = 0.1  # of a piece's rows; with more, unpacking the rest would gain little
@@ -45,6 +47,10 @@ class CachedRows:
         self._key = ["rows", key, self._piece_shift, forms.tobytes().hex()]
         self._rows_start = math.ceil(self._pieces / _PAGE) * _PAGE
         self.nbytes = self._rows_start + len(source) * self._packer.row_bytes + PADDING
+        are_short_and_scattered = source.schema.cells >= WIDE_CELLS and self._packer.row_bytes < _PAGE
+        most_mapped = MOST_MAPPED_OF_SHORT_ROWS if are_short_and_scattered else MOST_MAPPED
+        # Without pread, threads could not share the descriptor.
+        self._is_mapped = self.nbytes <= most_mapped or not hasattr(os, "pread")
         self._unpackers: dict[tuple[Projection, ...], RowUnpacker] = {}
         self._file = cache.find_shared(self._key, self.nbytes)
         self._has_tried_to_make = False
@@ -92,8 +98,7 @@ class CachedRows:
 
     def _stored(self, file: SharedFile) -> Stored:
         is_written = file.content[: self._pieces]
-        # Without pread, threads could not share the descriptor.
-        if self.nbytes <= MOST_MAPPED or not hasattr(os, "pread"):
+        if self._is_mapped:
             rows, descriptor = file.content[self._rows_start :], MAPPED
         else:
             room = np.empty(max(SPAN, self._packer.row_bytes) + PADDING, np.uint8)
