@@ -19,6 +19,7 @@ WORDING_CALLS = {"Fix", "note", "refuse", "warn"}
 OTHER_CALLS = {
     "load the training data with": "the options are for the earlier call, since like= refuses them",
     "model.partial_fit(x, y, classes=": "classes= is scikit-learn's",
+    "batches(..., one_hot=True)": "that one_hot= is for the labels",
 }
 
 

@@ -72,7 +72,7 @@ class Encoder:
         if self.classes is not None:  # they are one-hot already
             return self
         if labels is None:
-            fix = Fix("load(..., ", {"label": ...}, ") names them; load(..., one_hot=True) is for features")
+            fix = Fix("load(..., ", {"label": ...}, ") names them; for features, give one_hot= to load")
             raise DataError.of("one_hot=True encodes the labels, but the data has none", fix=fix)
         raise DataError.of(
             "one_hot=True needs one class a row, but the data has several labels a row",

@@ -53,7 +53,7 @@ def _checked_count(own: int | None, trained: int | None) -> int:
     if own > count:
         raise DataError.of(
             f"the data has the label {own - 1}, but the labels of training end at {count - 1}",
-            fix=f"train on all {own} classes, by loading the training data with classes=range({own})",
+            fix=f"load the training data with classes=range({own}), so that it has them all",
         )
     if count > _MOST_CLASSES:
         raise DataError.of(

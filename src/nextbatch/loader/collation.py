@@ -172,8 +172,8 @@ def _is_asked(one_hot: Any) -> bool:
     if not isinstance(one_hot, bool | np.bool_):
         raise DataError.of(
             f"one_hot={shown(one_hot)} is neither True nor False; here it is for the labels",
-            fix="one_hot=True; load(..., one_hot=[...]) encodes features, and load(..., classes=[...]) fixes "
-            "the number of classes",
+            fix="batches(..., one_hot=True); in load, one_hot= encodes features, and classes= fixes the "
+            "number of classes",
         )
     return bool(one_hot)
 
