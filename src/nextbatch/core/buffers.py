@@ -16,6 +16,7 @@ from nextbatch.core.trees import Array
 
 Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
+PAGE = 4096  # bytes; fixed, since the layout of cached files depends on it
 _SMALLEST = 1 << 17  # the allocator itself keeps smaller blocks at hand
 _ALIGNMENT = 64  # a cache line; JAX shares such arrays instead of copying them
 

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, Self, TypeAlias
 
 import numpy as np
 
-from nextbatch.core.buffers import Allocate
+from nextbatch.core.buffers import PAGE, Allocate
 from nextbatch.core.projection import Projection, row_bytes
 from nextbatch.core.trees import Array
 from nextbatch.storage.cache_folder import require_space
@@ -25,7 +25,6 @@ Reader: TypeAlias = Callable[[Array, Sequence[Projection], list[Array]], Job]
 CopyRows: TypeAlias = Callable[[Array, Array, Array], object]  # as `out[:] = values[rows]`
 
 _CELLS_PER_TILE = 1 << 16  # cast and scaled together, within the CPU's cache
-_PAGE = 4096
 # Mapped pages belong to the system's cache, but count towards the size of the process, by which some
 # schedulers kill a job. Letting go of them costs more than the copy, so it is done only for larger files.
 LEFT_MAPPED = 4 << 30
@@ -196,7 +195,7 @@ class RowWriter:
         for holds in layout:
             self._offsets.append(self._end)
             self._end += rows * row_bytes([holds])
-            self._end += -self._end % _PAGE
+            self._end += -self._end % PAGE
         require_space(os.path.dirname(out.name), self._end)
 
     def write(self, first_row: int, arrays: Sequence[Array]) -> None:

@@ -13,6 +13,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from nextbatch.core.buffers import PAGE
 from nextbatch.core.projection import Projection
 from nextbatch.core.schema import WIDE_CELLS
 from nextbatch.core.trees import Array
@@ -31,7 +32,6 @@ from nextbatch.storage.shared_file import SharedFile
 MOST_MAPPED = 256 << 20
 MOST_MAPPED_OF_SHORT_ROWS = LEFT_MAPPED  # such as pixels, for which that call costs more than the unpacking
 _FEWEST_PIECES = 64  # so that one is a small part of a rank's share
-_PAGE = 4096
 _MOST_LEFT_OUT = 0.1  # of a piece's rows; with more, unpacking the rest would gain little
 
 
@@ -45,9 +45,9 @@ class CachedRows:
         self._piece_shift = piece_rows.bit_length() - 1
         self._pieces = math.ceil(len(source) / (1 << self._piece_shift))
         self._key = ["rows", key, self._piece_shift, forms.tobytes().hex()]
-        self._rows_start = math.ceil(self._pieces / _PAGE) * _PAGE
+        self._rows_start = math.ceil(self._pieces / PAGE) * PAGE
         self.nbytes = self._rows_start + len(source) * self._packer.row_bytes + PADDING
-        are_short_and_scattered = source.schema.cells >= WIDE_CELLS and self._packer.row_bytes < _PAGE
+        are_short_and_scattered = source.schema.cells >= WIDE_CELLS and self._packer.row_bytes < PAGE
         most_mapped = MOST_MAPPED_OF_SHORT_ROWS if are_short_and_scattered else MOST_MAPPED
         # Without pread, threads could not share the descriptor.
         self._is_mapped = self.nbytes <= most_mapped or not hasattr(os, "pread")

@@ -5,11 +5,11 @@ import os
 
 import numpy as np
 
+from nextbatch.core.buffers import PAGE
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.interface import Request
 
 _PROBES = 6  # rows; each costs a system call
-_PAGE = 4096
 _MOST_ASKED = 512 << 10  # Linux reads little more than this for one piece of advice
 
 
@@ -18,11 +18,14 @@ def is_cached(descriptor: int, request: Request) -> bool:
     rows = request.rows
     if not len(rows) or not hasattr(os, "RWF_NOWAIT"):
         return True
-    probes = rows[:: math.ceil(len(rows) / _PROBES)]
-    after = request.index_rows.searchsorted(probes, side="right")
+    after = request.index_rows.searchsorted(_probes(rows), side="right")
     # In the middle, since a row's first page comes with the row before.
     offsets = (request.index_offsets[after - 1] + request.index_offsets[after]) // 2
     return _are_cached(descriptor, offsets.tolist())
+
+
+def _probes(rows: Array) -> Array:
+    return rows[:: math.ceil(len(rows) / _PROBES)]
 
 
 def _are_cached(descriptor: int, offsets: list[int]) -> bool:
@@ -43,13 +46,12 @@ def rows_are_cached(descriptor: int, rows: Array, start: int, row_bytes: int) ->
     """As `is_cached`, for rows of one length that lie from `start` on."""
     if not hasattr(os, "RWF_NOWAIT"):
         return True
-    probes = rows[:: math.ceil(len(rows) / _PROBES)]
-    return _are_cached(descriptor, (start + probes * row_bytes + row_bytes // 2).tolist())
+    return _are_cached(descriptor, (start + _probes(rows) * row_bytes + row_bytes // 2).tolist())
 
 
 def ask_for_rows(descriptor: int, rows: Array, start: int, row_bytes: int) -> None:
     """As `ask_ahead`, for such rows."""
-    firsts, lasts = _stretches(rows, max(1, _PAGE // row_bytes))
+    firsts, lasts = _stretches(rows, max(1, PAGE // row_bytes))
     _ask(descriptor, start + firsts * row_bytes, start + (lasts + 1) * row_bytes)
 
 
