@@ -4,6 +4,7 @@ import numbers
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeGuard
 
@@ -37,6 +38,7 @@ def load(
     text: Columns = None,
     classes: Iterable[Any] | Literal["sorted"] | None = None,
     shape: int | Sequence[int] | None = None,
+    read: Callable[[Any], Any] | None = None,
     sep: str | None = None,
     header: int | bool | Literal["infer"] | None = "infer",
     skiprows: int | Iterable[int] = 0,
@@ -57,6 +59,7 @@ def load(
     threads: int | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Open your data as a Dataset, checking every cell that will be used.
 
@@ -73,6 +76,8 @@ def load(
         text: Columns to read as categories, even if they look like numbers or dates.
         classes: The labels in the order in which to number them from 0, or "sorted".
         shape: The shape of one row of x, such as (28, 28, 1). One axis may be -1.
+        read: A function that gives the sample for one item of `source`, such as a path. It runs on several
+            threads, for each row in each epoch.
         sep: What separates the cells of a line, or " " for any run of spaces and tabs.
         header: The line that names the columns, counted from 0, or None if there is none.
         skiprows: How many lines to skip at the top of the file, or a list of their numbers from 0.
@@ -99,6 +104,7 @@ def load(
         cache_dir: The folder for indexes, downloads and unpacked files; by default NEXTBATCH_CACHE_DIR, or
             else the user's cache folder.
         progress: Whether long work shows a progress bar; by default it does in a terminal or a notebook.
+        storage_options: What fsspec needs to open a URL, such as {"anon": True}. It is never shown or stored.
 
     Raises:
         DataError: The data is bad or ambiguous, or an option does not suit it. The message says where, why,
@@ -111,6 +117,7 @@ def load(
         >>> x.shape, y.shape
         ((4, 2), (4,))
     """
+    resources = resources_of(memory, threads, cache_dir, progress, frameworks.local_ranks)
     options = ReadOptions(
         label=_references(label, "label"),
         features=None if features is None else _references(features, "features"),
@@ -130,11 +137,13 @@ def load(
         encoding=encoding,
         na_values=_markers(na_values),
         dayfirst=dayfirst,
-        resources=resources_of(memory, threads, cache_dir, progress, frameworks.local_ranks),
+        read=read,
+        shape=_axes(shape),
+        resources=replace(resources, storage_options=_for_fsspec(storage_options)),
     )
     asked = RecipeOptions(
         classes=list(classes) if _are_several(classes) else _plain(classes),
-        shape=_axes(shape),
+        shape=options.shape,
         scale=_plain(scale),
         missing=_plain(missing),
         one_hot=one_hot if isinstance(one_hot, bool) else _references(one_hot, "one_hot"),
@@ -251,6 +260,12 @@ def _markers(na_values: Any) -> tuple[str, ...]:
     if na_values is None:
         return ()
     return tuple(map(str, na_values)) if _are_several(na_values) else (str(na_values),)
+
+
+def _for_fsspec(storage_options: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(storage_options, Mapping | None):  # what was given is not shown, since it may be a key
+        raise DataError.of("storage_options= takes a dict", fix=Fix({"storage_options": {"anon": True}}))
+    return dict(storage_options or {})
 
 
 def _plain(value: Any) -> Any:

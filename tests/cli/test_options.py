@@ -22,8 +22,8 @@ def keywords_of(flags, command="inspect"):
     return given
 
 
-def test_every_keyword_of_load_is_a_flag():
-    assert {"source", *LOAD_OPTIONS} == set(inspect.signature(nextbatch.load).parameters)
+def test_every_keyword_of_load_is_a_flag_unless_it_takes_a_function():
+    assert {"source", "read", *LOAD_OPTIONS} == set(inspect.signature(nextbatch.load).parameters)
 
 
 @pytest.mark.parametrize("command", COMMANDS)

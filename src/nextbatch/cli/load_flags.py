@@ -1,4 +1,4 @@
-"""Every keyword of `nextbatch.load` as a flag: read from the command line, and spelt for a fix."""
+"""The keywords of `nextbatch.load` as flags: read from the command line, and spelt for a fix."""
 
 import ast
 import re
@@ -63,6 +63,14 @@ def buckets(text: str) -> dict[Any, Any]:
             raise ArgumentTypeError(f"expected COLUMN=BUCKETS, such as user=1000, not {shown(text)}")
         counts[_whole_or_word(name)] = number_or_word(count)
     return counts
+
+
+def python_dict(text: str) -> dict[str, Any]:
+    """A dict as Python writes it. It may hold a key, so the error does not repeat it."""
+    written = _written(text)
+    if not isinstance(written, dict):
+        raise ArgumentTypeError("expected a dict such as \"{'anon': True}\"")
+    return written
 
 
 def lines(text: str) -> list[Any] | int:
@@ -191,6 +199,7 @@ _SECTIONS = {
             "cache_dir", "DIR", str, "the cache folder (default: NEXTBATCH_CACHE_DIR, or the user's cache)"
         ),
         Option("progress", None, bool, "progress bars on stderr (default: in a terminal)"),
+        Option("storage_options", "DICT", python_dict, "what fsspec needs to open a URL"),
     ],
 }
 LOAD_OPTIONS = {option.keyword: option for options in _SECTIONS.values() for option in options}

@@ -1,7 +1,7 @@
 """The options that decide how a source is read, and which of its columns are."""
 
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
@@ -42,6 +42,8 @@ class ReadOptions:
     encoding: str | None = None
     na_values: Sequence[str] = ()  # beside the usual markers
     dayfirst: bool | None = None
+    read: Callable[[Any], Any] | None = None  # the user's own way from an item to a sample
+    shape: Sequence[int] | None = None  # of one row of x; pictures are resized to it
     # From a recipe: what reading its data inferred, for where this data leaves it open.
     trained: Mapping[str, Any] = field(default_factory=dict)
     null_markers: Mapping[str, Sequence[str]] = field(default_factory=dict)  # missing in a hashed column

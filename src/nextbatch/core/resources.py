@@ -4,10 +4,11 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from nextbatch.core.errors import DataError, Fix, shown
 
@@ -23,6 +24,11 @@ class Resources:
     progress: bool | None = None  # None: only in a terminal or a notebook
     # Counts the ranks on this machine. None if the user chose the number of threads.
     local_ranks: Callable[[], int] | None = field(default=None, repr=False, compare=False)
+    # For fsspec. They may hold credentials, and only `load` needs them, so no repr or pickle has them.
+    storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"storage_options": {}}
 
     def threads_now(self) -> int:
         """For a loop. A job that started after `load`, as Lightning's does, shares the cores out anew."""
