@@ -191,3 +191,15 @@ def test_many_entries_share_one_descriptor(cache):
     assert count() <= before + 1
     del files
     assert count() <= before
+
+
+def test_an_entry_can_be_tried_without_waiting_for_its_builder(cache):
+    code = 'cache.arrays("key", "slow", lambda: (print(flush=True), time.sleep(600)))'
+    with start(code) as process:
+        try:
+            process.stdout.readline()
+            with pytest.raises(cache_folder.Busy):
+                cache.arrays("key", "slow", Builder(), wait=False)
+        finally:
+            process.kill()
+    assert cache.arrays("key", "slow", Builder(2), wait=False)[1]["values"].tolist() == [0, 1]

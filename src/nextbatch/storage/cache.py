@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -29,7 +29,12 @@ ALIGNMENT = 64  # each array starts on a cache line
 
 
 class Cache:
-    """Entries are found by a key, which is anything that JSON can hold. `name` is only for display."""
+    """Entries are found by a key, which is anything that JSON can hold. `name` is only for display.
+
+    An entry belongs to the files that it is `made_from`: it is found only while they have that content, and
+    goes when one of them changes or is gone. What is made from no such file may be the `newest_of` something,
+    such as a URL, and then displaces the other entries of that. Of a Path, it also goes when that is gone.
+    """
 
     def __init__(self, resources: Resources) -> None:
         chosen = resources.cache_dir or os.environ.get("NEXTBATCH_CACHE_DIR")
@@ -37,11 +42,21 @@ class Cache:
         self.folder = Path(os.path.abspath(os.path.expanduser(folder)))
 
     def arrays(
-        self, key: object, name: str, build: Callable[[], tuple[dict[str, Any], Mapping[str, Array]]]
+        self,
+        key: object,
+        name: str,
+        build: Callable[[], tuple[dict[str, Any], Mapping[str, Array]]],
+        *,
+        made_from: Sequence[LocalFile] = (),
+        newest_of: object = None,
+        wait: bool = True,
     ) -> tuple[dict[str, Any], dict[str, Array]]:
-        """What `build` gives, now or earlier. Large arrays are memory-mapped and read-only."""
-        store, digest = _store(self.folder), _digest("arrays", key)
-        with store.locked(digest):
+        """What `build` gives, now or earlier. Large arrays are memory-mapped and read-only.
+
+        If another process is building it, this waits for that; or with `wait=False`, it raises Busy.
+        """
+        store, digest = _store(self.folder), _digest("arrays", key, made_from)
+        with store.locked(digest, wait):
             notes = store.get(digest)
             if notes:
                 return notes["meta"], _read_arrays(store, digest, notes["layout"])
@@ -64,7 +79,15 @@ class Cache:
             return meta, arrays
 
     def file(
-        self, key: object, name: str, write: Callable[[BinaryIO], object], expected_size: int
+        self,
+        key: object,
+        name: str,
+        write: Callable[[BinaryIO], object],
+        expected_size: int,
+        *,
+        made_from: Sequence[LocalFile] = (),
+        newest_of: object = None,
+        wait: bool = True,
     ) -> LocalFile:
         """A file that `write` fills, now or earlier. It stays for as long as the result lives.
 
@@ -76,12 +99,12 @@ class Cache:
             return {}
 
         def within(store: CacheFolder) -> LocalFile:
-            with store.locked(digest):
+            with store.locked(digest, wait):
                 if store.get(digest) is None:
                     store.put(digest, name, fill, expected_size)
                 return LocalFile(store.path(digest), name, origin=digest, lease=Lease(store.folder, digest))
 
-        digest = _digest("file", key)
+        digest = _digest("file", key, made_from)
         try:
             return within(_store(self.folder))
         except OSError as error:
@@ -95,22 +118,32 @@ class Cache:
                 fix=Fix("free some space, or name a folder on another disk: ", {"cache_dir": "..."}),
             ) from None
 
-    def find_shared(self, key: object, size: int) -> SharedFile | None:
+    def find_shared(
+        self, key: object, size: int, *, made_from: Sequence[LocalFile] = ()
+    ) -> SharedFile | None:
         """What `make_shared` has made, in any process."""
-        store, digest = _store(self.folder), _digest("shared", key)
+        store, digest = _store(self.folder), _digest("shared", key, made_from)
         if not store.path(digest, "record").exists():  # which spares making a lock
             return None
         with store.locked(digest):
             return _opened(store, digest, size)
 
-    def make_shared(self, key: object, name: str, size: int) -> SharedFile | None:
+    def make_shared(
+        self,
+        key: object,
+        name: str,
+        size: int,
+        *,
+        made_from: Sequence[LocalFile] = (),
+        newest_of: object = None,
+    ) -> SharedFile | None:
         """A file of zeros, unless it is there already. Being a luxury, it is None where room is short."""
 
         def reserve(out: BinaryIO) -> dict[str, Any]:
             out.truncate(size)
             return {}
 
-        store, digest = _store(self.folder), _digest("shared", key)
+        store, digest = _store(self.folder), _digest("shared", key, made_from)
         with store.locked(digest):
             with suppress(OSError):
                 if store.get(digest) is None and store.can_spare(size):
@@ -148,8 +181,9 @@ def _temporary_store(process: int) -> CacheFolder:
     return store
 
 
-def _digest(*key: object) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(key, sort_keys=True).encode())
+def _digest(kind: str, key: object, made_from: Sequence[LocalFile]) -> str:
+    whole_key = [kind, key, [file.identity() for file in made_from]]
+    return xxhash.xxh3_128_hexdigest(json.dumps(whole_key, sort_keys=True).encode())
 
 
 def _write_arrays(out: BinaryIO, arrays: Mapping[str, Array]) -> dict[str, Any]:

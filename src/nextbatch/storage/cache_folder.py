@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import xxhash
+from filelock import Timeout
 
 from nextbatch.core.errors import DataError, amount
 from nextbatch.storage.leases import leased, lock_at
@@ -32,6 +33,10 @@ SWEEP_SECONDS = 60  # between sweeps, unless a hundredth of the cap has been add
 _HASHED_AT_ONCE = 1 << 18  # bytes
 
 _OURS = re.compile(r"([0-9a-f]{32})\.(record|data|part|lock)")
+
+
+class Busy(Exception):
+    """Another process or thread holds the entry, and the caller did not want to wait."""
 
 
 @dataclass(frozen=True)
@@ -52,14 +57,17 @@ class CacheFolder:
         return self.folder / f"{digest}.{suffix}"
 
     @contextmanager
-    def locked(self, digest: str) -> Iterator[None]:
+    def locked(self, digest: str, wait: bool = True) -> Iterator[None]:
         """Hold an entry's lock. A folder that cannot be written has none, and may still be read."""
         lock = lock_at(self.path(digest, "lock"))
         with suppress(OSError):
             if not self.folder.is_dir():
                 self.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
                 self.folder.mkdir(0o700, exist_ok=True)
-            lock.acquire()
+            try:
+                lock.acquire(blocking=wait)
+            except Timeout:
+                raise Busy from None
         try:
             yield
         finally:
