@@ -22,8 +22,10 @@ _ALIGNMENT = 64  # a cache line; JAX shares such arrays instead of copying them
 
 
 class Buffers:
-    def __init__(self, most_idle_bytes: int) -> None:
-        self._most_idle_bytes = most_idle_bytes
+    """A block serves an array again only if it is at most `oversize` times as large."""
+
+    def __init__(self, most_idle_bytes: int, oversize: float = 2) -> None:
+        self._most_idle_bytes, self._oversize = most_idle_bytes, oversize
         # Blocks come back on any thread, even inside the garbage collector, so there can be no lock.
         self._idle: deque[Array] = deque()
 
@@ -47,7 +49,7 @@ class Buffers:
                 block = self._idle.pop()
             except IndexError:
                 break
-            if size <= len(block) <= 2 * size:
+            if size <= len(block) <= self._oversize * size:
                 return block
             self._idle.appendleft(block)
         return None
@@ -62,6 +64,16 @@ class Buffers:
 def _give_back(buffers: "weakref.ref[Buffers]", block: Array) -> None:
     if (alive := buffers()) is not None:
         alive.keep(block)
+
+
+def bytes_held_by(array: Array) -> int:
+    """The size of the memory that it is a view of, all of which lives as long as it does."""
+    owner: Any = array
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    if isinstance(owner.base, memoryview):  # a block of `Buffers`
+        return owner.base.nbytes
+    return int(owner.nbytes)
 
 
 def joined(chunks: Iterable[list[Any]], rows: int, empty: Callable[[Any, tuple[int, ...]], Any]) -> list[Any]:
@@ -80,4 +92,5 @@ def joined(chunks: Iterable[list[Any]], rows: int, empty: Callable[[Any, tuple[i
     return tables
 
 
-allocate = Buffers(96 << 20).allocate
+# A batch that is kept holds its whole block, so that must be little larger than the chunk.
+allocate = Buffers(96 << 20, oversize=9 / 8).allocate

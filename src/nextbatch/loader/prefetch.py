@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from nextbatch.contract import Fit
-from nextbatch.core.buffers import allocate, joined
+from nextbatch.core.buffers import allocate, bytes_held_by, joined
 from nextbatch.core.counting import pieces
 from nextbatch.core.projection import row_bytes
 from nextbatch.core.threads import Workers
@@ -37,6 +37,13 @@ _SMALL_BYTES = 1 << 20  # an epoch that is gathered sooner than a thread is woke
 _LEAST_AHEAD_BYTES = 128 << 20
 _TURN_FOR_WORKERS = 50e-6  # seconds
 
+# A batch that is kept holds at most this many bytes, or else this many times its own size.
+_MOST_HELD_BYTES, _MOST_HELD_BATCHES = 256_000, 32
+# From this size on a batch stays a view, of a chunk that is short enough. Handing over more chunks then costs
+# less than copying. Those chunks have a few batches less than the limit, since their blocks have spare room.
+_LARGE_BATCH_BYTES, _LARGE_BATCHES_A_CHUNK = 64 << 10, 28
+_COPIED_AT_ONCE = 120 << 10  # bytes of small batches; `malloc` would map fresh pages for 128 KiB
+
 
 class _Pending(NamedTuple, Generic[T]):
     tag: T
@@ -58,13 +65,19 @@ class Prefetcher:
         share_of_ahead = _LARGE_CHUNKS_BYTES // (max(self.samples.resources.threads, 2) + 2)
         self._chunk_bytes = max(_CHUNK_BYTES, min(share_of_epoch, share_of_ahead))
 
-    def batches_a_chunk(self, size: int) -> int:
+    def rows_a_chunk(self) -> int:
         rows = min(
             self._chunk_bytes // self.sample_bytes, _CHUNK_ROWS, max(len(self.samples), SMALLEST_CHUNK)
         )
         if not self.in_memory:
             rows = min(rows, self._chunk_bytes // _LEAST_CELL_BYTES // self.samples.schema.cells)
-        return max(1, rows // size)
+        return max(1, rows)
+
+    def batches_a_chunk(self, size: int) -> int:
+        batches = max(1, self.rows_a_chunk() // size)
+        if size * self.sample_bytes >= _LARGE_BATCH_BYTES:
+            return min(batches, _LARGE_BATCHES_A_CHUNK)
+        return batches
 
     def read(self, samples: Array) -> list[Array]:
         """Now, and on this thread."""
@@ -91,15 +104,29 @@ class Prefetcher:
             pending.clear()
 
     def cut(self, rows: Array, size: int, full: int, odd_sizes: Sequence[int]) -> Iterator[Array]:
-        """`full` batches of `size` rows and then the odd ones, as views. No Python code runs for one."""
+        """`full` batches of `size` rows and then the odd ones. No Python code runs for one.
+
+        They are views: of the chunk, or of small copies if a batch that is kept would hold too much of it.
+        """
         stacked = rows[: full * size].reshape(full, size, *rows.shape[1:])
-        odd = pairwise(accumulate(odd_sizes, initial=full * size))
-        return chain(stacked, [rows[start:stop] for start, stop in odd])
+        bounds = pairwise(accumulate(odd_sizes, initial=full * size))
+        odd = [self.detached(rows[start:stop]) for start, stop in bounds]
+        if not full or not _holds_too_much(stacked[0]):
+            return chain(stacked, odd)
+        together = max(1, _COPIED_AT_ONCE // stacked[0].nbytes)
+        grouped = full - full % together
+        groups = stacked[:grouped].reshape(grouped // together, together, *stacked.shape[1:])
+        copies = map(np.ndarray.copy, chain(groups, [stacked[grouped:]]))
+        return chain(chain.from_iterable(copies), odd)
+
+    def detached(self, batch: Array) -> Array:
+        """Some rows of a chunk, copied if keeping them would hold too much of it."""
+        return batch.copy() if _holds_too_much(batch) else batch
 
     def in_order(self, device: Device | None = None) -> Generator[list[Any], None, None]:
         """All samples, a chunk at a time."""
         epoch = Epoch(Order(len(self.samples), None, None))
-        parts = pieces(len(self.samples), self.batches_a_chunk(1))
+        parts = pieces(len(self.samples), self.rows_a_chunk())
         with closing(self.chunks(((None, [(epoch, samples)]) for samples in parts), 1, device)) as chunks:
             for _, arrays in chunks:
                 yield arrays
@@ -157,6 +184,10 @@ class Prefetcher:
 
     def _adapted(self, arrays: list[Array]) -> list[Array]:
         return arrays if self._fit.adapt is None else self._fit.adapt(arrays)
+
+
+def _holds_too_much(batch: Array) -> bool:
+    return bytes_held_by(batch) > max(_MOST_HELD_BYTES, _MOST_HELD_BATCHES * batch.nbytes)
 
 
 def _received(arrays: list[Any], device: Device | None) -> list[Any]:
