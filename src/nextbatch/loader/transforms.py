@@ -1,12 +1,13 @@
-"""A transform together with a model: what the transform returns is held against the model, and fitted to it.
+"""A user's transform: the random numbers that it may ask for, and how its result is fitted to a model.
 
 The transform gets what it would get without a model. It is tried once before the first batch, on a few rows.
 An array that it provably leaves alone is checked over all rows, and any other over those few.
 """
 
+import inspect
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from nextbatch.core.trees import Array, Tree, leaves, map_tree, named_leaves, re
 from nextbatch.features.encoder import Encoder
 from nextbatch.frameworks import integer_trials
 from nextbatch.loader.batch_options import Batch, OutputOptions, Transform
+from nextbatch.order.permutation import derive
 
 _TRIAL_ROWS = 31  # enough to see most classes, and few enough for a transform that reads files
 _WIDE = np.dtype(np.int64)
@@ -36,6 +38,38 @@ def as_pair(result: Any) -> Batch:
         cause = f"transform= must return the pair (x, y), but it returned {type(result).__name__}"
         raise DataError.of(cause, fix="transform=lambda x, y: (x, y)")
     return result[0], result[1]
+
+
+def with_rng(
+    transform: Transform | None, seed: int, epoch: int, rank: int, positions: Iterable[int]
+) -> Transform | None:
+    """A function of x and y alone, to be called once for the batch at each of these positions, in order."""
+    if transform is None or not _takes_rng(transform):
+        return transform
+    random_transform: Any = transform
+    upcoming = iter(positions)
+
+    def seeded(x: Any, y: Any) -> Any:
+        key = derive(seed, epoch, next(upcoming), rank, "transform")
+        return random_transform(x, y, rng=np.random.default_rng(key))
+
+    return seeded
+
+
+def _takes_rng(transform: Any) -> bool:
+    """Not if the user has bound a generator of their own to it, as a default or with `partial`."""
+    called = transform
+    if isinstance(transform, partial):
+        called = transform.func
+    elif hasattr(transform, "forward"):  # a torch module passes on whatever it is called with
+        transform = called = transform.forward
+    # `signature` takes longer than a small batch does, and `next_batch` asks for each.
+    function = called if hasattr(called, "__code__") else type(called).__call__
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None or "rng" not in code.co_varnames:
+        return False
+    parameter = inspect.signature(transform).parameters.get("rng")
+    return parameter is not None and (parameter.default is None or parameter.default is parameter.empty)
 
 
 def transform_key(options: OutputOptions) -> Any:
@@ -251,9 +285,11 @@ def _try(
 
 def _call(transform: Transform, fit: Fit, arrays: list[Array]) -> Any:
     remaining = iter(arrays)
+    seeded = with_rng(transform, seed=0, epoch=0, rank=0, positions=[0])  # the same numbers in each trial
+    assert seeded is not None
     with frameworks.random_state_kept(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch warns of read-only arrays
-        return transform(rebuild(fit.x, remaining), rebuild(fit.y, remaining))
+        return seeded(rebuild(fit.x, remaining), rebuild(fit.y, remaining))
 
 
 def _wraps_round(transform: Transform, fit: Fit, sample: list[Array], position: int) -> bool:
