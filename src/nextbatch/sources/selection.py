@@ -81,6 +81,11 @@ class Selection(Source):
         decoded = self.source.take_decoded()  # even a part takes them, which frees their memory
         return decoded if self.is_whole else None
 
+    def note_epochs(self, count: int) -> None:
+        """So many epochs of these samples have been served, perhaps by other processes."""
+        rows = self.feature_rows
+        rows.kept.note_served_elsewhere(count * len(rows))
+
     # Other selections.
 
     def narrowed(self, rows: Iterable[Array]) -> "Selection":

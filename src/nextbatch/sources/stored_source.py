@@ -80,6 +80,10 @@ class KeptRows:
         self._stores[entry] = store
         return store
 
+    def note_served_elsewhere(self, rows: int) -> None:
+        """At least so many have been served in all, though this process may have seen none of them."""
+        self._served_beyond_memory = max(self._served_beyond_memory, rows)
+
     def use_cache(self, source: Source, projections: Sequence[Projection], served: int, world: int) -> None:
         """For rows that do not fit in memory, of which each of `world` ranks has just served some more.
 
