@@ -204,7 +204,8 @@ class Dataset:
                 numbers from the running job. Shuffling then needs the same `seed` on every rank. False gives
                 it all rows. In a running job of several processes, shuffled data needs one of the three.
             transform: A function from `x, y` to `x, y`, which is called on each batch of NumPy arrays.
-                It gets them as it would without a model, and its result is fitted to the model.
+                It gets them as it would without a model, and its result is fitted to the model. A further
+                parameter named `rng` gets a NumPy Generator, so that random changes repeat with the seed.
 
         Example:
             >>> data = nextbatch.load(np.zeros((100, 784), "float32"), np.arange(100) % 10)
@@ -269,7 +270,8 @@ class Dataset:
             balance: True draws all classes equally often. A list or dict gives each class its share.
             shard: `(rank, world_size)`, True or False, as for `batches`.
             transform: A function from `x, y` to `x, y`, which is called on the batch's NumPy arrays.
-                It gets them as it would without a model, and its result is fitted to the model.
+                It gets them as it would without a model, and its result is fitted to the model. A further
+                parameter named `rng` gets a NumPy Generator, so that random changes repeat with the seed.
 
         Example:
             >>> data = nextbatch.load(np.zeros((100, 10)), np.arange(100) % 2)

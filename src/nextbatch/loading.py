@@ -68,14 +68,16 @@ def load(
 
     Args:
         source: A file, a folder, a glob, a list of paths or a URL; a pandas, Polars or Arrow table; an array,
-            a tensor or a list of rows; or a dict or tuple of arrays, for a model with several inputs.
+            a sparse matrix, a tensor or a list of rows; a dict or tuple of those, for a model with several
+            inputs; a folder of pictures; or anything with `__len__` and `__getitem__`.
         y: The labels, one a row, beside arrays, a .npy file or a table. It may be the path of a .npy file.
         label: The column or columns to predict. A dict of them makes y a dict.
         features: The columns that make x, in this order; by default all others. A dict makes x a dict.
         drop: Columns to leave out of x, such as ids. `Dataset.column` can still read them.
         text: Columns to read as categories, even if they look like numbers or dates.
         classes: The labels in the order in which to number them from 0, or "sorted".
-        shape: The shape of one row of x, such as (28, 28, 1). One axis may be -1.
+        shape: The shape of one row of x, such as (28, 28, 1). One axis may be -1. Pictures are resized to
+            it: (height, width, channels).
         read: A function that gives the sample for one item of `source`, such as a path. It runs on several
             threads, for each row in each epoch.
         sep: What separates the cells of a line, or " " for any run of spaces and tabs.
@@ -139,10 +141,11 @@ def load(
         dayfirst=dayfirst,
         read=read,
         shape=_axes(shape),
+        classes=list(classes) if _are_several(classes) else _plain(classes),
         resources=replace(resources, storage_options=_for_fsspec(storage_options)),
     )
     asked = RecipeOptions(
-        classes=list(classes) if _are_several(classes) else _plain(classes),
+        classes=options.classes,
         shape=options.shape,
         scale=_plain(scale),
         missing=_plain(missing),

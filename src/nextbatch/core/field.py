@@ -28,4 +28,4 @@ class Field:
     codes: Mapping[int, int] = field(default_factory=dict)  # entry of `ranges` to its number of categories
     id_like: Sequence[str] = ()  # text columns that differ in most rows and that `text=` does not name
     is_windows: bool = False  # a row's first axis is time
-    is_sample: bool = False  # `ranges` and `chunks` cover only a few rows, that a transform returned
+    is_sample: bool = False  # `ranges` and `chunks` cover only a few rows, which the user's code gave

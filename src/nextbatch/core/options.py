@@ -44,6 +44,7 @@ class ReadOptions:
     dayfirst: bool | None = None
     read: Callable[[Any], Any] | None = None  # the user's own way from an item to a sample
     shape: Sequence[int] | None = None  # of one row of x; pictures are resized to it
+    classes: Sequence[Any] | Literal["sorted"] | None = None  # for a source that cannot look at all labels
     # From a recipe: what reading its data inferred, for where this data leaves it open.
     trained: Mapping[str, Any] = field(default_factory=dict)
     null_markers: Mapping[str, Sequence[str]] = field(default_factory=dict)  # missing in a hashed column

@@ -38,6 +38,7 @@ class Column:
     dtype: np.dtype[Any] | None = None
     shape: tuple[int, ...] | None = None
     markers: Sequence[str] = ()  # those such as "NA" that were hashed; a text column has them in `texts`
+    channel_axis: int | None = None  # of `shape`, for pictures; all values of a channel are scaled alike
 
     @property
     def slot_names(self) -> list[str]:

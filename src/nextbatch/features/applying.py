@@ -12,7 +12,7 @@ from nextbatch.core.schema import Column
 from nextbatch.core.trees import leaves, map_tree
 from nextbatch.core.upgrades import Change
 from nextbatch.features.encoder import Encoder
-from nextbatch.features.recipe import ArrayRecipe, Recipe, column_names
+from nextbatch.features.recipe import ArrayRecipe, Recipe, classes_of, column_names
 from nextbatch.features.value_checks import check_dtype, check_labels, check_nulls, complete_rows
 from nextbatch.sources.formats import open_source
 from nextbatch.sources.selection import Selection
@@ -95,6 +95,8 @@ def _options_for(recipe: Recipe, options: ReadOptions) -> ReadOptions:
         null_markers=_null_markers(recipe),
         known_letters=_letters_of(recipe),
         first_release=recipe.first_release,
+        shape=recipe.x.shape if isinstance(recipe.x, ArrayRecipe) else None,
+        classes=classes_of(recipe),
         label=(),
         drop=(),
         features=list(dict.fromkeys(column_names(recipe.x))),

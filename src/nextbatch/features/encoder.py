@@ -1,6 +1,7 @@
 """A recipe at work on some samples of a source: it gives their x and y."""
 
 from collections.abc import Iterator, Sequence, Set
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
 from typing import Any
@@ -22,6 +23,9 @@ from nextbatch.features.scaling import fit_scaling, ranges_after
 from nextbatch.sources.groups import Groups
 from nextbatch.sources.sample_readers import SampleReader, reader_for
 from nextbatch.sources.selection import Selection
+from nextbatch.sources.source import CELLS_PER_JOB
+
+_ROWS_CHECKED = 32  # of those that the user's code gives
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,36 +118,27 @@ class Encoder:
         return self.finish(job(), dtypes)
 
     def some_samples(self, count: int, dtypes: Sequence[np.dtype[Any]] | None = None) -> list[Array]:
-        """To try a model or a transform on. They are spread out, since the first rows are often alike."""
-        return self.read(np.linspace(0, len(self.samples) - 1, count).astype(np.int64), dtypes)
+        """To try a model or a transform on."""
+        return self.read(spread(count, len(self.samples)), dtypes)
 
-    def x_fields(self) -> Tree[Field]:
-        """x as the checks against a model see it."""
-        fields = (self._field(key, array, is_label=False) for key, array in named_leaves(self.x, "x"))
+    def x_fields(self, for_checks: bool = False) -> Tree[Field]:
+        """x as the checks against a model see it. Those look at few rows of what the user's code gives."""
+        fields = (self._field(key, array, False, for_checks) for key, array in named_leaves(self.x, "x"))
         return rebuild(self.x, fields)
 
-    def y_fields(self) -> Tree[Field]:
-        fields = (self._field(key, array, is_label=True) for key, array in named_leaves(self.y, "y"))
+    def y_fields(self, for_checks: bool = False) -> Tree[Field]:
+        fields = (self._field(key, array, True, for_checks) for key, array in named_leaves(self.y, "y"))
         return rebuild(self.y, fields)
 
-    def _field(self, key: str, array: ArrayEncoder, *, is_label: bool) -> Field:
+    def _field(self, key: str, array: ArrayEncoder, is_label: bool, for_checks: bool) -> Field:
         recipe = array.recipe
         rows = self.samples if is_label else self.samples.feature_rows
         steps = () if is_label else self.samples.steps
-
-        def chunks(dtype: np.dtype[Any] = recipe.dtype) -> Iterator[Array]:
-            return rows.sweep(array.projection(dtype), lambda _, values: array.finish(values, dtype))
-
-        @cache
-        def ranges() -> Ranges:
-            # A part's labels are few enough to read again, which spares a pass over every feature.
-            if array.is_direct and (rows.is_whole or not is_label):
-                return ranges_after(rows.ranges(array.slots), array.projection(recipe.dtype).scaling)
-            exact = np.dtype(np.float64) if recipe.dtype.kind == "f" else recipe.dtype
-            return reduce(
-                Ranges.merged, (Ranges.of(chunk.reshape(len(chunk), -1)) for chunk in chunks(exact))
-            )
-
+        is_sample = for_checks and rows.source.is_sampled(array.slots)
+        if is_sample:
+            rows = rows.feature_rows
+            rows = rows.narrowed([np.unique(spread(_ROWS_CHECKED, len(rows)))])
+        values = _Values(array, rows, is_sample, is_label)
         classes, id_like = None, []
         if is_label and recipe.size == 1 and not recipe.one_hot:
             classes = recipe.categories.get(recipe.columns[0].name)
@@ -153,15 +148,57 @@ class Encoder:
             key,
             (*steps, *recipe.shape),
             recipe.dtype,
-            ranges,
-            chunks,
+            cache(values.ranges),
+            values.chunks,
             where=rows.where,
             names=None if rows.schema.are_arrays else recipe.names,
             classes=classes,
             codes=_code_counts(recipe),
             id_like=id_like,
             is_windows=bool(steps),
+            is_sample=is_sample,
         )
+
+
+class _Values:
+    """One array's values in some rows, for its Field."""
+
+    def __init__(self, array: ArrayEncoder, rows: Selection, is_sample: bool, is_label: bool) -> None:
+        self._array, self._rows, self._is_sample, self._is_label = array, rows, is_sample, is_label
+        dtype = array.recipe.dtype
+        self._exact = np.dtype(np.float64) if dtype.kind == "f" else dtype
+
+    def chunks(self) -> Iterator[Array]:
+        dtype = self._array.recipe.dtype
+        if self._is_sample:
+            return (chunk.astype(dtype, copy=False) for chunk in self._sample)
+        return self._read(dtype)
+
+    def ranges(self) -> Ranges:
+        array, rows = self._array, self._rows
+        # A part's labels are few enough to read again, which spares a pass over every feature.
+        if array.is_direct and not self._is_sample and (rows.is_whole or not self._is_label):
+            return ranges_after(rows.ranges(array.slots), array.projection(array.recipe.dtype).scaling)
+        chunks = self._sample if self._is_sample else self._read(self._exact)
+        return reduce(Ranges.merged, (Ranges.of(chunk.reshape(len(chunk), -1)) for chunk in chunks))
+
+    @cached_property
+    def _sample(self) -> list[Array]:
+        """Kept, so that the user's code runs once for all the rules."""
+        return list(self._read(self._exact))
+
+    def _read(self, dtype: np.dtype[Any]) -> Iterator[Array]:
+        # One-hot rows can be far wider than those that were read, so they are finished a few at a time.
+        together = max(1, CELLS_PER_JOB // self._array.recipe.size)
+        with closing(self._rows.sweep(self._array.projection(dtype), lambda _, values: values)) as parts:
+            for values in parts:
+                for start in range(0, len(values), together):
+                    yield self._array.finish(values[start : start + together], dtype)
+
+
+def spread(count: int, rows: int) -> Array:
+    """That many row numbers, from the first to the last, since the first rows are often alike."""
+    return np.linspace(0, rows - 1, count).astype(np.int64)
 
 
 def _code_counts(recipe: ArrayRecipe) -> dict[int, int]:

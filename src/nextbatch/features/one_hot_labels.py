@@ -19,7 +19,7 @@ _NOT_CLASS_NUMBERS = Fix(
 
 def count_classes(source: Source, slots: Array) -> int | None:
     """The highest label plus 1, if there is one label a row and it is always a whole number from 0 up."""
-    if len(slots) != 1:
+    if len(slots) != 1 or source.is_sampled(slots):
         return None
     dtype = source.schema.column_at(slots[0]).dtype
     if dtype is not None and dtype.kind == "c":
@@ -37,6 +37,11 @@ def one_hot_recipe(recipe: Recipe, source: Source) -> ArrayRecipe:
     name = labels.columns[0].name
     if classes_of(recipe) is None:
         slots = source.schema.slots(source.schema.positions(labels.columns))
+        if source.is_sampled(slots):
+            raise DataError.of(
+                "one_hot=True needs the number of classes, and only reading every row would tell it",
+                fix=Fix("name them: load(..., ", Fix.described("classes=range(10)", {"classes": ...}), ")"),
+            )
         count = _checked_count(count_classes(source, slots), recipe.class_count)
         labels = replace(labels, categories={name: range(count)})
     width = len(labels.categories[name])

@@ -21,6 +21,8 @@ from nextbatch.sources.arrays import as_array
 FORMAT = "nextbatch recipe"
 VERSION = 2
 
+_LONGEST_FIXED = 64  # characters
+
 Scale: TypeAlias = Literal["standard", "minmax"] | float | None
 Missing: TypeAlias = Literal["mean", "drop"] | float | None
 
@@ -276,7 +278,9 @@ def _decode(predictions: Any, classes: Sequence[Any] | None, logits: bool) -> Ar
             fix="pass indices, or scores with a row a sample (for one sample, scores[None])",
         )
     are_of_one_type = len(set(map(type, classes))) == 1
-    return np.array(classes, None if are_of_one_type else object)[values.astype(np.int64)]
+    # In an array of strings, each is as long as the longest.
+    are_short = all(len(name) <= _LONGEST_FIXED for name in classes if isinstance(name, str))
+    return np.array(classes, None if are_of_one_type and are_short else object)[values.astype(np.int64)]
 
 
 def _tree_to_json(tree: Tree[ArrayRecipe]) -> dict[str, Any] | None:

@@ -9,7 +9,7 @@ from nextbatch.core.errors import DataError, shown
 from nextbatch.features.classes import Weights
 
 Batch: TypeAlias = tuple[Any, Any]
-Transform: TypeAlias = Callable[[Any, Any], Batch]
+Transform: TypeAlias = Callable[..., Batch]  # from x, y and perhaps rng
 Shard: TypeAlias = tuple[int, int] | bool | None
 
 

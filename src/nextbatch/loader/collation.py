@@ -11,6 +11,7 @@ import numpy as np
 from nextbatch import frameworks
 from nextbatch.contract import DataSignature, Fit, examine, raise_problems, raise_warnings
 from nextbatch.contract.float32_devices import without_float64
+from nextbatch.contract.signatures import ModelSignature
 from nextbatch.core.errors import DataError, listed, shown
 from nextbatch.core.trees import leaves, map_tree, rebuild
 from nextbatch.features.encoder import Encoder
@@ -52,6 +53,8 @@ class Collator:
         if has_model and not fits_result:
             model = frameworks.describe(options.model, options.loss, data)
         narrow = frameworks.narrows(options.to)
+        if model is not None:
+            _note_sampled(data, model)
         fit = examine(data, model, dtype=options.dtype, narrow=narrow, has_bfloat16=options.to != "numpy")
         if frameworks.lacks_float64(options.to, options.device):
             fit = without_float64(fit, data, options.dtype)
@@ -108,6 +111,8 @@ class Collator:
         """Some rows of a chunk as one batch."""
         if self.prefetcher is not self.host:
             arrays = [next(self.prefetcher.cut(array, len(array), 1, ())) for array in arrays]
+        else:
+            arrays = [self.host.detached(array) for array in arrays]
         return self._batch_of(arrays, transform)
 
     def whole(self) -> Batch:
@@ -164,8 +169,15 @@ class Collator:
 
 def signature_of(encoder: Encoder, size: int | None = None, short_batch: bool = False) -> DataSignature:
     """The data as the checks against a model see it."""
-    x, y = encoder.x_fields(), encoder.y_fields()
+    x, y = encoder.x_fields(for_checks=True), encoder.y_fields(for_checks=True)
     return DataSignature(x, y, len(encoder.samples), encoder.some_samples, size, short_batch)
+
+
+def _note_sampled(data: DataSignature, model: ModelSignature) -> None:
+    for field in leaves(data.x) + leaves(data.y):
+        if field.is_sample:
+            cause = "your own code gives them, so they were checked on only a few rows"
+            model.remarks.unchecked(f"most values of {field.key}", cause)
 
 
 def _is_asked(one_hot: Any) -> bool:

@@ -24,14 +24,14 @@ class DevicePrefetcher:
         self._copy: list[Any] | None = None
         fits = self._count * host.sample_bytes <= KEPT_SHARE * device.free_bytes()
         # A rank must not read all of a file that it would otherwise read only its share of.
-        self.keeps = fits and (host.in_memory or not sharded)
+        self.keeps = fits and (host.in_memory or not sharded) and not host.samples.source.on_demand
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_copy": None}
 
     def batches_a_chunk(self, size: int) -> int:
         if not self.keeps:
-            return self._host.batches_a_chunk(size)
+            return max(1, self._host.rows_a_chunk() // size)
         rows = min(_CHUNK_BYTES // self._host.sample_bytes, _CHUNK_ROWS, max(self._count, SMALLEST_CHUNK))
         return max(1, rows // size)
 

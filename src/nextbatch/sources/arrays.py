@@ -23,6 +23,7 @@ from nextbatch.sources.stored_source import StoredSource
 from nextbatch.storage.local import LocalFile
 
 _BYTES_HASHED_AT_ONCE = 1 << 20
+_STRINGS = frozenset([str, bytes, np.str_])
 
 
 class ArraySource(StoredSource):
@@ -209,6 +210,8 @@ def as_array(given: Any, name: str) -> Array:
     holds_tensors = isinstance(given, list) and given and hasattr(given[0], "detach")
     if holds_tensors or _has_masked_rows(given):
         given = [as_array(row, name) for row in given]
+    if isinstance(given, list) and not _STRINGS.isdisjoint(map(type, _first_cells(given))):
+        return np.array(given, dtype=object)  # NumPy would make every text as long as the longest
     try:
         values = np.asarray(given)
     except ValueError as error:
@@ -219,6 +222,11 @@ def as_array(given: Any, name: str) -> Array:
         if rounded or values.dtype.kind in "US":
             return np.array(given, dtype=object)
     return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
+
+
+def _first_cells(rows: list[Any]) -> list[Any]:
+    """A flat list itself, or else its first row, since all cells are far too many to look at."""
+    return _first_cells(rows[0]) if rows and isinstance(rows[0], list) else rows
 
 
 def _has_masked_rows(given: Any) -> bool:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -20,10 +20,18 @@ from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import Change
 from nextbatch.sources.roles import Roles, roles_by_name
 from nextbatch.sources.row_store import Job, RowStore, StoredArray
+from nextbatch.storage.local import LocalFile
 from nextbatch.storage.spill import take_rows
 
 CELLS_PER_JOB = 1 << 19
 _CELLS_MEASURED_AT_ONCE = 1 << 18  # they stay in the CPU's cache
+
+
+class CacheKey(NamedTuple):
+    """Stands for a source's values in the cache: its files, and all else that decides them."""
+
+    files: Sequence[LocalFile]
+    reading: Any  # anything that JSON can hold
 
 
 class Source(ABC):
@@ -33,6 +41,7 @@ class Source(ABC):
     schema: Schema
 
     in_memory = False  # any row is as quick to get as any other, and nothing is gained by keeping a copy
+    on_demand = False  # the user's own code gives the rows; it may be slow or random, so none is kept
     file_starts: Sequence[int] = (0,)  # the first row of each file
     understood: Sequence[str] = ()  # short phrases for repr: the format, the dialect
     inferred: Mapping[str, Any] = MappingProxyType({})  # options of `load` that reading worked out
@@ -105,6 +114,15 @@ class Source(ABC):
     def with_column(self, position: int, as_text: bool) -> "Source":
         """A source of the same rows that has read this column. Override it if columns can be left unread."""
         return self
+
+    def is_sampled(self, slots: Array) -> bool:
+        """Whether these slots cost a call of the user's code, so that checks look only at a few rows."""
+        return False
+
+    @property
+    def cache_key(self) -> CacheKey | None:
+        """For what passes over the rows find, such as statistics. None if that is not to be cached."""
+        return None
 
     # For sources that can decode rows ahead of their use.
 
