@@ -81,7 +81,7 @@ class DataSignature:
     x: Tree[Field]
     y: Tree[Field]
     rows: int
-    sample: Callable[[int], list[Array]]  # that many rows of each leaf
+    sample: Callable[..., list[Array]]  # from a count, that many rows of each leaf; dtypes may follow
     batch_size: int | None = None  # None in `check`
     short_batch: bool = False  # the last batch has fewer rows than the others
 
