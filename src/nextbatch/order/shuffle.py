@@ -16,6 +16,7 @@ LANES = 768  # any world size that divides this gives each rank lanes of its own
 CELL_BYTES = 8  # the most that a cell can take, so that the order does not depend on dtypes or spelling
 _BLOCK_CELLS = (1024, 4096)
 _ROUNDS_A_POOL = (4, 16)
+_FEW_POSITIONS = 2048  # fewer do not pay for a table of all samples in their pool
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,18 @@ class Pool:
         return places  # type: ignore[no-any-return]
 
     def samples_at(self, positions: Array) -> Array:
+        if len(positions) < _FEW_POSITIONS:
+            return self._searched(positions)
         return self._all_samples.take(self.places(positions, self.lane_sizes.cumsum() - self.lane_sizes))
+
+    def _searched(self, positions: Array) -> Array:
+        """As `samples_at`, by finding each position's block among those of its lane."""
+        lanes = (positions - self.start) % LANES
+        places = self.places(positions, np.zeros(LANES, np.int64))
+        ends = self.sizes[lanes].cumsum(axis=1)
+        blocks = (ends <= places[:, None]).sum(axis=1)
+        block_starts = ends[np.arange(len(lanes)), blocks] - self.sizes[lanes, blocks]
+        return self.blocks.samples(self.firsts[lanes, blocks] + places - block_starts, np.ones_like(places))
 
     @cached_property
     def _all_samples(self) -> Array:
