@@ -18,19 +18,32 @@ def expand(firsts: Array, sizes: Array) -> Array:
 
 def by_value(codes: Array) -> Iterator[tuple[int, Array]]:
     """Each code that occurs, with its rising positions."""
-    # NumPy sorts 16-bit integers by radix, in linear time.
-    order = (codes.astype(np.uint16) if codes.max() < 1 << 16 else codes).argsort(kind="stable")
+    order = _stable_order(codes)
     for positions in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
         yield int(codes[positions[0]]), positions
+
+
+def _stable_order(codes: Array) -> Array:
+    """NumPy sorts 16-bit integers by radix, in linear time, so larger codes go in two halves."""
+    largest = codes.max()
+    if largest >= 1 << 32:
+        return codes.argsort(kind="stable")
+    order = codes.astype(np.uint16).argsort(kind="stable")
+    if largest >= 1 << 16:
+        order = order[(codes >> 16).astype(np.uint16)[order].argsort(kind="stable")]
+    return order
 
 
 def tally(parts: Iterable[Array], limit: float = np.inf) -> tuple[Array, Array]:
     """The sorted distinct values and their counts. It stops early once there are more than `limit`."""
     found: list[tuple[Array, Array]] = []
+    entries = 0
     for piece in parts:
         found.append(np.unique(piece, return_counts=True))
-        if sum(len(values) for values, _ in found[1:]) >= len(found[0][0]):
+        entries += len(found[-1][0])
+        if len(found) > 1 and entries >= 2 * len(found[0][0]):
             found = [_joined(found)]
+            entries = len(found[0][0])
         if len(found[0][0]) > limit:
             break
     return _joined(found)
@@ -55,11 +68,15 @@ def pieces(count: int, size: int = _NUMBERS_PER_PIECE) -> Iterator[Array]:
     return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def turns(codes: Array, seen: Array) -> Iterator[tuple[int, Array, Array]]:
-    """Each code that occurs, its positions, and how often it had occurred before each of them.
+def next_places(codes: Array, free: Array) -> tuple[Array, Array]:
+    """One piece of a counting sort: the positions of the codes in sorted order, and the place of each.
 
-    `seen` counts each code's occurrences in earlier pieces, and is brought up to date.
+    `free` holds each code's next free place, and is brought up to date.
     """
-    for code, positions in by_value(codes):
-        yield code, positions, np.arange(seen[code], seen[code] + len(positions))
-        seen[code] += len(positions)
+    order = _stable_order(codes)
+    in_order = codes[order]
+    run_starts = np.append(0, np.flatnonzero(in_order[1:] != in_order[:-1]) + 1)
+    run_codes, run_sizes = in_order[run_starts], np.diff(run_starts, append=len(codes))
+    places = expand(free[run_codes], run_sizes)
+    free[run_codes] += run_sizes
+    return order, places

@@ -1,4 +1,4 @@
-"""Which part of a split each row belongs to. Labels and groups arrive in pieces, as codes 0..K-1."""
+"""Which part of a split each row belongs to. Labels and groups are given as codes 0..K-1."""
 
 import math
 import numbers
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from nextbatch.core.counting import apportion, by_value, turns
+from nextbatch.core.counting import apportion, by_value, next_places, pieces
 from nextbatch.core.errors import DataError
 from nextbatch.core.trees import Array
 from nextbatch.order.permutation import Permutation, derive, noise
@@ -40,19 +40,40 @@ def empty_part(part: int, reason: str) -> DataError:
     )
 
 
-def stratified(pieces: Iterable[Array], class_sizes: Array, sizes: Array, seed: int) -> Iterator[Array]:
-    """Parts of exactly `sizes` rows, each with its share of every class."""
-    left, quotas = class_sizes.copy(), []
+def stratified(class_sizes: Array, sizes: Array, seed: int) -> Iterator[Array]:
+    """The part of each row, class after class. Parts have exactly `sizes` rows, with their share of each."""
+    left = class_sizes.copy()
+    quotas = np.empty((len(class_sizes), len(sizes)), np.min_scalar_type(class_sizes.max()))
     for part, size in enumerate(sizes.tolist()):
-        quotas.append(apportion(size, left, noise(derive(seed, "ties", part), np.arange(len(left)))))
-        left -= quotas[-1]
-    return _deal(pieces, np.array(quotas).T, seed)
+        quota = apportion(size, left, noise(derive(seed, "ties", part), np.arange(len(left))))
+        quotas[:, part] = quota
+        left -= quota
+    for code, size in enumerate(class_sizes.tolist()):
+        permutation = Permutation(size, derive(seed, "split", code))
+        ends = quotas[code].cumsum(dtype=np.int64)
+        for places in pieces(size):
+            yield ends.searchsorted(permutation(places), side="right")
 
 
-def by_position(pieces: Iterable[Array], series_sizes: Array, sizes: Array) -> Iterator[Array]:
+def by_position(all_codes: Iterable[Array], series_sizes: Array, sizes: Array) -> Iterator[Array]:
     """Each series gives its first rows to the first part, its next to the second, and so on."""
-    ends = np.rint(np.outer(series_sizes, sizes.cumsum() / sizes.sum())).astype(np.int64)
-    return _deal(pieces, np.diff(ends, prepend=0), None)
+    shares = sizes.cumsum() / sizes.sum()
+    seen = np.zeros(len(series_sizes), np.int64)
+    for codes in all_codes:
+        order, places = next_places(codes, seen)
+        parts = np.empty(len(codes), np.int64)
+        parts[order] = _parts_at(places, series_sizes[codes[order]], shares)
+        yield parts
+
+
+def _parts_at(places: Array, series_sizes: Array, shares: Array) -> Array:
+    """How many parts end at or before each place. Part p ends at `rint(size * shares[p])` of its series."""
+    parts = np.zeros(len(places), np.int64)
+    for bit in reversed(range((len(shares) - 1).bit_length())):  # a binary search for all places at once
+        later = parts + (1 << bit)
+        ends = np.rint(series_sizes * shares.take(later - 1, mode="clip"))
+        parts = np.where(ends <= places, later, parts)
+    return parts
 
 
 def by_group(group_sizes: Array, group_classes: Array, sizes: Array, seed: int | None) -> Array:
@@ -90,16 +111,3 @@ def _ranking(group_classes: Array, key: int) -> Array:
         drawn = members[luck[members].argsort()]
         spread[drawn] = (np.arange(len(drawn)) + luck[members[0]] % np.uint64(1024) / 1024) / len(drawn)
     return np.lexsort((luck, spread))
-
-
-def _deal(pieces: Iterable[Array], quotas: Array, seed: int | None) -> Iterator[Array]:
-    """Give `quotas[code, part]` of each code's rows to each part: random ones, or with no seed the next."""
-    ends = quotas.cumsum(axis=1)
-    seen = np.zeros(len(quotas), np.int64)
-    for codes in pieces:
-        parts = np.empty(len(codes), np.int64)
-        for code, positions, places in turns(codes, seen):
-            if seed is not None:
-                places = Permutation(int(ends[code, -1]), derive(seed, "split", code))(places)
-            parts[positions] = ends[code].searchsorted(places, side="right")
-        yield parts

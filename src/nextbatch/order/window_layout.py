@@ -1,6 +1,8 @@
 """Windows over unbroken stretches of rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -19,11 +21,42 @@ class WindowShape:
         """The rows from a window's first to its label."""
         return self.length + self.horizon
 
-    def cover(self, starts: Array) -> tuple[Array, Array]:
-        """The rows that windows at `starts` need, shared by neighbours, and each start's place there."""
-        gaps = np.diff(starts, append=starts[-1:] + self.span)
-        added = np.where((gaps < 0) | (gaps > self.span), self.span, gaps)
-        return expand(starts, added), added.cumsum() - added
+
+@dataclass(frozen=True)
+class Runs:
+    """Runs of consecutive rows, one after the other."""
+
+    firsts: Array
+    sizes: Array
+
+    @classmethod
+    def covering(cls, starts: Array, length: int) -> tuple[Self, Array]:
+        """The `length` rows from each start on, shared by neighbours, and each start's place among them."""
+        gaps = np.diff(starts, append=starts[-1:] + length)
+        added = np.where((gaps < 0) | (gaps > length), length, gaps)
+        places = added.cumsum() - added
+        opens_run = np.ones(len(starts), bool)
+        opens_run[1:] = (added != gaps)[:-1]
+        return cls(starts[opens_run], np.diff(places[opens_run], append=added.sum())), places
+
+    def __len__(self) -> int:
+        return int(self.sizes.sum())
+
+    def __add__(self, other: "Runs") -> "Runs":
+        return Runs(np.append(self.firsts, other.firsts), np.append(self.sizes, other.sizes))
+
+    def rows(self, at_once: int) -> Iterator[Array]:
+        """All of them, in pieces of at most `at_once`."""
+        if len(self) <= at_once:
+            yield expand(self.firsts, self.sizes)
+            return
+        ends = self.sizes.cumsum()
+        starts = ends - self.sizes
+        for start in range(0, int(ends[-1]), at_once):
+            stop = start + at_once
+            own = slice(ends.searchsorted(start, side="right"), starts.searchsorted(stop))
+            clipped = np.maximum(starts[own], start)
+            yield expand(self.firsts[own] + clipped - starts[own], np.minimum(ends[own], stop) - clipped)
 
 
 class WindowLayout:

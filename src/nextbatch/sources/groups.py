@@ -1,13 +1,15 @@
 """One column as the data had it at `load`: its own values, or the rows grouped by it."""
 
 import numbers
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
 
-from nextbatch.core.counting import pieces, tally, turns
+from nextbatch.core.counting import next_places, pieces, tally
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import Reference, find
 from nextbatch.core.projection import exact_dtype, is_whole
@@ -16,6 +18,9 @@ from nextbatch.core.schema import Column
 from nextbatch.core.trees import Array
 from nextbatch.sources.selection import Selection
 from nextbatch.storage.spill import Spill, pieces_of, spilled, take_rows
+
+_SORTED_AT_ONCE = 1 << 22  # samples
+_TEXTS_AT_ONCE = 1 << 12
 
 
 class Groups:
@@ -39,21 +44,22 @@ class Groups:
 
     def codes(self) -> Iterator[Array]:
         """Each sample's position in `values`, in pieces."""
-        return (self.values.searchsorted(piece) for piece in pieces_of(self._per_sample))
+        return map(self._codes_of, pieces_of(self._per_sample))
 
     def codes_at(self, samples: Array) -> Array:
-        return self.values.searchsorted(take_rows(self._per_sample, samples))
+        return self._codes_of(take_rows(self._per_sample, samples))
 
     @cached_property
     def firsts(self) -> Array:
         """The first sample of each group."""
-        firsts, done = np.full(len(self.values), -1), 0
+        firsts, done, found = np.full(len(self.values), -1), 0, 0
         for codes in self.codes():
             new = np.flatnonzero(firsts[codes] < 0)
             new_codes, first_of_each = np.unique(codes[new], return_index=True)
             firsts[new_codes] = done + new[first_of_each]
             done += len(codes)
-            if firsts.min() >= 0:
+            found += len(new_codes)
+            if found == len(firsts):
                 break
         return firsts
 
@@ -63,22 +69,47 @@ class Groups:
         dtype = np.uint32 if len(self._per_sample) < 2**32 else np.int64
         if len(self.sizes) == 1:
             return spilled(pieces(len(self._per_sample)), dtype)
-        spill, filled, done = Spill(dtype), self._starts(), 0
-        for codes in self.codes():
-            for _, positions, places in turns(codes, filled):
-                spill.append(positions + done, at=int(places[0]))
-            done += len(codes)
-        return spill.finish()
+        return spilled(self._members_in_pieces(dtype), dtype)
 
     def places(self) -> Array:
         """Each sample's place among `members`."""
-        spill, filled = Spill(np.int64), self._starts()
+        free = self._starts()
+
+        def places_of(codes: Array) -> Array:
+            order, sorted_places = next_places(codes, free)
+            places = np.empty(len(codes), np.int64)
+            places[order] = sorted_places
+            return places
+
+        return spilled(map(places_of, self.codes()), np.int64)
+
+    def _members_in_pieces(self, dtype: Any) -> Iterator[Array]:
+        """Many samples are first dealt to buckets of places, so that no single one is written to disk."""
+        total, free = len(self._per_sample), self._starts()
+        bucket_starts = np.arange(0, total, _SORTED_AT_ONCE)
+        filled, done = bucket_starts.copy(), 0
+        samples, offsets = Spill(dtype), Spill(np.uint32)
         for codes in self.codes():
-            piece = np.empty(len(codes), np.int64)
-            for _, positions, places in turns(codes, filled):
-                piece[positions] = places
-            spill.append(piece)
-        return spill.finish()
+            order, places = next_places(codes, free)
+            bounds = np.append(places.searchsorted(bucket_starts), len(places))
+            for bucket in np.flatnonzero(np.diff(bounds)).tolist():
+                own = slice(bounds[bucket], bounds[bucket + 1])
+                samples.append(order[own] + done, at=int(filled[bucket]))
+                offsets.append(places[own] - bucket_starts[bucket], at=int(filled[bucket]))
+                filled[bucket] += own.stop - own.start
+            done += len(codes)
+        all_samples, all_offsets = samples.finish(), offsets.finish()
+        for start, stop in zip(bucket_starts.tolist(), filled.tolist(), strict=True):
+            members = np.empty(stop - start, dtype)
+            for piece in pieces(stop - start):
+                members[take_rows(all_offsets, start + piece)] = take_rows(all_samples, start + piece)
+            yield members
+
+    def _codes_of(self, values: Array) -> Array:
+        first, last = self.values[0], self.values[-1]
+        if np.can_cast(values.dtype, np.int64) and int(last) - int(first) + 1 == len(self.values):
+            return values.astype(np.int64) - int(first)  # none is skipped
+        return self.values.searchsorted(values)
 
     def _starts(self) -> Array:
         return np.asarray(self.sizes.cumsum() - self.sizes)
@@ -144,19 +175,44 @@ def _with_column(
 
 
 def _exact_array(given: Any) -> Array:
-    """NumPy would make floats of integers past int64, and Polars has a type for them that NumPy lacks."""
-    if "Int128" in str(getattr(given, "dtype", "")):
-        given = given.to_list()
+    """NumPy would make floats of integers past int64, and give each text the room of the longest."""
+    if str(getattr(given, "dtype", "")).startswith(("Int128", "UInt128", "String")) and hasattr(
+        given, "to_list"
+    ):
+        given = given.to_list()  # from Polars
+    if not isinstance(given, list | tuple):
+        return np.asarray(given)
+    if any(issubclass(kind, str | bytes) for kind in set(map(type, given))):
+        return np.array(given, object)
     values = np.asarray(given)
-    if isinstance(given, list | tuple) and values.dtype.kind == "f" and (abs(values) >= FLOAT64_EXACT).any():
+    if values.dtype.kind == "f" and (abs(values) >= FLOAT64_EXACT).any():
         return np.array(given, object)
     return values
 
 
-def _groups_of_array(values: Array, count: int, option: str) -> Groups:
-    if values.shape != (count,):
+def _groups_of_array(values: Array, rows: int, option: str) -> Groups:
+    if values.shape != (rows,):
         raise DataError.of(
-            f"{option}= takes a column or {count:,} values, one a row, not shape {values.shape}"
+            f"{option}= takes a column or {rows:,} values, one a row, not shape {values.shape}"
         )
-    _, codes = np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)
-    return Groups.of([codes], codes.dtype)
+    if values.dtype.kind in "biuf":
+        return Groups.of(pieces_of(values), values.dtype)
+    if values.dtype.kind in "OUS":
+        codes = _codes_of_texts(values)
+    else:
+        _, codes = np.unique(values, return_inverse=True)
+    return Groups.of(pieces_of(codes), codes.dtype)
+
+
+def _codes_of_texts(values: Array) -> Array:
+    """Each value's rank among the distinct texts that the values are written as."""
+    numbers_of_texts: dict[str, int] = defaultdict(count().__next__)
+    codes = np.empty(len(values), np.int64)
+    for start in range(0, len(values), _TEXTS_AT_ONCE):
+        piece = values[start : start + _TEXTS_AT_ONCE].tolist()
+        if set(map(type, piece)) != {str}:
+            piece = [value.decode("latin-1") if isinstance(value, bytes) else str(value) for value in piece]
+        codes[start : start + len(piece)] = list(map(numbers_of_texts.__getitem__, piece))
+    texts = list(numbers_of_texts)
+    ranks = np.argsort(sorted(range(len(texts)), key=texts.__getitem__))
+    return ranks[codes]

@@ -1,7 +1,8 @@
 """Reads a loader's samples by the quickest route: from the source, from kept rows, or from a pool."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -9,12 +10,22 @@ from numpy.lib.stride_tricks import sliding_window_view
 from nextbatch.core.buffers import Allocate
 from nextbatch.core.projection import Projection, row_bytes
 from nextbatch.core.trees import Array
-from nextbatch.order.window_layout import WindowShape
-from nextbatch.sources.row_store import Job, RowStore
+from nextbatch.order.window_layout import Runs, WindowShape
+from nextbatch.sources.row_store import Job, RowStore, StoredArray
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import arrays_for
 from nextbatch.sources.stored_source import StoredSource
 from nextbatch.sources.windows import Windows
+
+_ROWS_AT_ONCE = 1 << 18  # for narrow rows, their numbers take more room than they do
+# Two pools are held at a time. Each may take this share of `memory`, and so many bytes more.
+_POOL_SHARE, _POOL_MARGIN = 3 / 8, 64 << 20
+
+
+class Pooled(Protocol):
+    """The samples of a pool, numbered from 0."""
+
+    def fetch(self, samples: Array, allocate: Allocate) -> Job: ...
 
 
 class SampleReader(Protocol):
@@ -36,9 +47,7 @@ class SampleReader(Protocol):
     def note_served(self, count: int, world: int) -> None:
         """Each of `world` ranks has served `count` more samples. A loop starts by saying 0."""
 
-    def pooled(
-        self, parts: Iterable[Array], count: int, allocate: Allocate
-    ) -> tuple["SampleReader", Iterator[Job]]:
+    def pooled(self, parts: Iterable[Array], count: int, allocate: Allocate) -> tuple[Pooled, Iterator[Job]]:
         """A reader of `count` samples, part after part, in a new row store; and a job to read each part."""
 
 
@@ -96,9 +105,41 @@ class _RowReader:
         store = RowStore.empty(self.projections, count, allocate, self.rows.copy_rows)
         return self._from(store), store.filling(self.rows.reader, parts)
 
+    def stored_runs(self, parts: Sequence[Runs], allocate: Allocate) -> tuple[RowStore, Iterator[Job]]:
+        """A new row store for these rows, and a job to read each part."""
+        store = RowStore.empty(self.projections, sum(map(len, parts)), allocate, self.rows.copy_rows)
+
+        def jobs() -> Iterator[Job]:
+            start = 0
+            for runs in parts:
+                rest = RowStore([StoredArray(stored.values[start:], stored.holds) for stored in store.arrays])
+                reads = rest.filling(self.rows.reader, runs.rows(_ROWS_AT_ONCE))
+                yield next(reads) if len(runs) <= _ROWS_AT_ONCE else partial(_run_all, reads)
+                start += len(runs)
+
+        return store, jobs()
+
     def _from(self, store: RowStore) -> "_RowReader":
         source = StoredSource(self.rows.name, self.rows.schema, store)
         return _RowReader(Selection(source, self.rows.resources), self.projections, store)
+
+
+class _Cover(NamedTuple):
+    """The rows that some windows need, and where among those each window starts and has its label."""
+
+    runs: Runs
+    starts: Array
+    labels: Array
+
+    @classmethod
+    def of(cls, starts: Array, shape: WindowShape) -> "_Cover":
+        runs, places = Runs.covering(starts, shape.span)
+        if len(runs) > len(starts) * 2 and shape.horizon > 1:  # the rows before a far label may be of no use
+            own_runs, own_places = Runs.covering(starts, shape.length)
+            label_runs, label_places = Runs.covering(starts + shape.span - 1, 1)
+            if len(own_runs) + len(label_runs) < len(runs):
+                return cls(own_runs + label_runs, own_places, len(own_runs) + label_places)
+        return cls(runs, places, places + shape.span - 1)
 
 
 class _WindowReader:
@@ -114,10 +155,12 @@ class _WindowReader:
         return self._rows.in_memory
 
     def fetch(self, samples: Array, allocate: Allocate) -> Job:
+        starts = self._starts(samples)
         if self._rows.store is not None:
-            return self._gathering(self._rows.store, self._starts(samples), allocate)
-        pool, (read,) = self.pooled([samples], len(samples), allocate)
-        gather = pool.fetch(np.arange(len(samples)), allocate)
+            return self.gathering(self._rows.store, starts, starts + self._shape.span - 1, allocate)
+        cover = _Cover.of(starts, self._shape)
+        store, (read,) = self._rows.stored_runs([cover.runs], allocate)
+        gather = self.gathering(store, cover.starts, cover.labels, allocate)
 
         def job() -> list[Array]:
             read()
@@ -132,26 +175,63 @@ class _WindowReader:
     def note_served(self, count: int, world: int) -> None:
         self._rows.note_served(count * self._shape.stride, world)
 
-    def pooled(
-        self, parts: Iterable[Array], count: int, allocate: Allocate
-    ) -> tuple["_WindowReader", Iterator[Job]]:
+    def pooled(self, parts: Iterable[Array], count: int, allocate: Allocate) -> tuple[Pooled, Iterator[Job]]:
         """Neighbouring windows share their rows, so each row is read and held once."""
-        covers, starts, rows_before = [], [], 0
+        covers, all_samples, rows_before = [], [], 0
         for samples in parts:
-            rows, own_starts = self._shape.cover(self._starts(samples))
-            covers.append(rows)
-            starts.append(rows_before + own_starts)
-            rows_before += len(rows)
-        pool, jobs = self._rows.pooled(covers, rows_before, allocate)
-        return _WindowReader(pool, self._inputs, self._shape, np.concatenate(starts).take), jobs
+            runs, starts, labels = _Cover.of(self._starts(samples), self._shape)
+            covers.append(_Cover(runs, _narrow(rows_before + starts), _narrow(rows_before + labels)))
+            all_samples.append(_narrow(samples))
+            rows_before += len(runs)
+        allowed = _POOL_SHARE * self._rows.rows.resources.memory + _POOL_MARGIN
+        if rows_before * row_bytes(self._rows.projections) > allowed:
+            # Long windows, or those that `balance=` draws, share too few rows.
+            return _Unpooled(self, np.concatenate(all_samples)), iter([list] * len(covers))
+        store, jobs = self._rows.stored_runs([cover.runs for cover in covers], allocate)
+        starts = np.concatenate([cover.starts for cover in covers])
+        labels = np.concatenate([cover.labels for cover in covers])
+        return _WindowPool(self, store, starts, labels), jobs
 
-    def _gathering(self, store: RowStore, starts: Array, allocate: Allocate) -> Job:
+    def gathering(self, store: RowStore, starts: Array, labels: Array, allocate: Allocate) -> Job:
+        """A job that gives the windows that start, and have their labels, at these rows of a store."""
         x, y = self._rows.projections[: self._inputs], self._rows.projections[self._inputs :]
-        read_labels = store.reader(starts + self._shape.span - 1, y, arrays_for(y, len(starts), allocate))
+        read_labels = store.reader(labels, y, arrays_for(y, len(starts), allocate))
         length = self._shape.length
         return lambda: (
             [_windows_at(store.values(projection), starts, length) for projection in x] + read_labels()
         )
+
+
+class _WindowPool(NamedTuple):
+    reader: _WindowReader
+    store: RowStore
+    starts: Array
+    labels: Array
+
+    def fetch(self, samples: Array, allocate: Allocate) -> Job:
+        starts, labels = self.starts[samples].astype(np.int64), self.labels[samples].astype(np.int64)
+        return self.reader.gathering(self.store, starts, labels, allocate)
+
+
+class _Unpooled(NamedTuple):
+    """It stands for a pool that would not fit in memory, and reads each window when it is asked for."""
+
+    reader: _WindowReader
+    samples: Array
+
+    def fetch(self, samples: Array, allocate: Allocate) -> Job:
+        return self.reader.fetch(self.samples[samples].astype(np.int64), allocate)
+
+
+def _narrow(numbers: Array) -> Array:
+    """In half the room, if they fit. A pool has millions."""
+    return numbers.astype(np.uint32) if numbers.max(initial=0) < 2**32 else numbers
+
+
+def _run_all(jobs: Iterable[Job]) -> list[Array]:
+    for job in jobs:
+        job()
+    return []
 
 
 def _windows_at(rows: Array, starts: Array, length: int) -> Array:

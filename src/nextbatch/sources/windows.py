@@ -17,9 +17,12 @@ from nextbatch.order.window_layout import WindowLayout, WindowShape
 from nextbatch.sources.groups import Groups, groups_of, names_a_column
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import Source
-from nextbatch.storage.spill import take_rows
+from nextbatch.storage.spill import pieces_of, take_rows
 
 _LONGEST_POOLED_WINDOW = 1 << 14  # cells; past this, the overlap between blocks would outweigh them
+_LONG_STRETCH = (
+    16  # rows; from here on, knowing where each stretch starts takes less room than a list of rows
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +42,7 @@ class Series:
                 return cls(groups_of(rows.widened(), group, "group"), none)
         codes = np.full(len(rows.source), -1)
         codes[rows.source_rows(np.arange(len(rows)))] = np.concatenate(list(own.codes()))
-        return cls(Groups.of([codes], codes.dtype), np.flatnonzero(codes < 0))
+        return cls(Groups.of(pieces_of(codes), codes.dtype), np.flatnonzero(codes < 0))
 
     def within(self, rows: Selection) -> Groups:
         """Just these rows, grouped by series."""
@@ -61,7 +64,11 @@ class Windows(Selection):
         self.label_row_is_in_x = shape.horizon == 0
         self.shape, self.series, self._rows = shape, series, rows
         self.ordered = rows if series is None else _in_series_order(rows, series)
-        self.layout = WindowLayout(shape, _stretch_starts(self.ordered, series, rows.is_whole), len(rows))
+        starts = _stretch_starts(self.ordered, series, rows.is_whole)
+        if series is not None and not rows.is_whole and len(starts) * _LONG_STRETCH <= len(rows):
+            first_places = take_rows(series.places, self.ordered.source_rows(starts))
+            self.ordered = _Stretches(rows, series.groups.members, starts, first_places)
+        self.layout = WindowLayout(shape, starts, len(rows))
         if not self.layout.count:
             raise DataError.of(
                 f"a window needs {shape.span} rows in a row, label included, but the longest unbroken "
@@ -95,8 +102,28 @@ class Windows(Selection):
         return Mixing.choose(len(self), new_cells, self.resources.memory)
 
 
+class _Stretches(Selection):
+    """Some rows in the order of their series, as stretches of a list that all folds share."""
+
+    def __init__(self, rows: Selection, members: Array, starts: Array, first_places: Array) -> None:
+        super().__init__(rows.source, rows.resources, kept=rows.kept)
+        self.is_whole = False
+        self._rows, self._members, self._starts, self._first_places = rows, members, starts, first_places
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def source_rows(self, rows: Array) -> Array:
+        stretches = self._starts.searchsorted(rows, side="right") - 1
+        places = rows - self._starts[stretches] + self._first_places[stretches]
+        return take_rows(self._members, places).astype(np.int64)
+
+    def over(self, source: Source) -> Selection:
+        return _Stretches(self._rows.over(source), self._members, self._starts, self._first_places)
+
+
 def _in_series_order(rows: Selection, series: Series) -> Selection:
-    members = series.within(rows).members
+    members = series.groups.members if rows.is_whole else series.within(rows).members
     return rows.narrowed(take_rows(members, piece).astype(np.int64) for piece in pieces(len(rows)))
 
 
