@@ -10,13 +10,23 @@ from support import ids, same
 
 import nextbatch
 from nextbatch import DataError
+from nextbatch.core.resources import Resources
 from nextbatch.storage import spill
 from nextbatch.storage.spill import Spill, pieces_of, spilled, take_rows
 
 
 @pytest.fixture
+def folders(monkeypatch):
+    """Where each nameless file was made."""
+    made, make = [], tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda dir=None: made.append(dir) or make(dir=dir))
+    return made
+
+
+@pytest.fixture
 def little_memory(monkeypatch):
     monkeypatch.setattr(spill, "_IN_MEMORY", 800)
+    monkeypatch.setattr(spill, "_SHARES_OF_MEMORY", 10**9)
 
 
 @pytest.mark.parametrize(("count", "on_disk"), [(0, False), (100, False), (101, True), (5000, True)])
@@ -57,6 +67,7 @@ def test_splits_balancing_and_windows_are_the_same_from_disk(monkeypatch):
     x, y = np.arange(3000)[:, None], np.arange(3000) % 10 // 7
     in_memory = uses_of(nextbatch.load(x, y))
     monkeypatch.setattr(spill, "_IN_MEMORY", 800)
+    monkeypatch.setattr(spill, "_SHARES_OF_MEMORY", 10**9)
     finish, results = Spill.finish, []
     monkeypatch.setattr(Spill, "finish", lambda self: results.append(finish(self)) or results[-1])
     assert uses_of(nextbatch.load(x, y)) == in_memory
@@ -68,5 +79,18 @@ def test_a_full_disk_is_named(little_memory, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(tempfile, "TemporaryFile", full)
-    with pytest.raises(DataError, match=r"(?s)No space left.*TMPDIR"):
+    with pytest.raises(DataError, match=r"(?s)No space left.*cache_dir="):
         nextbatch.load(np.zeros((3000, 1))).split(0.5, 0.5)
+
+
+def test_the_file_lies_in_the_chosen_cache_or_else_in_the_temporary_folder(little_memory, folders, write):
+    unwritable = write("a file") / "below"
+    chosen = unwritable.parent.parent / "chosen"
+    for folder in (chosen, unwritable):
+        same(spilled([np.arange(500)], np.int64, Resources(cache_dir=folder)), np.arange(500))
+    assert folders == [chosen, None]
+
+
+def test_the_row_numbers_of_three_million_rows_fit_in_the_default_memory(folders):
+    assert len(spilled([np.arange(3_000_000)], np.int64, Resources())) == 3_000_000
+    assert folders == []

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 import platformdirs
@@ -26,6 +26,7 @@ from nextbatch.storage.shared_file import SharedFile
 
 MAPPED_BYTES = 4 << 20  # a mapping costs a descriptor, so smaller arrays are read into memory
 ALIGNMENT = 64  # each array starts on a cache line
+ANOTHER_DISK = Fix("free some space, or name a folder on another disk: ", {"cache_dir": "..."})
 
 
 class Cache:
@@ -115,7 +116,7 @@ class Cache:
             raise DataError.of(
                 f"it has to be unpacked into the cache, {self.folder}, which cannot take it: {cause}",
                 where=name,
-                fix=Fix("free some space, or name a folder on another disk: ", {"cache_dir": "..."}),
+                fix=ANOTHER_DISK,
             ) from None
 
     def find_shared(
@@ -149,6 +150,14 @@ class Cache:
                 if store.get(digest) is None and store.can_spare(size):
                     store.put(digest, name, reserve, size, is_sealed=False)
             return _opened(store, digest, size)
+
+    def nameless_file(self) -> IO[bytes]:
+        """It is gone once it is closed. If the cache cannot be written, it lies in the temporary folder."""
+        try:
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            return tempfile.TemporaryFile(dir=self.folder)
+        except OSError:
+            return tempfile.TemporaryFile()
 
     def entries(self) -> list[Entry]:
         """Most recently used first."""

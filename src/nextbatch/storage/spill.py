@@ -1,56 +1,70 @@
 """Arrays that grow with the rows, and so may have to lie on disk."""
 
+import io
 import mmap
-import os
-import tempfile
 from collections.abc import Iterable, Iterator
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import IO, Any
 
 import numpy as np
 
 from nextbatch.core.counting import pieces
 from nextbatch.core.errors import DataError
+from nextbatch.core.resources import Resources
 from nextbatch.core.trees import Array
+from nextbatch.storage.cache import ANOTHER_DISK, Cache
 
-_IN_MEMORY = 16 << 20
+_IN_MEMORY = 16 << 20  # bytes, however small `memory` is
+_SHARES_OF_MEMORY = 16  # an array may take one, since a split or a grouping makes several
 _TOUCHED_AT_ONCE = 32 << 20
 _PAGES_A_FAULT = 64 << 10  # Linux maps this much round each page that is touched
+_DEFAULTS = Resources(memory=0)
 
 
-def spilled(parts: Iterable[Array], dtype: Any) -> Array:
+def spilled(parts: Iterable[Array], dtype: Any, resources: Resources = _DEFAULTS) -> Array:
     """Join 1-D pieces: in memory while they are small, else in a nameless file that is mapped."""
-    spill = Spill(dtype)
+    spill = Spill(dtype, resources)
     for piece in parts:
         spill.append(piece)
     return spill.finish()
 
 
 class Spill:
-    def __init__(self, dtype: Any) -> None:
-        self._dtype = np.dtype(dtype)
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+    def __init__(self, dtype: Any, resources: Resources = _DEFAULTS) -> None:
+        self._dtype, self._resources = np.dtype(dtype), resources
+        self._most_in_memory = max(_IN_MEMORY, resources.memory // _SHARES_OF_MEMORY)
+        self._file: IO[bytes] = io.BytesIO()
 
     def append(self, piece: Array, at: int | None = None) -> None:
         """Add a piece after the last one, or from element `at`."""
-        try:
-            if at is not None:
-                if at * self._dtype.itemsize > _IN_MEMORY:
-                    self._file.rollover()
-                self._file.seek(at * self._dtype.itemsize)
-            self._file.write(np.ascontiguousarray(piece, self._dtype).data)
-        except OSError as error:
-            raise DataError.of(
-                f"the row numbers could not be written to {tempfile.gettempdir()}: {error.strerror}",
-                fix="free some space there, or point TMPDIR at another disk",
-            ) from error
+        values = np.ascontiguousarray(piece, self._dtype)
+        start = self._file.tell() if at is None else at * self._dtype.itemsize
+        with self._explaining():
+            if isinstance(self._file, io.BytesIO) and start + values.nbytes > self._most_in_memory:
+                in_memory, self._file = self._file, Cache(self._resources).nameless_file()
+                self._file.write(in_memory.getbuffer())
+            self._file.seek(start)
+            self._file.write(values.data)
 
     def finish(self) -> Array:
-        with self._file as file:
-            size = file.seek(0, os.SEEK_END)
-            file.seek(0)
-            if size <= _IN_MEMORY:
-                return np.frombuffer(file.read(), self._dtype)
+        with self._explaining(), self._file as file:
+            if isinstance(file, io.BytesIO):
+                return np.frombuffer(file.getvalue(), self._dtype)
+            file.flush()
             return np.memmap(file, self._dtype, "r")
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            with suppress(OSError):
+                self._file.close()
+            folder = Cache(self._resources).folder
+            raise DataError.of(
+                f"the row numbers could not be written to the cache, {folder}: {error.strerror}",
+                fix=ANOTHER_DISK,
+            ) from error
 
 
 def take_rows(values: Array, rows: Array, out: Array | None = None, left_mapped: int = 0) -> Array:
