@@ -1,12 +1,19 @@
-"""Threads that work ahead of the caller by a bounded amount, and are gone when it stops."""
+"""Threads that work ahead of the caller by a bounded amount, and are gone when it stops.
 
+A ThreadPoolExecutor takes no more jobs once the main script has ended, though a thread may train on for days.
+"""
+
+import atexit
 import os
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Self, TypeVar
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, ClassVar, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -17,9 +24,19 @@ class Workers:
     """Jobs start in the order given, so one may wait for any that came before it."""
 
     _is_finalizing = staticmethod(sys.is_finalizing)  # by then the threads, and our globals, are gone
+    _with_threads: ClassVar[set["Workers"]] = set()
+    _is_exiting = False
 
     def __init__(self, threads: int) -> None:
-        self._pool = ThreadPoolExecutor(threads, _NAME)
+        self._most_threads = threads
+        self._threads: list[threading.Thread] = []
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = (
+            SimpleQueue()
+        )  # None ends them
+        self._lock = (
+            threading.Lock()
+        )  # so that no job is queued behind the end; a forked child never takes it
+        self._has_ended = self._is_cancelled = False
         self._process = os.getpid()
 
     @property
@@ -28,19 +45,95 @@ class Workers:
         return os.getpid() != self._process
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
-        return self._pool.submit(job)
+        """Where no thread can be had, the job is done at once."""
+        future: Future[T] = Future()
+        if not self.forked:
+            with self._lock:
+                if not self._has_ended and len(self._threads) < self._most_threads:
+                    self._add_thread()
+                if not self._has_ended and self._threads:
+                    self._jobs.put((job, future))
+                    return future
+        future.set_result(job())
+        return future
 
     def close(self) -> None:
+        """Jobs that have not begun are cancelled."""
         if not self._is_finalizing() and not self.forked:
-            # The garbage collector may close us from one of our own threads, which cannot wait for itself.
-            on_worker = threading.current_thread().name.startswith(_NAME)
-            self._pool.shutdown(wait=not on_worker, cancel_futures=True)
+            self._is_cancelled = True
+            self._end_threads()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @classmethod
+    def end_all(cls) -> None:
+        """At exit. Python would stop them wherever they are, which inside C++ code aborts the process."""
+        cls._is_exiting = True
+        for workers in cls._with_threads.copy():
+            if not workers.forked:
+                workers._end_threads()
+
+    def _add_thread(self) -> None:
+        Workers._with_threads.add(self)
+        if Workers._is_exiting:
+            return
+        # A daemon, since a loop that was left unfinished must not keep the process alive.
+        thread = threading.Thread(target=self._work, name=f"{_NAME}_{len(self._threads)}", daemon=True)
+        self._threads.append(thread)
+        try:
+            thread.start()
+        except RuntimeError:  # the system's limit; or Python 3.12.0 to 3.12.2, after the main script
+            self._threads.pop()
+            self._most_threads = len(self._threads)
+
+    def _work(self) -> None:
+        while queued := self._jobs.get():
+            if self._is_cancelled:
+                queued[1].cancel()
+            else:
+                _run(*queued)
+            del queued  # it holds a chunk's memory
+        self._jobs.put(None)  # for the next thread
+
+    def _end_threads(self) -> None:
+        with self._lock:
+            self._has_ended = True
+            self._jobs.put(None)
+        # The garbage collector may close us from one of our own threads, which cannot wait for itself.
+        if not threading.current_thread().name.startswith(_NAME):
+            for thread in self._threads:
+                if thread.is_alive():
+                    thread.join()
+        Workers._with_threads.discard(self)
+
+
+def _run(job: Callable[[], T], future: Future[T]) -> None:
+    if not future.set_running_or_notify_cancel():
+        return
+    try:
+        future.set_result(job())
+    except BaseException as error:
+        future.set_exception(error)
+        del job, future  # or the error's traceback would keep them in a cycle
+
+
+# The last to register runs first, and threads have to end before `weakref.finalize` closes their files.
+weakref.finalize(Workers, int)  # the first one made registers them all
+atexit.register(Workers.end_all)
+
+
+class LateExecutor(ThreadPoolExecutor):
+    """For an event loop, which looks up hosts in an executor, once the main script has ended."""
+
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
+        future: Future[T] = Future()
+        job = partial(function, *arguments, **keywords)
+        threading.Thread(target=_run, args=(job, future), daemon=True).start()
+        return future
 
 
 def in_order(jobs: Iterable[Callable[[], T]], threads: int) -> Generator[T, None, None]:

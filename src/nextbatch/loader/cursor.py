@@ -41,6 +41,11 @@ class Cursor:
         while self._streams:
             self._streams.popitem()[1].close()
 
+    def abandon(self) -> None:
+        """Like `stop`, but without closing the streams, since one may be stuck in the middle of a step."""
+        self.drop_ready()
+        self._streams = {}
+
     def cut(self, size: int, collator: Collator, transform: Transform | None) -> Batch:
         stream = self._stream_for(collator)
         is_steady = self._latest == (collator, size) and transform is None

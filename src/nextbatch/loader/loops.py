@@ -8,6 +8,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
+from nextbatch.core.forks import Lock
 from nextbatch.order.steps import Steps
 
 
@@ -55,7 +56,7 @@ class Loops:
     """Nothing here runs for a batch: a loop only counts, and the counts are compared when someone asks."""
 
     def __init__(self, epoch: int, steps: Steps) -> None:
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._latest = self._before_latest = Loop(epoch, steps)
 
     @property
@@ -92,7 +93,7 @@ class Loops:
         return {"loop": Loop(loop.epoch, loop.steps, loop.taken)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._latest = self._before_latest = state["loop"]
 
     def _following(self, steps: Steps) -> Loop:

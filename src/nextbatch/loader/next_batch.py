@@ -11,6 +11,7 @@ import numpy as np
 
 from nextbatch.contract import Spec
 from nextbatch.core.errors import DataError, shown
+from nextbatch.core.forks import after_fork
 from nextbatch.core.options import whole_number
 from nextbatch.features.encoder import Encoder
 from nextbatch.loader.batch_options import (
@@ -60,12 +61,21 @@ class NextBatch:
         self._collators: list[tuple[tuple[Any, ...], Collator]] = []
         self._latest: _Call | None = None
         self._recent: list[_Call] = []  # so that calls may take turns between a few models or dtypes
+        after_fork(self, NextBatch._take_over)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_lock": None, "_collators": [], "_latest": None, "_recent": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
+        after_fork(self, NextBatch._take_over)
+
+    def _take_over(self) -> None:
+        """In a forked child. If a thread was in a call, its batch counts as not handed over."""
+        if self._lock.locked():
+            self._lock = threading.Lock()
+            if self._cursor is not None:
+                self._cursor.abandon()
 
     def take(self, size: int, order: _Values, output: _Values, encoder: Callable[[], Encoder]) -> Batch:
         with self._lock:
@@ -156,6 +166,7 @@ class NextBatch:
             self._collators = [(key, collator), *current][:MOST_STREAMS]
         if self._cursor is None:
             self._cursor = self._start(order, collator.encoder, output.dtype is not None)
+            self._saved = None
         return _Call(
             size,
             order_values,
@@ -179,7 +190,7 @@ class NextBatch:
             epoch, position = codec.restore(saved, has_own_dtype)
         else:
             epoch, position = whole_number(0 if order.epoch is None else order.epoch, "epoch", 0), 0
-        self._saved, self._order = None, order._replace(shuffle=schedule.shuffled, epoch=order.epoch or 0)
+        self._order = order._replace(shuffle=schedule.shuffled, epoch=order.epoch or 0)
         return Cursor(schedule, codec, rank, world, epoch * schedule.count + position)
 
     def _refuse_another_order(self, order: OrderOptions, seed: int) -> None:
