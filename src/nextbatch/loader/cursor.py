@@ -8,7 +8,8 @@ import numpy as np
 
 from nextbatch.loader.batch_options import Batch, Transform
 from nextbatch.loader.collation import Collator
-from nextbatch.loader.schedule import Schedule, Span
+from nextbatch.loader.memory_claims import Claim
+from nextbatch.loader.schedule import Schedule, Span, samples_of
 from nextbatch.loader.state import StateCodec
 
 MOST_STREAMS = 4  # each reads ahead, and so takes memory
@@ -28,6 +29,7 @@ class Cursor:
         self._latest: tuple[Collator, int] | None = None
         # Calls that take turns each go on in their own, since a new start may have to read a whole pool.
         self._streams: dict[Hashable, _Stream] = {}
+        self._rows_without_stream = 0  # served while the other cursors on the source left no room for one
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Cursor, (self.schedule, self.codec, self.rank, self.world, self.position)
@@ -38,16 +40,22 @@ class Cursor:
     def stop(self) -> None:
         """Drop all that was read ahead."""
         self.drop_ready()
-        while self._streams:
-            self._streams.popitem()[1].close()
+        streams, self._streams = self._streams, {}
+        for stream in streams.values():
+            stream.close()
 
     def abandon(self) -> None:
-        """Like `stop`, but without closing the streams, since one may be stuck in the middle of a step."""
-        self.drop_ready()
+        """As `stop`, while another thread may be in a call. A stream ends once no call is using it."""
         self._streams = {}
+        self.drop_ready()
+        self.schedule.forget_epoch()
 
     def cut(self, size: int, collator: Collator, transform: Transform | None) -> Batch:
-        stream = self._stream_for(collator)
+        stream = self._stream_for(collator, size)
+        if stream is None:
+            self._rows_without_stream += size
+            span = self.span(self.position, self.position + size * self.world)
+            return collator.batch(collator.host.read(samples_of(span)), transform)
         is_steady = self._latest == (collator, size) and transform is None
         self._latest, stream.size = (collator, size), size
         stop = self.position + size * self.world
@@ -57,16 +65,33 @@ class Cursor:
             self.ready = collator.batches(stream.in_chunk(stop, stream.stop), size, more, (), None)
         return batch
 
-    def _stream_for(self, collator: Collator) -> "_Stream":
-        """The streams are kept in the order of their last use."""
-        stream = self._streams.pop(collator.reads, None)
+    def span(self, start: int, stop: int) -> Span:
+        """This rank's share of the positions start..stop-1."""
+        span, count = [], self.schedule.count
+        first = start + self.rank
+        while first < stop:
+            epoch, position = divmod(first, count)
+            positions = np.arange(position, min(count, stop - epoch * count), self.world)
+            span.append((self.schedule.epoch(epoch), positions))
+            first += len(positions) * self.world
+        return span
+
+    def _stream_for(self, collator: Collator, size: int) -> "_Stream | None":
+        """None if there is no room for a new one. The streams are kept in the order of their last use."""
+        streams = self._streams  # another cursor may replace them
+        stream = streams.pop(collator.reads, None)
         if stream is not None and stream.is_far_behind(self.position):
             stream.close()
             stream = None
         if stream is None:
-            if len(self._streams) == MOST_STREAMS:
-                self._streams.pop(next(iter(self._streams))).close()
-            stream = _Stream(self, collator)
+            if len(streams) == MOST_STREAMS:
+                streams.pop(next(iter(streams))).close()
+            claim = Claim(collator, size, self.schedule.mixing is not None, self.abandon)
+            needs_stream = collator.prefetcher is not collator.host  # only chunks reach a device
+            if not claim.grant(insist=needs_stream or self._rows_without_stream >= claim.rows_to_wait):
+                return None
+            stream, self._rows_without_stream = _Stream(self, collator, claim), 0
+        stream.claim.note_use()
         self._streams[collator.reads] = stream
         return stream
 
@@ -74,7 +99,8 @@ class Cursor:
 class _Stream:
     """Chunks of all rows from some position on. The current one has the positions start..stop-1."""
 
-    def __init__(self, cursor: Cursor, collator: Collator) -> None:
+    def __init__(self, cursor: Cursor, collator: Collator, claim: Claim) -> None:
+        self.claim = claim
         self.size = 0  # of the latest batch
         self.start = self.stop = cursor.position
         self._world, self._prefetcher = cursor.world, collator.prefetcher
@@ -86,6 +112,7 @@ class _Stream:
         )
 
     def close(self) -> None:
+        self.claim.withdraw()
         self._arrays = []
         self._chunks.close()
 
@@ -113,18 +140,11 @@ class _Stream:
         return [array[rows] for array in self._arrays]
 
     def _spans(self, cursor: Cursor) -> Iterator[tuple[None, Span]]:
-        schedule, world, start = cursor.schedule, self._world, self.stop
+        start = self.stop
         while True:
             # Ending where a batch of the latest size ends spares a copy to join two chunks.
-            stride = self.size * world
+            stride = self.size * self._world
             overhang = (start - cursor.position) % stride
             stop = start + self._prefetcher.batches_a_chunk(self.size) * stride - overhang
-            span = []
-            first = start + cursor.rank
-            while first < stop:
-                epoch, position = divmod(first, schedule.count)
-                positions = np.arange(position, min(schedule.count, stop - epoch * schedule.count), world)
-                span.append((schedule.epoch(epoch), positions))
-                first += len(positions) * world
-            yield None, span
+            yield None, cursor.span(start, stop)
             start = stop

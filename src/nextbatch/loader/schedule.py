@@ -90,6 +90,10 @@ class Schedule:
             latest = self._latest = (self.seed, number), self._draw(derive(self.seed, number))
         return latest[1]
 
+    def forget_epoch(self) -> None:
+        """Let go of the tables of the latest epoch's order."""
+        self._latest = None
+
     def key(self, epoch: int) -> Hashable:
         """Equal for epochs of the same data that have the same order."""
         return self.seed, epoch, self.shuffled, None if self.weights is None else self.weights.tobytes()
