@@ -20,6 +20,7 @@ from nextbatch.loader.collation import Collator
 from nextbatch.loader.loops import Loops
 from nextbatch.loader.schedule import Schedule
 from nextbatch.loader.state import StateCodec
+from nextbatch.loader.transforms import with_rng
 from nextbatch.order.steps import Steps
 
 
@@ -167,7 +168,9 @@ class Epochs:
         index = range(self._steps.count)[index]
         positions = self._steps.positions(range(index, index + 1), self.shuffled)
         arrays = self.collator.host.read(self.schedule.epoch(epoch).samples(positions))
-        return self.collator.as_numpy().batch(arrays, self._transform)
+        start = self._steps.position(index)
+        transform = with_rng(self._transform, self.schedule.seed, epoch, self._steps.rank, [start])
+        return self.collator.as_numpy().batch(arrays, transform)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_generators": None}
@@ -233,4 +236,6 @@ class Epochs:
                 # Only an epoch's last two steps can differ in size.
                 odd_sizes = [steps.rows(step) for step in group[-2:] if step >= steps.count - 2]
                 full = len(group) - len(odd_sizes)
-                yield group, collator.batches(arrays, steps.size, full, odd_sizes, self._transform)
+                starts = map(steps.position, group)
+                transform = with_rng(self._transform, self.schedule.seed, number, steps.rank, starts)
+                yield group, collator.batches(arrays, steps.size, full, odd_sizes, transform)
