@@ -156,6 +156,8 @@ class Epochs:
     def stream(self, epoch: int, start: int = 0, step: int = 1) -> Generator[Batch, None, None]:
         """NumPy batches `start`, `start + step`, ... of what remains of an epoch. The position stays."""
         steps = self.steps
+        if epoch > self.epoch:  # other processes may have served those, as a DataLoader's earlier workers do
+            self.collator.encoder.samples.note_epochs(epoch - self.epoch)
         if self.resumed and epoch == self._loops.current.epoch:
             steps = self._loops.current.steps
         chosen = range(start, steps.count, step)
