@@ -92,7 +92,9 @@ class Cursor:
                 streams.pop(next(iter(streams))).close()
             claim = Claim(collator, size, self.schedule.mixing is not None, self.abandon)
             needs_stream = collator.prefetcher is not collator.host  # only chunks reach a device
-            if not claim.grant(insist=needs_stream or self._rows_without_stream >= claim.rows_to_wait):
+            insist = needs_stream or self._rows_without_stream >= claim.rows_to_wait
+            # Only a cursor's first stream asks for room, or calls that take turns would stop one another's.
+            if not streams and not claim.grant(insist):
                 return None
             stream, self._rows_without_stream = _Stream(self, collator, claim), 0
         stream.claim.note_use()
