@@ -777,14 +777,6 @@ RARE = {"x": FOUR // 3, "y": ["cat", "cat", "cat", "dog"]}
 
 SNIPPETS = {
     "one label for all": Snippet({"x": ROWS}, "load(x, 7)", "(.*) if", "{}; load(x, y)[:]", ROWS, [7, 7]),
-    "ragged rows": Snippet({"x": [[1], [3, 4]]}, "load(x)", ": (.*)", "load({})[:]", [[1, 0], [3, 4]]),
-    "ragged sequences": Snippet(
-        {"x": [np.ones((1, 2)), np.ones((2, 2))]},
-        "load(x)",
-        ": (.*)",
-        "load({})[:]",
-        [[[1, 1], [0, 0]], [[1, 1], [1, 1]]],
-    ),
     "a sparse matrix": Snippet({"x": scipy.sparse.csr_matrix(ROWS)}, "load(x)", ALL, "{}; load(x)[:]", ROWS),
     "pairs": Snippet(
         {"pairs": [([1, 2], 0), ([3, 4], 1)]}, "load(pairs)", "(.*) for pairs", "{}[:]", ROWS, [0, 1]

@@ -11,7 +11,10 @@ from nextbatch.core.errors import NextbatchError, shown
 from nextbatch.core.field import Field
 from nextbatch.core.trees import Array, Tree, map_tree, named_leaves
 from nextbatch.dataset import Dataset, encoder_of
-from nextbatch.loader.collation import signature_of
+from nextbatch.features.encoder import Encoder
+from nextbatch.loader.batch_options import OutputOptions
+from nextbatch.loader.fitting import signature_of
+from nextbatch.loader.padding import fit_and_pad
 from nextbatch.loading import load
 from nextbatch.sources.arrays import as_trees
 
@@ -37,23 +40,33 @@ def check(data: Any, y: Any = None, *, model: Any, loss: Any = None) -> Report:
     """
     report = ReportBuilder()
     try:
-        data_signature = _data_signature(data, y, report)
-        report.extend(examine(data_signature, frameworks.describe(model, loss, data_signature)).report)
+        encoder = _encoder(data, y, report)
+        if isinstance(encoder, Finding):
+            signature = _signature_apart(data, y, encoder, report)
+            report.extend(examine(signature, frameworks.describe(model, loss, signature)).report)
+        else:
+            options = OutputOptions(model=model, loss=loss)
+            fitted, _ = fit_and_pad(encoder, signature_of(encoder), options)
+            report.extend(fitted.fit.report)
     except NextbatchError as error:
         report.problems.append(Finding.from_error(error))
     return report.build()
 
 
-def _data_signature(data: Any, y: Any, report: ReportBuilder) -> DataSignature:
+def _encoder(data: Any, y: Any, report: ReportBuilder) -> Encoder | Finding:
+    """That of the data, or why it cannot be loaded."""
     if isinstance(data, Dataset):
         if y is not None:
             report.refuse("a Dataset brings its own labels, but y was given too", "`check(data, model=...)`")
-        return signature_of(encoder_of(data))
+        return encoder_of(data)
     try:
-        return _data_signature(load(data, y), None, report)
+        return encoder_of(load(data, y))
     except (NextbatchError, OSError) as error:
-        refusal = Finding.from_error(error)
-    # x and y are loaded apart, so that a fault in one or between them hides nothing else.
+        return Finding.from_error(error)
+
+
+def _signature_apart(data: Any, y: Any, refusal: Finding, report: ReportBuilder) -> DataSignature:
+    """x and y are loaded apart, so that a fault in one or between them hides nothing else."""
     data, y = as_trees(data, y)
     rows = _count_rows(data, y, report)
     x_fields, sample = _x_alone(data, report)

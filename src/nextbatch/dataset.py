@@ -82,7 +82,7 @@ class Dataset:
             ([[3, 4], [5, 6]], [1, 0])
         """
         encoder, chosen = self._encoder, _row_numbers(rows, len(self))
-        arrays = encoder.read(chosen.reshape(-1))
+        arrays = encoder.read_padded(chosen.reshape(-1))
         shaped = (array.reshape((*chosen.shape, *array.shape[1:]))[()] for array in arrays)
         return rebuild(encoder.x, shaped), rebuild(encoder.y, shaped)
 
@@ -171,6 +171,7 @@ class Dataset:
         epoch: int = 0,
         drop_last: bool = False,
         one_hot: bool = False,
+        lengths: bool = False,
         dtype: Any = None,
         model: Any = None,
         loss: Any = None,
@@ -193,6 +194,7 @@ class Dataset:
             epoch: The first epoch to serve, counted from 0.
             drop_last: Whether to leave out a last batch that has fewer than `size` rows.
             one_hot: Whether each label becomes a float32 row of zeros, with a 1 at its class.
+            lengths: Whether an x that `pad=` fills up comes as `(padded, lengths)`.
             dtype: The dtype of x, such as "float32". A cast that would spoil a value is refused.
             model: The model to be trained, or a `Spec` of its shapes. The batches are reshaped and cast to
                 suit it, and data that cannot fit raises a ShapeError with the cause and the fix.
@@ -219,7 +221,7 @@ class Dataset:
             self._checked_encoder(),
             size,
             OrderOptions(shuffle=shuffle, seed=seed, epoch=epoch, balance=balance, shard=shard),
-            OutputOptions(one_hot, dtype, model, loss, to, device, transform),
+            OutputOptions(one_hot, dtype, model, loss, to, device, transform, lengths),
             drop_last=drop_last,
             trains=self._trains,
             served=self._served,
@@ -236,6 +238,7 @@ class Dataset:
         epoch: int | None = None,
         drop_last: bool = False,
         one_hot: bool = False,
+        lengths: bool = False,
         dtype: Any = None,
         model: Any = None,
         loss: Any = None,
@@ -261,6 +264,7 @@ class Dataset:
             drop_last: Changes nothing, since no batch is short. `batches` and `next_batch` can thus be given
                 the same options.
             one_hot: Whether each label becomes a float32 row of zeros, with a 1 at its class.
+            lengths: Whether an x that `pad=` fills up comes as `(padded, lengths)`.
             dtype: The dtype of x, such as "float32". A cast that would spoil a value is refused.
             model: The model to be trained, or a `Spec` of its shapes. The batch is reshaped and cast to suit
                 it, and data that cannot fit raises a ShapeError with the cause and the fix.
@@ -286,6 +290,7 @@ class Dataset:
             order = shuffle, seed, epoch, balance, shard
         if not (
             one_hot is False
+            and lengths is False
             and dtype is None
             and model is None
             and loss is None
@@ -293,13 +298,14 @@ class Dataset:
             and device is None
             and transform is None
         ):
-            output = one_hot, dtype, model, loss, to, device, transform
+            output = one_hot, dtype, model, loss, to, device, transform, lengths
         return self._next_batch.take(size, order, output, self._checked_encoder)
 
     def arrays(
         self,
         *,
         one_hot: bool = False,
+        lengths: bool = False,
         dtype: Any = None,
         model: Any = None,
         loss: Any = None,
@@ -312,6 +318,7 @@ class Dataset:
 
         Args:
             one_hot: Whether each label becomes a float32 row of zeros, with a 1 at its class.
+            lengths: Whether an x that `pad=` fills up comes as `(padded, lengths)`.
             dtype: The dtype of x, such as "float32". A cast that would spoil a value is refused.
             model: The model, or a `Spec` of its shapes. The arrays are reshaped and cast to suit it.
             loss: The loss or its name, if the model does not know it. It decides the form of y.
@@ -324,7 +331,7 @@ class Dataset:
             >>> x.shape, y.tolist()
             ((3, 2, 2), [[0.0, 1.0], [1.0, 0.0], [0.0, 1.0]])
         """
-        options = OutputOptions(one_hot, dtype, model, loss, to, device)
+        options = OutputOptions(one_hot, dtype, model, loss, to, device, lengths=lengths)
         return Collator.of(
             self._checked_encoder(), options, size=None, short_batch=False, sharded=False
         ).whole()
@@ -446,6 +453,9 @@ class Dataset:
                 fix=f"make them once, and split them afterwards: data.windows({length}).split(0.8, 0.2)",
             )
         encoder = self._checked_encoder()
+        if encoder.ragged:
+            cause = "windows are runs of rows that have one size, but these rows differ in length"
+            raise DataError.of(cause, fix="load the steps as rows, and tell the series apart with group=")
         horizon = whole_number(horizon, "horizon", 0)
         if not encoder.has_labels:
             if horizon > 1 and encoder.unfitted.y is None:  # data to predict on may just lack its labels

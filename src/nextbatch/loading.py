@@ -1,5 +1,6 @@
 """`load`: its options, checked and put in one form."""
 
+import math
 import numbers
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -24,7 +25,7 @@ Columns: TypeAlias = Reference | Iterable[Reference] | None
 ColumnsByArray: TypeAlias = Columns | Mapping[str, Columns]
 _Choice: TypeAlias = Mapping[str, Any]  # options of `load` that a fix offers together
 
-_PREPARING = ("features", "text", "classes", "shape", "scale", "missing", "one_hot", "hash")
+_PREPARING = ("features", "text", "classes", "shape", "scale", "missing", "one_hot", "hash", "pad")
 
 
 @explains_batch_size("give the size afterwards: load(...).batches({0}) or load(...).next_batch({0})")
@@ -39,6 +40,8 @@ def load(
     classes: Iterable[Any] | Literal["sorted"] | None = None,
     shape: int | Sequence[int] | None = None,
     read: Callable[[Any], Any] | None = None,
+    pad: float | None = None,
+    max_length: int | None = None,
     sep: str | None = None,
     header: int | bool | Literal["infer"] | None = "infer",
     skiprows: int | Iterable[int] = 0,
@@ -80,6 +83,9 @@ def load(
             it: (height, width, channels).
         read: A function that gives the sample for one item of `source`, such as a path. It runs on several
             threads, for each row in each epoch.
+        pad: The number, such as 0, that fills up rows of different lengths to the longest in their batch, or
+            to the length that the model takes. It is never scaled. Without it, such rows are refused.
+        max_length: How many of its first steps each such row keeps.
         sep: What separates the cells of a line, or " " for any run of spaces and tabs.
         header: The line that names the columns, counted from 0, or None if there is none.
         skiprows: How many lines to skip at the top of the file, or a list of their numbers from 0.
@@ -140,6 +146,8 @@ def load(
         na_values=_markers(na_values),
         dayfirst=dayfirst,
         read=read,
+        pad=_padding_value(pad),
+        max_length=None if max_length is None else whole_number(max_length, "max_length", 1),
         shape=_axes(shape),
         classes=list(classes) if _are_several(classes) else _plain(classes),
         resources=replace(resources, storage_options=_for_fsspec(storage_options)),
@@ -161,7 +169,7 @@ def load(
         "shape": shape,
         "scale": scale,
     }
-    preparing |= {"missing": missing, "one_hot": one_hot or None, "hash": hash}
+    preparing |= {"missing": missing, "one_hot": one_hot or None, "hash": hash, "pad": pad}
     if settled := ", ".join(f"{name}=" for name in _settled_by_like(preparing)):
         cause = f"like= settles {settled} as the training data had it"
         raise DataError.of(cause, fix=f"pass {settled} only where the training data is loaded")
@@ -269,6 +277,15 @@ def _for_fsspec(storage_options: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(storage_options, Mapping | None):  # what was given is not shown, since it may be a key
         raise DataError.of("storage_options= takes a dict", fix=Fix({"storage_options": {"anon": True}}))
     return dict(storage_options or {})
+
+
+def _padding_value(pad: Any) -> float | None:
+    if pad is None:
+        return None
+    if isinstance(pad, bool) or not isinstance(pad, numbers.Real) or not math.isfinite(pad):
+        raise DataError.of(f"pad={shown(pad)} is not a number to fill rows up with", fix=Fix({"pad": 0}))
+    value = float(pad)
+    return int(value) if value.is_integer() else value
 
 
 def _plain(value: Any) -> Any:

@@ -98,14 +98,18 @@ def _likely_projections(encoder: Encoder) -> list[Projection]:
 
 
 def _arrays(encoder: Encoder) -> list[_Fact]:
-    facts = []
+    facts, schema = [], encoder.samples.schema
     for role, arrays in (("x", encoder.unfitted.x), ("y", encoder.label_recipes)):
         steps = encoder.samples.steps if role == "x" else ()
         for name, array in named_leaves(arrays, role):
-            axes = [*steps, *array.shape]
+            axes = [*steps, *array.shape] if array.padding is None else ["steps", *array.shape]
             fact = f"{array.dtype} (n, {', '.join(map(str, axes))})" if axes else f"{array.dtype} (n,)"
-            if not encoder.samples.schema.are_arrays:
+            if not schema.are_arrays:
                 fact += f" from {listed(array.columns.names, _NAMES_SHOWN)}"
+            if array.padding is not None:
+                sequences = schema[schema.positions(array.columns)[0]].sequences
+                assert sequences is not None
+                fact += f", up to {sequences.longest:,} steps padded with {array.padding.value}"
             facts.append((name, fact))
     if not encoder.has_labels:
         facts.append(("y", "None"))

@@ -190,6 +190,8 @@ _SECTIONS = {
         Option("missing", "HOW", number_or_word, "'mean', 'drop' (the row), or a number to fill in"),
         Option("one_hot", "COLS", items, "one-hot these columns; alone, all text columns", alone=True),
         Option("hash", "COL=N", buckets, "hash a column's text into N buckets"),
+        Option("pad", "N", number_or_word, "fill up rows of different lengths with this number"),
+        Option("max_length", "N", number_or_word, "keep only the first N steps of such rows"),
         Option("like", "FILE", str, "prepare the data as this saved recipe says"),
     ],
     "resources": [

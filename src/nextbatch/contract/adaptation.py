@@ -13,6 +13,8 @@ from nextbatch.core.trees import Array, Tree
 
 Change = Callable[[Array], Array]
 
+NO_CLASS = -1  # pads the labels that become one-hot, and becomes a row of zeros
+
 
 @dataclass(frozen=True)
 class Step:
@@ -50,8 +52,9 @@ class Step:
     def to_one_hot(self, width: int, dtype: Dtype) -> "Step":
         return self._then(partial(_one_hot, width, dtype), (*self.shape, width))
 
-    def to_index(self, axis: int) -> "Step":
-        return self._then(partial(_index, axis + 1), self.shape[:axis] + self.shape[axis + 1 :])
+    def to_index(self, axis: int, blank: int | None = None) -> "Step":
+        """`blank` is the label for a row that marks no class, as padding does."""
+        return self._then(partial(_index, axis + 1, blank), self.shape[:axis] + self.shape[axis + 1 :])
 
     def cast(self, dtype: Dtype) -> "Step":
         return self._then(partial(np.asarray, dtype=dtype), self.shape)
@@ -81,13 +84,16 @@ def _change_ones(old: tuple[int, ...], new: tuple[int, ...], rows: Array) -> Arr
     return rows.reshape(len(rows), *[1 if size == 1 else next(kept) for size in new])
 
 
-def _index(axis: int, rows: Array) -> Array:
-    return np.asarray(rows.argmax(axis=axis))
+def _index(axis: int, blank: int | None, rows: Array) -> Array:
+    labels = np.asarray(rows.argmax(axis=axis))
+    if blank is not None:
+        labels[rows.min(axis=axis) == rows.max(axis=axis)] = blank
+    return labels
 
 
 def _one_hot(width: int, dtype: Dtype, labels: Array) -> Array:
     rows = np.zeros((labels.size, width), dtype)
-    rows[np.arange(labels.size), labels.ravel()] = 1
+    rows[np.arange(labels.size), labels.ravel()] = labels.ravel() != NO_CLASS
     return rows.reshape(*labels.shape, width)
 
 

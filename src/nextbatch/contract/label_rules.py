@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from nextbatch.contract import label_values
-from nextbatch.contract.adaptation import Step
+from nextbatch.contract.adaptation import NO_CLASS, Step
 from nextbatch.contract.last_layer_rules import check_reach, refuse_softmax_axis
 from nextbatch.contract.loss_trials import form_for_loss
 from nextbatch.contract.losses import Loss
@@ -52,12 +52,32 @@ def fit_labels(
     step = rule()
     if step is None or not is_finite:
         return form.unchanged
+    if field.padding is not None:
+        _report_padding(field, step, model_output.loss, words, report)
     if model_output.shape is None and model_output.loss.takes not in ("anything", "placeholder"):
         report.unchecked(
             f"{field.key} against the model's output",
             f"the model's output for one row is unknown, so {field.key} is held only against the loss",
         )
     return replace(step, bfloat16=model_output.bfloat16)
+
+
+def _report_padding(field: Field, step: Step, loss: Loss, words: Wording, report: ReportBuilder) -> None:
+    """For ragged labels."""
+    if loss.ignored is not None and loss.takes == "index":
+        report.adapted(f"{field.key}: rows are padded with {loss.ignored}, which {loss.name} skips")
+        return
+    if step.ignored == NO_CLASS:
+        report.adapted(f"{field.key}: the padding becomes rows of zeros, which mark no class")
+        return
+    fix = "mask those steps in the model or in your loop; `batches(..., lengths=True)` says which they are"
+    if loss.takes == "index" and words.ignoring:
+        fix = f"give the loss {words.ignoring.format(-1)}; or {fix}"
+    cause = f"{field.key} is padded with {field.padding}"
+    if step.classes is not None and field.padding not in step.classes:
+        report.refuse(f"{cause}, which is not one of the model's {len(step.classes)} classes", fix)
+    else:
+        report.note(f"{cause}, which the loss takes for a label unless it is masked", fix)
 
 
 def _check_finite_labels(field: Field, loss: Loss, report: ReportBuilder) -> bool:
@@ -140,7 +160,8 @@ class _LabelForm:
             return self._from_one_hot(squeezed(self.row), axis=0, shape=(), dtype=dtype)
         if not self._are_classes(None, self.loss.ignored):
             return None
-        return self._deliver(self.unchanged.reshaped(squeezed(self.row)), dtype)
+        step = replace(self.unchanged, ignored=self.loss.ignored)
+        return self._deliver(step.reshaped(squeezed(self.row)), dtype)
 
     def for_one_hot(self) -> Step | None:
         """A row of probabilities for each prediction, as categorical_crossentropy takes."""
@@ -347,13 +368,14 @@ class _LabelForm:
         self.report.adapted(f"{self.field.key}: class labels become one-hot rows of width {width}")
         step = self.unchanged.read_as(_INDEX).reshaped(shape).to_one_hot(width, self._narrowed(self.floats))
         new_axis = len(shape)
-        step = replace(step, classes=range(width))
+        step = replace(step, classes=range(width), ignored=None if self.field.padding is None else NO_CLASS)
         return step if axis == new_axis else step.moved(new_axis, axis)
 
     def _from_one_hot(self, rows: Row, axis: int, shape: Row, dtype: Dtype) -> Step:
         """From rows of the shape `rows`, one-hot along `axis`, to class numbers of the shape `shape`."""
         self.report.adapted(f"{self.field.key}: one-hot rows of width {rows[axis]} become class numbers")
-        return self.unchanged.reshaped(rows).to_index(axis).reshaped(shape).cast(self._narrowed(dtype))
+        blank = None if self.field.padding is None else self.loss.ignored
+        return self.unchanged.reshaped(rows).to_index(axis, blank).reshaped(shape).cast(self._narrowed(dtype))
 
     def _probabilities(self, shape: Row) -> Step | None:
         if not label_values.check_not_negative(self.field, self.loss.name, self.words, self.report):

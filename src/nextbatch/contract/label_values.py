@@ -149,7 +149,7 @@ def check_one_class_a_row(
         return True
     start = 0
     for chunk in field.chunks():
-        marks = chunk.reshape(-1, *shape).sum(axis=axis % len(shape) + 1).reshape(len(chunk), -1).max(axis=1)
+        marks = _marks(field, chunk, shape, axis).reshape(len(chunk), -1).max(axis=1)
         if (marks > 1).any():
             row = int((marks > 1).argmax())
             report.refuse(
@@ -199,7 +199,16 @@ def is_one_hot(field: Field, shape: Row, axis: int) -> bool:
     """Whether each row, seen in `shape`, has exactly one 1 along `axis` and 0 elsewhere."""
     if not _holds_zeros_and_ones(field):
         return False
-    return all((chunk.reshape(-1, *shape).sum(axis=axis + 1) == 1).all() for chunk in field.chunks())
+    if field.padding is not None and shape[axis] not in field.shape[1:]:  # that axis is time
+        return False
+    return all((_marks(field, chunk, shape, axis) == 1).all() for chunk in field.chunks())
+
+
+def _marks(field: Field, chunk: Array, shape: Row, axis: int) -> Array:
+    """The sums along `axis` of rows that are seen in `shape`. The chunks of ragged labels are steps."""
+    if field.padding is not None:
+        return np.asarray(chunk.reshape(len(chunk), -1).sum(axis=1))
+    return np.asarray(chunk.reshape(-1, *shape).sum(axis=axis % len(shape) + 1))
 
 
 def _holds_zeros_and_ones(field: Field) -> bool:

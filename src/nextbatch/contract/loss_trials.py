@@ -175,4 +175,5 @@ def _varied_labels(field: Field, rows: int) -> Array:
         if not wanted:
             break
     labels = np.stack(found + others[:rows])
-    return labels[np.arange(rows) % len(labels)].reshape(rows, *field.shape)
+    # Each of a ragged array's is one step, which is repeated along its row.
+    return np.stack([np.resize(labels[row % len(labels)], field.shape) for row in range(rows)])

@@ -28,4 +28,7 @@ class Field:
     codes: Mapping[int, int] = field(default_factory=dict)  # entry of `ranges` to its number of categories
     id_like: Sequence[str] = ()  # text columns that differ in most rows and that `text=` does not name
     is_windows: bool = False  # a row's first axis is time
+    # Set for a ragged array. `ranges` and `chunks` are then of steps, and `shape` begins with a length.
+    padding: float | None = None
+    is_lengths: bool = False  # those of a ragged array's rows
     is_sample: bool = False  # `ranges` and `chunks` cover only a few rows, which the user's code gave

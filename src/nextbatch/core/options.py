@@ -44,6 +44,8 @@ class ReadOptions:
     dayfirst: bool | None = None
     read: Callable[[Any], Any] | None = None  # the user's own way from an item to a sample
     shape: Sequence[int] | None = None  # of one row of x; pictures are resized to it
+    pad: float | None = None  # ragged rows are refused without it
+    max_length: int | None = None
     classes: Sequence[Any] | Literal["sorted"] | None = None  # for a source that cannot look at all labels
     # From a recipe: what reading its data inferred, for where this data leaves it open.
     trained: Mapping[str, Any] = field(default_factory=dict)

@@ -66,3 +66,11 @@ def exact_dtype(ranges: Ranges) -> np.dtype[Any]:
 def is_whole(ranges: Ranges) -> bool:
     """Whether every cell holds an integer."""
     return not ranges.fractional.any() and not ranges.missing.any()
+
+
+def holds(dtype: np.dtype[Any], value: float) -> bool:
+    """Whether a finite value survives the cast, but for the rounding of floats."""
+    if dtype.kind in "fc":
+        return abs(value) <= float(np.finfo(dtype).max)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return value % 1 == 0 and low <= value <= high

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, groupby, pairwise
-from typing import Any, Literal, Self, TypeAlias, overload
+from typing import Any, Literal, Protocol, Self, TypeAlias, overload
 
 import numpy as np
 
@@ -18,7 +18,24 @@ from nextbatch.core.trees import Array
 
 WIDE_CELLS = 512  # from here on a row is worth a read, and an index entry, of its own
 
-Kind = Literal["number", "boolean", "date", "text", "hash", "unread"]
+Kind = Literal["number", "boolean", "date", "text", "hash", "sequence", "unread"]
+
+
+class Sequences(Protocol):
+    """The steps of a ragged column's rows. The column itself holds a reference to them."""
+
+    step: "Column"  # what each step holds, under the column's name
+    longest: int
+    reference_dtype: np.dtype[Any]
+
+    @property
+    def digest(self) -> bytes:
+        """For the fingerprint."""
+
+    def lengths(self, references: Array) -> Array: ...
+
+    def padded(self, references: Array, lengths: Array, length: int) -> Array:
+        """A new array `(rows, length, step.width)`, with zeros after the first `lengths` steps."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +43,7 @@ class Column:
     """One column, with `width` values in each row.
 
     A boolean reads as 0 or 1, a date as seconds since 1970, a text as its position in `texts`, a hashed
-    text as its bucket, and a missing cell as NaN.
+    text as its bucket, a sequence as a reference into `sequences`, and a missing cell as NaN.
     """
 
     name: str
@@ -39,6 +56,7 @@ class Column:
     shape: tuple[int, ...] | None = None
     markers: Sequence[str] = ()  # those such as "NA" that were hashed; a text column has them in `texts`
     channel_axis: int | None = None  # of `shape`, for pictures; all values of a channel are scaled alike
+    sequences: Sequences | None = None
 
     @property
     def slot_names(self) -> list[str]:

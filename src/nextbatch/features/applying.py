@@ -13,6 +13,7 @@ from nextbatch.core.trees import leaves, map_tree
 from nextbatch.core.upgrades import Change
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.recipe import ArrayRecipe, Recipe, classes_of, column_names
+from nextbatch.features.sequence_encoder import rows_for
 from nextbatch.features.value_checks import check_dtype, check_labels, check_nulls, complete_rows
 from nextbatch.sources.formats import open_source
 from nextbatch.sources.selection import Selection
@@ -34,12 +35,15 @@ def _encoder(source: Source, has_y: bool, recipe: Recipe, rows: Selection, drops
         raise DataError.of(cause, fix="pass them as in training")
     _check_unnamed_columns(source, recipe)
     for array in leaves(recipe.x) + leaves(recipe.y if has_labels else None):
+        _check_raggedness(source, array)
         for column in array.columns:
-            _check_column(source, column)
+            _check_column(rows_for(array, rows).source, column)
     for array in leaves(recipe.x):
-        _check_axes(source, array)
+        _check_axes(rows_for(array, rows).source, array)
     if has_labels:
-        recipe = replace(recipe, y=map_tree(lambda array: _widened_for(source, array), recipe.y))
+        recipe = replace(
+            recipe, y=map_tree(lambda array: _widened_for(rows_for(array, rows).source, array), recipe.y)
+        )
     labels = leaves(recipe.y if has_labels else None)
     arrays = leaves(recipe.x) + labels
     used = np.unique(np.concatenate([source.schema.positions(array.columns) for array in arrays]))
@@ -52,11 +56,11 @@ def _encoder(source: Source, has_y: bool, recipe: Recipe, rows: Selection, drops
     elif recipe.missing == "drop" and len(used) and source.ranges(source.schema.slots(used)).missing.any():
         changes.append(Change("like= has stopped leaving out rows unasked", Fix({"missing": "drop"})))
     for array in arrays:
-        check_nulls(rows, array)
+        check_nulls(rows_for(array, rows), array)
     for array in labels:
-        check_labels(rows, array, source.schema.are_arrays)
+        check_labels(rows_for(array, rows), array, source.schema.are_arrays)
     for array in arrays:
-        check_dtype(rows, array)
+        check_dtype(rows_for(array, rows), array)
     return Encoder(rows, recipe, training=None, has_labels=has_labels, changes=changes)
 
 
@@ -83,6 +87,14 @@ def _options_for(recipe: Recipe, options: ReadOptions) -> ReadOptions:
         cause = f"label= names {listed(strangers)}, but the recipe's label is {listed(labels) or None}"
         raise DataError.of(cause, fix="leave out label=; like= finds the label if the data has it")
     columns = [column for array in leaves(recipe.x) + leaves(recipe.y) for column in array.columns]
+    kinds = {column.name: column.kind for column in columns if column.kind != "hash"}
+    for array in leaves(recipe.x) + leaves(recipe.y):
+        if array.padding is not None:
+            kinds[array.columns[0].name] = "sequence"
+            max_length = options.max_length or array.padding.max_length
+            options = replace(options, pad=array.padding.value, max_length=max_length)
+    if options.pad is None and options.max_length is not None:
+        raise DataError.of("max_length= has no effect, since the recipe pads no rows", fix="leave it out")
     trained = recipe.cell_options
     inherited = {name: value for name, value in trained.items() if getattr(options, name) is None}
     if options.dayfirst is None and inherited.get("dayfirst") is None:
@@ -101,7 +113,7 @@ def _options_for(recipe: Recipe, options: ReadOptions) -> ReadOptions:
         drop=(),
         features=list(dict.fromkeys(column_names(recipe.x))),
         optional=labels,
-        kinds={column.name: column.kind for column in columns if column.kind != "hash"},
+        kinds=kinds,
         hash={column.name: column.buckets for column in columns if column.kind == "hash"},
         **inherited,
     )
@@ -148,6 +160,16 @@ def _check_unnamed_columns(source: Source, recipe: Recipe) -> None:
     if expected and count != expected and not (absent and absent == column_names(recipe.y)):
         cause = f"the training data had {expected} columns without names, but this has {count}"
         raise DataError.of(cause, where=source.name, fix=_SAME_COLUMNS)
+
+
+def _check_raggedness(source: Source, array: ArrayRecipe) -> None:
+    if array.padding is None:
+        return
+    name = array.columns[0].name
+    position = source.schema.position(name)
+    if position is None or source.schema[position].kind != "sequence":
+        cause = f"the recipe has {shown(name)} with a list of steps in each row, but this data has not"
+        raise DataError.of(cause, where=source.name, fix="pass a list of rows, even for one: [[5, 8, 2]]")
 
 
 def _check_column(source: Source, wanted: Column) -> None:

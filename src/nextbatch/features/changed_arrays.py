@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from nextbatch.core.errors import DataError, shown
 from nextbatch.features.encoder import Encoder
+from nextbatch.features.sequence_encoder import rows_for
 from nextbatch.features.value_checks import check_dtype
 
 
@@ -25,7 +26,7 @@ def measured_again(earlier: Encoder) -> Encoder:
                 name, value = shown(unseen.column.name), unseen.spelt()[0]
                 raise _changed(f"column {name} now holds {value}, which has no code")
     for array in encoder.arrays:
-        check_dtype(rows, array.recipe)
+        check_dtype(rows_for(array.recipe, rows), array.recipe)
     return encoder
 
 

@@ -29,6 +29,8 @@ def label_classes(y: Tree[Field], limit: float = math.inf) -> Groups | None:
     """
     if not isinstance(y, Field) or y.dtype.kind == "c" or sum(size > 1 for size in y.shape) > 1:
         return None
+    if y.padding is not None:
+        return None
     if y.classes is not None or math.prod(y.shape) > 1:
         limit = math.inf
     try:

@@ -20,6 +20,7 @@ from nextbatch.features.classes import label_classes
 from nextbatch.features.one_hot_labels import one_hot_recipe
 from nextbatch.features.recipe import ArrayRecipe, Recipe, is_filling
 from nextbatch.features.scaling import fit_scaling, ranges_after
+from nextbatch.features.sequence_encoder import SequenceEncoder, rows_for
 from nextbatch.sources.groups import Groups
 from nextbatch.sources.sample_readers import SampleReader, reader_for
 from nextbatch.sources.selection import Selection
@@ -49,23 +50,24 @@ class Encoder:
             return recipe
 
         def fitted(array: ArrayRecipe) -> ArrayRecipe:
-            return replace(array, scaling=fit_scaling(training, array, recipe))
+            return replace(array, scaling=fit_scaling(rows_for(array, training), array, recipe))
 
         return replace(recipe, x=map_tree(fitted, recipe.x))
 
     @cached_property
     def x(self) -> Tree[ArrayEncoder]:
         fills = is_filling(self.recipe.missing)
-        return map_tree(lambda array: ArrayEncoder(array, self.samples.source, fills), self.recipe.x)
+        return map_tree(lambda array: self._encoder_of(array, fills), self.recipe.x)
 
     @cached_property
     def y(self) -> Tree[ArrayEncoder]:
-        return map_tree(lambda array: ArrayEncoder(array, self.samples.source), self.label_recipes)
+        return map_tree(lambda array: self._encoder_of(array, fills=False), self.label_recipes)
 
     @cached_property
     def label_recipes(self) -> Tree[ArrayRecipe]:
         if self.makes_one_hot:
-            return one_hot_recipe(self.unfitted, self.samples.source)
+            assert isinstance(self.unfitted.y, ArrayRecipe)
+            return one_hot_recipe(self.unfitted, rows_for(self.unfitted.y, self.samples.widened()).source)
         return self.unfitted.y if self.has_labels else None
 
     @cached_property
@@ -89,6 +91,11 @@ class Encoder:
         return leaves(self.x) + leaves(self.y)
 
     @cached_property
+    def ragged(self) -> dict[int, SequenceEncoder]:
+        """By their places among `arrays`. They are read as references, which still have to be padded."""
+        return {place: array for place, array in enumerate(self.arrays) if isinstance(array, SequenceEncoder)}
+
+    @cached_property
     def classes(self) -> Groups | None:
         """The samples grouped by label, if the labels are classes."""
         return label_classes(self.y_fields())
@@ -101,7 +108,7 @@ class Encoder:
         return [found for array in leaves(self.x) for found in array.unseen(self.samples.feature_rows)]
 
     def projections(self, dtypes: Sequence[np.dtype[Any]]) -> list[Projection]:
-        return list(map(ArrayEncoder.projection, self.arrays, dtypes))
+        return [array.projection(dtype) for array, dtype in zip(self.arrays, dtypes, strict=True)]
 
     def reader(self, dtypes: Sequence[np.dtype[Any]]) -> SampleReader:
         """What it fetches is for `finish`."""
@@ -109,7 +116,8 @@ class Encoder:
         return reader_for(self.samples, projections[:inputs], projections[inputs:])
 
     def finish(self, values: Sequence[Array], dtypes: Sequence[np.dtype[Any]]) -> list[Array]:
-        return list(map(ArrayEncoder.finish, self.arrays, values, dtypes))
+        parts = zip(self.arrays, values, dtypes, strict=True)
+        return [array.finish(read, dtype) for array, read, dtype in parts]
 
     def read(self, samples: Array, dtypes: Sequence[np.dtype[Any]] | None = None) -> list[Array]:
         """Now and on this thread, by default in the recipe's dtypes. It uses kept rows, but keeps none."""
@@ -117,9 +125,17 @@ class Encoder:
         job = self.reader(dtypes).stored().fetch(samples, allocate)
         return self.finish(job(), dtypes)
 
+    def read_padded(self, samples: Array, dtypes: Sequence[np.dtype[Any]] | None = None) -> list[Array]:
+        """As `read`, with each ragged array padded to the longest of these rows."""
+        dtypes = dtypes or [array.recipe.dtype for array in self.arrays]
+        arrays = self.read(samples, dtypes)
+        for place, array in self.ragged.items():
+            arrays[place], _ = array.padded(arrays[place], dtypes[place], None, array.padding.value)
+        return arrays
+
     def some_samples(self, count: int, dtypes: Sequence[np.dtype[Any]] | None = None) -> list[Array]:
         """To try a model or a transform on."""
-        return self.read(spread(count, len(self.samples)), dtypes)
+        return self.read_padded(spread(count, len(self.samples)), dtypes)
 
     def x_fields(self, for_checks: bool = False) -> Tree[Field]:
         """x as the checks against a model see it. Those look at few rows of what the user's code gives."""
@@ -130,12 +146,19 @@ class Encoder:
         fields = (self._field(key, array, True, for_checks) for key, array in named_leaves(self.y, "y"))
         return rebuild(self.y, fields)
 
+    def _encoder_of(self, recipe: ArrayRecipe, fills: bool) -> ArrayEncoder:
+        if recipe.padding is None:
+            return ArrayEncoder(recipe, self.samples.source, fills)
+        return SequenceEncoder(recipe, self.samples, fills)
+
     def _field(self, key: str, array: ArrayEncoder, is_label: bool, for_checks: bool) -> Field:
         recipe = array.recipe
         rows = self.samples if is_label else self.samples.feature_rows
         steps = () if is_label else self.samples.steps
         is_sample = for_checks and rows.source.is_sampled(array.slots)
-        if is_sample:
+        if isinstance(array, SequenceEncoder):
+            steps, rows, array = (array.sequences.longest,), array.steps, array.step_encoder
+        elif is_sample:
             rows = rows.feature_rows
             rows = rows.narrowed([np.unique(spread(_ROWS_CHECKED, len(rows)))])
         values = _Values(array, rows, is_sample, is_label)
@@ -156,6 +179,7 @@ class Encoder:
             codes=_code_counts(recipe),
             id_like=id_like,
             is_windows=bool(steps),
+            padding=None if recipe.padding is None else recipe.padding.value,
             is_sample=is_sample,
         )
 

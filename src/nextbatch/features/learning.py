@@ -12,14 +12,15 @@ from nextbatch.cells import markers
 from nextbatch.core.counting import tally
 from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions, Reference, find
-from nextbatch.core.projection import Projection, exact_dtype, is_whole
+from nextbatch.core.projection import Projection, exact_dtype, holds, is_whole
 from nextbatch.core.ranges import FLOAT32_EXACT, Ranges
 from nextbatch.core.schema import Schema
 from nextbatch.core.trees import Array, Tree, leaves, map_tree
 from nextbatch.core.upgrades import START_AFRESH, Change
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.one_hot_labels import count_classes
-from nextbatch.features.recipe import ArrayRecipe, Missing, Recipe, Scale, is_filling
+from nextbatch.features.recipe import ArrayRecipe, Missing, Padding, Recipe, Scale, is_filling
+from nextbatch.features.sequence_encoder import rows_for
 from nextbatch.features.value_checks import (
     check_labels,
     complete_rows,
@@ -29,6 +30,7 @@ from nextbatch.features.value_checks import (
 from nextbatch.sources.formats import open_source
 from nextbatch.sources.roles import ColumnGroup
 from nextbatch.sources.selection import Selection
+from nextbatch.sources.sequences import steps_of
 from nextbatch.sources.source import Source, arrays_for
 
 _CELL_OPTIONS = ("decimal", "thousands", "na_values", "dayfirst")
@@ -77,10 +79,12 @@ def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions)
     rows = Selection(source, options.resources)
     if asked.missing == "drop":
         rows = complete_rows(rows, np.concatenate([_positions(roles.x), _positions(roles.y)]))
-    learner = _Learner(rows, asked, _id_like(source, options))
+    _refuse_unused_padding(source, options)
+    learner = _Learner(rows, asked, options, _id_like(source, options))
     labels = learner.labels(roles.y)
     for array, group in zip(leaves(labels), leaves(roles.y), strict=True):
-        check_labels(rows, array, are_an_array=group.array_shape is not None)
+        are_an_array = group.array_shape is not None or array.padding is not None
+        check_labels(rows_for(array, rows), array, are_an_array)
         if asked.classes is None:
             warn_of_twin_classes(array)
     recipe = Recipe(
@@ -88,7 +92,7 @@ def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions)
         y=labels,
         scale=asked.scale,
         missing=asked.missing,
-        class_count=count_classes(source, source.schema.slots(_positions(roles.y))),
+        class_count=_class_count(rows, labels),
         unnamed_columns=source.schema.count_unnamed(),
         cell_options={name: getattr(options, name) for name in _CELL_OPTIONS},
         inferred=dict(source.inferred),
@@ -109,9 +113,11 @@ def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions)
 class _Learner:
     """Makes each array's recipe from the rows that `load` kept."""
 
-    def __init__(self, rows: Selection, asked: RecipeOptions, id_like: set[str]) -> None:
+    def __init__(
+        self, rows: Selection, asked: RecipeOptions, options: ReadOptions, id_like: set[str]
+    ) -> None:
         self._rows, self._source, self._schema = rows, rows.source, rows.schema
-        self._asked, self.id_like = asked, id_like
+        self._asked, self._options, self.id_like = asked, options, id_like
         self.changes: list[Change] = []  # in the dtypes, from release 0.1.0
 
     def features(self, groups: Tree[ColumnGroup]) -> Tree[ArrayRecipe]:
@@ -129,6 +135,8 @@ class _Learner:
         return arrays
 
     def _feature_array(self, group: ColumnGroup, one_hot: Array) -> ArrayRecipe:
+        if steps := self._steps_in(group, "features"):
+            return self._padded(steps._feature_array(steps._whole_step, one_hot[:0]), group)
         positions = np.asarray(group.positions)
         columns = self._schema.select(positions)
         is_one_hot = self._are_among(positions, one_hot)
@@ -154,6 +162,37 @@ class _Learner:
         shape = (array.size,) if group.array_shape is None or array.one_hot else group.array_shape
         # A one-hot column delivers only 0 and 1, whatever it held.
         return replace(array, shape=shape, dtype=self._feature_dtype(group, columns, positions[~is_one_hot]))
+
+    def _steps_in(self, group: ColumnGroup, option: str) -> "_Learner | None":
+        """If the group is a ragged column, a learner for its steps."""
+        positions = np.asarray(group.positions)
+        is_ragged = self._are_among(positions, self._schema.positions_of_kind("sequence"))
+        if not is_ragged.any():
+            return None
+        names = [self._schema[position].name for position in positions[is_ragged]]
+        if len(positions) > 1:
+            groups = {name: [name] for name in names}
+            if not is_ragged.all():
+                groups["rest"] = self._schema.select(positions[~is_ragged]).names
+            raise DataError.of(
+                f"the rows of {shown(names[0])} differ in length, so it cannot share an array with others",
+                where=self._source.name,
+                fix=Fix("give it an array of its own, ", {option: groups}, ", or ", {option: names[:1]}),
+            )
+        return _Learner(steps_of(self._rows, names[0]), self._asked, self._options, set())
+
+    @property
+    def _whole_step(self) -> ColumnGroup:
+        return ColumnGroup([0], self._schema[0].shape)
+
+    def _padded(self, step: ArrayRecipe, group: ColumnGroup) -> ArrayRecipe:
+        value, sequences = self._options.pad, self._schema[group.positions[0]].sequences
+        assert value is not None
+        assert sequences is not None
+        if not holds(step.dtype, value):
+            cause = f"{shown(step.columns[0].name)} is {step.dtype}, which cannot hold pad={value}"
+            raise DataError.of(cause, where=self._source.name, fix=Fix({"pad": 0}))
+        return replace(step, padding=Padding(value, self._options.max_length, sequences.longest))
 
     def _are_among(self, positions: Array, chosen: Array) -> Array:
         """As `np.isin`, which would take a good part of the time to load a small table."""
@@ -181,6 +220,8 @@ class _Learner:
         return self._compared_dtype(ranges, slots, "x")
 
     def _label_array(self, group: ColumnGroup) -> ArrayRecipe:
+        if steps := self._steps_in(group, "label"):
+            return self._padded(steps._label_array(steps._whole_step), group)
         columns = self._schema.select(group.positions)
         first, classes, is_one_value = columns[0], self._asked.classes, columns.slot_count == 1
         categories: dict[str, Sequence[Any]] = {
@@ -306,7 +347,7 @@ class _Learner:
         chosen = np.array(find(asked, self._schema.names, "one_hot", where), np.int64)
         for position, is_feature in zip(chosen, np.isin(chosen, features), strict=True):
             column = self._schema[position]
-            if not is_feature or column.width > 1:
+            if not is_feature or column.width > 1 or column.kind == "sequence":
                 cause = f"one_hot= names {shown(column.name)}, which is not a feature with one value a row"
                 raise DataError.of(
                     cause, where=where, fix="take it out; labels become one-hot through model="
@@ -342,6 +383,25 @@ def _positions(groups: Tree[ColumnGroup]) -> Array:
     return np.concatenate([np.empty(0, np.int64), *(group.positions for group in leaves(groups))])
 
 
+def _class_count(rows: Selection, labels: Tree[ArrayRecipe]) -> int | None:
+    if len(leaves(labels)) != 1:
+        return None
+    (array,) = leaves(labels)
+    source = rows_for(array, rows).source
+    return count_classes(source, source.schema.slots(source.schema.positions(array.columns)))
+
+
+def _refuse_unused_padding(source: Source, options: ReadOptions) -> None:
+    if options.pad is None and options.max_length is not None:
+        raise DataError.of("max_length= cuts the rows that pad= fills up", fix=Fix({"pad": 0}, " as well"))
+    if options.pad is not None and not len(source.schema.positions_of_kind("sequence")):
+        raise DataError.of(
+            "pad= has no effect, since no row is a list whose length could differ",
+            where=source.name,
+            fix="leave it out; or pass rows that are not padded yet, as a list of lists",
+        )
+
+
 def _refuse_unused_hash(source: Source, options: ReadOptions) -> None:
     for position in find(options.hash, source.schema.names, "hash", source.name) if options.hash else ():
         column = source.schema[position]
@@ -374,6 +434,9 @@ def _checked_classes(classes: Sequence[Any]) -> list[Any]:
 def _reshaped(x: Tree[ArrayRecipe], shape: Sequence[int]) -> ArrayRecipe:
     if not isinstance(x, ArrayRecipe):
         raise DataError.of("shape= describes one array, but x has several", fix="reshape them in transform=")
+    if x.padding is not None:
+        cause = "shape= fixes the size of a row, but these differ in length"
+        raise DataError.of(cause, fix="leave it out; model= pads the rows to a length that the model fixes")
     known = math.prod(axis for axis in shape if axis != -1)
     full = tuple(x.size // max(known, 1) if axis == -1 else int(axis) for axis in shape)
     if math.prod(full) != x.size or min(full, default=1) < 1 or list(shape).count(-1) > 1:

@@ -45,6 +45,8 @@ def one_hot_recipe(recipe: Recipe, source: Source) -> ArrayRecipe:
         count = _checked_count(count_classes(source, slots), recipe.class_count)
         labels = replace(labels, categories={name: range(count)})
     width = len(labels.categories[name])
+    if labels.padding is not None:
+        labels = replace(labels, padding=labels.padding._replace(value=0))  # a step of no class
     return replace(labels, one_hot=frozenset([name]), shape=(width,), dtype=np.dtype(np.float32))
 
 

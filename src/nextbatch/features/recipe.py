@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -31,6 +31,14 @@ def is_filling(missing: Missing) -> bool:
     return missing not in (None, "drop")
 
 
+class Padding(NamedTuple):
+    """Of a ragged array."""
+
+    value: float
+    max_length: int | None
+    longest: int  # of the rows that it was learnt from, for which a model may have been built
+
+
 @dataclass(frozen=True, eq=False)
 class ArrayRecipe:
     """How one array of x or y is made from named columns, whatever source they come from."""
@@ -46,6 +54,7 @@ class ArrayRecipe:
     # For a text or hashed column, what stood for "no value" in training: None for empty cells, and markers
     # such as "NA", which among words are categories. Readers disagree on those: pandas makes them all nulls.
     nulls: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
+    padding: Padding | None = None  # if it is ragged; all of the above is then about one step
 
     @property
     def size(self) -> int:
@@ -138,7 +147,8 @@ class Recipe:
         """Turn a model's predictions back into labels as the data spells them.
 
         Args:
-            predictions: A class number for each sample, or a row of scores or probabilities for each.
+            predictions: A class number for each sample, or a row of scores or probabilities for each. For
+                ragged labels, each step of each sample has one, with the classes on the last axis.
             logits: Matters only for two classes and one score a sample. That score is a probability, unless
                 this says that it is a logit.
 
@@ -153,7 +163,10 @@ class Recipe:
         classes = classes_of(self)
         if classes is None and self.class_count in (1, 2):
             classes = [0, 1]
-        return _decode(predictions, classes, logits)
+        if self.y.padding is None:
+            return _decode(predictions, classes, logits)
+        steps = np.atleast_2d(as_array(predictions, "predictions"))
+        return _decode(steps.reshape(-1, *steps.shape[2:]), classes, logits).reshape(steps.shape[:2])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the recipe to a JSON file, which every later release of nextbatch opens.
@@ -308,7 +321,7 @@ def _array_to_json(array: ArrayRecipe) -> dict[str, Any]:
             name: [None if math.isnan(value) else value for value in values.tolist()]
             for name, values in vars(array.scaling).items()
         }
-    return {
+    content = {
         "columns": [
             {"name": column.name, "kind": column.kind, "width": column.width, "buckets": column.buckets}
             for column in array.columns
@@ -321,6 +334,7 @@ def _array_to_json(array: ArrayRecipe) -> dict[str, Any]:
         "one_hot": sorted(array.one_hot),
         "scaling": scaling,
     }
+    return content if array.padding is None else content | {"padding": array.padding._asdict()}
 
 
 def _array_from_json(content: Mapping[str, Any]) -> ArrayRecipe:
@@ -341,6 +355,7 @@ def _array_from_json(content: Mapping[str, Any]) -> ArrayRecipe:
         one_hot=frozenset(content["one_hot"]),
         scaling=scaling,
         array_shape=None if content["array_shape"] is None else tuple(content["array_shape"]),
+        padding=Padding(**content["padding"]) if "padding" in content else None,
     )
     if math.prod(array.shape) != array.size or array.dtype.kind not in "biufc":
         raise ValueError("its shape or dtype does not suit its columns")

@@ -13,12 +13,15 @@ from nextbatch.core.trees import Array
 from nextbatch.features.array_encoder import ArrayEncoder, plain_number
 from nextbatch.features.recipe import ArrayRecipe
 from nextbatch.sources.selection import Selection
+from nextbatch.sources.sequences import Steps
 
 _MOST_KEYWORDS = 100  # with more distinct texts a column holds names or prose, where case may well differ
 
 
 def complete_rows(rows: Selection, positions: Sequence[int] | Array) -> Selection:
     """The rows with no missing cell in these columns."""
+    for position in np.intersect1d(positions, rows.schema.positions_of_kind("sequence")).tolist():
+        rows = _with_complete_steps(rows, position)
     slots = rows.schema.slots(positions)
     missing = rows.source.ranges(slots).missing
     if not missing.any():
@@ -35,6 +38,23 @@ def complete_rows(rows: Selection, positions: Sequence[int] | Array) -> Selectio
             fix=Fix({"drop": [worst]}, ", or ", {"missing": "mean"}),
         )
     return kept
+
+
+def _with_complete_steps(rows: Selection, position: int) -> Selection:
+    steps = Steps(rows, position)
+    slots = np.arange(steps.schema.slot_count)
+    if not steps.ranges(slots).missing.any():
+        return rows
+    is_complete = np.ones(len(rows), bool)
+    with_gaps = Selection(steps, rows.resources).sweep(
+        Projection(slots, np.dtype(np.float64)), lambda numbers, values: numbers[np.isnan(values).any(axis=1)]
+    )
+    for numbers in with_gaps:
+        is_complete[steps.rows_of(numbers)] = False
+    if not is_complete.any():
+        cause = f'missing="drop" leaves no rows; each has a missing value in {shown(steps.schema[0].name)}'
+        raise DataError.of(cause, where=rows.name, fix=Fix({"missing": "mean"}))
+    return rows.narrowed([np.flatnonzero(is_complete)])
 
 
 def check_labels(rows: Selection, recipe: ArrayRecipe, are_an_array: bool) -> None:

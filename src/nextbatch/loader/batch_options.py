@@ -33,6 +33,11 @@ class OutputOptions(NamedTuple):
     to: str = "numpy"
     device: Any = None
     transform: Transform | None = None
+    lengths: bool = False
+
+    @property
+    def has_model(self) -> bool:
+        return self.model is not None or self.loss is not None
 
 
 def rank_and_world(shard: Shard) -> tuple[int, int]:

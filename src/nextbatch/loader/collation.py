@@ -1,5 +1,6 @@
 """Settles the form of a loader's batches before the first, and cuts each chunk into such `(x, y)` pairs."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,16 +10,16 @@ from typing import Any, Self
 import numpy as np
 
 from nextbatch import frameworks
-from nextbatch.contract import DataSignature, Fit, examine, raise_problems, raise_warnings
-from nextbatch.contract.float32_devices import without_float64
-from nextbatch.contract.signatures import ModelSignature
+from nextbatch.contract import DataSignature, Fit, raise_problems, raise_warnings
 from nextbatch.core.errors import DataError, listed, shown
-from nextbatch.core.trees import leaves, map_tree, rebuild
+from nextbatch.core.trees import Array, leaves, map_tree, rebuild
 from nextbatch.features.encoder import Encoder
 from nextbatch.loader.batch_options import Batch, OutputOptions, Transform
 from nextbatch.loader.devices import DevicePrefetcher
+from nextbatch.loader.fitting import signature_of
+from nextbatch.loader.padding import Padder, fit_and_pad
 from nextbatch.loader.prefetch import Prefetcher
-from nextbatch.loader.transforms import ResultFit, as_pair, fit_result
+from nextbatch.loader.transforms import ResultFit, as_pair
 
 _STACK = 64  # batches that are converted at once; always as many, since JAX compiles for each number
 _SMALL_BATCH = 128 << 10  # bytes; for more, the copy that unstacking makes costs as much as it spares
@@ -34,6 +35,7 @@ class Collator:
     casts: dict[int, Callable[[Any], Any]]  # by position, for the tensors whose dtype NumPy lacks
     result_fit: ResultFit | None  # for what a transform returns, if there is a model
     unstack: Callable[[Any], Sequence[Any]] | None = None  # as `convert`, for a stack of batches
+    padder: Padder | None = None  # if an array is ragged
 
     @classmethod
     def of(
@@ -46,39 +48,28 @@ class Collator:
         _refuse_label_among_features(encoder)
         delivering = encoder.with_one_hot_labels if _is_asked(options.one_hot) else encoder
         data = signature_of(delivering, size, short_batch)
-        has_model = options.model is not None or options.loss is not None
-        # A transform gets what it would get without a model, and it is its result that is fitted.
-        fits_result = has_model and options.transform is not None
-        model = None
-        if has_model and not fits_result:
-            model = frameworks.describe(options.model, options.loss, data)
-        narrow = frameworks.narrows(options.to)
-        if model is not None:
-            _note_sampled(data, model)
-        fit = examine(data, model, dtype=options.dtype, narrow=narrow, has_bfloat16=options.to != "numpy")
-        if frameworks.lacks_float64(options.to, options.device):
-            fit = without_float64(fit, data, options.dtype)
-        result_fit, bfloat16 = None, fit.bfloat16
-        if fits_result:
-            result_fit = fit_result(delivering, data, fit, options)
-            fit = replace(fit, report=result_fit.report, min_rows=result_fit.min_rows)
-            bfloat16 = result_fit.bfloat16 or bfloat16
-        raise_problems(fit.report, has_model=has_model)
+        fitted, padder = fit_and_pad(delivering, data, options)
+        fit = fitted.fit
+        raise_problems(fit.report, has_model=options.has_model)
         raise_warnings(fit.report)
-        host = Prefetcher(delivering, fit)
-        if options.one_hot and has_model and options.transform is None:
-            _refuse_undone_one_hot(host)
-        casts = {position: frameworks.bfloat16_caster(options.to) for position in bfloat16}
-        # A transform works on NumPy batches, which then have to be moved one by one.
-        if options.transform is None and (device := frameworks.accelerator(options.to, options.device)):
+        if options.one_hot:
+            _refuse_undone_one_hot(data, fit)
+        fit_of_chunks = fit
+        if padder is not None:  # they hold references, and are adapted only once they are padded batches
+            fit_of_chunks = replace(fit, dtypes=padder.dtypes_of_chunks, adapt=None, row_bytes=0)
+        host = Prefetcher(delivering, fit_of_chunks)
+        casts = {position: frameworks.bfloat16_caster(options.to) for position in fitted.bfloat16}
+        # A transform and padding work on NumPy batches, which then have to be moved one by one.
+        moves_chunks = options.transform is None and padder is None
+        if moves_chunks and (device := frameworks.accelerator(options.to, options.device)):
             return cls(encoder, host, DevicePrefetcher(host, device, sharded), fit, None, casts, None)
         unstack = frameworks.unstacker(options.to, options.device)
-        return cls(encoder, host, host, fit, convert, casts, result_fit, unstack)
+        return cls(encoder, host, host, fit, convert, casts, fitted.result_fit, unstack, padder)
 
     @cached_property
     def reads(self) -> Hashable:
         """Equal for collators that can cut their batches from the same chunks."""
-        if self.fit.adapt is None and self.prefetcher is self.host:
+        if self.fit.adapt is None and self.prefetcher is self.host and self.padder is None:
             return self.host.encoder, *map(str, self.fit.dtypes)
         return self.prefetcher
 
@@ -92,6 +83,11 @@ class Collator:
 
         Only built-in iterators take part, so that no Python code runs for a plain batch.
         """
+        if self.padder is not None:
+            padded = map(
+                self.padder, zip(*(self.host.cut(a, size, full, odd_sizes) for a in arrays), strict=True)
+            )
+            return (self._batch_of(batch, transform) for batch in padded)
         cut = self.prefetcher.cut if transform is not None else self._tensors
         views = [cut(array, size, full, odd_sizes) for array in arrays]
         if transform is None:
@@ -113,11 +109,20 @@ class Collator:
             arrays = [next(self.prefetcher.cut(array, len(array), 1, ())) for array in arrays]
         else:
             arrays = [self.host.detached(array) for array in arrays]
-        return self._batch_of(arrays, transform)
+        return self._batch_of(self._padded(arrays), transform)
 
     def whole(self) -> Batch:
         """All samples in order as one batch."""
-        return self._batch_of(self.prefetcher.whole(), None)
+        return self._batch_of(self._padded(self.prefetcher.whole()), None)
+
+    def examples(self, arrays: list[Array], transform: Transform | None) -> list[Batch]:
+        """Some rows as a batch; and if batches differ in length, also as a longer one."""
+        if self.padder is None or self.padder.lengths is not None:
+            return [self.batch(arrays, transform)]
+        return [self._batch_of(padder(arrays), transform) for padder in self.padder.at_two_lengths()]
+
+    def _padded(self, arrays: list[Array]) -> list[Array]:
+        return arrays if self.padder is None else self.padder(arrays)
 
     def _tensors(self, rows: Any, size: int, full: int, odd_sizes: Sequence[int]) -> Iterator[Any]:
         """As the prefetcher's `cut`, but converted."""
@@ -167,19 +172,6 @@ class Collator:
         return [self.casts[at](tensor) if at in self.casts else tensor for at, tensor in enumerate(tensors)]
 
 
-def signature_of(encoder: Encoder, size: int | None = None, short_batch: bool = False) -> DataSignature:
-    """The data as the checks against a model see it."""
-    x, y = encoder.x_fields(for_checks=True), encoder.y_fields(for_checks=True)
-    return DataSignature(x, y, len(encoder.samples), encoder.some_samples, size, short_batch)
-
-
-def _note_sampled(data: DataSignature, model: ModelSignature) -> None:
-    for field in leaves(data.x) + leaves(data.y):
-        if field.is_sample:
-            cause = "your own code gives them, so they were checked on only a few rows"
-            model.remarks.unchecked(f"most values of {field.key}", cause)
-
-
 def _is_asked(one_hot: Any) -> bool:
     if not isinstance(one_hot, bool | np.bool_):
         raise DataError.of(
@@ -190,9 +182,9 @@ def _is_asked(one_hot: Any) -> bool:
     return bool(one_hot)
 
 
-def _refuse_undone_one_hot(host: Prefetcher) -> None:
-    *_, labels = host.read(np.arange(1))
-    if labels.size < leaves(host.encoder.y)[0].recipe.size:
+def _refuse_undone_one_hot(data: DataSignature, fit: Fit) -> None:
+    _, step = fit.steps[-1]
+    if math.prod(step.shape) < math.prod(leaves(data.y)[0].shape):
         cause = "one_hot=True would have no effect, since the model's loss takes one number a row"
         raise DataError.of(cause, fix="leave it out, or use a loss such as 'categorical_crossentropy'")
 

@@ -57,7 +57,8 @@ class Prefetcher:
         self._reader = encoder.reader(fit.dtypes)
         sizes = (array.recipe.size for array in encoder.arrays)
         finished = sum(size * dtype.itemsize for size, dtype in zip(sizes, fit.dtypes, strict=True))
-        largest_row = max(finished, row_bytes(encoder.projections(fit.dtypes)))
+        self.projections = tuple(encoder.projections(fit.dtypes))
+        largest_row = max(finished, row_bytes(self.projections))
         self.sample_bytes = max(math.prod(self.samples.steps) * largest_row, fit.row_bytes)
         self.in_memory = self._reader.in_memory
         # Handing a chunk from thread to thread has a fixed cost, so much data comes in larger ones.

@@ -3,7 +3,8 @@
 import math
 import numbers
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from itertools import chain, compress
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,10 +20,12 @@ from nextbatch.core.trees import Array, Tree, leaves, named_leaves, rebuild
 from nextbatch.core.upgrades import KEEP_CODES, Change
 from nextbatch.sources.roles import ColumnGroup, Roles, both_give_labels, roles_by_name
 from nextbatch.sources.row_store import RowStore, StoredArray
+from nextbatch.sources.sequences import StoredSequences, narrowest
 from nextbatch.sources.stored_source import StoredSource
 from nextbatch.storage.local import LocalFile
 
 _BYTES_HASHED_AT_ONCE = 1 << 20
+_ROWS_JOINED_AT_ONCE = 512  # their steps stay in the CPU's cache until they are narrowed
 _STRINGS = frozenset([str, bytes, np.str_])
 
 
@@ -84,7 +87,12 @@ def open_arrays(
     groups: list[ColumnGroup] = []
     changes: list[Change] = []
     columns = slots = 0
-    for name, given in [*named_leaves(x, "x"), *named_leaves(y, "y")]:
+    named = dict([*named_leaves(x, "x"), *named_leaves(y, "y")])
+    ragged = _ragged_names(named, options)
+    for name, given in named.items():
+        if name in ragged:
+            sequences = as_sequences(given, name, options)
+            given = np.arange(len(sequences))
         values, texts = _as_numbers(as_array(given, name), name)
         if name not in options.kinds:  # a recipe may hold labels that differ only in their padding
             if categories.cleaned(texts) != texts:
@@ -101,6 +109,8 @@ def open_arrays(
             changes.append(Change(f"the masked values in the rows of {name} are read as missing", step))
         _check_rows(values, name, len(stored_arrays[0].values) if stored_arrays else None)
         entry = _entry_for(name, values, texts)
+        if name in ragged:
+            entry = Column(name, "sequence", dtype=values.dtype, shape=(), sequences=sequences)
         count = entry.width if isinstance(entry, ColumnRun) else 1
         file = next((file for array, file in mapped if array is values), None)
         entries.append(entry)
@@ -115,6 +125,124 @@ def open_arrays(
     source = ArraySource(Schema(entries), stored_arrays, Roles(rebuild(x, in_order), rebuild(y, in_order)))
     source.changes = changes
     return source
+
+
+def _ragged_names(named: Mapping[str, Any], options: ReadOptions) -> Collection[str]:
+    """The arrays to pad. Lists whose rows happen to be equally long count if no others do."""
+    if options.pad is None:
+        return ()
+    if options.follows_recipe:
+        return [name for name in named if options.kinds.get(name) == "sequence"]
+    lengths = {name: _row_lengths(given) for name, given in named.items() if _is_list_of_lists(given)}
+    uneven = [name for name, counts in lengths.items() if counts.min() < counts.max()]
+    if uneven:
+        return uneven
+    of_x = [counts for name, counts in lengths.items() if name.startswith("x")]
+    return [name for name, counts in lengths.items() if of_x and np.array_equal(counts, of_x[0])]
+
+
+def _is_list_of_lists(given: Any) -> bool:
+    """Or a Series or an array of objects, which may hold lists too."""
+    if not isinstance(given, list) and len(getattr(given, "shape", ())) != 1:
+        return False
+    return _has_steps(next(iter(given), None))
+
+
+def _has_steps(row: Any) -> bool:
+    return isinstance(row, list | tuple | range) or bool(getattr(row, "shape", ()))
+
+
+def _row_lengths(rows: Any) -> Array:
+    try:
+        return np.fromiter(map(len, rows), np.int64, len(rows))
+    except TypeError:  # `as_sequences` names the row
+        return np.arange(2)
+
+
+def as_sequences(given: Any, name: str, options: ReadOptions) -> StoredSequences:
+    """A copy of a list of rows, each cut to `max_length` steps."""
+    rows = list(given) if _has_steps(given) else [given]
+    for row in {type(row): row for row in rows}.values():
+        if not _has_steps(row):
+            _refuse_row(rows, name)
+    if options.max_length is not None:
+        rows = [row[: options.max_length] for row in rows]
+    lengths = _row_lengths(rows)
+    if len(lengths) != len(rows):
+        _refuse_row(rows, name)
+    filled = list(compress(rows, lengths))  # an empty list has neither a dtype nor the shape of a step
+    if not filled and not options.follows_recipe:
+        raise DataError.of(f"{name} is empty: no row has a step", fix="check the code that made it")
+    parts: list[Array] = []
+    dtypes = set()
+    for start in range(0, len(filled), _ROWS_JOINED_AT_ONCE):
+        part = _joined_steps(filled[start : start + _ROWS_JOINED_AT_ONCE], name)
+        if part is None or (parts and part.shape[1:] != parts[0].shape[1:]):
+            raise _unlike_steps(rows, name)
+        dtypes.add(part.dtype)
+        parts.append(narrowest(part))
+    texts: list[str] = []
+    if any(dtype.kind not in "biufc" for dtype in dtypes):
+        values, texts = _steps_as_numbers(rows, np.concatenate([part.astype(object) for part in parts]), name)
+        parts, dtypes = [values], {values.dtype}
+    parts = parts or [np.zeros(0, np.uint8)]
+    dtype, shape = np.result_type(*dtypes or [np.int64]).newbyteorder("="), parts[0].shape[1:]
+    kind: Kind = "boolean" if dtype.kind == "b" else "number"
+    step = Column(name, "text" if texts else kind, math.prod(shape), texts, dtype=dtype, shape=shape)
+    return StoredSequences.of(step, parts, lengths)
+
+
+def _joined_steps(rows: list[Any], name: str) -> Array | None:
+    """The steps of all these rows in one array, or None if they differ in shape."""
+    types = set(map(type, rows))
+    try:
+        if types <= {list, tuple, range}:
+            return as_array(list(chain.from_iterable(rows)), name)
+        return np.concatenate(rows if types == {np.ndarray} else [as_array(row, name) for row in rows])
+    except (ValueError, DataError):
+        return None
+
+
+def _steps_as_numbers(rows: list[Any], steps: Array, name: str) -> tuple[Array, list[str]]:
+    try:
+        values, texts = _as_numbers(steps, name)
+    except DataError:
+        for number, row in enumerate(rows):  # so that the error names the row
+            _as_numbers(as_array(list(row), name), f"{name}[{number}]")
+        raise
+    return categories.without_padding(values, texts)
+
+
+def _refuse_row(rows: list[Any], name: str) -> NoReturn:
+    number, row = next((number, row) for number, row in enumerate(rows) if not _has_steps(row))
+    fix = "give each row as a list of numbers, and an empty list if it has none"
+    if isinstance(row, str):
+        fix = "turn each text into a list of token ids first, with your model's tokenizer"
+    raise DataError.of(
+        f"{name}[{number}] is {shown(row)}, not a list of steps", where=f"row {number}", fix=fix
+    )
+
+
+def _unlike_steps(rows: list[Any], name: str) -> DataError:
+    first_row: dict[tuple[int, ...], int] = {}
+    for number, row in enumerate(rows):
+        for step in row[:1] if hasattr(row, "shape") else row:
+            first_row.setdefault(_nested_shape(step), number)
+    examples = ", ".join(
+        f"row {row} has steps of shape {shape}" for shape, row in list(first_row.items())[:4]
+    )
+    return DataError.of(
+        f"pad= fills up the first axis of each row, but those of {name} differ in another: {examples}",
+        fix=f"if time is their last axis, put it first: [np.transpose(row) for row in {name}]",
+    )
+
+
+def _nested_shape(row: Any) -> tuple[int, ...]:
+    """As far as its items agree."""
+    if not isinstance(row, list | tuple):
+        return tuple(np.shape(row))
+    inner = set(map(_nested_shape, row))
+    return (len(row), *(inner.pop() if len(inner) == 1 else ()))
 
 
 def _entry_for(name: str, values: Array, texts: list[str]) -> Entry:
@@ -337,16 +465,10 @@ def _refuse_cell(values: Array, name: str) -> NoReturn:
 
 
 def _ragged(rows: Any, name: str) -> DataError:
-    def shape(row: Any) -> tuple[int, ...]:
-        inner = {shape(item) for item in row} if isinstance(row, list | tuple) else None
-        if inner is None:
-            return tuple(np.shape(row))
-        return (len(row), *(inner.pop() if len(inner) == 1 else ()))
-
     if (
         isinstance(first := next(iter(rows)), tuple)
         and len(first) == 2
-        and shape(first[0]) != shape(first[1])
+        and _nested_shape(first[0]) != _nested_shape(first[1])
     ):
         found = f"{name} is a list of pairs, whose two parts differ in shape"
         return DataError.of(
@@ -354,16 +476,13 @@ def _ragged(rows: Any, name: str) -> DataError:
         )
     first_row: dict[tuple[int, ...], int] = {}
     for position, row in enumerate(rows):
-        first_row.setdefault(shape(row), position)
+        first_row.setdefault(_nested_shape(row), position)
     examples = ", ".join(f"row {row} has shape {found}" for found, row in list(first_row.items())[:4])
     lengths = [found[0] if found else 1 for found in first_row]
     span = f" ({min(lengths)} to {max(lengths)})" if min(lengths) < max(lengths) else " at some depth"
-    fix = (
-        f"pad them to one length: [np.pad(row, [(0, {max(lengths)} - len(row))] + [(0, 0)] * "
-        f"(np.ndim(row) - 1)) for row in {name}]"
-    )
+    fix = Fix("fill them up for each batch: load(..., ", {"pad": 0}, ")")
     if _rows_of_each_part(rows) is not None:
-        fix = f"if they are a model's several inputs or outputs, pass tuple({name}); if not, {fix}"
+        fix = Fix(f"if they are a model's several inputs or outputs, pass tuple({name}); if not, ", fix)
     return DataError.of(f"{name} is ragged: its rows differ in length{span}; {examples}", fix=fix)
 
 

@@ -182,13 +182,15 @@ def arrays_for(projections: Iterable[Projection], rows: int, new: Allocate = all
 
 
 def hash_content(values: Iterable[Array], schema: Schema) -> str:
-    """A fingerprint of the bytes of some arrays, and of the texts that their codes stand for."""
+    """A fingerprint of the bytes of some arrays, and of the texts and sequences that they refer to."""
     digest = xxhash.xxh3_128()
     for piece in values:
         digest.update(np.ascontiguousarray(piece).view(np.uint8).data)
     for _, column in schema.single_columns():
         if column.texts:
             digest.update("\0".join(column.texts).encode(errors="surrogatepass"))
+        if column.sequences is not None:
+            digest.update(column.sequences.digest)
     return digest.hexdigest()
 
 

@@ -1,0 +1,167 @@
+"""Ragged rows: where their steps are kept, and those steps as a source of their own.
+
+A ragged column holds only a reference in each row, as a text column holds a code. So rows can be split,
+shuffled and kept like any others, and the steps are fetched when a batch is padded.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.lib.stride_tricks import sliding_window_view
+
+from nextbatch.core.counting import expand
+from nextbatch.core.schema import Column, Schema
+from nextbatch.core.trees import Array
+from nextbatch.sources.selection import Selection
+from nextbatch.sources.source import Source
+
+_NARROW_INTEGERS = (np.iinfo(np.uint8), np.iinfo(np.uint16), np.iinfo(np.int16), np.iinfo(np.int32))
+_STEPS_HASHED_AT_ONCE = 1 << 16
+
+
+class StoredSequences:
+    """All rows' steps, end to end. A row's reference is its number here."""
+
+    reference_dtype: np.dtype[Any] = np.dtype(np.int64)
+
+    def __init__(self, step: Column, values: Array, lengths: Array) -> None:
+        """After the steps, `values` has as many spare ones as the longest row, to read past the last row."""
+        self.step, self.values, self._lengths = step, values, lengths
+        self.starts = lengths.cumsum() - lengths
+        self.longest = max(int(lengths.max()), 1)
+
+    @classmethod
+    def of(cls, step: Column, parts: Iterable[Array], lengths: Array) -> "StoredSequences":
+        """From the steps of all rows, in parts of any size and dtype."""
+        stored = [part.reshape(len(part), step.width) for part in parts]
+        spare = np.zeros((max(int(lengths.max()), 1), step.width), stored[-1].dtype)
+        return cls(step, np.concatenate([*stored, spare]), lengths)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredSequences, (self.step, self.values, self._lengths)
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def lengths(self, references: Array) -> Array:
+        lengths: Array = self._lengths[references]
+        return lengths
+
+    def padded(self, references: Array, lengths: Array, length: int) -> Array:
+        """Each row is one copy, of its own steps and of those after them. The latter are then cleared."""
+        copied = min(length, self.longest) * self._words_per_step
+        words = self._runs[self.starts[references], :copied]
+        words &= self._masks[lengths, :copied]
+        steps: Array = words.view(self.values.dtype).reshape(len(references), -1, self.step.width)
+        if length <= self.longest:
+            return steps
+        return np.pad(steps, [(0, 0), (0, length - self.longest), (0, 0)])
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Of the values as they are delivered, so that it does not depend on how they are stored."""
+        digest = xxhash.xxh3_128(self._lengths.astype("<i8").data)
+        digest.update("\0".join(self.step.texts).encode(errors="surrogatepass"))
+        steps = self.values[: self._lengths.sum()]
+        for start in range(0, len(steps), _STEPS_HASHED_AT_ONCE):
+            digest.update(steps[start : start + _STEPS_HASHED_AT_ONCE].astype(self.step.dtype).tobytes())
+        return digest.digest()
+
+    @cached_property
+    def _words(self) -> Array:
+        """The values as unsigned integers, which can be cleared by a mask."""
+        return self.values.view(f"u{min(self.values.itemsize, 8)}")
+
+    @cached_property
+    def _words_per_step(self) -> int:
+        return int(self._words.shape[1])
+
+    @cached_property
+    def _runs(self) -> Array:
+        """For each step, a view of the longest row's worth of words from there on."""
+        size = self._words_per_step
+        return sliding_window_view(self._words.reshape(-1), self.longest * size)[::size]
+
+    @cached_property
+    def _masks(self) -> Array:
+        """For each length, a view of as many words whose bits are all set, and then zeros."""
+        size = self._words_per_step
+        halves = np.zeros((2, self.longest * size), self._words.dtype)
+        halves[0] = np.iinfo(halves.dtype).max
+        return sliding_window_view(halves.reshape(-1), self.longest * size)[::-size]
+
+
+def narrowest(values: Array) -> Array:
+    """Token ids need a quarter of the bytes that they come in, which makes each batch quicker to copy."""
+    if values.dtype.kind not in "iu" or not values.size:
+        return values
+    low, high = values.min(), values.max()
+    for limits in _NARROW_INTEGERS:
+        if limits.bits < 8 * values.itemsize and limits.min <= low and high <= limits.max:
+            return values.astype(limits.dtype)
+    return values
+
+
+class Steps(Source):
+    """The steps of some rows, each as a row. What works on rows, such as scaling, thus works on steps."""
+
+    in_memory = True
+
+    def __init__(self, rows: Selection, position: int) -> None:
+        sequences = rows.schema[position].sequences
+        assert isinstance(sequences, StoredSequences)
+        self.name, self.schema = rows.name, Schema([sequences.step])
+        self._rows, self._slots, self._sequences = rows, rows.schema.slots([position]), sequences
+
+    def __len__(self) -> int:
+        """Rows that are all empty have a step of zeros, since a source cannot be empty."""
+        return max(int(self._ends[-1]), 1)
+
+    def read(self, rows: Array, entries: Sequence[int]) -> list[Array]:
+        if not self._ends[-1]:
+            return [np.zeros((len(rows), self.schema.slot_count), np.uint8)]
+        if len(rows) > 1 and (np.diff(rows) == 1).all():  # a pass, which is spared a search for each step
+            first, last = self.rows_of(rows[[0, -1]])
+            own = slice(first, last + 1)
+            starts, lengths = self._sequences.starts[self._references[own]], self.lengths[own]
+            skipped = rows[0] - (self._ends[first] - lengths[0])
+            places = expand(starts, lengths)[skipped : skipped + len(rows)]
+        else:
+            owners = self.rows_of(rows)
+            places = self._sequences.starts[self._references[owners]] + self._offsets(rows, owners)
+        return [self._sequences.values.take(places, axis=0)]
+
+    def where(self, row: int) -> str:
+        (owner,) = owners = self.rows_of(np.array([row]))
+        return f"{self._rows.where(int(owner))}, step {self._offsets(np.array([row]), owners)[0]}"
+
+    def rows_of(self, steps: Array) -> Array:
+        """The row that each of these steps is in."""
+        return self._ends.searchsorted(steps, side="right")
+
+    @cached_property
+    def lengths(self) -> Array:
+        """Of each row."""
+        return self._sequences.lengths(self._references)
+
+    def _offsets(self, steps: Array, owners: Array) -> Array:
+        offsets: Array = steps - (self._ends[owners] - self.lengths[owners])
+        return offsets
+
+    @cached_property
+    def _references(self) -> Array:
+        return np.concatenate(list(self._rows.values(self._slots, np.int64))).reshape(-1)
+
+    @cached_property
+    def _ends(self) -> Array:
+        return self.lengths.cumsum()
+
+
+def steps_of(rows: Selection, name: str) -> Selection:
+    """The steps that these rows have in a ragged column."""
+    position = rows.schema.position(name)
+    assert position is not None
+    return Selection(Steps(rows, position), rows.resources)
