@@ -55,7 +55,7 @@ def test_arrays_are_built_once_and_large_ones_are_mapped(cache, size):
         assert meta == {"pair": [1, 2]}
         assert np.array_equal(arrays["values"], build.values)
         assert arrays["none"].shape == (0, 3)
-        assert isinstance(arrays["values"], np.memmap) == (size > 10)
+        assert arrays["values"].flags.writeable == (size == 10)  # only a map is read-only
     assert build.calls == 1
 
 

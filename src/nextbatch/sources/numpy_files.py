@@ -76,6 +76,7 @@ class NumpyFiles:
         """The rows of all the files, in order."""
         file = files[0] if len(files) == 1 else self._joined(files)
         array = _map(file)
+        Cache(self._resources).remember_contents([file])
         self.files.append((array, file))
         return array
 
@@ -94,8 +95,7 @@ class NumpyFiles:
                             piece = take_rows(array, rows)
                         advance(out.write(piece.astype(dtype, copy=False).tobytes()))
 
-        key = ["joined", [file.identity() for file in files]]
-        return Cache(self._resources).file(key, files[0].name, write, size)
+        return Cache(self._resources).file("joined", files[0].name, write, size, made_from=files)
 
 
 def _joined_shape_and_dtype(files: Sequence[LocalFile]) -> tuple[tuple[int, ...], np.dtype[Any]]:

@@ -5,12 +5,11 @@ import math
 import os
 import shutil
 import tempfile
-import weakref
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, TypeAlias
 
 import numpy as np
 import platformdirs
@@ -19,14 +18,20 @@ import xxhash
 from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.resources import Resources
 from nextbatch.core.trees import Array
-from nextbatch.storage.cache_folder import CacheFolder, Entry
+from nextbatch.storage.cache_folder import CacheFolder, Entry, Stored
 from nextbatch.storage.leases import Lease, when_dropped
-from nextbatch.storage.local import LocalFile
+from nextbatch.storage.local import LocalFile, Origin
+from nextbatch.storage.locks import Busy
+from nextbatch.storage.mapping import map_bytes
+from nextbatch.storage.owners import Owner
 from nextbatch.storage.shared_file import SharedFile
+from nextbatch.storage.versions import owners_of, remember_contents
 
-MAPPED_BYTES = 4 << 20  # a mapping costs a descriptor, so smaller arrays are read into memory
+MAPPED_BYTES = 4 << 20  # a process may have only so many maps, so smaller arrays are read into memory
 ALIGNMENT = 64  # each array starts on a cache line
 ANOTHER_DISK = Fix("free some space, or name a folder on another disk: ", {"cache_dir": "..."})
+
+NotesAndArrays: TypeAlias = tuple[dict[str, Any], dict[str, Array]]
 
 
 class Cache:
@@ -51,33 +56,34 @@ class Cache:
         made_from: Sequence[LocalFile] = (),
         newest_of: object = None,
         wait: bool = True,
-    ) -> tuple[dict[str, Any], dict[str, Array]]:
+    ) -> NotesAndArrays:
         """What `build` gives, now or earlier. Large arrays are memory-mapped and read-only.
 
         If another process is building it, this waits for that; or with `wait=False`, it raises Busy.
         """
-        store, digest = _store(self.folder), _digest("arrays", key, made_from)
-        with store.locked(digest, wait):
-            notes = store.get(digest)
-            if notes:
-                return notes["meta"], _read_arrays(store, digest, notes["layout"])
-            meta, built = build()
-            meta = json.loads(json.dumps(meta))  # the same lists and keys as a later call gets
-            arrays = {label: np.asarray(array, order="C") for label, array in built.items()}
-            layout: dict[str, Any] = {}
+        store, origin = self._store, self._origin("arrays", key, made_from, newest_of)
+        found = _find_arrays(store, origin)
+        if found is not None:
+            return found
+        with store.locked(origin.digest, wait):
+            return _find_arrays(store, origin) or _put_arrays(store, origin, name, *build())
 
-            def write(out: BinaryIO) -> dict[str, Any]:
-                layout.update(_write_arrays(out, arrays))
-                return {"meta": meta, "layout": layout}
+    def find_arrays(self, key: object, *, made_from: Sequence[LocalFile] = ()) -> NotesAndArrays | None:
+        """It builds nothing, and waits for no builder."""
+        return _find_arrays(self._store, self._origin("arrays", key, made_from))
 
-            try:
-                store.put(digest, name, write, sum(array.nbytes for array in arrays.values()))
-            except OSError:
-                return meta, arrays
-            large = {label: layout[label] for label, array in arrays.items() if array.nbytes >= MAPPED_BYTES}
-            if large:
-                arrays.update(_read_arrays(store, digest, large))
-            return meta, arrays
+    def discard_arrays(self, key: object, *, made_from: Sequence[LocalFile] = ()) -> None:
+        """Remove the entry now, or if it is in use, at a later sweep."""
+        self._store.discard(self._origin("arrays", key, made_from).digest)
+
+    @contextmanager
+    def claim(self, key: object, *, made_from: Sequence[LocalFile] = ()) -> Iterator[None]:
+        """Keep others from building these arrays meanwhile. It raises Busy if one is at it, or is done."""
+        digest = self._origin("arrays", key, made_from).digest
+        with self._store.locked(digest, wait=False, remove=True):
+            if self._store.get(digest) is not None:
+                raise Busy
+            yield
 
     def file(
         self,
@@ -100,14 +106,19 @@ class Cache:
             return {}
 
         def within(store: CacheFolder) -> LocalFile:
-            with store.locked(digest, wait):
-                if store.get(digest) is None:
-                    store.put(digest, name, fill, expected_size)
-                return LocalFile(store.path(digest), name, origin=digest, lease=Lease(store.folder, digest))
+            found = _find_file(store, origin, name)
+            if found is not None:
+                return found
+            with store.locked(origin.digest, wait):
+                found = _find_file(store, origin, name)
+                if found is None:
+                    found = _as_file(*_put(store, origin, name, fill, expected_size), origin, name)
+                    self.remember_contents(made_from)
+                return found
 
-        digest = _digest("file", key, made_from)
+        origin = self._origin("file", key, made_from, newest_of)
         try:
-            return within(_store(self.folder))
+            return within(self._store)
         except OSError as error:
             cause = error.strerror or str(error)
         try:
@@ -119,15 +130,28 @@ class Cache:
                 fix=ANOTHER_DISK,
             ) from None
 
+    def find_file(self, key: object, name: str, *, made_from: Sequence[LocalFile] = ()) -> LocalFile | None:
+        """It builds nothing, and waits for no builder."""
+        return _find_file(self._store, self._origin("file", key, made_from), name)
+
+    def discard_file(self, key: object, *, made_from: Sequence[LocalFile] = ()) -> None:
+        """As `discard_arrays`. What was made from the file stays."""
+        self._store.discard(self._origin("file", key, made_from).digest)
+
+    def origin_of_file(self, key: object, *, made_from: Sequence[LocalFile] = ()) -> Origin:
+        """The `origin` of what `file` gives, by which other entries know it. It need not exist."""
+        return self._origin("file", key, made_from)
+
+    def newest(self, newest_of: object, name: str) -> LocalFile | None:
+        """What `file` last gave for it, if that is still there."""
+        owner = self._store.owners.newest(_digest(newest_of))
+        return None if owner is None else _find_file(self._store, Origin(owner.version, (owner,)), name)
+
     def find_shared(
         self, key: object, size: int, *, made_from: Sequence[LocalFile] = ()
     ) -> SharedFile | None:
         """What `make_shared` has made, in any process."""
-        store, digest = _store(self.folder), _digest("shared", key, made_from)
-        if not store.path(digest, "record").exists():  # which spares making a lock
-            return None
-        with store.locked(digest):
-            return _opened(store, digest, size)
+        return _find_shared(self._store, self._origin("shared", key, made_from), size)
 
     def make_shared(
         self,
@@ -144,12 +168,16 @@ class Cache:
             out.truncate(size)
             return {}
 
-        store, digest = _store(self.folder), _digest("shared", key, made_from)
-        with store.locked(digest):
-            with suppress(OSError):
-                if store.get(digest) is None and store.can_spare(size):
-                    store.put(digest, name, reserve, size, is_sealed=False)
-            return _opened(store, digest, size)
+        store, origin = self._store, self._origin("shared", key, made_from, newest_of)
+        with store.locked(origin.digest), suppress(OSError, ValueError):
+            if store.get(origin.digest) is None and store.can_spare(size):
+                stored, lease = _put(store, origin, name, reserve, size, is_sealed=False)
+                return SharedFile(stored.path, size, lease)
+        return _find_shared(store, origin, size)
+
+    def remember_contents(self, files: Sequence[LocalFile]) -> None:
+        """For files that will be read after `load`, so that they outlast a chmod."""
+        remember_contents(files, self._store.owners)
 
     def nameless_file(self) -> IO[bytes]:
         """It is gone once it is closed. If the cache cannot be written, it lies in the temporary folder."""
@@ -161,20 +189,33 @@ class Cache:
 
     def entries(self) -> list[Entry]:
         """Most recently used first."""
-        return _store(self.folder).entries()
+        return self._store.entries()
 
     def clear(self) -> int:
         """Remove every entry that no live process is using, and give the number of bytes freed."""
-        return _store(self.folder).clear()
+        return self._store.clear()
 
+    @property
+    def _store(self) -> CacheFolder:
+        return _store(self.folder)
 
-def _opened(store: CacheFolder, digest: str, size: int) -> SharedFile | None:
-    if store.get(digest) is None:
-        return None
-    try:
-        return SharedFile(store.path(digest), size, Lease(store.folder, digest))
-    except (OSError, ValueError):  # it cannot be mapped, or has just been cut short
-        return None
+    def _origin(
+        self, kind: str, key: object, made_from: Sequence[LocalFile], newest_of: object = None
+    ) -> Origin:
+        owners: list[Owner] = []
+        versions = []
+        for file in made_from:
+            its_owners = owners_of(file, self._store.owners)
+            owners += its_owners
+            version = file.origin.digest if file.origin else its_owners[0].version
+            versions.append([version, file.size])  # a view of a file may end early
+        digest = _digest([kind, key, versions])
+        if isinstance(newest_of, Path):
+            path = os.path.realpath(newest_of)
+            owners.append(Owner(_digest([kind, path]), digest, path))
+        elif newest_of is not None:
+            owners.append(Owner(_digest(newest_of), digest))
+        return Origin(digest, tuple(dict.fromkeys(owners)))
 
 
 @cache
@@ -190,9 +231,84 @@ def _temporary_store(process: int) -> CacheFolder:
     return store
 
 
-def _digest(kind: str, key: object, made_from: Sequence[LocalFile]) -> str:
-    whole_key = [kind, key, [file.identity() for file in made_from]]
-    return xxhash.xxh3_128_hexdigest(json.dumps(whole_key, sort_keys=True).encode())
+def _digest(key: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(key, sort_keys=True).encode())
+
+
+def _get(store: CacheFolder, origin: Origin) -> Stored | None:
+    stored = store.get(origin.digest)
+    if stored is not None:
+        _displace_older(store, origin)
+    return stored
+
+
+def _put(
+    store: CacheFolder,
+    origin: Origin,
+    name: str,
+    write: Callable[[BinaryIO], dict[str, Any]],
+    size: int,
+    is_sealed: bool = True,
+) -> tuple[Stored, Lease]:
+    for owner in origin.owners:  # first, which makes room
+        if owner.size_and_mtime is not None and not owner.has_changed():
+            store.owners.set_newest(owner)
+    stored, lease = store.put(origin.digest, name, write, size, owners=origin.owners, is_sealed=is_sealed)
+    _displace_older(store, origin)  # only now: if a download fails, the older one is better than none
+    return stored, lease
+
+
+def _displace_older(store: CacheFolder, origin: Origin) -> None:
+    """Those of what it is itself the `newest_of`."""
+    for owner in origin.owners:
+        if owner.version == origin.digest:
+            store.owners.set_newest(owner)
+
+
+def _find_file(store: CacheFolder, origin: Origin, name: str) -> LocalFile | None:
+    stored = _get(store, origin)
+    try:
+        return None if stored is None else _as_file(stored, store.lease(stored), origin, name)
+    except OSError:  # it has just been evicted
+        return None
+
+
+def _as_file(stored: Stored, lease: Lease, origin: Origin, name: str) -> LocalFile:
+    file = LocalFile(stored.path, name, origin=origin, lease=lease)
+    file.content.hash = stored.content_hash
+    return file
+
+
+def _find_shared(store: CacheFolder, origin: Origin, size: int) -> SharedFile | None:
+    stored = _get(store, origin)
+    try:
+        return None if stored is None else SharedFile(stored.path, size, store.lease(stored))
+    except (OSError, ValueError):  # it cannot be mapped, or has just been cut short
+        return None
+
+
+def _find_arrays(store: CacheFolder, origin: Origin) -> NotesAndArrays | None:
+    stored = _get(store, origin)
+    try:
+        return None if stored is None else (stored.notes["meta"], _read_arrays(store, stored))
+    except OSError:  # it has just been evicted
+        return None
+
+
+def _put_arrays(
+    store: CacheFolder, origin: Origin, name: str, meta: dict[str, Any], built: Mapping[str, Array]
+) -> NotesAndArrays:
+    meta = json.loads(json.dumps(meta))  # the same lists and keys as a later call gets
+    arrays = {label: np.asarray(array, order="C") for label, array in built.items()}
+
+    def write(out: BinaryIO) -> dict[str, Any]:
+        return {"meta": meta, "layout": _write_arrays(out, arrays)}
+
+    with suppress(OSError):
+        stored, _lease = _put(store, origin, name, write, sum(array.nbytes for array in arrays.values()))
+        if any(array.nbytes >= MAPPED_BYTES for array in arrays.values()):
+            return stored.notes["meta"], _read_arrays(store, stored)
+    return meta, arrays
 
 
 def _write_arrays(out: BinaryIO, arrays: Mapping[str, Array]) -> dict[str, Any]:
@@ -205,17 +321,16 @@ def _write_arrays(out: BinaryIO, arrays: Mapping[str, Array]) -> dict[str, Any]:
     return layout
 
 
-def _read_arrays(store: CacheFolder, digest: str, layout: Mapping[str, Any]) -> dict[str, Array]:
+def _read_arrays(store: CacheFolder, stored: Stored) -> dict[str, Array]:
     arrays = {}
-    with open(store.path(digest), "rb") as stream:
-        for label, (dtype, shape, offset) in layout.items():
-            if math.prod(shape) * np.dtype(dtype).itemsize < MAPPED_BYTES:
-                array = np.empty(shape, dtype)
+    with open(stored.path, "rb") as stream:
+        for label, (dtype, shape, offset) in stored.notes["layout"].items():
+            size = math.prod(shape) * np.dtype(dtype).itemsize
+            if size < MAPPED_BYTES:
+                content = np.empty(size, np.uint8)
                 stream.seek(offset)
-                stream.readinto(array.reshape(-1).view(np.uint8).data)
+                stream.readinto(content.data)
             else:
-                array = np.memmap(store.path(digest), dtype, "r", offset, tuple(shape))
-                # The finalizer holds the lease until the last view of the mapping is gone.
-                weakref.finalize(array.base, id, Lease(store.folder, digest))
-            arrays[label] = array
+                content = map_bytes(stream.fileno(), offset, size, keeping=store.lease(stored))
+            arrays[label] = content.view(dtype).reshape(shape)
     return arrays

@@ -12,6 +12,8 @@ _NOT_DATA = re.compile(
     r"|thumbs\.db|desktop\.ini|~\$.*|.*_\$folder\$",
     re.IGNORECASE,
 )
+# Cameras start a picture's name with _ to mark its colour space.
+_PICTURE = re.compile(r"_.*\.(jpe?g|png|tiff?)", re.IGNORECASE)
 # Such a log says which of the files are still part of the table. The others hold deleted rows.
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
@@ -42,7 +44,10 @@ def data_files(paths: Iterable[str], folder: str) -> list[str]:
                     where=folder,
                     fix=f"read it into a DataFrame with a library for {kind}, and pass that",
                 )
-        if not any(map(is_hidden, names)) and not _NOT_DATA.fullmatch(names[-1]):
+        *folders, name = names
+        if any(map(is_hidden, folders)) or (is_hidden(name) and not _PICTURE.fullmatch(name)):
+            continue
+        if not _NOT_DATA.fullmatch(name):
             chosen.append(path)
     if not chosen:
         raise no_data_in(folder)

@@ -172,9 +172,7 @@ class _LineEnds:
 
 
 def _last_bytes(file: LocalFile) -> bytes:
-    with file.stream() as stream:
-        start = stream.seek(max(file.size - _BYTES_JUDGED_AT_END, 0))
-        return stream.read(file.size - start)
+    return file.read(max(file.size - _BYTES_JUDGED_AT_END, 0), file.size)
 
 
 def _rewritten(
@@ -191,4 +189,4 @@ def _rewritten(
                     break
                 out.write(change(block[:left]))
 
-    return Cache(options.resources).file(["rewritten", why, file.identity()], file.name, write, file.size)
+    return Cache(options.resources).file(["rewritten", why], file.name, write, file.size, made_from=[file])
