@@ -16,6 +16,7 @@ import numpy as np
 from nextbatch.core.counting import expand
 from nextbatch.core.trees import Array
 
+MANY_COLUMNS = 100_000  # in a matrix; a Python object for each would take seconds
 WIDE_CELLS = 512  # from here on a row is worth a read, and an index entry, of its own
 
 Kind = Literal["number", "boolean", "date", "text", "hash", "sequence", "unread"]
@@ -33,6 +34,9 @@ class Sequences(Protocol):
         """For the fingerprint."""
 
     def lengths(self, references: Array) -> Array: ...
+
+    def rows(self, references: Array) -> list[Array]:
+        """Each row's steps, as the data has them."""
 
     def padded(self, references: Array, lengths: Array, length: int) -> Array:
         """A new array `(rows, length, step.width)`, with zeros after the first `lengths` steps."""
@@ -77,6 +81,10 @@ class ColumnRun:
     def width(self) -> int:
         """The slots of all its columns."""
         return 0 if self.kind == "unread" else len(self.names)
+
+    @property
+    def is_vast_matrix(self) -> bool:
+        return isinstance(self.names, NumberedNames) and len(self.names) >= MANY_COLUMNS
 
     def column(self, offset: int) -> Column:
         return Column(self.names[offset], self.kind, min(self.width, 1), dtype=self.dtype)

@@ -1,5 +1,6 @@
 """`like=`: reads other data by a finished recipe, and refuses data that is not of its kind."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from nextbatch.cells import markers
 from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions
-from nextbatch.core.schema import Column
+from nextbatch.core.schema import Column, ColumnRun, Schema
 from nextbatch.core.trees import leaves, map_tree
 from nextbatch.core.upgrades import Change
 from nextbatch.features.encoder import Encoder
@@ -36,7 +37,7 @@ def _encoder(source: Source, has_y: bool, recipe: Recipe, rows: Selection, drops
     _check_unnamed_columns(source, recipe)
     for array in leaves(recipe.x) + leaves(recipe.y if has_labels else None):
         _check_raggedness(source, array)
-        for column in array.columns:
+        for column in _columns_to_check(array):
             _check_column(rows_for(array, rows).source, column)
     for array in leaves(recipe.x):
         _check_axes(rows_for(array, rows).source, array)
@@ -46,10 +47,13 @@ def _encoder(source: Source, has_y: bool, recipe: Recipe, rows: Selection, drops
         )
     labels = leaves(recipe.y if has_labels else None)
     arrays = leaves(recipe.x) + labels
-    used = np.unique(np.concatenate([source.schema.positions(array.columns) for array in arrays]))
+    is_used = np.zeros(len(source.schema), bool)
+    for array in arrays:
+        is_used[source.schema.positions(array.columns)] = True
     # A null that stands for a category is no gap.
     are_categories = [name for array in arrays for name in array.nulls if array.null_is_a_category(name)]
-    used = np.setdiff1d(used, list(map(source.schema.names.index, are_categories))).astype(np.int64)
+    is_used[[source.schema.names.index(name) for name in are_categories]] = False
+    used = np.flatnonzero(is_used)
     changes = []
     if drops_rows and len(used):
         rows = complete_rows(rows, used)
@@ -86,7 +90,7 @@ def _options_for(recipe: Recipe, options: ReadOptions) -> ReadOptions:
     if strangers := [name for name in options.label if isinstance(name, str) and name not in labels]:
         cause = f"label= names {listed(strangers)}, but the recipe's label is {listed(labels) or None}"
         raise DataError.of(cause, fix="leave out label=; like= finds the label if the data has it")
-    columns = [column for array in leaves(recipe.x) + leaves(recipe.y) for column in array.columns]
+    columns = [column for array in leaves(recipe.x) + leaves(recipe.y) for column in _columns_to_check(array)]
     kinds = {column.name: column.kind for column in columns if column.kind != "hash"}
     for array in leaves(recipe.x) + leaves(recipe.y):
         if array.padding is not None:
@@ -111,12 +115,28 @@ def _options_for(recipe: Recipe, options: ReadOptions) -> ReadOptions:
         classes=classes_of(recipe),
         label=(),
         drop=(),
-        features=list(dict.fromkeys(column_names(recipe.x))),
+        features=_feature_names(recipe),
         optional=labels,
         kinds=kinds,
         hash={column.name: column.buckets for column in columns if column.kind == "hash"},
         **inherited,
     )
+
+
+def _columns_to_check(array: ArrayRecipe) -> Iterator[Column]:
+    """Of a vast matrix only the first and the last, since all between are alike."""
+    for entry in array.columns.entries:
+        if isinstance(entry, ColumnRun) and entry.is_vast_matrix:
+            yield from (entry.column(0), entry.column(-1))
+        else:
+            yield from Schema([entry])
+
+
+def _feature_names(recipe: Recipe) -> Sequence[str]:
+    entry, *others = (entry for array in leaves(recipe.x) for entry in array.columns.entries)
+    if isinstance(entry, ColumnRun) and not others:
+        return entry.names
+    return list(dict.fromkeys(column_names(recipe.x)))
 
 
 def _null_markers(recipe: Recipe) -> dict[str, list[str]]:
@@ -156,8 +176,9 @@ def _has_labels(source: Source, recipe: Recipe) -> bool:
 def _check_unnamed_columns(source: Source, recipe: Recipe) -> None:
     """Without names, one column more or less may shift all the others. Only a last label can be absent."""
     count, expected = source.schema.count_unnamed(), recipe.unnamed_columns
-    absent = [str(position) for position in range(count, expected)]
-    if expected and count != expected and not (absent and absent == column_names(recipe.y)):
+    absent, labels = range(count, expected), column_names(recipe.y)
+    are_the_labels = 0 < len(absent) == len(labels) and list(map(str, absent)) == labels
+    if expected and count != expected and not are_the_labels:
         cause = f"the training data had {expected} columns without names, but this has {count}"
         raise DataError.of(cause, where=source.name, fix=_SAME_COLUMNS)
 

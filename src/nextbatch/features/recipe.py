@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -14,7 +15,7 @@ import numpy as np
 from nextbatch.cells.categories import bucket
 from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.projection import Scaling
-from nextbatch.core.schema import Column, Schema
+from nextbatch.core.schema import Column, ColumnRun, Entry, NumberedNames, Schema
 from nextbatch.core.trees import Array, Tree, leaves
 from nextbatch.sources.arrays import as_array
 
@@ -322,10 +323,7 @@ def _array_to_json(array: ArrayRecipe) -> dict[str, Any]:
             for name, values in vars(array.scaling).items()
         }
     content = {
-        "columns": [
-            {"name": column.name, "kind": column.kind, "width": column.width, "buckets": column.buckets}
-            for column in array.columns
-        ],
+        "columns": [column for entry in array.columns.entries for column in _entry_to_json(entry)],
         "shape": array.shape,
         "array_shape": array.array_shape,
         "dtype": array.dtype.name,
@@ -337,8 +335,27 @@ def _array_to_json(array: ArrayRecipe) -> dict[str, Any]:
     return content if array.padding is None else content | {"padding": array.padding._asdict()}
 
 
+def _entry_to_json(entry: Entry) -> list[dict[str, Any]]:
+    if isinstance(entry, ColumnRun) and entry.is_vast_matrix:
+        return [{"numbered": [int(entry.names[0]), int(entry.names[-1]) + 1]}]
+    return [
+        {"name": column.name, "kind": column.kind, "width": column.width, "buckets": column.buckets}
+        for column in Schema([entry])
+    ]
+
+
+def _schema_from_json(columns: Sequence[Mapping[str, Any]]) -> Schema:
+    entries: list[Entry] = []
+    for are_runs, alike in groupby(columns, lambda column: "numbered" in column):
+        if are_runs:
+            entries += [ColumnRun(NumberedNames(range(*run["numbered"]))) for run in alike]
+        else:
+            entries += Schema.of(Column(**column) for column in alike).entries
+    return Schema(entries)
+
+
 def _array_from_json(content: Mapping[str, Any]) -> ArrayRecipe:
-    columns = Schema.of(Column(**column) for column in content["columns"])
+    columns = _schema_from_json(content["columns"])
     scaling = None
     if content["scaling"] is not None:
         per_slot = {

@@ -3,12 +3,12 @@
 import importlib
 import os
 import sys
-import threading
 from collections.abc import Generator
 from functools import cache
 from typing import Any
 
 from nextbatch.core.errors import DataError
+from nextbatch.core.forks import Lock
 from nextbatch.core.trees import map_tree
 from nextbatch.frameworks import keras_ranks
 from nextbatch.frameworks.handover import Batches, refuse_resumed
@@ -38,7 +38,7 @@ class _Sequence:
     def __init__(self, loader: Batches, packages: tuple[str, ...], owner: int) -> None:
         super().__init__()
         self._loader, self._packages, self._owner = loader, packages, owner
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._stream: Generator[tuple[Any, Any], None, None] | None = None
         self._ends_early = False
         self._backend = sys.modules["keras"].backend.backend() if "keras" in packages else "tensorflow"

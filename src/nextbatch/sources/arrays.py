@@ -39,7 +39,7 @@ class ArraySource(StoredSource):
             isinstance(stored.values, np.memmap) and stored.values.filename for stored in stored_arrays
         )
         super().__init__("arrays", schema, RowStore(stored_arrays), in_memory=not is_mapped)
-        self._as_given = as_given
+        self.as_given = as_given
         self._checksums: dict[int, Hashable] = {}  # of the entries that something was learnt from
 
     def read(self, rows: Array, entries: Sequence[int]) -> list[Array]:
@@ -48,9 +48,9 @@ class ArraySource(StoredSource):
 
     def roles(self, options: ReadOptions) -> Roles:
         """x and y as they were given, unless options choose among the columns of a 2-D x."""
-        x, y = self._as_given
+        x, y = self.as_given
         if not (self.options_name_columns and options.chooses_columns):
-            return self._as_given
+            return self.as_given
         if y is not None and options.label:
             raise both_give_labels(self.name)
         if not isinstance(x, ColumnGroup) or len(x.array_shape or ()) != 1:
@@ -64,12 +64,15 @@ class ArraySource(StoredSource):
     def watch(self, slots: Array) -> None:
         for entry in self.schema.entries_at(slots):
             if entry not in self._checksums:
-                self._checksums[entry] = _checksum(self.store.arrays[entry])
+                self._checksums[entry] = self.checksum(entry)
+
+    def checksum(self, entry: int) -> Hashable:
+        return _checksum(self.store.arrays[entry])
 
     def look_for_changes(self) -> None:
         """Comparing checksums is many times quicker than measuring again."""
         watched = list(self._checksums.items())
-        if any(_checksum(self.store.arrays[entry]) != checksum for entry, checksum in watched):
+        if any(self.checksum(entry) != checksum for entry, checksum in watched):
             self._forget_measurements()
             self._checksums = {}
             self.revision += 1

@@ -50,6 +50,18 @@ class StoredSequences:
         lengths: Array = self._lengths[references]
         return lengths
 
+    def rows(self, references: Array) -> list[Array]:
+        step, rows = self.step, []
+        for start, length in zip(
+            self.starts[references].tolist(), self.lengths(references).tolist(), strict=True
+        ):
+            values = self.values[start : start + length].reshape(length, *(step.shape or ()))
+            if step.texts:
+                rows.append(np.array(step.texts, object)[values.astype(np.int64)])
+            else:
+                rows.append(values.astype(step.dtype))
+        return rows
+
     def padded(self, references: Array, lengths: Array, length: int) -> Array:
         """Each row is one copy, of its own steps and of those after them. The latter are then cleared."""
         copied = min(length, self.longest) * self._words_per_step

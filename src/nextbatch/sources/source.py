@@ -20,6 +20,7 @@ from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import Change
 from nextbatch.sources.roles import Roles, roles_by_name
 from nextbatch.sources.row_store import Job, RowStore, StoredArray
+from nextbatch.sources.statistics import Statistics
 from nextbatch.storage.local import LocalFile
 from nextbatch.storage.spill import take_rows
 
@@ -42,6 +43,7 @@ class Source(ABC):
 
     in_memory = False  # any row is as quick to get as any other, and nothing is gained by keeping a copy
     on_demand = False  # the user's own code gives the rows; it may be slow or random, so none is kept
+    fingerprint_is_of_text = False  # and not of the values, which options such as na_values= change
     file_starts: Sequence[int] = (0,)  # the first row of each file
     understood: Sequence[str] = ()  # short phrases for repr: the format, the dialect
     inferred: Mapping[str, Any] = MappingProxyType({})  # options of `load` that reading worked out
@@ -114,6 +116,10 @@ class Source(ABC):
     def with_column(self, position: int, as_text: bool) -> "Source":
         """A source of the same rows that has read this column. Override it if columns can be left unread."""
         return self
+
+    def measure(self, rows: Iterable[Array]) -> Statistics | None:
+        """The statistics of all slots in these rows, if it has a quicker way to them than reading."""
+        return None
 
     def is_sampled(self, slots: Array) -> bool:
         """Whether these slots cost a call of the user's code, so that checks look only at a few rows."""
