@@ -179,7 +179,7 @@ def fit_result(encoder: Encoder, data: DataSignature, fit: Fit, options: OutputO
     report = ReportBuilder()
     report.extend(fit.report)
     report.notes = [note for note in report.notes if not isinstance(note, Unchecked)]  # "no model was given"
-    trial = _try(options.transform, encoder, data, fit, report) if report.ok else None
+    trial = _try(options.transform, data, fit, report) if report.ok else None
     if trial is None:
         return ResultFit(report.build())
 
@@ -231,14 +231,12 @@ class _Trial(NamedTuple):
     given: list[tuple[Field, Array]]
 
 
-def _try(
-    transform: Transform, encoder: Encoder, data: DataSignature, fit: Fit, report: ReportBuilder
-) -> _Trial | None:
+def _try(transform: Transform, data: DataSignature, fit: Fit, report: ReportBuilder) -> _Trial | None:
     fields = leaves(data.x) + leaves(data.y)
     inputs = len(leaves(data.x))
     failure = None
     for rows in _trial_sizes(data, fields):
-        sample = encoder.some_samples(rows, fit.dtypes)
+        sample = data.sample(rows, fit.dtypes)
         if fit.adapt is not None:
             sample = fit.adapt(sample)
         # An array that is read-only and comes back as the same object was not changed. A transform that works
