@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import pickle
+import re
 import sqlite3
 import struct
 import zipfile
@@ -15,7 +16,6 @@ import h5py
 import joblib
 import numpy as np
 import pandas
-import PIL.Image
 import polars
 import pytest
 import scipy.io
@@ -23,7 +23,6 @@ import scipy.io.arff
 import scipy.io.wavfile
 import scipy.sparse
 import sklearn.datasets
-import xopen
 from support import read, run_python, same
 
 import nextbatch
@@ -31,10 +30,7 @@ from nextbatch import DataError
 
 X = np.array([[1.0, 0, 3], [4, 5, 0], [0, 8, 9], [2, 0, 0]])
 FRAME = pandas.DataFrame(X, columns=["a", "b", "c"])
-LIBRARIES = {
-    library.__name__: library
-    for library in (duckdb, h5py, joblib, pandas, PIL, polars, scipy, sklearn, xopen)
-}
+LIBRARIES = {library.__name__: library for library in (duckdb, h5py, joblib, pandas, polars, scipy, sklearn)}
 LIBRARIES |= {"np": np, "sqlite3": sqlite3}
 
 
@@ -47,11 +43,6 @@ def duck(path):
     with duckdb.connect(f"{path}.duckdb") as connection:
         connection.from_df(FRAME).create("my_table")
     Path(f"{path}.duckdb").rename(path)
-
-
-def hdf5(path):
-    with h5py.File(path, "w") as file:
-        file["x"] = X
 
 
 def matlab_73(path):
@@ -76,12 +67,10 @@ def by_stream(save):
     return write
 
 
-IDX = b"\0\0\x08\x02" + struct.pack(">II", 4, 3) + X.astype("u1").tobytes()
 WRITERS = [
     ("JSON", FRAME.to_json),
     ("JSON", lambda path: FRAME.to_json(path, orient="records", indent=2)),
     ("JSON", lambda path: Path(path).write_text(json.dumps(X.tolist()), "utf-8-sig")),
-    ("JSON Lines", lambda path: FRAME.to_json(path, orient="records", lines=True)),
     ("XML", lambda path: FRAME.to_xml(path, index=False, parser="etree")),
     ("XML", lambda path: FRAME.to_xml(path, index=False, parser="etree", xml_declaration=False)),
     ("a Stata file", lambda path: FRAME.to_stata(path, write_index=False, version=114)),
@@ -101,7 +90,6 @@ WRITERS = [
     ("a MATLAB file", by_stream(lambda out: scipy.io.savemat(out, {"x": X}))),
     ("a MATLAB 7.3 file", matlab_73),
     ("a NetCDF file", netcdf),
-    ("an HDF5 file", hdf5),
     ("a joblib file", lambda path: joblib.dump(X, path)),
     ("a joblib file", lambda path: joblib.dump(FRAME, path, compress=3)),
     ("a pickle", FRAME.to_pickle),
@@ -120,7 +108,7 @@ def refusal(path, name):
 
 def apply_fix(error, **names):
     """Run the code that a fix ends with."""
-    *steps, call = error.fix.rpartition(": ")[2].split("; ")
+    *steps, call = re.split(r"(?<!lambda path): ", error.fix)[-1].split("; ")
     scope = LIBRARIES | {"load": read} | names
     exec("\n".join(steps), scope)
     return eval(call, scope)
@@ -131,19 +119,6 @@ def test_a_format_is_named_by_its_content_and_its_fix_gives_the_data(name, save,
     path = str(tmp_path / "data.bin")
     save(path)
     same(apply_fix(refusal(path, name), path=path)[0], X)
-
-
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_idx_files(pack, write):
-    path = write(pack(IDX), "train-images-idx2-ubyte")
-    same(apply_fix(refusal(path, "an idx file"), path=path), X)
-
-
-@pytest.mark.parametrize("kind", ["png", "jpeg", "gif", "bmp", "tiff", "webp", "ppm"])
-def test_pictures(kind, tmp_path):
-    PIL.Image.new("RGB", (5, 4)).save(tmp_path / "a.csv", kind)
-    pictures, _ = apply_fix(refusal(tmp_path / "a.csv", "a picture"), paths=[tmp_path / "a.csv"] * 2)
-    assert pictures.shape[:3] == (2, 4, 5)
 
 
 def test_audio(tmp_path):
@@ -226,8 +201,8 @@ def test_a_format_is_named_though_it_is_saved_as_csv(name, content, write):
 
 
 def test_the_name_of_the_format_comes_before_a_word_on_y(write):
-    with pytest.raises(DataError, match="an idx file"):
-        nextbatch.load(write(IDX), [1, 2, 3, 4])
+    with pytest.raises(DataError, match="a PDF"):
+        nextbatch.load(write(b"%PDF-1.7\n"), [1, 2, 3, 4])
 
 
 def test_no_fix_maps_an_unknown_binary_file(write):

@@ -1,13 +1,16 @@
 """What `scale=` and `missing=` do to each slot, worked out from the training rows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from nextbatch.core.errors import DataError, Fix, shown
-from nextbatch.core.projection import Scaling
+from nextbatch.core.projection import Projection, Scaling
 from nextbatch.core.ranges import Ranges
+from nextbatch.core.schema import Column
 from nextbatch.core.trees import Array
 from nextbatch.features.recipe import ArrayRecipe, Missing, Recipe, is_filling
 from nextbatch.sources.selection import Selection
@@ -15,6 +18,7 @@ from nextbatch.sources.source import refuse_complex
 from nextbatch.sources.statistics import Moments
 
 _TOO_LARGE_TO_SQUARE = 1e150
+_LEVELS = np.arange(256)  # of a channel of a picture
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -25,14 +29,17 @@ def fit_scaling(training: Selection, array: ArrayRecipe, recipe: Recipe) -> Scal
     slots = training.schema.slots(positions)
     if scale is not None:
         refuse_complex(training.schema[positions[0]].dtype)
+    column = training.schema[positions[0]]
     fill = _fill_values(training, slots, array.dtype, missing)
     if array.dtype == np.float16 and scale is None and missing != "mean" and np.isinf(np.float16(fill[0])):
         raise DataError.of(f"missing={missing} is too large for {array.dtype}", fix=Fix({"missing": 0}))
     shift, divisor = np.zeros(len(slots)), np.ones(len(slots))
-    if scale == "standard":
+    if column.channel_axis is not None and len(positions) == 1 and scale in ("standard", "minmax"):
+        shift, divisor = _by_channel(training, slots, column, scale)
+    elif scale == "standard":
         shift, divisor = _standard(training, slots, fill)
     elif scale == "minmax":
-        shift, divisor = _minmax(_filled(training.ranges(slots), fill))
+        shift, divisor = _minmax(_filled(_ranges_of_all(training, slots), fill))
     elif scale is not None:
         divisor[:] = scale
     coded = array.coded_slots
@@ -75,6 +82,34 @@ def _filled(ranges: Ranges, fill: Array) -> Ranges:
         return ranges
     with_fill = ranges.with_fill(np.where(gets_filled, fill, np.nan))
     return replace(with_fill, missing=np.where(gets_filled, 0, ranges.missing))
+
+
+def _ranges_of_all(training: Selection, slots: Array) -> Ranges:
+    """A source's own ranges may be of only a few rows."""
+    return training.statistics.ranges[slots] if training.source.is_sampled(slots) else training.ranges(slots)
+
+
+def _by_channel(training: Selection, slots: Array, pictures: Column, scale: str) -> tuple[Array, Array]:
+    """The shift and the divisor. Scaling each pixel by itself would stamp a pattern on every picture."""
+    assert pictures.shape is not None
+    assert pictures.channel_axis is not None
+    channels = math.prod(pictures.shape[pictures.channel_axis : pictures.channel_axis + 1])
+    run = math.prod(pictures.shape[pictures.channel_axis + 1 :])  # of neighbouring values in one channel
+
+    def count_levels(_: Array, pixels: Array) -> Array:
+        by_channel = pixels.reshape(-1, channels, run).swapaxes(0, 1)
+        return np.array([np.bincount(values.ravel(), minlength=len(_LEVELS)) for values in by_channel])
+
+    counts = reduce(np.add, training.sweep(Projection(slots, np.dtype(np.uint8)), count_levels, "Measuring"))
+    if scale == "minmax":
+        shift = np.where(counts > 0, _LEVELS, np.inf).min(axis=1)
+        divisor = np.where(counts > 0, _LEVELS, -np.inf).max(axis=1) - shift
+    else:
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        shift = shares @ _LEVELS
+        divisor = np.sqrt((shares * (_LEVELS - shift[:, None]) ** 2).sum(axis=1))
+    channel_of_slot = np.arange(len(slots)) // run % channels
+    return shift[channel_of_slot], np.where(divisor > 0, divisor, 1)[channel_of_slot]
 
 
 def _minmax(ranges: Ranges) -> tuple[Array, Array]:

@@ -13,20 +13,31 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nextbatch.core.errors import DataError, Fix, listed
+from nextbatch.core.extras import extra
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.upgrades import Change
+from nextbatch.sources import picture_formats
 from nextbatch.sources.arrays import open_arrays
 from nextbatch.sources.file_format import HEAD_BYTES, FileFormat
-from nextbatch.sources.refused_formats import REFUSED_FORMATS
+from nextbatch.sources.library_types import (
+    is_chunked_array,
+    is_dataset,
+    is_from,
+    is_group_of_arrays,
+    is_table,
+)
+from nextbatch.sources.refused_formats import HDF5_SIGNATURE, REFUSED_FORMATS, TEXT_START, is_json_lines
 from nextbatch.sources.source import Source
 from nextbatch.storage.listing import no_data_in
 from nextbatch.storage.local import Listing, LocalFile, name_of_all
 
-_TABLE_LIBRARIES = {"pandas", "polars", "pyarrow", "narwhals", "modin", "cudf"}
-_TABLE_CLASSES = {"DataFrame", "LazyFrame", "Table", "RecordBatch"}
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
+_ZARR_NOTES = ("zarr.json", ".zarray", ".zgroup")
 _DEFAULTS = ReadOptions()
+_MOST_INPUTS = 64  # of a model, in one list or tuple
 
 # Options that would have no effect, each with what the user probably meant.
 _NOT_FOR_SHEETS = {
@@ -53,6 +64,12 @@ _NOT_FOR_ARRAYS = _NOT_FOR_SHEETS | {
     "dayfirst": _FOR_TEXT_ONLY,
 }
 _NOT_FOR_SOURCES = dict.fromkeys([*_NOT_FOR_ARRAYS, "na_values"], "a Source does its own reading")
+_NOT_FOR_OWN_CODE = dict.fromkeys(_NOT_FOR_SOURCES, "your own code does the reading")
+_NOT_FOR_PICTURES = dict.fromkeys(_NOT_FOR_SOURCES, "it is for a CSV file")
+_NOT_FOR_JSON = dict.fromkeys(
+    ["sep", "header", "skiprows", "skipfooter", "quotechar", "escapechar", "encoding"],
+    "each line is an object in UTF-8, whose keys name the columns",
+)
 
 
 @dataclass(frozen=True)
@@ -71,22 +88,22 @@ def open_source(given: Any, y: Any, options: ReadOptions, typed: ReadOptions | N
     if isinstance(given, io.IOBase):
         cause = "the source is an open file, but shuffling needs to open it many times"
         raise DataError.of(cause, fix="pass its path; if it has none, save it to a file first")
+    y = _with_items_read(y)
+    if options.read is not None:
+        _refuse_useless_options(_NOT_FOR_OWN_CODE, typed, "what read= returns")
+        return _open_with_read(given, y, options)
+    if paths := _paths_in(given):
+        return _open_files(paths, y, options, typed)
     things = given if isinstance(given, list | tuple) and given else [given]
-    if all(map(_is_path, things)):
-        return _open_files(list(things), y, options, typed)
     for kind in DATA_KINDS:
         if all(map(kind.matches, things)):
             _refuse_useless_options(kind.useless_options, typed, kind.name)
             return kind.open(list(things), y, options)
+    if is_dataset(given) and not is_group_of_arrays(given):
+        _refuse_useless_options(_NOT_FOR_OWN_CODE, typed, "a dataset")
+        return _open_dataset(given, y, options)
     _refuse_useless_options(_NOT_FOR_ARRAYS, typed, "arrays")
-    if not _is_path(y):
-        return open_arrays(given, y, options)
-    from nextbatch.sources.numpy_files import NumpyFiles
-
-    mapped, labels = NumpyFiles(options.resources), _label_files([y], options)
-    source = open_arrays(given, mapped.array(labels.files), options, mapped.files)
-    source.changes = [*source.changes, *labels.changes]
-    return source
+    return _open_arrays(given, y, options)
 
 
 def _refuse_useless_options(
@@ -103,12 +120,105 @@ def _is_path(given: Any) -> bool:
     return isinstance(given, str | os.PathLike)
 
 
-def _is_table(given: Any) -> bool:
-    """By the names of its classes, so that no table library is imported to find out."""
-    return any(
-        kind.__name__ in _TABLE_CLASSES and kind.__module__.partition(".")[0] in _TABLE_LIBRARIES
-        for kind in type(given).__mro__
-    )
+def _with_items_read(given: Any) -> Any:
+    """NumPy would ask a dataset for items until it raises IndexError, which may be never."""
+    if is_dataset(given):
+        return [given[row] for row in range(len(given))]
+    return given
+
+
+def _paths_in(given: Any) -> list[Any] | None:
+    """The paths that were given, alone or several; None for other data."""
+    if _is_path(given):
+        return [given]
+    if getattr(given, "ndim", None) == 1 or is_from(given, "polars", named=("Series",)):
+        first: Any = next(iter(given), None)  # of a table's column, perhaps
+        if not (_is_path(first) and picture_formats.has_picture_suffix(os.fspath(first))):
+            return None
+        given = list(given)
+    if isinstance(given, list | tuple) and given and all(map(_is_path, given)):
+        return list(given)
+    return None
+
+
+def _open_with_read(given: Any, y: Any, options: ReadOptions) -> Source:
+    from nextbatch.sources.datasets import open_files_as_items, open_items
+
+    y = _labels_in_memory(y, options)
+    if _is_path(given):
+        return open_files_as_items(_listings([given], options)[0], y, options)
+    return open_items(given, y, options)
+
+
+def _open_dataset(dataset: Any, y: Any, options: ReadOptions) -> Source:
+    from nextbatch.sources.datasets import open_dataset
+
+    return open_dataset(dataset, _labels_in_memory(y, options), options)
+
+
+def _open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
+    if y is None and _are_pairs(x):
+        x, y = ([pair[side] for pair in x] for side in (0, 1))
+    if isinstance(x, dict | list | tuple) and any(map(_is_dataset_of_samples, _first_parts(x))):
+        cause = "x holds datasets, where arrays are expected"
+        raise DataError.of(
+            cause,
+            fix="let one dataset give all rows and inputs, as torch's ConcatDataset and StackDataset do",
+        )
+    # h5py's Group is also a dict of arrays, and is taken for one unless options name some of them.
+    names_arrays = options.chooses_columns and not options.follows_recipe
+    if is_group_of_arrays(x) and (names_arrays or "arrays" in options.trained or not isinstance(x, Mapping)):
+        from nextbatch.sources.chunked_arrays import open_group
+
+        return open_group(x, _labels_in_memory(y, options), options)
+    if any(map(is_chunked_array, _first_parts(x) + _first_parts(y))):
+        from nextbatch.sources.chunked_arrays import open_chunked
+
+        return open_chunked(x, _labels_in_memory(y, options), options)
+    if not _is_path(y):
+        return open_arrays(x, y, options)
+    from nextbatch.sources.numpy_files import NumpyFiles
+
+    mapped, labels = NumpyFiles(options.resources), _label_files([y], options)
+    y = mapped.array(labels.files) if labels.file_format is NPY else _idx_labels(labels.files, options)
+    source = open_arrays(x, y, options, mapped.files)
+    source.changes = [*source.changes, *labels.changes]
+    return source
+
+
+def _is_dataset_of_samples(given: Any) -> bool:
+    """Unlike a class of the user's own that only stands for a row, and that NumPy can read."""
+    if not is_dataset(given):
+        return False
+    try:
+        given[len(given)]
+    except IndexError:
+        return len(given) > 0 and isinstance(given[0], tuple | dict)
+    except Exception:
+        return True
+    return True
+
+
+def _are_pairs(x: Any) -> bool:
+    """Such as list(zip(samples, labels)). Two parts of one shape are the two rows of one sample."""
+    if not isinstance(x, list) or not x or not _is_pair(x[0]):
+        return False
+    sample, label = x[0]
+    has_axes = isinstance(sample, list) or bool(getattr(sample, "shape", ()))
+    is_one_value = isinstance(label, str | int | float) or getattr(label, "shape", None) == ()
+    has_other_shape = hasattr(label, "shape") and hasattr(sample, "shape") and label.shape != sample.shape
+    return has_axes and (is_one_value or has_other_shape) and all(map(_is_pair, x))
+
+
+def _is_pair(item: Any) -> bool:
+    return isinstance(item, tuple) and len(item) == 2
+
+
+def _first_parts(given: Any) -> list[Any]:
+    """The arrays of a model's several inputs, or the first of many rows."""
+    if isinstance(given, Mapping):
+        return list(given.values())
+    return list(given[:_MOST_INPUTS]) if isinstance(given, list | tuple) else [given]
 
 
 def _open_frames(tables: list[Any], y: Any, options: ReadOptions) -> Source:
@@ -118,7 +228,7 @@ def _open_frames(tables: list[Any], y: Any, options: ReadOptions) -> Source:
         cause = "y cannot stand beside a list of tables"
         raise DataError.of(cause, fix="join the tables first, or name their label column with label=")
     _refuse_a_name_as_y(y)
-    return open_frames(tables, y, _is_table(y), options)
+    return open_frames(tables, y, is_table(y), options)
 
 
 def _open_own_source(sources: list[Source], y: Any, options: ReadOptions) -> Source:
@@ -129,7 +239,7 @@ def _open_own_source(sources: list[Source], y: Any, options: ReadOptions) -> Sou
 
 
 DATA_KINDS = (
-    DataKind("a table", _is_table, _open_frames, _NOT_FOR_TABLES),
+    DataKind("a table", is_table, _open_frames, _NOT_FOR_TABLES),
     DataKind("a Source", lambda given: isinstance(given, Source), _open_own_source, _NOT_FOR_SOURCES),
 )  # anything else is taken for arrays
 
@@ -141,6 +251,8 @@ def _open_text(files: list[LocalFile], _: None, options: ReadOptions) -> Source:
     for file, encoding in decoded:
         if encoding != UTF8:  # JSON and XML are often UTF-16, which hides their signatures
             hidden_format = _format_of(file, members=())
+            if hidden_format is JSON_LINES:
+                return _open_json_lines([file for file, _ in decoded], None, options)
             if hidden_format.is_refused:
                 named = LocalFile(file.path, f"{file.name} (in {encoding})")
                 return hidden_format.open([named], None, options)
@@ -190,6 +302,44 @@ def _open_npz(files: list[LocalFile], y: Any, options: ReadOptions) -> Source:
     return _with_labels(open_npz, files, y, options)
 
 
+def _open_hdf5(files: list[LocalFile], y: Any, options: ReadOptions) -> Source:
+    from nextbatch.sources.chunked_arrays import open_hdf5
+
+    return open_hdf5(files, _labels_in_memory(y, options), options)
+
+
+def _open_idx(files: list[LocalFile], y: Any, options: ReadOptions) -> Source:
+    from nextbatch.sources.idx_files import open_idx
+
+    return open_idx(files, _labels_in_memory(y, options), options)
+
+
+def _open_json_lines(files: list[LocalFile], _: None, options: ReadOptions) -> Source:
+    extra("pyarrow", "parquet", files[0].name)
+    from nextbatch.sources.json_lines import open_json_lines
+
+    return open_json_lines(files, options)
+
+
+def _open_pictures(listings: list[Listing], others: list[str], y: Any, options: ReadOptions) -> Source:
+    from nextbatch.sources.pictures import open_pictures
+
+    return open_pictures(listings, others, _picture_labels(y, options), options)
+
+
+def _open_zipped_pictures(files: list[LocalFile], y: Any, options: ReadOptions) -> Source:
+    from nextbatch.sources.pictures import open_zipped_pictures
+
+    return open_zipped_pictures(files, _picture_labels(y, options), options)
+
+
+def _picture_labels(y: Any, options: ReadOptions) -> Any:
+    """A table of labels, or a folder of masks, is left for an error that says how to pass those."""
+    if _is_path(y) and not _names_npy(os.fspath(y)):
+        return y
+    return _labels_in_memory(y, options)
+
+
 def _is_workbook(members: Collection[str]) -> bool:
     return not _WORKBOOK_PARTS.isdisjoint(members)
 
@@ -199,17 +349,41 @@ def _are_all_npy(members: Collection[str]) -> bool:
 
 
 NPY = FileFormat(".npy", _open_npy, rb"\x93NUMPY", takes_y=True, useless_options=_NOT_FOR_ARRAYS)
+IDX = FileFormat(
+    "idx", _open_idx, rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04]\0", takes_y=True, useless_options=_NOT_FOR_ARRAYS
+)
+JSON_LINES = FileFormat(
+    "JSON Lines", _open_json_lines, TEXT_START + rb"\{", confirm=is_json_lines, useless_options=_NOT_FOR_JSON
+)
+PICTURE = FileFormat(
+    "picture",
+    lambda files, y, options: _open_pictures([Listing(file.name, [file]) for file in files], [], y, options),
+    picture_formats.SIGNATURE,
+    takes_y=True,
+    useless_options=_NOT_FOR_PICTURES,
+)
 TEXT = FileFormat("text", _open_text)
 # The first that matches is taken. Some of the refused would pass for a spreadsheet or an .npz file.
 FILE_FORMATS = (
     FileFormat("Parquet", _open_parquet, rb"PAR1\x15", useless_options=_NOT_FOR_TABLES),
     FileFormat("Arrow", _open_arrow, rb"ARROW1\0\0|\xff\xff\xff\xff...\0", useless_options=_NOT_FOR_TABLES),
     NPY,
+    IDX,
+    JSON_LINES,
+    PICTURE,
     *REFUSED_FORMATS,
+    FileFormat("HDF5", _open_hdf5, HDF5_SIGNATURE, takes_y=True, useless_options=_NOT_FOR_ARRAYS),
     FileFormat(
         "spreadsheet", _open_spreadsheets, rb"\xd0\xcf\x11\xe0", _is_workbook, useless_options=_NOT_FOR_SHEETS
     ),
     FileFormat(".npz", _open_npz, has_members=_are_all_npy, takes_y=True, useless_options=_NOT_FOR_ARRAYS),
+    FileFormat(
+        "zipped picture",
+        _open_zipped_pictures,
+        has_members=picture_formats.holds_pictures,
+        takes_y=True,
+        useless_options=_NOT_FOR_PICTURES,
+    ),
 )  # anything else is taken for TEXT
 
 
@@ -229,7 +403,13 @@ class _Found(NamedTuple):
 
 
 def _open_files(paths: list[Any], y: Any, options: ReadOptions, typed: ReadOptions) -> Source:
-    found = _find_files(paths, options)
+    _refuse_a_zarr_folder(paths[0])
+    listings = _listings(paths, options)
+    # Pictures go by their suffixes, since there may be a million, with a few other files among them.
+    if pictures := picture_formats.pictures_among(listings, options):
+        _refuse_useless_options(_NOT_FOR_PICTURES, typed, "pictures", listings[0].name)
+        return _open_pictures(*pictures, y, options)
+    found = _find_files(listings, options)
     file_format, files = found.file_format, found.files
     where = name_of_all(files)
     if y is not None and not file_format.takes_y and not file_format.is_refused:
@@ -243,6 +423,13 @@ def _open_files(paths: list[Any], y: Any, options: ReadOptions, typed: ReadOptio
         source = _open_partitioned(found, y, options)
     source.changes = [*source.changes, *found.changes]
     return source
+
+
+def _refuse_a_zarr_folder(path: Any) -> None:
+    folder = os.path.expanduser(os.fsdecode(path))
+    if os.path.isdir(folder) and any(os.path.isfile(os.path.join(folder, name)) for name in _ZARR_NOTES):
+        fix = f"open it first: load(zarr.open({folder!r}, mode='r'))"
+        raise DataError.of("this folder holds the chunks of a Zarr store", where=os.fsdecode(path), fix=fix)
 
 
 def _open_partitioned(found: _Found, y: Any, options: ReadOptions) -> Source:
@@ -272,14 +459,18 @@ def _change_of_order(pattern: str) -> Change:
     )
 
 
-def _find_files(paths: list[Any], options: ReadOptions) -> _Found:
-    from nextbatch.storage.archives import unpack
+def _listings(paths: list[Any], options: ReadOptions) -> list[Listing]:
     from nextbatch.storage.locating import locate
+
+    return [locate(os.fsdecode(path), options.resources) for path in paths]
+
+
+def _find_files(located: list[Listing], options: ReadOptions) -> _Found:
+    from nextbatch.storage.archives import unpack
 
     listings = []
     examples: dict[FileFormat, tuple[Listing, LocalFile]] = {}  # the first file of each format
-    for path in paths:
-        listing = locate(os.fsdecode(path), options.resources)
+    for listing in located:
         files = []
         for packed in listing.files:
             file, members = unpack(packed, options.resources, _is_one_document)
@@ -357,9 +548,32 @@ def _with_labels(
         labels = _label_files(list(y), options)
     else:
         return open_arrays_of(files, y, [], options)
+    if labels.file_format is IDX:
+        return open_arrays_of(files, _idx_labels(labels.files, options), [], options)
     source = open_arrays_of(files, y, labels.files, options)
     source.changes = [*source.changes, *labels.changes]
     return source
+
+
+def _labels_in_memory(y: Any, options: ReadOptions) -> Any:
+    """For a y that names files, their array. Any other stays as it is."""
+    names_several = (
+        isinstance(y, list | tuple) and len(y) > 0 and _is_path(y[0]) and _names_npy(os.fspath(y[0]))
+    )
+    if not _is_path(y) and not names_several:
+        return y
+    from nextbatch.sources.numpy_files import NumpyFiles
+
+    labels = _label_files(list(y) if names_several else [y], options)
+    if labels.file_format is IDX:
+        return _idx_labels(labels.files, options)
+    return np.array(NumpyFiles(options.resources).array(labels.files))
+
+
+def _idx_labels(files: list[LocalFile], options: ReadOptions) -> Any:
+    from nextbatch.sources.idx_files import idx_labels
+
+    return idx_labels(files, options)
 
 
 def _names_npy(label: Any) -> bool:
@@ -368,11 +582,11 @@ def _names_npy(label: Any) -> bool:
 
 
 def _label_files(paths: list[Any], options: ReadOptions) -> _Found:
-    if not _names_npy(paths[0]) and not os.path.exists(paths[0]):
+    if not _names_npy(paths[0]) and not os.path.exists(paths[0]) and "://" not in paths[0]:
         _refuse_a_name_as_y(paths[0])
-    found = _find_files(paths, options)
-    if found.file_format is not NPY:
-        cause = f"y may name .npy files, but this is {found.file_format.name}"
+    found = _find_files(_listings(paths, options), options)
+    if found.file_format not in (NPY, IDX):
+        cause = f"y may name .npy files or idx files, but this is {found.file_format.name}"
         raise DataError.of(
             cause, where=found.files[0].name, fix="read the labels into an array, and pass that"
         )

@@ -16,8 +16,8 @@ from nextbatch.sources.file_format import HEAD_BYTES, FileFormat
 from nextbatch.storage.local import LocalFile, name_of_all
 
 _BINARY = rb"(?=[^\0]*+\0)"  # follows a signature that a text could start with too
-_TEXT_START = rb"(?:\xef\xbb\xbf)?\s*"
-_MARKUP_START = _TEXT_START + rb"(?:<\?xml[^>]*>\s*)?(?:<!--(?:(?!-->).)*-->\s*)*"
+TEXT_START = rb"(?:\xef\xbb\xbf)?\s*"
+_MARKUP_START = TEXT_START + rb"(?:<\?xml[^>]*>\s*)?(?:<!--(?:(?!-->).)*-->\s*)*"
 _PICKLE = rb"\x80[\x02-\x05]"
 _LOOKED_AT = 1 << 20  # bytes of a text; more than one row of a wide file
 _LINES_LOOKED_AT = 100
@@ -87,7 +87,7 @@ def _first_json_value(file: LocalFile) -> tuple[str, str] | None:
     return text[:end], text[end:]
 
 
-def _is_json_lines(file: LocalFile) -> bool:
+def is_json_lines(file: LocalFile) -> bool:
     if _has_suffix(file, ".jsonl", ".ndjson"):
         return True
     first = _first_json_value(file)
@@ -201,16 +201,6 @@ def _is_tfrecord(file: LocalFile) -> bool:
     return 0 < int.from_bytes(file.head(8), "little") <= file.size - 16
 
 
-def _idx_fix(file: LocalFile) -> str:
-    """The header has a type, the number of axes, and the length of each."""
-    head = file.head(HEAD_BYTES)
-    dtype = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}[head[2]]
-    offset = 4 + 4 * head[3]
-    shape = tuple(int.from_bytes(head[start : start + 4], "big") for start in range(4, offset, 4))
-    array = f"np.frombuffer(xopen.xopen(path, 'rb').read(), {dtype!r}, offset={offset}).reshape{shape}"
-    return f"read the pictures and the labels into arrays, to pass as x and y; this one is: {array}"
-
-
 def _tar_fix(file: LocalFile) -> str:
     return f"name the files in it: load({f'tar://**/*.csv::{file.name}'!r})"
 
@@ -220,21 +210,11 @@ def _with_pandas(call: str) -> str:
 
 
 _ONLY_IF_TRUSTED = "opening it can run any code, so only if you trust it"
-_HDF5 = rb"\x89HDF\r\n\x1a\n"
+HDF5_SIGNATURE = rb"\x89HDF\r\n\x1a\n"
 _BY_NAME = "read the arrays that you need by their names"
 _COPY_THE_TABLE = "copy its table into a spreadsheet, and load that"
 _UNPACK = "unpack it, and load what it holds"
 _SCIPY_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
-_PICTURES = (
-    rb"\x89PNG\r\n",
-    rb"\xff\xd8\xff" + _BINARY,  # JPEG
-    rb"GIF8[79]a" + _BINARY,
-    rb"BM.{4}\0{4}",
-    rb"II[*+]\0|MM\0[*+]",  # TIFF
-    rb"RIFF.{4}WEBP",
-    rb"\0.{3}ftyp(heic|heix|mif1|avif)",
-    rb"P[1-6]\n(#[^\n]*\n)*\d+ \d+\n",  # PGM and its kin
-)
 _SOUNDS = (
     rb"(RIFF|RIFX|RF64).{4}WAVE",
     rb"FORM.{4}AIF[FC]",
@@ -246,7 +226,7 @@ _SOUNDS = (
 )
 # A label, and a pair on the first line or the second: the first row may be all zeros.
 _LIBSVM = rb"(#[^\n]*\n)*[-+\d.,eE]+([ \t]+qid:\d+)?\s+([-+\d.,eE]+[ \t]+)?\d+:[-+\d.]"
-_ARFF = _TEXT_START + rb"(%|(?i:@relation)\s)"
+_ARFF = TEXT_START + rb"(%|(?i:@relation)\s)"
 _HTML_TAGS = rb"(?i:<(!doctype\s+html|html|head|body|meta|title|link|script|style|table|div|center)[\s>])"
 
 # The first that matches names the file, so a format stands above any that it is a kind of.
@@ -300,25 +280,25 @@ REFUSED_FORMATS = (
     ),
     _refused("an ORC file", _with_pandas("read_orc(path)"), rb"ORC", confirm=_is_orc),
     _refused(
-        "XML", _with_pandas("read_xml(path, parser='etree')"), _TEXT_START + rb"<[\w?!]", confirm=_is_xml
+        "XML", _with_pandas("read_xml(path, parser='etree')"), TEXT_START + rb"<[\w?!]", confirm=_is_xml
     ),
     _refused(
-        "JSON Lines",
+        "JSON Lines of lists",
         _with_pandas("read_json(path, lines=True, encoding='utf-8-sig')"),
-        _TEXT_START + rb"[\[{]",
-        confirm=_is_json_lines,
+        TEXT_START + rb"\[",
+        confirm=is_json_lines,
     ),
     _refused(
         "JSON",
         _with_pandas("read_json(path, encoding='utf-8-sig')"),
-        _TEXT_START + rb"[\[{]",
+        TEXT_START + rb"[\[{]",
         confirm=_is_json,
     ),
     # Sparse rows
     _refused(
         "a libsvm file",
         "read it into arrays first: x, y = sklearn.datasets.load_svmlight_file(path); load(x.toarray(), y)",
-        _TEXT_START + _LIBSVM,
+        TEXT_START + _LIBSVM,
         confirm=_is_libsvm,
     ),
     _refused(
@@ -358,15 +338,9 @@ REFUSED_FORMATS = (
     _refused(
         "a NetCDF-4 or CDF-5 file",
         f"{_BY_NAME}: load(xarray.open_dataset(path)['x'].to_numpy())",
-        _HDF5 + rb"|CDF\x05\0",
+        HDF5_SIGNATURE + rb"|CDF\x05\0",
         confirm=_is_newer_netcdf,
     ),
-    _refused(
-        "an HDF5 file",
-        f"if pandas wrote it, use pandas.read_hdf; else {_BY_NAME}: load(h5py.File(path)['x'][:])",
-        _HDF5,
-    ),
-    _refused("an idx file, like those of MNIST", _idx_fix, rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04]\0"),
     _refused(
         "a safetensors file",
         f"{_BY_NAME}: load(safetensors.numpy.load_file(path)['x'])",
@@ -398,25 +372,19 @@ REFUSED_FORMATS = (
     ),
     # Pictures, sound and documents
     _refused(
-        "a picture",
-        "read pictures of one size into an array: load(np.stack([PIL.Image.open(path) for path in paths]))",
-        b"|".join(_PICTURES),
-    ),
-    _refused(
         "a DICOM picture",
-        "read pictures of one size into an array: "
-        "load(np.stack([pydicom.dcmread(path).pixel_array for path in paths]))",
+        "decode each file yourself: load(paths, read=lambda path: pydicom.dcmread(path).pixel_array)",
         rb".{128}DICM\x02\0",
     ),
     _refused(
         "audio",
-        "decode clips of one length into an array; for WAV files: "
-        "load(np.stack([scipy.io.wavfile.read(path)[1] for path in paths]))",
+        "decode each clip yourself; for WAV files: "
+        "load(paths, read=lambda path: scipy.io.wavfile.read(path)[1])",
         b"|".join(_SOUNDS),
     ),
     _refused(
         "a video",
-        "decode its frames into an array, and pass that",
+        "decode its frames yourself: load(paths, read=function)",
         rb"\0.{3}ftyp|RIFF.{4}AVI |\x1a\x45\xdf\xa3",
     ),
     _refused("a PDF document", _COPY_THE_TABLE, rb"%PDF-\d\.\d"),
