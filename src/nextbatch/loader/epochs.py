@@ -21,7 +21,7 @@ from nextbatch.loader.loops import Loops
 from nextbatch.loader.schedule import Schedule
 from nextbatch.loader.state import StateCodec
 from nextbatch.loader.transforms import with_rng
-from nextbatch.order.steps import Steps
+from nextbatch.order.steps import Steps, resumable_position
 
 
 def _found_rank() -> tuple[int, int] | None:
@@ -189,7 +189,10 @@ class Epochs:
         self._knows_rank = True
 
     def _go_to(self, epoch: int, position: int) -> None:
-        steps = self._steps_from(position, self._shard, self.collator.fit.min_rows)
+        (_, world), min_rows = self._shard, self.collator.fit.min_rows
+        if not self._drop_last:
+            position = resumable_position(position, self.schedule.count, self.size, world, min_rows)
+        steps = self._steps_from(position, self._shard, min_rows)
         if steps.count:
             self._loops.go_to(epoch, steps)
         else:

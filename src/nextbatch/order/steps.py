@@ -7,6 +7,20 @@ from nextbatch.core.errors import DataError
 from nextbatch.core.trees import Array
 
 
+def resumable_position(position: int, stop: int, size: int, world: int, min_rows: int) -> int:
+    """`position`, or the nearest before it from which each rank gets as many batches, and none too short.
+
+    On more ranks than a state was saved from, the last few rows of an epoch may not go round.
+    """
+    remaining = stop - position
+    if 0 < remaining < world * min_rows:
+        return max(0, stop - world * min_rows)
+    if size == 1 and min_rows == 1:  # no batch has a row to spare for a last step
+        lacking = -remaining % world
+        return max(0, position - lacking)
+    return position
+
+
 class Steps:
     """The steps from position `start` to the end. All ranks agree on where each step begins."""
 
