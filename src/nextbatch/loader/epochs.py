@@ -2,17 +2,20 @@
 
 from collections.abc import Generator, Hashable, Iterator, Mapping
 from contextlib import closing
+from itertools import repeat
 from typing import Any
 from weakref import WeakSet
 
 from nextbatch import frameworks
 from nextbatch.core.errors import DataError, warn
 from nextbatch.core.options import whole_number
+from nextbatch.core.trees import Array
 from nextbatch.features.encoder import Encoder
 from nextbatch.loader.batch_options import (
     Batch,
     OrderOptions,
     OutputOptions,
+    Transform,
     rank_and_world,
     refuse_undecided_shard,
 )
@@ -167,18 +170,24 @@ class Epochs:
 
     def batch(self, epoch: int, index: int) -> Batch:
         """One NumPy batch of any epoch. The position stays."""
-        index = range(self._steps.count)[index]
-        positions = self._steps.positions(range(index, index + 1), self.shuffled)
-        arrays = self.collator.host.read(self.schedule.epoch(epoch).samples(positions))
-        start = self._steps.position(index)
-        transform = with_rng(self._transform, self.schedule.seed, epoch, self._steps.rank, [start])
-        return self.collator.as_numpy().batch(arrays, transform)
+        return self.collator.as_numpy().batch(*self._read_step(epoch, range(self._steps.count)[index]))
+
+    def examples(self) -> list[Batch]:
+        """The first NumPy batch. If batches differ in length, it comes at two lengths."""
+        return self.collator.as_numpy().examples(*self._read_step(self.epoch, 0))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_generators": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _generators=WeakSet())
+
+    def _read_step(self, epoch: int, step: int) -> tuple[list[Array], Transform | None]:
+        """Its arrays, and the transform for them."""
+        positions = self._steps.positions(range(step, step + 1), self.shuffled)
+        arrays = self.collator.host.read(self.schedule.epoch(epoch).samples(positions))
+        starts = repeat(self._steps.position(step))
+        return arrays, with_rng(self._transform, self.schedule.seed, epoch, self._steps.rank, starts)
 
     def _move_to_rank(self, shard: tuple[int, int]) -> None:
         if shard != self._shard:
