@@ -11,7 +11,7 @@ import pytest
 from support import read, same
 
 import nextbatch
-from nextbatch.storage.downloads import without_secrets
+from nextbatch.storage.urls import without_secrets
 
 LOGIN = "someone:hunter2"
 
@@ -100,6 +100,16 @@ def test_a_file_url_is_a_path(write):
         ("zip://a.csv::s3://key:se/cret@bucket/b.zip", "zip://a.csv::s3://bucket/b.zip"),
         ("zip://*.csv::data.zip", "zip://*.csv::data.zip"),
         ("ftp://u:pass#word@host/a.csv", "ftp://"),
+        ("https://u:p@host/@me/a@b::c.csv?to=http://d", "https://host/@me/a@b::c.csv"),
+        ("http://[::1]:80/a.csv?k=s", "http://[::1]:80/a.csv"),
+        (
+            "zip://a@b#1.csv::simplecache::https://u:p::q@host/c.zip",
+            "zip://a@b#1.csv::simplecache::https://host/c.zip",
+        ),
+        (
+            "abfs://box@account.dfs.core.windows.net/a.csv?sig=s",
+            "abfs://box@account.dfs.core.windows.net/a.csv",
+        ),
     ],
 )
 def test_names_hold_no_secrets(url, name):

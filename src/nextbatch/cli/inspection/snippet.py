@@ -4,8 +4,17 @@ from collections.abc import Mapping
 from pprint import pformat
 from typing import Any
 
+from nextbatch.storage.urls import without_secrets
+
 _WIDTH = 78  # fits a terminal of 80 columns
 _LEAST_ROOM = 40  # for a value, however long its keyword is
+
+
+class _LeftOut:
+    """Stands for a value that may hold credentials."""
+
+    def __repr__(self) -> str:
+        return "..."
 
 
 def python_lines(keywords: Mapping[str, Any], batch_size: int) -> str:
@@ -14,6 +23,9 @@ def python_lines(keywords: Mapping[str, Any], batch_size: int) -> str:
     lines = ["import nextbatch", ""]
     if public != keywords:
         lines.append("# Put the URL's credentials and query back in.")
+    if "storage_options" in public:
+        public["storage_options"] = _LeftOut()
+        lines.append("# Put your storage_options back in.")
     lines += [
         _load_call(public),
         f"x, y = data.next_batch({batch_size})  # one shuffled batch, as often as you like",
@@ -47,8 +59,4 @@ def _public(place: Any) -> Any:
     """Without a URL's secrets, since reports get passed on."""
     if isinstance(place, list):
         return [_public(one) for one in place]
-    if "://" not in place:
-        return place
-    from nextbatch.storage.downloads import without_secrets
-
     return without_secrets(place)
