@@ -152,6 +152,10 @@ class Epochs:
                 generator.close()
 
     @property
+    def varies_in_length(self) -> bool:
+        return self.collator.varies_in_length
+
+    @property
     def bfloat16(self) -> tuple[int, ...]:
         """The positions, among the arrays of x and y, of those that `stream` gives as float32 instead."""
         return tuple(self.collator.casts)
