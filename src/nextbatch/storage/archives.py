@@ -2,19 +2,22 @@
 
 import re
 import zipfile
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import IO, BinaryIO
 
 from nextbatch.core.errors import DataError, listed
 from nextbatch.core.progress import progress
 from nextbatch.core.resources import Resources
-from nextbatch.storage.cache import Cache
+from nextbatch.storage.copies import CachedCopy
 from nextbatch.storage.copying import check_unpacked_size, copy, damaged, explained
+from nextbatch.storage.divided_work import in_turns
 from nextbatch.storage.listing import in_numeric_order
 from nextbatch.storage.local import LocalFile
 
 MAX_LAYERS = 3
+_MOST_EXPECTED_RATIO = 20  # a .gz file that states more is taken to be cut short, and gets no room for it
 
 _COMPRESSIONS = {
     "gz": re.compile(rb"\x1f\x8b"),
@@ -28,8 +31,18 @@ _NOT_DATA = re.compile(
 )
 
 
+def unpack_all(
+    files: Sequence[LocalFile], resources: Resources, is_one_document: Callable[[Collection[str]], bool]
+) -> Generator[tuple[LocalFile, Collection[str]], None, None]:
+    """`unpack` for each. Processes that share the cache divide the files between them."""
+    return in_turns([partial(unpack, file, resources, is_one_document) for file in files])
+
+
 def unpack(
-    file: LocalFile, resources: Resources, is_one_document: Callable[[Collection[str]], bool]
+    file: LocalFile,
+    resources: Resources,
+    is_one_document: Callable[[Collection[str]], bool],
+    wait: bool = True,
 ) -> tuple[LocalFile, Collection[str]]:
     """The file that holds the data bare: `file` itself, or a copy in the cache.
 
@@ -39,17 +52,17 @@ def unpack(
         head = file.head(16)
         compression = next((name for name, magic in _COMPRESSIONS.items() if magic.match(head)), None)
         if compression:
-            file = _decompress(file, compression, resources)
+            file = _decompress(file, compression, resources, wait)
         elif _ZIP.match(head):
             members = zip_members(file)
             if is_one_document(members):
                 return file, members
             member = _only_member(file, list(members))
-            file = unzip(file, member, members[member], resources)
+            file = _unzipped(file, member, members[member], resources, wait)
         else:
             return file, ()
-    found = f"it is packed more than {MAX_LAYERS} times over"
-    raise DataError.of(found, where=file.name, fix="unpack it yourself and load the result")
+    cause = f"it is packed more than {MAX_LAYERS} times over"
+    raise DataError.of(cause, where=file.name, fix="unpack it yourself and load the result")
 
 
 def zip_members(file: LocalFile) -> dict[str, int]:
@@ -68,52 +81,50 @@ def zip_member(stream: BinaryIO, member: str) -> Iterator[IO[bytes]]:
 
 
 def unzip(file: LocalFile, member: str, size: int, resources: Resources) -> LocalFile:
-    def unpack_into(out: BinaryIO, stream: BinaryIO, on_block: Callable[[int], None]) -> None:
-        copy(lambda: zip_member(stream, member), out, damaged(file.name, "a zip archive"), on_block)
-
-    return _unpacked(file, ["zip", member], unpack_into, size, resources)
+    return _unzipped(file, member, size, resources, wait=True).whole()
 
 
-_MOST_EXPECTED_RATIO = 20  # a .gz file that states more is taken to be cut short, and gets no room for it
+def _unzipped(file: LocalFile, member: str, size: int, resources: Resources, wait: bool) -> CachedCopy:
+    write = partial(_write_unpacked, file, partial(zip_member, member=member), "a zip archive", resources)
+    return CachedCopy(file, ["zip", member], write, size, resources, wait)
 
 
-def _decompress(file: LocalFile, compression: str, resources: Resources) -> LocalFile:
-    def unpack_into(out: BinaryIO, stream: BinaryIO, on_block: Callable[[int], None]) -> None:
-        from xopen import xopen
-
-        # With threads=0 xopen starts no other program, and still takes its fastest library.
-        explain = damaged(file.name, f"a .{compression} file")
-        copy(lambda: xopen(stream, "rb", threads=0, format=compression), out, explain, on_block)
-
+def _decompress(file: LocalFile, compression: str, resources: Resources, wait: bool) -> CachedCopy:
     size = file.size
     if compression == "gz":
         # The last four bytes are the unpacked size modulo 4 GiB, or anything in a file that is cut short.
-        stated = int.from_bytes(file.samples(2, 4)[-1][-4:], "little")
+        stated = int.from_bytes(file.read(max(size - 4, 0), size), "little")
         size = max(size, min(stated, _MOST_EXPECTED_RATIO * size))
-    return _unpacked(file, [compression], unpack_into, size, resources)
+    opener = partial(_decompressing, compression=compression)
+    write = partial(_write_unpacked, file, opener, f"a .{compression} file", resources)
+    return CachedCopy(file, [compression], write, size, resources, wait)
 
 
-def _unpacked(
+def _decompressing(stream: BinaryIO, compression: str) -> AbstractContextManager[IO[bytes]]:
+    from xopen import xopen
+
+    # With threads=0 xopen starts no other program, and still takes its fastest library.
+    return xopen(stream, "rb", threads=0, format=compression)
+
+
+def _write_unpacked(
     file: LocalFile,
-    how: list[str],
-    unpack_into: Callable[[BinaryIO, BinaryIO, Callable[[int], None]], None],
-    size: int,
+    opener: Callable[[BinaryIO], AbstractContextManager[IO[bytes]]],
+    what: str,
     resources: Resources,
-) -> LocalFile:
-    def write(out: BinaryIO) -> None:
-        read = written = 0
+    out: BinaryIO,
+) -> None:
+    read = written = 0
 
-        def on_block(count: int) -> None:
-            nonlocal read, written
-            written += count
-            check_unpacked_size(file.name, file.size, written)
-            advance(max(0, stream.tell() - read))
-            read = stream.tell()
+    def on_block(count: int) -> None:
+        nonlocal read, written
+        written += count
+        check_unpacked_size(file.name, file.size, written)
+        advance(max(0, stream.tell() - read))
+        read = stream.tell()
 
-        with file.stream() as stream, progress(f"Unpacking {file.name}", file.size, resources) as advance:
-            unpack_into(out, stream, on_block)
-
-    return Cache(resources).file([*how, file.identity()], file.name, write, size)
+    with file.stream() as stream, progress(f"Unpacking {file.name}", file.size, resources) as advance:
+        copy(partial(opener, stream), out, damaged(file.name, what), on_block)
 
 
 def _only_member(file: LocalFile, members: list[str]) -> str:

@@ -1,12 +1,14 @@
 """From text in any encoding to plain UTF-8."""
 
 import codecs
+from functools import partial
 from typing import BinaryIO
 
 from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.progress import progress
-from nextbatch.storage.cache import Cache
+from nextbatch.core.resources import Resources
+from nextbatch.storage.copies import CachedCopy
 from nextbatch.storage.copying import BLOCK
 from nextbatch.storage.local import LocalFile
 
@@ -36,12 +38,8 @@ def as_utf8(file: LocalFile, options: ReadOptions) -> tuple[LocalFile, str]:
         )
     if encoding in (UTF8, "utf-8-sig"):
         return file, UTF8
-
-    def write(out: BinaryIO) -> None:
-        _convert(file, encoding, out, options)
-
-    key = ["decoded", encoding, file.identity()]
-    return Cache(options.resources).file(key, file.name, write, file.size), encoding
+    write = partial(_convert, file, encoding, options.resources)
+    return CachedCopy(file, ["decoded", encoding], write, file.size, options.resources), encoding
 
 
 def _known(encoding: str, where: str) -> str:
@@ -78,9 +76,9 @@ def _is_binary(text: str) -> bool:
     return len(content) - len(content.translate(None, _CONTROLS)) > 1 + len(text) / 100
 
 
-def _convert(file: LocalFile, encoding: str, out: BinaryIO, options: ReadOptions) -> None:
+def _convert(file: LocalFile, encoding: str, resources: Resources, out: BinaryIO) -> None:
     decoder, line = codecs.getincrementaldecoder(encoding)(), 1
-    with file.stream() as stream, progress(f"Decoding {file.name}", file.size, options.resources) as advance:
+    with file.stream() as stream, progress(f"Decoding {file.name}", file.size, resources) as advance:
         while True:
             block = stream.read(BLOCK)
             try:

@@ -4,10 +4,10 @@ Most footers make the scan fail, and the error then gains `skipfooter=`. totals.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice, takewhile
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from nextbatch.core.errors import DataError, Fix, plural
 from nextbatch.core.options import ReadOptions
@@ -15,6 +15,8 @@ from nextbatch.sources.csv import faults
 from nextbatch.sources.csv.dialect import Dialect
 from nextbatch.sources.csv.records import LONGEST_ROW, Shape, shape_of, split_cells
 from nextbatch.storage.local import LocalFile
+
+T = TypeVar("T")
 
 _BLOCK = 1 << 16  # bytes that are read at a time, from the end
 _MOST_LINES_OF_A_NOTE = 100  # a quote that is open for longer is taken to be a stray one
@@ -47,17 +49,32 @@ class _FileAboveFooter(LocalFile):
     """A file that seems to end where its footer starts, so that nothing has to be copied."""
 
     def __init__(self, whole: LocalFile, size: int) -> None:
-        vars(self).update(vars(whole))
-        self._whole, self.size = whole, size
+        self.whole, self.name, self.origin, self.size = whole, whole.name, whole.origin, size
+        if whole.origin is None:  # by these the cache knows it; a copy's would cost its unpacking
+            self.path, self.stamp, self.content = whole.path, whole.stamp, whole.content
 
-    def identity(self) -> str:
-        return f"{self._whole.identity()}, first {self.size} bytes"
+    def note_content_hash(self, content_hash: str) -> None:
+        """A hash of a part says nothing of the whole."""
 
     def head(self, size: int) -> bytes:
-        return self._whole.head(min(size, self.size))
+        return self.whole.head(min(size, self.size))
+
+    def read(self, start: int, stop: int) -> bytes:
+        return self.whole.read(start, min(stop, self.size))
+
+    def open(self) -> int:
+        return self.whole.open()
+
+    def retrying(self, descriptor: int, call: Callable[[], T]) -> T:
+        return self.whole.retrying(descriptor, call)
 
     def verify(self, descriptor: int) -> None:
-        self._whole.verify(descriptor)
+        self.whole.verify(descriptor)
+
+
+def with_footer(file: LocalFile) -> LocalFile:
+    """The file that `without_footer` was given."""
+    return file.whole if isinstance(file, _FileAboveFooter) else file
 
 
 def without_footer(file: LocalFile, options: ReadOptions) -> LocalFile:
@@ -303,9 +320,7 @@ def _lines_from_end(file: LocalFile, stop: int, longest: int) -> Iterator[tuple[
     size = _BLOCK
     while stop > 0:
         start = max(stop - size, 0)
-        with file.stream() as stream:
-            stream.seek(start)
-            lines = stream.read(stop - start).splitlines(keepends=True)
+        lines = file.read(start, stop).splitlines(keepends=True)
         if start > 0:
             lines = lines[1:]  # it may be cut short
         if not lines:
