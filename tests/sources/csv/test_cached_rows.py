@@ -92,8 +92,7 @@ def roomy_disk(monkeypatch):
 def either_way(request, monkeypatch):
     """A small file of parsed rows is mapped, and a large one is read."""
     if request.param == "read":
-        monkeypatch.setattr(cached_rows, "MOST_MAPPED", 0)
-        monkeypatch.setattr(cached_rows, "MOST_MAPPED_OF_SHORT_ROWS", 0)
+        monkeypatch.setattr(cached_rows, "MAPPED_BEYOND_MEMORY", -(10**12))
 
 
 @pytest.fixture
@@ -376,6 +375,19 @@ def test_ranks_fill_it_together_and_none_parses_much_more_than_its_share(write, 
     assert max(map(max, epochs)) <= 1.5 * 800 / world
     assert epochs[0] == [200] * world
     assert epochs[-1] == [0] * world
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("persistent", [False, True])
+def test_dataloader_workers_write_it_in_the_second_epoch(persistent, write, parsed, cache_dir):
+    pytest.importorskip("torch")
+    path = write(table("floats"))
+    loader = load(path).batches(100).to_torch(num_workers=2, persistent_workers=persistent)
+    list(loader)
+    assert not entries(cache_dir)
+    list(loader)
+    later = load(path).batches(100)
+    assert parsed(lambda: list(later)) == 0
 
 
 def test_it_is_let_go_with_its_dataset(write, cache_dir):

@@ -10,11 +10,13 @@ import os
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from weakref import WeakSet
 
 import numpy as np
 
 from nextbatch.core.buffers import PAGE
 from nextbatch.core.projection import Projection
+from nextbatch.core.resources import Resources
 from nextbatch.core.schema import WIDE_CELLS
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.column_map import cast_written, written_arrays
@@ -23,40 +25,58 @@ from nextbatch.sources.csv.kernels.parse import SPAN
 from nextbatch.sources.csv.packing import RowPacker, RowUnpacker
 from nextbatch.sources.csv.parser import pread_address, read_only
 from nextbatch.sources.csv.readahead import ask_for_rows, rows_are_cached
-from nextbatch.sources.row_store import LEFT_MAPPED, Job, Reader
-from nextbatch.sources.source import Source, arrays_for
+from nextbatch.sources.row_store import Job, Reader
+from nextbatch.sources.source import CacheKey, Source, arrays_for
 from nextbatch.storage.cache import Cache
+from nextbatch.storage.mapping import MAPPED_BEYOND_MEMORY
 from nextbatch.storage.shared_file import SharedFile
 
-# A map spares a system call for each row, but its pages count towards the size of the process.
-MOST_MAPPED = 256 << 20
-MOST_MAPPED_OF_SHORT_ROWS = LEFT_MAPPED  # such as pixels, for which that call costs more than the unpacking
 _FEWEST_PIECES = 64  # so that one is a small part of a rank's share
 _MOST_LEFT_OUT = 0.1  # of a piece's rows; with more, unpacking the rest would gain little
+_WRITTEN, _WRITTEN_IN_PART = 1, 2  # a piece's byte, which is 0 until then
 
 
 class CachedRows:
     """It reads what `parse` reads from the source. `key` stands for those values."""
 
-    def __init__(self, source: Source, parse: Reader, key: object, forms: Array, cache: Cache) -> None:
+    def __init__(
+        self, source: Source, parse: Reader, key: CacheKey, forms: Array, resources: Resources
+    ) -> None:
         self._name, self._rows, self._parse = source.name, len(source), parse
-        self._cache, self._packer = cache, RowPacker(forms)
+        self._cache, self._packer = Cache(resources), RowPacker(forms)
         piece_rows = min(source.rows_per_job, math.ceil(len(source) / _FEWEST_PIECES))
         self._piece_shift = piece_rows.bit_length() - 1
         self._pieces = math.ceil(len(source) / (1 << self._piece_shift))
-        self._key = ["rows", key, self._piece_shift, forms.tobytes().hex()]
+        self._key = ["rows", key.reading, self._piece_shift, forms.tobytes().hex()]
+        self._made_from = key.files
         self._rows_start = math.ceil(self._pieces / PAGE) * PAGE
         self.nbytes = self._rows_start + len(source) * self._packer.row_bytes + PADDING
-        are_short_and_scattered = source.schema.cells >= WIDE_CELLS and self._packer.row_bytes < PAGE
-        most_mapped = MOST_MAPPED_OF_SHORT_ROWS if are_short_and_scattered else MOST_MAPPED
+        # A map spares a system call for each row, but its pages count towards the size of the process.
+        most_mapped = MAPPED_BEYOND_MEMORY
+        if source.schema.cells >= WIDE_CELLS:  # narrow rows spend `memory` on the pools of the shuffle
+            most_mapped += resources.memory
         # Without pread, threads could not share the descriptor.
         self._is_mapped = self.nbytes <= most_mapped or not hasattr(os, "pread")
         self._unpackers: dict[tuple[Projection, ...], RowUnpacker] = {}
-        self._file = cache.find_shared(self._key, self.nbytes)
+        self._file = self._cache.find_shared(self._key, self.nbytes, made_from=key.files)
         self._has_tried_to_make = False
         self._to_write: deque[int] = deque()  # pieces; threads share it
         self.pace = 0.0  # rows that are written for each row that is read
         self._credit = 0.0  # the part of a piece that is due by that
+        self._is_complete = False
+        self._jobs_that_may_parse: WeakSet[Job] = WeakSet()
+        self.was_complete_at_first = self.is_complete()
+
+    def is_complete(self) -> bool:
+        """Whether every row has been written. Damage may still show later."""
+        file = self._file
+        if not self._is_complete and file is not None and file.is_whole():
+            self._is_complete = bool((file.content[: self._pieces] == _WRITTEN).all())
+        return self._is_complete
+
+    @property
+    def needs_text(self) -> bool:
+        return not self.is_complete() or len(self._jobs_that_may_parse) > 0
 
     @property
     def written_bytes(self) -> int:
@@ -66,6 +86,12 @@ class CachedRows:
         return self.nbytes * int(np.count_nonzero(file.content[: self._pieces])) // self._pieces
 
     def reader(self, rows: Array, projections: Sequence[Projection], into: list[Array]) -> Job:
+        job = self._job(rows, projections, into)
+        if not self._is_complete:
+            self._jobs_that_may_parse.add(job)
+        return job
+
+    def _job(self, rows: Array, projections: Sequence[Projection], into: list[Array]) -> Job:
         if self.pace and not self._has_tried_to_make:
             self._start_writing()
         file = self._file
@@ -115,7 +141,8 @@ class CachedRows:
 
     def _start_writing(self) -> None:
         self._has_tried_to_make = True
-        self._file = self._cache.make_shared(self._key, f"{self._name} (parsed rows)", self.nbytes)
+        name = f"{self._name} (parsed rows)"
+        self._file = self._cache.make_shared(self._key, name, self.nbytes, made_from=self._made_from)
         # Each process takes them in an order of its own, so that two seldom write the same.
         self._to_write.extend(np.random.default_rng().permutation(self._pieces).tolist())
 
@@ -150,8 +177,9 @@ class CachedRows:
         packed, left_out = self._packer.packed(self._parse, rows)
         if left_out > _MOST_LEFT_OUT * len(rows):
             return
+        mark = bytes([_WRITTEN_IN_PART if left_out else _WRITTEN])
         try:
-            file.write([(self._rows_start + first * self._packer.row_bytes, packed.data), (piece, b"\1")])
+            file.write([(self._rows_start + first * self._packer.row_bytes, packed.data), (piece, mark)])
         except OSError:  # such as a full disk
             self._to_write.clear()
 

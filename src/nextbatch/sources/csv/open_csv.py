@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from nextbatch.core.options import ReadOptions
 from nextbatch.core.progress import progress
 from nextbatch.core.resources import Resources
 from nextbatch.core.schema import WIDE_CELLS
-from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv import scan
 from nextbatch.sources.csv.csv_source import CsvSource
@@ -24,7 +22,7 @@ from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.kernels.compiling import announcing_compilation
 from nextbatch.sources.csv.parser import ParseSettings
 from nextbatch.sources.csv.rewriting import with_short_separator, without_final_semicolons
-from nextbatch.sources.csv.scan import JOINS, ScannedFile, Scanner
+from nextbatch.sources.csv.scan import JOINS, TINY_FILE, ScannedFile, Scanner
 from nextbatch.sources.csv.scanned_columns import ScannedColumns, ScanPlan
 from nextbatch.sources.csv.scanned_rows import ScannedRows
 from nextbatch.sources.csv.separators import check_quoting
@@ -32,11 +30,12 @@ from nextbatch.sources.csv.small_files import SmallFilesScanner
 from nextbatch.sources.csv.suspect_rows import refuse_shift_into_nameless_column
 from nextbatch.sources.csv.totals import refuse_totals_and_notes
 from nextbatch.sources.selection import Selection
-from nextbatch.storage.cache import Cache
+from nextbatch.storage.cache import Cache, NotesAndArrays
+from nextbatch.storage.divided_work import in_turns
 from nextbatch.storage.local import LocalFile
+from nextbatch.storage.locks import Busy
 
-# Such a file is scanned sooner than it is looked up, which matters once there are many.
-_TINY_FILE, _FEW_FILES = 256 << 10, 32
+_FEW_FILES = 32  # with more, the scans of tiny ones are not cached
 _MOST_FOOTERS = 5  # one above the other, each of which costs a scan to find
 _INDEX_ENTRIES = 1 << 19  # about as many, until the step between them reaches its largest
 _SMALLEST_STEP, _LARGEST_STEP = 128, 4096  # bytes; reading a row parses up to one step of others
@@ -46,9 +45,11 @@ def open_csv(files: Sequence[LocalFile], options: ReadOptions) -> CsvSource:
     check_quoting(options)
     files, options = with_short_separator(list(files), options)
     try:
-        return _open_above_footers(files, options)
+        source = _open_above_footers(files, options)
     except Footer as footer:
         raise _topmost(footer, files, options).error from None
+    Cache(options.resources).remember_contents(files)  # those with a footer, which the scan has not hashed
+    return source
 
 
 def _topmost(footer: Footer, files: Sequence[LocalFile], options: ReadOptions) -> Footer:
@@ -86,11 +87,27 @@ def _open_above_footers(files: Sequence[LocalFile], options: ReadOptions) -> Csv
             continue
         except DataError as error:
             raise footer_behind(error, ends) or error from None
-        refuse_totals_and_notes(source, ends, options)
-        refuse_shift_into_nameless_column(Selection(source, options.resources))
+        _refuse_odd_rows(source, ends, options)
         changes += [change for dialect in dict.fromkeys(dialects) for change in dialect.changes]
         source.changes = [*source.changes, *changes]
         return source
+
+
+def _refuse_odd_rows(source: CsvSource, ends: Sequence[FileEnd], options: ReadOptions) -> None:
+    """That there are none is cached, since the search may take a pass, or text that has to be unpacked."""
+
+    def search() -> NotesAndArrays:
+        refuse_totals_and_notes(source, ends, options)
+        refuse_shift_into_nameless_column(Selection(source, options.resources))
+        return {}, {}
+
+    values = source.cache_key
+    if values is None:
+        search()
+        return
+    numbers = source.schema.positions_of_kind("number").tolist()
+    key = ["no odd rows", values.reading, options.skipfooter, source.schema.names, numbers]
+    Cache(options.resources).arrays(key, source.name, search, made_from=values.files)
 
 
 def _open_again(files: Sequence[LocalFile], dialects: Sequence[Dialect], options: ReadOptions) -> CsvSource:
@@ -169,12 +186,14 @@ def _scan_all(
 ) -> tuple[list[ScannedFile], dict[str, Array]]:
     """Each file's index, and the statistics of them all."""
     size = sum(file.size for file in files)
-    are_tiny = size / len(files) <= _TINY_FILE and all(file.size < scan.PIECE for file in files)
+    are_tiny = size / len(files) <= TINY_FILE and all(file.size < scan.PIECE for file in files)
     with progress(f"Scanning {files[0].name}", size, resources) as advance:
         found = None
         if len(files) > _FEW_FILES and are_tiny and len(set(all_settings)) == 1:
             found = SmallFilesScanner(files, all_settings[0], scanned_rows).run(advance)
         scanned, statistics = found or _scan_each(files, all_settings, resources, scanned_rows, advance)
+    for each in scanned:
+        each.file.note_content_hash(each.notes["digest"])
     _check_row_counts(scanned)
     return scanned, statistics
 
@@ -188,7 +207,7 @@ def _scan_each(
 ) -> tuple[list[ScannedFile], dict[str, Array]]:
     cache, size = Cache(resources), sum(file.size for file in files)
     # Small files are scanned side by side, and large ones each by all threads.
-    side_by_side = len(files) > 1 and _TINY_FILE < size / len(files) < 2 * resources.threads * scan.PIECE
+    side_by_side = len(files) > 1 and TINY_FILE < size / len(files) < 2 * resources.threads * scan.PIECE
     threads = 1 if side_by_side else resources.threads
     # The scanned rows take pieces only in order, and each file numbers its texts in its own way.
     has_texts = (all_settings[0].wanted["kind"] == interface.TEXT).any()
@@ -196,16 +215,21 @@ def _scan_each(
     if keeping:
         keeping.start()
 
-    def scan_one(file: LocalFile, settings: ParseSettings) -> tuple[dict[str, Any], dict[str, Array]]:
-        run = partial(Scanner(file, settings, threads, keeping).run, advance)
-        if len(files) > _FEW_FILES and file.size <= _TINY_FILE:
-            return run()
-        return cache.arrays(["csv", file.identity(), settings.key], file.name, run)
+    def scan_one(file: LocalFile, settings: ParseSettings, wait: bool) -> NotesAndArrays:
+        nonlocal keeping
+        scanner = Scanner(file, settings, threads, advance, keeping)
+        if len(files) > _FEW_FILES and file.size <= TINY_FILE:
+            return scanner.run()
+        try:
+            return scanner.cached(cache, wait)
+        except Busy:
+            keeping = None  # the files are now scanned out of order
+            raise
 
     scanned: list[ScannedFile] = []
     statistics: dict[str, Array] = {}
-    jobs = [partial(scan_one, file, settings) for file, settings in zip(files, all_settings, strict=True)]
-    results = in_order(jobs, resources.threads) if side_by_side else (job() for job in jobs)
+    tasks = [partial(scan_one, file, settings) for file, settings in zip(files, all_settings, strict=True)]
+    results = in_turns(tasks, resources.threads if side_by_side else 1)
     with closing(results):
         for file, settings, (notes, arrays) in zip(files, all_settings, results, strict=True):
             own = {name: arrays.pop(name) for name in JOINS}

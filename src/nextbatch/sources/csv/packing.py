@@ -49,6 +49,13 @@ def forms_for(ranges: Ranges, projections: Sequence[Projection]) -> Array:
     return forms
 
 
+def can_serve(forms: Array, ranges: Ranges, projections: Sequence[Projection]) -> bool:
+    """Whether rows in these forms give every bit of the projections."""
+    needed = forms_for(ranges, projections)
+    suffices = (forms == needed) | ((forms == _FLOAT64) & (needed == _FLOAT32))
+    return all(suffices[projection.slots].all() for projection in projections)
+
+
 class RowPacker:
     """The layout of a packed row. Its values lie form after form, and within a form in the order of slots."""
 

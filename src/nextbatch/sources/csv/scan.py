@@ -2,15 +2,15 @@
 
 A Scanner cuts the file into pieces, and each of its threads takes one at a time with a PieceScanner. A piece
 has to guess where its first line starts. The guesses hold if each is where the piece before ended.
+Processes that share a cache divide a large file into segments of many pieces, which are joined alike.
 """
 
 import math
 import re
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -31,6 +31,7 @@ from nextbatch.sources.csv.kernels.interface import (
     StringDictionary,
 )
 from nextbatch.sources.csv.kernels.parse import parse
+from nextbatch.sources.csv.kernels.texts import add_all
 from nextbatch.sources.csv.parser import (
     NO_REQUEST,
     ParseSettings,
@@ -42,10 +43,13 @@ from nextbatch.sources.csv.readahead import ask_for_stretch
 from nextbatch.sources.csv.records import LONGEST_ROW
 from nextbatch.sources.csv.scanned_rows import ScannedRows
 from nextbatch.sources.csv.suspect_rows import Suspects, refuse_shifted_row, refuse_swallowed_rows
-from nextbatch.storage.local import LocalFile
+from nextbatch.storage.cache import Cache, NotesAndArrays
+from nextbatch.storage.divided_work import DividedEntry, cut
+from nextbatch.storage.local import HASHED_AT_ONCE, LocalFile
 
-PIECE = 1 << 20  # loader states hold a hash of the pieces' hashes, so this must never change
+PIECE = HASHED_AT_ONCE  # loader states hold a hash of the pieces' hashes, so this must never change
 MOST_TEXT_BYTES = 1 << 30  # of distinct texts, in one thread's dictionary
+TINY_FILE = 256 << 10  # it is scanned sooner than it is looked up, which matters once there are many
 
 _PIECES_AHEAD = 16  # that the system is asked to fetch while the threads are at work
 # What a full dictionary gains, as a multiple of its size. New texts may well stop coming, or come faster.
@@ -75,6 +79,25 @@ class Piece(NamedTuple):
     suspects: Suspects = Suspects()
 
 
+def _as_entry(pieces: Sequence[Piece]) -> NotesAndArrays:
+    notes = [
+        [piece.digest.hex(), piece.start, piece.stop, piece.rows, len(piece.entries), piece.suspects]
+        for piece in pieces
+    ]
+    return {"pieces": notes}, {"entries": np.concatenate([piece.entries for piece in pieces])}
+
+
+def _pieces_in(entry: NotesAndArrays) -> list[Piece]:
+    notes, arrays = entry
+    pieces, first = [], 0
+    for digest, start, stop, rows, entry_count, suspects in notes["pieces"]:
+        entries = np.array(arrays["entries"][first : first + entry_count])
+        piece = Piece(bytes.fromhex(digest), start, stop, rows=rows, entries=entries)
+        pieces.append(piece._replace(suspects=Suspects(*suspects)))
+        first += entry_count
+    return pieces
+
+
 class PieceScanner:
     """One thread's share of a scan, with its own statistics and dictionary.
 
@@ -90,7 +113,7 @@ class PieceScanner:
         self.statistics = new_statistics(settings.parser.width, most_entries)
         self.dictionary = settings.markers
         self._work = settings.parser.workspace(0)
-        self._stream = open(file.open(), "rb", buffering=0)  # noqa: SIM115
+        self._stream = file.raw()
 
     def close(self) -> None:
         self._stream.close()
@@ -151,10 +174,45 @@ class PieceScanner:
     def scan_whole(self, file: LocalFile, request: Request) -> Piece:
         """Turn to another file that is no longer than a piece, scan it, and vouch for it."""
         self._stream.close()
-        self._stream, self._size = open(file.open(), "rb", buffering=0), file.size  # noqa: SIM115
+        self._stream, self._size = file.raw(), file.size
         piece = self.scan(0, file.size, lambda *_: self._settings.dialect.data_start, request)
         file.verify(self._stream.fileno())
         return piece
+
+    def measured(self) -> dict[str, Array]:
+        """Its statistics and texts, for another PieceScanner to `absorb`."""
+        count = int(self.dictionary.size[0])
+        return {name: getattr(self.statistics, name) for name in JOINS} | {
+            "variant": self.record["variant"].copy(),
+            "arena": self.dictionary.arena[: self.dictionary.starts[count]],
+            "starts": self.dictionary.starts[: count + 1],
+            "columns": self.dictionary.columns[:count],
+        }
+
+    def absorb(self, measured: Mapping[str, Array]) -> None:
+        """As if it had scanned the other one's pieces too."""
+        for name, join in JOINS.items():
+            own = getattr(self.statistics, name)
+            own[...] = join(own, measured[name])
+        self.record["variant"] |= measured["variant"]
+        arena, starts, columns = measured["arena"], measured["starts"], measured["columns"]
+        if len(columns) == self._settings.markers.size[0]:
+            return
+        count = int(self.dictionary.size[0])
+        used_bytes = int(self.dictionary.starts[count])
+        has_room_for_entries = count + len(columns) <= len(self.dictionary.columns)
+        has_room_for_bytes = used_bytes + len(arena) + PAD <= len(self.dictionary.arena)
+        if not (has_room_for_entries and has_room_for_bytes):
+            more_entries = len(columns) + int(_LEAST_GROWTH * count)
+            more_bytes = len(arena) + int(_LEAST_GROWTH * used_bytes)
+            self.dictionary = dictionaries.grown(self.dictionary, more_entries, more_bytes)
+        # Copies, since Numba would compile again for the cache's read-only arrays.
+        add_all(self.dictionary, np.pad(arena, (0, PAD)), np.array(starts), np.array(columns))
+
+    @property
+    def has_too_many_texts(self) -> bool:
+        count = int(self.dictionary.size[0])
+        return count > MOST_TEXTS or int(self.dictionary.starts[count]) > MOST_TEXT_BYTES
 
     def _fill(self, start: int, stop: int) -> int:
         """Read these bytes into the workspace, and give how many there are."""
@@ -175,10 +233,10 @@ class PieceScanner:
 
         Growing is slow, so it aims at what the file needs if texts keep coming as they did up to `reached`.
         """
+        if self.has_too_many_texts:
+            return False
         entries = int(self.dictionary.size[0])
         used_bytes = int(self.dictionary.starts[entries])
-        if entries > MOST_TEXTS or used_bytes > MOST_TEXT_BYTES:
-            return False
         slab_entries = 3 * SLAB + 2 * len(self._settings.dialect.names)
         more = min(max(self._size / reached - 1, _LEAST_GROWTH), _MOST_GROWTH)
         more_entries = min(int(more * entries), MOST_TEXTS - entries) + slab_entries
@@ -214,46 +272,100 @@ class ScannedFile:
         return read_only(self.arrays["index_rows"]), read_only(self.arrays["index_offsets"])
 
 
-Scanned: TypeAlias = tuple[Piece, list[Array], int]  # with its values, and the thread's number
-Pieces: TypeAlias = Generator[Scanned, None, None]
+class _Scanned(NamedTuple):
+    number: int
+    piece: Piece
+    values: list[Array]
+    thread: int
+
+
+Pieces: TypeAlias = Generator[_Scanned, None, None]
+Way: TypeAlias = Callable[[Iterable[int]], Pieces]  # scans the pieces with these consecutive numbers
 
 
 class Scanner:
     """Scans one file. It tries the ways to find the pieces' first lines, from the quickest to the surest."""
 
     def __init__(
-        self, file: LocalFile, settings: ParseSettings, threads: int, scanned_rows: ScannedRows | None = None
+        self,
+        file: LocalFile,
+        settings: ParseSettings,
+        threads: int,
+        advance: Callable[[int], None],
+        scanned_rows: ScannedRows | None = None,
     ) -> None:
         self._file, self._settings, self._dialect = file, settings, settings.dialect
-        self._scanned_rows = scanned_rows
+        self._advance, self._scanned_rows = advance, scanned_rows
         self._pieces = range(math.ceil(file.size / PIECE))
         self._threads = min(threads, len(self._pieces))
         self._quote = settings.dialect.quoting.quote.encode()
         self._scanners: list[PieceScanner] = []
         self._idle: list[int] = []
 
-    def run(self, advance: Callable[[int], None]) -> tuple[dict[str, Any], dict[str, Array]]:
+    def cached(self, cache: Cache, wait: bool) -> NotesAndArrays:
+        """What `run` gives, now or earlier. To wait for another process is to help it."""
+
+        def find(segment: range) -> NotesAndArrays:
+            return Scanner(self._file, self._settings, self._threads, self._advance).run_segment(segment)
+
+        key = ["csv", self._settings.key]
+        segments = cut(len(self._pieces), self._file.size)
+        entry = DividedEntry(cache, key, self._file.name, [self._file], segments, find)
+        return entry.get(partial(self.run, entry), wait)
+
+    def run(self, entry: DividedEntry | None = None) -> NotesAndArrays:
         """What the cache keeps of the file."""
-        ways = [self._after_breaks, self._outside_quotes, self._one_by_one]
-        if not self._quote:
-            ways.remove(self._outside_quotes)
-        elif self._dialect.has_line_breaks:
-            ways.remove(self._after_breaks)
         with self._file.stream() as stream:  # which vouches for all that the threads read
-            checked = self._attempt(ways.pop(0), stream.fileno(), advance)
-            while checked is None:
-                if self._scanned_rows:
-                    self._scanned_rows.start()
-                checked = self._attempt(ways.pop(0), stream.fileno(), advance)
+            checked = self._from_start(entry, stream.fileno())
+            if entry is not None and not self._add_other_segments(checked, entry):
+                # A fault, or a helper's wrong guess. A scan of the whole file tells which.
+                self._advance(-len(checked) * PIECE)
+                checked = self._from_start(None, stream.fileno())
             suspects = [piece.suspects for piece in checked]
             refuse_swallowed_rows(self._file, self._dialect, suspects)
             refuse_shifted_row(self._file, self._dialect, suspects, sum(piece.rows for piece in checked))
             return self._summed(checked)
 
-    def _attempt(
-        self, way: Callable[[], Pieces], descriptor: int, advance: Callable[[int], None]
-    ) -> list[Piece] | None:
-        """Scan the whole file afresh, in one of the ways."""
+    def run_segment(self, segment: range) -> NotesAndArrays:
+        """A helper's share. It has no pieces if it has a fault, which is for the leader to report."""
+        ways = self._guessing_ways()
+        if self._quote:
+            ways.append(partial(self._outside_quotes, starts_inside=True))
+        with self._file.stream() as stream:
+            for way in ways:
+                with self._scanning(way, segment) as pieces:
+                    checked = self._checked_segment(pieces, segment, stream.fileno())
+                if checked is not None:
+                    first, *others = self._scanners
+                    for other in others:
+                        first.absorb(other.measured())
+                    self._advance(len(segment) * PIECE)
+                    notes, arrays = _as_entry(checked)
+                    return notes, arrays | first.measured()
+        return {"pieces": []}, {}
+
+    def _guessing_ways(self) -> list[Way]:
+        if not self._quote:
+            return [self._after_breaks]
+        if self._dialect.has_line_breaks:
+            return [self._outside_quotes]
+        return [self._after_breaks, self._outside_quotes]
+
+    def _from_start(self, entry: DividedEntry | None, descriptor: int) -> list[Piece]:
+        """All pieces, or those that come before the helpers'."""
+        ways = [*self._guessing_ways(), self._one_by_one]
+        while True:
+            numbers = self._pieces if entry is None else entry.own_pieces()
+            with self._scanning(ways.pop(0), numbers) as pieces:
+                checked = self._checked(pieces, descriptor)
+            if checked is not None:
+                return checked
+            if self._scanned_rows:
+                self._scanned_rows.start()
+
+    @contextmanager
+    def _scanning(self, way: Way, numbers: Iterable[int]) -> Iterator[Pieces]:
+        """Scan afresh, in one of the ways."""
         with ExitStack() as stack:
             self._scanners = []
             for _ in range(self._threads):
@@ -261,46 +373,48 @@ class Scanner:
                 stack.callback(scanner.close)
                 self._scanners.append(scanner)
             self._idle = list(range(self._threads))
-            with closing(way()) as pieces:
-                return self._checked(pieces, descriptor, advance)
+            with closing(way(numbers)) as pieces:
+                yield pieces
 
-    def _after_breaks(self) -> Pieces:
+    def _after_breaks(self, numbers: Iterable[int]) -> Pieces:
         """Take any line break for the end of a row, which is right unless it is inside quotes."""
-        return self._parallel([None] * len(self._pieces))
+        find_start = partial(self._guess_start, None)
+        return in_order((partial(self._scan, number, find_start) for number in numbers), self._threads)
 
-    def _outside_quotes(self) -> Pieces:
+    def _outside_quotes(self, numbers: Iterable[int], starts_inside: bool = False) -> Pieces:
         """Counting quotes tells whether a piece starts inside one, unless some stand bare in cells."""
 
-        def count(number: int) -> int:
+        def count(number: int) -> tuple[int, int]:
+            if number == self._pieces[-1]:
+                return number, 0  # no piece comes after it
             start = max(number * PIECE - 1, self._dialect.data_start)
             stop = (number + 1) * PIECE - 1
             with self._file.stream() as stream:
                 stream.seek(start)
                 text = np.frombuffer(stream.read(max(stop - start, 0)), np.uint8)
-            return int(np.count_nonzero(text == self._quote[0]))
+            return number, int(np.count_nonzero(text == self._quote[0]))
 
-        counts = in_order((partial(count, number) for number in self._pieces[:-1]), self._threads)
-        return self._parallel([total % 2 == 1 for total in accumulate(counts, initial=0)])
+        def jobs(counts: Iterable[tuple[int, int]]) -> Iterator[Callable[[], _Scanned]]:
+            inside = starts_inside
+            for number, quotes in counts:
+                yield partial(self._scan, number, partial(self._guess_start, inside))
+                if quotes % 2 == 1:
+                    inside = not inside
 
-    def _one_by_one(self) -> Pieces:
+        with closing(in_order((partial(count, number) for number in numbers), self._threads)) as counts:
+            yield from in_order(jobs(counts), self._threads)
+
+    def _one_by_one(self, numbers: Iterable[int]) -> Pieces:
         """Guess nothing: one thread starts each piece where the last one ended."""
         expected = self._dialect.data_start
-        for number in self._pieces:
+        for number in numbers:
             scanned = self._scan(number, lambda *_, known=expected: known)
-            piece = scanned[0]
-            if piece.start is not None:
-                expected = piece.stop
+            if scanned.piece.start is not None:
+                expected = scanned.piece.stop
             yield scanned
 
-    def _parallel(self, inside: Sequence[bool | None]) -> Pieces:
-        """`inside` says whether each piece starts inside quotes, or is None if that is not known."""
-        jobs = (
-            partial(self._scan, number, partial(self._guess_start, inside[number])) for number in self._pieces
-        )
-        return in_order(jobs, self._threads)
-
     def _guess_start(self, inside: bool | None, text: memoryview, origin: int) -> int:
-        """`text` starts at `origin`, which is one byte before the piece."""
+        """`text` starts at `origin`, one byte before the piece. `inside` is None if it is not known."""
         if origin < self._dialect.data_start or not origin:
             return self._dialect.data_start
         if inside is None:
@@ -312,26 +426,21 @@ class Scanner:
                 return origin + match.end()
         return origin + len(text)
 
-    def _scan(self, number: int, find_start: Callable[[memoryview, int], int]) -> Scanned:
+    def _scan(self, number: int, find_start: Callable[[memoryview, int], int]) -> _Scanned:
         request, values = self._scanned_rows.request() if self._scanned_rows else (NO_REQUEST, [])
         thread = self._idle.pop()
         try:
-            return (
-                self._scanners[thread].scan(number * PIECE, (number + 1) * PIECE, find_start, request),
-                values,
-                thread,
-            )
+            piece = self._scanners[thread].scan(number * PIECE, (number + 1) * PIECE, find_start, request)
+            return _Scanned(number, piece, values, thread)
         finally:
             self._idle.append(thread)
 
-    def _checked(self, pieces: Pieces, descriptor: int, advance: Callable[[int], None]) -> list[Piece] | None:
+    def _checked(self, pieces: Pieces, descriptor: int) -> list[Piece] | None:
         """None if a guess was wrong."""
         expected, checked, scanned_rows = self._dialect.data_start, [], self._scanned_rows
-        for number, (piece, values, thread) in enumerate(pieces):
-            end = min((number + 1) * PIECE, self._file.size)
-            right_start = expected if expected < end else None  # a long line may cover a whole piece
-            if piece.start != right_start:
-                advance(-number * PIECE)
+        for number, piece, values, thread in pieces:
+            if not self._starts_right(number, piece, expected):
+                self._advance(-number * PIECE)
                 return None
             if piece.status == interface.MORE_ROOM:
                 pieces.close()
@@ -340,19 +449,67 @@ class Scanner:
                 raise faults.in_line(
                     self._file, self._dialect, self._settings.wanted, piece.status, piece.stop
                 )
-            if number % _PIECES_AHEAD == 0:
-                # The threads' reads interleave, which hides from the system that they are sequential.
-                ahead = end + _PIECES_AHEAD * PIECE
-                ask_for_stretch(descriptor, ahead, min(ahead + _PIECES_AHEAD * PIECE, self._file.size))
+            self._ask_ahead(descriptor, number, self._pieces)
             if scanned_rows:
                 scanned_rows.add(values, piece.rows, thread, self._scanners[thread].statistics)
             if piece.start is not None:
                 expected = piece.stop
             checked.append(piece)
-            advance(end - number * PIECE)
+            self._advance(self._end_of(number) - number * PIECE)
         return checked
 
-    def _summed(self, pieces: Sequence[Piece]) -> tuple[dict[str, Any], dict[str, Array]]:
+    def _checked_segment(self, pieces: Pieces, segment: range, descriptor: int) -> list[Piece] | None:
+        """None after a fault or a wrong guess. Only the leader can tell whether the first guess is right."""
+        expected, checked = None, []
+        for number, piece, _, _ in pieces:
+            if expected is not None and not self._starts_right(number, piece, expected):
+                return None
+            if piece.status != interface.DONE:
+                return None
+            self._ask_ahead(descriptor, number, segment)
+            if piece.start is not None:
+                expected = piece.stop
+            checked.append(piece)
+        return checked
+
+    def _add_other_segments(self, checked: list[Piece], entry: DividedEntry) -> bool:
+        """Append the pieces that helpers have scanned. False if some are of no use."""
+        if len(checked) == len(self._pieces):
+            return True
+        if self._scanned_rows:
+            self._scanned_rows.give_up()
+            self._scanned_rows = None
+        stops = (piece.stop for piece in checked if piece.start is not None)
+        expected = max(stops, default=self._dialect.data_start)
+        with closing(entry.other_segments()) as segments:
+            for notes, arrays in segments:
+                if not notes["pieces"] or self._scanners[0].has_too_many_texts:
+                    return False
+                for piece in _pieces_in((notes, arrays)):
+                    if not self._starts_right(len(checked), piece, expected):
+                        return False
+                    if piece.start is not None:
+                        expected = piece.stop
+                    checked.append(piece)
+                self._scanners[0].absorb(arrays)
+        return not self._scanners[0].has_too_many_texts
+
+    def _starts_right(self, number: int, piece: Piece, expected: int) -> bool:
+        """`expected` is where the line before ended."""
+        if expected >= self._end_of(number):  # a long line covers the whole piece
+            return piece.start is None
+        return piece.start == expected
+
+    def _end_of(self, number: int) -> int:
+        return min((number + 1) * PIECE, self._file.size)
+
+    def _ask_ahead(self, descriptor: int, number: int, numbers: range) -> None:
+        """The threads' reads interleave, which hides from the system that they are sequential."""
+        if (number - numbers.start) % _PIECES_AHEAD == 0:
+            ahead = self._end_of(number) + _PIECES_AHEAD * PIECE
+            ask_for_stretch(descriptor, ahead, min(ahead + _PIECES_AHEAD * PIECE, self._end_of(numbers[-1])))
+
+    def _summed(self, pieces: Sequence[Piece]) -> NotesAndArrays:
         """The notes and arrays of the whole file, from those of its pieces and threads."""
         texts = texts_of(self._scanners, self._file, self._settings, self._scanned_rows)
         notes, arrays = notes_and_arrays(self._file, pieces, variant_of(self._scanners), texts)
@@ -361,7 +518,7 @@ class Scanner:
 
 def notes_and_arrays(
     file: LocalFile, pieces: Sequence[Piece], variant: int, texts: Sequence[bytes]
-) -> tuple[dict[str, Any], dict[str, Array]]:
+) -> NotesAndArrays:
     """Those of a ScannedFile. Its index has some rows' numbers and offsets, and then the end of the file."""
     rows, offsets, rows_before = [], [], 0
     for piece in pieces:
