@@ -17,7 +17,7 @@ from nextbatch.core.ranges import Ranges
 from nextbatch.core.schema import Column, Kind, Schema
 from nextbatch.core.trees import Array
 from nextbatch.sources.row_store import Job, RowStore, StoredArray
-from nextbatch.sources.source import Source, arrays_for, hash_content
+from nextbatch.sources.source import CacheKey, Source, arrays_for, hash_content
 from nextbatch.sources.stored_source import StoredSource
 from nextbatch.sources.tables.parts import Part, RowGroup, of_objects
 from nextbatch.sources.tables.table import Table
@@ -160,7 +160,7 @@ class FolderColumns(Source):
         self._source, self._options = source, options
         self._file_names, self._texts = file_names, texts
         self.name, self.in_memory, self.changes = source.name, source.in_memory, source.changes
-        self.file_starts = source.file_starts
+        self.file_starts, self.fingerprint_is_of_text = source.file_starts, source.fingerprint_is_of_text
         self.copy_rows = source.copy_rows  # type: ignore[method-assign]
         self.understood = [*source.understood, f"{listed(list(texts))} from the names of folders"]
         self._own_slots = source.schema.slot_count
@@ -234,6 +234,11 @@ class FolderColumns(Source):
         return xxhash.xxh3_128_hexdigest(
             f"{self._source.fingerprint}{hash_content(values, self._added)}".encode()
         )
+
+    @cached_property
+    def cache_key(self) -> CacheKey | None:
+        own = self._source.cache_key
+        return None if own is None else CacheKey(own.files, [own.reading, self.fingerprint])
 
     @property
     def rows_per_job(self) -> int:

@@ -1,7 +1,11 @@
-"""Some rows of a source: what a Dataset counts, and what passes go over."""
+"""Some rows of a source: what a Dataset counts, and what passes go over.
 
-from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import closing
+Over large files, a pass is cached, and the processes that share the cache divide it between them.
+"""
+
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,12 +21,18 @@ from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array
 from nextbatch.order.shuffle import CELL_BYTES, Mixing
 from nextbatch.sources.row_store import Job, RowStore
-from nextbatch.sources.source import Source, arrays_for
-from nextbatch.sources.statistics import Statistics
+from nextbatch.sources.source import CELLS_PER_JOB, CacheKey, Source, arrays_for
+from nextbatch.sources.statistics import Statistics, as_arrays, from_arrays
 from nextbatch.sources.stored_source import KeptRows
+from nextbatch.storage.cache import Cache, NotesAndArrays
+from nextbatch.storage.divided_work import DividedEntry, cut, in_turns
 from nextbatch.storage.spill import spilled, take_rows
 
 T = TypeVar("T")
+
+_MOST_CACHED_SLOTS = 4  # such as labels and groups; more would make the cache a second copy of the data
+_VALUES_PER_SEGMENT = 1 << 20  # a thread holds them all, as 8 bytes each
+_NARROW_DTYPES = (np.uint8, np.int16, np.int32, np.float32)
 
 
 class Cell(NamedTuple):
@@ -91,7 +101,12 @@ class Selection(Source):
     def narrowed(self, rows: Iterable[Array]) -> "Selection":
         """Some of its rows, given in pieces."""
         dtype = np.uint32 if len(self.source) < 2**32 else np.int64
-        return Selection(self.source, self.resources, spilled(map(self.source_rows, rows), dtype), self.kept)
+        return Selection(
+            self.source,
+            self.resources,
+            spilled(map(self.source_rows, rows), dtype, self.resources),
+            self.kept,
+        )
 
     def widened(self) -> "Selection":
         """All rows of its source."""
@@ -125,27 +140,35 @@ class Selection(Source):
     def sweep(
         self, projection: Projection, work: Callable[[Array, Array], T], doing: str = "Reading"
     ) -> Generator[T, None, None]:
-        """`work(rows, values)` for all rows in order, a piece at a time, on threads."""
-
-        def job(rows: Array, read: Job) -> tuple[int, T]:
-            (values,) = read()
-            return len(rows), work(rows, values)
-
-        self.watch(projection.slots)
-        jobs = (
-            partial(job, rows, self.reader(rows, [projection], arrays_for([projection], len(rows))))
-            for rows in pieces(len(self), self.rows_per_job)
-        )
-        size = self.row_bytes
-        bar = progress(f"{doing} {self.name}", round(len(self) * size), self.resources)
-        with bar as advance, closing(in_order(jobs, self.resources.threads)) as results:
-            for count, result in results:
-                advance(round(count * size))
-                yield result
+        """`work(rows, values)` for all rows in order, a piece at a time. The rows are read on threads."""
+        key = self._pass_key("values", projection) if len(projection.slots) <= _MOST_CACHED_SLOTS else None
+        if key is None:
+            self.watch(projection.slots)
+            with self._progress(doing) as advance:
+                yield from self._sweep_pieces(self._piece_numbers(projection), projection, work, advance)
+        else:
+            with closing(self._cached_sweep(key, projection, lambda values: values, doing)) as all_values:
+                for rows, values in zip(self._pieces(projection), all_values, strict=True):
+                    yield work(rows, values)
 
     def values(self, slots: Array, dtype: Any) -> Generator[Array, None, None]:
         """Some slots of all rows, in pieces."""
         return self.sweep(Projection(slots, np.dtype(dtype)), lambda _, values: values)
+
+    def complete_rows(self, slots: Array) -> Iterator[Array]:
+        """The rows that have a value in each of these slots, in pieces."""
+
+        def are_complete(values: Array) -> Array:
+            return np.asarray(~np.isnan(values).any(axis=1))
+
+        projection = Projection(slots, np.dtype(np.float64))
+        key = self._pass_key("complete rows", projection)
+        if key is None:
+            marks = self.sweep(projection, lambda _, values: are_complete(values))
+        else:
+            marks = self._cached_sweep(key, projection, are_complete, "Reading")
+        for rows, is_complete in zip(self._pieces(projection), marks, strict=True):
+            yield rows[is_complete]
 
     def first(self, slots: Array, test: Callable[[Array], Array], dtype: Any = np.float64) -> Cell | None:
         """The first cell in these slots that passes `test`."""
@@ -161,11 +184,129 @@ class Selection(Source):
     @cached_property
     def statistics(self) -> Statistics:
         """Of all slots, from one pass that scaling and the checks against a model share."""
+        known = self.source.measure(map(self.source_rows, pieces(len(self))))
+        if known is not None:
+            return known
         slots = np.arange(self.schema.slot_count)
-        exact = self.source.ranges(slots)
         projection = Projection(slots, np.dtype(np.float64))
-        measured = self.sweep(projection, lambda _, values: Statistics.of(values), "Measuring")
+        key = self._pass_key("statistics", projection)
+        if key is not None:
+            return self._cached_statistics(key, projection)
+        exact = self.source.ranges(slots)
+        measured = self.sweep(projection, _measured, "Measuring")
         return reduce(Statistics.merged, measured).with_integers_of(exact)
+
+    def _rows_per_piece(self, projection: Projection) -> int:
+        """A sparse source reads many rows at once, which must not all become dense together."""
+        return min(self.rows_per_job, max(1, CELLS_PER_JOB // len(projection.slots)))
+
+    def _piece_numbers(self, projection: Projection) -> range:
+        return range(math.ceil(len(self) / self._rows_per_piece(projection)))
+
+    def _pieces(self, projection: Projection) -> Iterator[Array]:
+        return pieces(len(self), self._rows_per_piece(projection))
+
+    def _progress(self, doing: str) -> AbstractContextManager[Callable[[int], None]]:
+        return progress(f"{doing} {self.name}", round(len(self) * self.row_bytes), self.resources)
+
+    def _job(self, piece: int, projection: Projection) -> tuple[Array, Job]:
+        """The rows of a piece, and the job that reads them."""
+        size = self._rows_per_piece(projection)
+        rows = np.arange(piece * size, min((piece + 1) * size, len(self)))
+        return rows, self.reader(rows, [projection], arrays_for([projection], len(rows)))
+
+    def _sweep_pieces(
+        self,
+        numbers: Iterable[int],
+        projection: Projection,
+        work: Callable[[Array, Array], T],
+        advance: Callable[[int], None],
+    ) -> Generator[T, None, None]:
+        def job(rows: Array, read: Job) -> tuple[int, T]:
+            (values,) = read()
+            return len(rows), work(rows, values)
+
+        jobs = (partial(job, *self._job(number, projection)) for number in numbers)
+        size = self.row_bytes
+        with closing(in_order(jobs, self.resources.threads)) as results:
+            for count, result in results:
+                advance(round(count * size))
+                yield result
+
+    # Passes that are cached.
+
+    def _pass_key(self, what: str, projection: Projection) -> CacheKey | None:
+        """Stands for all that decides the result of a pass. None if that is not to be cached."""
+        values = self.source.cache_key
+        if values is None:
+            return None
+        asked = xxhash.xxh3_128(projection.slots.astype("<i8").tobytes())
+        if projection.scaling is not None:
+            for statistic in vars(projection.scaling).values():
+                asked.update(statistic.tobytes())
+        rows = [self.digest, self._rows_per_piece(projection)]
+        reading = [what, values.reading, rows, asked.hexdigest(), projection.dtype.str]
+        return CacheKey(values.files, reading)
+
+    def _cached_statistics(self, key: CacheKey, projection: Projection) -> Statistics:
+        """The pieces are merged in their order, whoever has measured them, so every bit is the same."""
+
+        def find(segment: range) -> NotesAndArrays:
+            return {}, as_arrays(list(self._sweep_pieces(segment, projection, _measured, advance)))
+
+        def lead() -> NotesAndArrays:
+            measured = self._sweep_pieces(entry.own_pieces(), projection, _measured, advance)
+            statistics = reduce(Statistics.merged, measured)
+            for _, arrays in entry.other_segments():
+                statistics = from_arrays(arrays, before=statistics)
+            return {}, as_arrays([statistics.with_integers_of(self.source.ranges(projection.slots))])
+
+        self.watch(projection.slots)
+        entry = DividedEntry(
+            Cache(self.resources),
+            [key.reading, np.__version__],  # another NumPy may add in another order
+            f"{self.name} (statistics)",
+            key.files,
+            self._segments(projection, values_per_piece=len(projection.slots)),
+            find,
+        )
+        with self._progress("Measuring") as advance:
+            _, arrays = entry.get(lead)
+        return from_arrays(arrays)
+
+    def _cached_sweep(
+        self, key: CacheKey, projection: Projection, work: Callable[[Array], Array], doing: str
+    ) -> Generator[Array, None, None]:
+        """`work(values)` for each piece, where that gives a few values for each row."""
+
+        def find(segment: range) -> NotesAndArrays:
+            results = []
+            for number in segment:
+                _, read = self._job(number, projection)
+                results.append(work(*read()))
+            joined = np.concatenate(results)
+            return {"dtype": joined.dtype.str}, {"values": _narrowest(joined)}
+
+        def task(segment: range, wait: bool) -> NotesAndArrays:
+            own_key, name = [key.reading, segment.start, segment.stop], f"{self.name} (columns)"
+            return cache.arrays(own_key, name, partial(find, segment), made_from=key.files, wait=wait)
+
+        self.watch(projection.slots)
+        cache, size = Cache(self.resources), self._rows_per_piece(projection)
+        values_per_row = min(len(projection.slots), _MOST_CACHED_SLOTS)
+        segments = self._segments(projection, values_per_piece=size * values_per_row)
+        results = in_turns([partial(task, segment) for segment in segments], self.resources.threads)
+        with self._progress(doing) as advance, closing(results):
+            for notes, arrays in results:
+                values = np.asarray(arrays["values"])
+                advance(round(len(values) * self.row_bytes))
+                for start in range(0, len(values), size):
+                    yield values[start : start + size].astype(notes["dtype"])
+
+    def _segments(self, projection: Projection, values_per_piece: int) -> list[range]:
+        """`values_per_piece` is about how many numbers a piece leaves."""
+        count = len(self._piece_numbers(projection))
+        return cut(count, len(self) * self.row_bytes, _VALUES_PER_SEGMENT // values_per_piece)
 
     # How it can be shuffled.
 
@@ -179,3 +320,19 @@ class Selection(Source):
         if self.can_be_read_in_any_order:
             return None
         return Mixing.choose(len(self), self.schema.cells, self.resources.memory)
+
+
+def _measured(_: Array, values: Array) -> Statistics:
+    return Statistics.of(values)
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _narrowest(values: Array) -> Array:
+    """In the smallest dtype that gives every bit back."""
+    for dtype in _NARROW_DTYPES:
+        if np.dtype(dtype).itemsize >= values.itemsize:
+            break
+        narrow: Array = values.astype(dtype)
+        if narrow.astype(values.dtype).tobytes() == values.tobytes():
+            return narrow
+    return values

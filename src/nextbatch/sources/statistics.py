@@ -1,6 +1,8 @@
 """The ranges, means and spreads of some rows, measured a piece at a time."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -69,3 +71,21 @@ class Statistics:
             rounds64=large & exact.rounds64,
         )
         return Statistics(ranges, self.moments)
+
+
+def as_arrays(pieces: Sequence[Statistics]) -> dict[str, Array]:
+    """For the cache. Each piece keeps its moments, since sums in another order would round otherwise."""
+    arrays = dict(vars(reduce(Ranges.merged, [piece.ranges for piece in pieces])))
+    for field in fields(Moments):
+        arrays[field.name] = np.stack([getattr(piece.moments, field.name) for piece in pieces])
+    return arrays
+
+
+def from_arrays(arrays: Mapping[str, Array], before: Statistics | None = None) -> Statistics:
+    """The pieces that `as_arrays` was given, merged one by one into what came `before`."""
+    ranges = Ranges(**{field.name: np.array(arrays[field.name]) for field in fields(Ranges)})
+    pieces = map(Moments, *(np.array(arrays[field.name]) for field in fields(Moments)))
+    with np.errstate(invalid="ignore", over="ignore"):
+        if before is None:
+            return Statistics(ranges, reduce(Moments.merged, pieces))
+        return Statistics(before.ranges.merged(ranges), reduce(Moments.merged, pieces, before.moments))

@@ -12,9 +12,11 @@ from nextbatch.core.schema import WIDE_CELLS, Schema
 from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array
 from nextbatch.sources.row_store import Job, RowStore
-from nextbatch.sources.source import Source
+from nextbatch.sources.source import CacheKey, Source, hash_content
+from nextbatch.storage.divided_work import SMALLEST_SEGMENT
 
 KEPT_AT_ONCE = 64 << 20  # bytes of wide rows that are read so soon that a first batch can wait for them
+_MAPPED_PER_LOOSE_BYTE = 8  # what is in memory is hashed for each pass, so it must be a small part
 # Rows that go to the cache for each that is served. Alone it is soon full, yet no batch has to wait long.
 _PACE = 16
 _PACE_OF_A_RANK = 0.4  # so that it reads under 1.5 times its share; ranks that share a cache fill it together
@@ -36,6 +38,22 @@ class StoredSource(Source):
 
     def reader(self, rows: Array, projections: Sequence[Projection], into: list[Array]) -> Job:
         return self.store.reader(rows, projections, into)
+
+    @property
+    def cache_key(self) -> CacheKey | None:
+        """For large files that nextbatch has mapped itself. Labels beside them may lie in memory."""
+        arrays = self.store.arrays
+        files = [stored.file for stored in arrays if stored.file is not None]
+        loose = [stored.values for stored in arrays if stored.file is None]
+        loose_bytes = sum(values.nbytes for values in loose)
+        mapped_bytes = sum(stored.values.nbytes for stored in arrays) - loose_bytes
+        if mapped_bytes < max(SMALLEST_SEGMENT, _MAPPED_PER_LOOSE_BYTE * loose_bytes):
+            return None
+        layout = [
+            [stored.values.shape, stored.values.dtype.str, getattr(stored.values, "offset", None)]
+            for stored in arrays
+        ]
+        return CacheKey(files, [layout, hash_content(loose, self.schema)])
 
     def where(self, row: int) -> str:
         if not self.file_names:
