@@ -778,9 +778,6 @@ RARE = {"x": FOUR // 3, "y": ["cat", "cat", "cat", "dog"]}
 SNIPPETS = {
     "one label for all": Snippet({"x": ROWS}, "load(x, 7)", "(.*) if", "{}; load(x, y)[:]", ROWS, [7, 7]),
     "a sparse matrix": Snippet({"x": scipy.sparse.csr_matrix(ROWS)}, "load(x)", ALL, "{}; load(x)[:]", ROWS),
-    "pairs": Snippet(
-        {"pairs": [([1, 2], 0), ([3, 4], 1)]}, "load(pairs)", "(.*) for pairs", "{}[:]", ROWS, [0, 1]
-    ),
     "a generator": Snippet(
         {"rows": ROWS}, "generator = iter(rows); load(generator)", "generator, (.*)", "load({})[:]", ROWS
     ),

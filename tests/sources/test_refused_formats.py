@@ -21,8 +21,6 @@ import pytest
 import scipy.io
 import scipy.io.arff
 import scipy.io.wavfile
-import scipy.sparse
-import sklearn.datasets
 from support import read, run_python, same
 
 import nextbatch
@@ -30,7 +28,7 @@ from nextbatch import DataError
 
 X = np.array([[1.0, 0, 3], [4, 5, 0], [0, 8, 9], [2, 0, 0]])
 FRAME = pandas.DataFrame(X, columns=["a", "b", "c"])
-LIBRARIES = {library.__name__: library for library in (duckdb, h5py, joblib, pandas, polars, scipy, sklearn)}
+LIBRARIES = {library.__name__: library for library in (duckdb, h5py, joblib, pandas, polars, scipy)}
 LIBRARIES |= {"np": np, "sqlite3": sqlite3}
 
 
@@ -79,14 +77,6 @@ WRITERS = [
     ("a DuckDB database", duck),
     ("an Avro file", polars.from_pandas(FRAME).write_avro),
     ("an ORC file", FRAME.to_orc),
-    ("a libsvm file", lambda path: sklearn.datasets.dump_svmlight_file(X, [1, -1, 1, 1], path)),
-    (
-        "a libsvm file",
-        lambda path: sklearn.datasets.dump_svmlight_file(X, X[:, 0], path, comment="hi", query_id=[1] * 4),
-    ),
-    ("a Matrix Market file", by_stream(lambda out: scipy.io.mmwrite(out, X))),
-    ("a Matrix Market file", by_stream(lambda out: scipy.io.mmwrite(out, scipy.sparse.coo_array(X)))),
-    ("a sparse matrix", by_stream(lambda out: scipy.sparse.save_npz(out, scipy.sparse.csr_array(X)))),
     ("a MATLAB file", by_stream(lambda out: scipy.io.savemat(out, {"x": X}))),
     ("a MATLAB 7.3 file", matlab_73),
     ("a NetCDF file", netcdf),
@@ -170,8 +160,6 @@ STARTS = [
     ("JSON", json.dumps([{"a": row, "b": "word"} for row in range(60_000)])),
     ("JSON Lines", '["a", "b"]\n[1, 2]\n'),
     ("a Git LFS pointer", f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4d' * 32}\nsize 12\n"),
-    ("a libsvm file", "1\n-1 3:1 11:1\n"),
-    ("a libsvm file", "1,2 3:1 11:0.5\n2 3:1\n"),
     (
         "a sparse ARFF file",
         "% words\n@RELATION r\n@attribute a numeric\n@DATA\n% rows\n{0 1, 2 3}\n{1 1, 2 4}\n",

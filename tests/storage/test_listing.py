@@ -102,7 +102,7 @@ def test_links_are_followed_but_not_in_a_circle():
     [
         ({}, "table: the folder holds no data file"),
         ({"_SUCCESS": "", "part-0.csv": "", "README": "hello"}, "table: the folder holds no data file"),
-        ({"cat/1.png": b"\x89PNG\r\n", "dog/1.JPG": b"\xff\xd8\xff\xe0\0"}, "and 1 more: this is a picture"),
+        ({"cat/1.wav": b"RIFF....WAVE", "dog/1.OGG": b"OggS\0"}, "and 1 more: this is audio"),
         ({"_delta_log/0.json": "{}", "a.csv": "a\n1\n"}, "Delta Lake"),
     ],
 )

@@ -68,6 +68,7 @@ class Decoder:
         """For rows that lie plainly in a file."""
         with file.stream():
             values = np.memmap(file.path, dtype, "r", offset, shape)
+        Cache(self._resources).remember_contents([file])
         self.files.append((values, file))
         return values
 

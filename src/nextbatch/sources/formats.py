@@ -29,13 +29,22 @@ from nextbatch.sources.library_types import (
     is_group_of_arrays,
     is_table,
 )
-from nextbatch.sources.refused_formats import HDF5_SIGNATURE, REFUSED_FORMATS, TEXT_START, is_json_lines
+from nextbatch.sources.refused_formats import (
+    HDF5_SIGNATURE,
+    LIBSVM_SIGNATURE,
+    REFUSED_FORMATS,
+    TEXT_START,
+    is_json_lines,
+    is_libsvm,
+)
 from nextbatch.sources.source import Source
+from nextbatch.sources.sparse import has_sparse, open_sparse
 from nextbatch.storage.listing import no_data_in
 from nextbatch.storage.local import Listing, LocalFile, name_of_all
 
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
 _ZARR_NOTES = ("zarr.json", ".zarray", ".zgroup")
+_SCIPY_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
 _DEFAULTS = ReadOptions()
 _MOST_INPUTS = 64  # of a model, in one list or tuple
 
@@ -159,6 +168,8 @@ def _open_dataset(dataset: Any, y: Any, options: ReadOptions) -> Source:
 def _open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
     if y is None and _are_pairs(x):
         x, y = ([pair[side] for pair in x] for side in (0, 1))
+    if has_sparse(x, y):
+        return open_sparse(x, _labels_in_memory(y, options), options)
     if isinstance(x, dict | list | tuple) and any(map(_is_dataset_of_samples, _first_parts(x))):
         cause = "x holds datasets, where arrays are expected"
         raise DataError.of(
@@ -251,8 +262,8 @@ def _open_text(files: list[LocalFile], _: None, options: ReadOptions) -> Source:
     for file, encoding in decoded:
         if encoding != UTF8:  # JSON and XML are often UTF-16, which hides their signatures
             hidden_format = _format_of(file, members=())
-            if hidden_format is JSON_LINES:
-                return _open_json_lines([file for file, _ in decoded], None, options)
+            if hidden_format is not TEXT and not hidden_format.is_refused:
+                return hidden_format.open([file for file, _ in decoded], None, options)
             if hidden_format.is_refused:
                 named = LocalFile(file.path, f"{file.name} (in {encoding})")
                 return hidden_format.open([named], None, options)
@@ -321,6 +332,24 @@ def _open_json_lines(files: list[LocalFile], _: None, options: ReadOptions) -> S
     return open_json_lines(files, options)
 
 
+def _open_libsvm(files: list[LocalFile], _: None, options: ReadOptions) -> Source:
+    from nextbatch.sources.sparse_files import open_libsvm
+
+    return open_libsvm(files, None, options)
+
+
+def _open_matrix_market(files: list[LocalFile], y: Any, options: ReadOptions) -> Source:
+    from nextbatch.sources.sparse_files import open_matrix_market
+
+    return open_matrix_market(files, _labels_in_memory(y, options), options)
+
+
+def _open_scipy_npz(files: list[LocalFile], y: Any, options: ReadOptions) -> Source:
+    from nextbatch.sources.sparse_files import open_scipy_npz
+
+    return open_scipy_npz(files, _labels_in_memory(y, options), options)
+
+
 def _open_pictures(listings: list[Listing], others: list[str], y: Any, options: ReadOptions) -> Source:
     from nextbatch.sources.pictures import open_pictures
 
@@ -371,6 +400,27 @@ FILE_FORMATS = (
     IDX,
     JSON_LINES,
     PICTURE,
+    FileFormat(
+        "libsvm",
+        _open_libsvm,
+        TEXT_START + LIBSVM_SIGNATURE,
+        confirm=is_libsvm,
+        useless_options=_NOT_FOR_ARRAYS,
+    ),
+    FileFormat(
+        "Matrix Market",
+        _open_matrix_market,
+        rb"%%MatrixMarket\s",
+        takes_y=True,
+        useless_options=_NOT_FOR_ARRAYS,
+    ),
+    FileFormat(
+        "sparse .npz",
+        _open_scipy_npz,
+        has_members=_SCIPY_MEMBERS.issubset,
+        takes_y=True,
+        useless_options=_NOT_FOR_ARRAYS,
+    ),
     *REFUSED_FORMATS,
     FileFormat("HDF5", _open_hdf5, HDF5_SIGNATURE, takes_y=True, useless_options=_NOT_FOR_ARRAYS),
     FileFormat(

@@ -108,7 +108,7 @@ def _is_json(file: LocalFile) -> bool:
 # Sparse rows as text
 
 
-def _is_libsvm(file: LocalFile) -> bool:
+def is_libsvm(file: LocalFile) -> bool:
     """Each line is a label and `index:value` pairs with rising indices, and they are not all times of day."""
     lines = _start_of(file).splitlines()
     if file.size > _LOOKED_AT:
@@ -214,7 +214,6 @@ HDF5_SIGNATURE = rb"\x89HDF\r\n\x1a\n"
 _BY_NAME = "read the arrays that you need by their names"
 _COPY_THE_TABLE = "copy its table into a spreadsheet, and load that"
 _UNPACK = "unpack it, and load what it holds"
-_SCIPY_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
 _SOUNDS = (
     rb"(RIFF|RIFX|RF64).{4}WAVE",
     rb"FORM.{4}AIF[FC]",
@@ -225,7 +224,7 @@ _SOUNDS = (
     rb"\0.{3}ftypM4A",
 )
 # A label, and a pair on the first line or the second: the first row may be all zeros.
-_LIBSVM = rb"(#[^\n]*\n)*[-+\d.,eE]+([ \t]+qid:\d+)?\s+([-+\d.,eE]+[ \t]+)?\d+:[-+\d.]"
+LIBSVM_SIGNATURE = rb"(#[^\n]*\n)*[-+\d.,eE]+([ \t]+qid:\d+)?\s+([-+\d.,eE]+[ \t]+)?\d+:[-+\d.]"
 _ARFF = TEXT_START + rb"(%|(?i:@relation)\s)"
 _HTML_TAGS = rb"(?i:<(!doctype\s+html|html|head|body|meta|title|link|script|style|table|div|center)[\s>])"
 
@@ -295,22 +294,6 @@ REFUSED_FORMATS = (
         confirm=_is_json,
     ),
     # Sparse rows
-    _refused(
-        "a libsvm file",
-        "read it into arrays first: x, y = sklearn.datasets.load_svmlight_file(path); load(x.toarray(), y)",
-        TEXT_START + _LIBSVM,
-        confirm=_is_libsvm,
-    ),
-    _refused(
-        "a Matrix Market file",
-        "read it into an array first: load(scipy.sparse.coo_array(scipy.io.mmread(path)).toarray())",
-        rb"%%MatrixMarket\s",
-    ),
-    _refused(
-        "a sparse matrix of SciPy",
-        "make it dense first: load(scipy.sparse.load_npz(path).toarray())",
-        has_members=_SCIPY_MEMBERS.issubset,
-    ),
     _refused(
         "a sparse ARFF file",
         "make it dense with Weka's SparseToNonSparse filter, and save it as CSV",
