@@ -18,6 +18,8 @@ from nextbatch.core.errors import DataError, listed, printable, warn
 from nextbatch.core.progress import progress
 from nextbatch.core.trees import Array, leaves, named_leaves
 from nextbatch.dataset import Dataset, encoder_of
+from nextbatch.features.array_encoder import ArrayEncoder
+from nextbatch.features.sequence_encoder import SequenceEncoder
 from nextbatch.storage.cache_folder import require_space
 
 _BATCH_BYTES = 4 << 20  # large enough that the work for each batch does not count
@@ -37,11 +39,14 @@ def run(arguments: Namespace) -> int:
     if arguments.recipe:
         targets.append(_beside(out, "recipe.json"))
     check_targets(targets, sources, arguments.force)
-    row_bytes = sum(array.nbytes for part in data[:1] for array in leaves(part))
+    encoders = encoder_of(data).arrays
+    first_x, first_y = data[:1]
+    row_bytes = sum(array.nbytes for array in _equally_long(encoders, leaves(first_x) + leaves(first_y)))
     size = max(1, _BATCH_BYTES // row_bytes)
     with staged(targets, arguments.force) as parts:
         with closing(data.batches(size, shuffle=False, dtype=arguments.dtype)) as loader:
-            written = _write(data, (leaves(x) + leaves(y) for x, y in loader), parts[: len(files)], out)
+            batches = (_equally_long(encoders, leaves(x) + leaves(y)) for x, y in loader)
+            written = _write(data, batches, parts[: len(files)], out)
         if arguments.recipe:
             data.recipe.save(parts[-1])
             written.append("the recipe, for --like")
@@ -53,6 +58,18 @@ def run(arguments: Namespace) -> int:
     if labels not in files and labels.exists():
         warn(f"{labels} is left from earlier, and does not belong to these rows")
     return 0
+
+
+def _equally_long(encoders: Sequence[ArrayEncoder], batch: list[Array]) -> list[Array]:
+    """A file is one array, so ragged rows are padded to the longest of all, and not of their batch."""
+    arrays = []
+    for array, encoder in zip(batch, encoders, strict=True):
+        if isinstance(encoder, SequenceEncoder):
+            widths = [(0, 0)] * array.ndim
+            widths[1] = (0, max(encoder.sequences.longest - array.shape[1], 0))
+            array = np.pad(array, widths, constant_values=encoder.padding.value)
+        arrays.append(array)
+    return arrays
 
 
 def _files(data: Dataset, out: Path) -> list[Path]:

@@ -43,13 +43,15 @@ class ClassLine:
 
 
 def size(inspection: Inspection) -> str:
+    if inspection.columns.is_summary.any():  # its columns are not those of the data
+        return counted(inspection.rows, "row")
     columns = len(inspection.columns) + len(inspection.columns.unread)
     return f"{counted(inspection.rows, 'row')}, {counted(columns, 'column')}"
 
 
 def overview(inspection: Inspection) -> list[tuple[str, str]]:
     columns = inspection.columns
-    kinds = Counter(columns.kinds[columns.is_feature].tolist()).most_common()
+    kinds = Counter(columns.kinds[columns.is_feature & ~columns.is_summary].tolist()).most_common()
     labels = [columns.names[slot] for slot in np.flatnonzero(columns.is_label)]
     left_out = []
     if columns.unread:
@@ -59,10 +61,13 @@ def overview(inspection: Inspection) -> list[tuple[str, str]]:
     batch = [f"{one.key} {one.first_rows.dtype} {one.shape}" for one in inspection.x + inspection.y]
     if not inspection.y:
         batch.append("y None")
+    no_label = "none; --label names one"
+    if inspection.pictures and columns.is_summary.any():
+        no_label = "none; a subfolder for each class would give one"
     facts = [
         ("read as", ", ".join(inspection.read_as)),
         ("features", ", ".join(f"{count:,} {kind}" for kind, count in kinds)),
-        ("label", listed(labels, 4) or "none; --label names one"),
+        ("label", listed(labels, 4) or no_label),
         ("left out", "; ".join(left_out)),
         ("missing", counted(int(columns.ranges.missing.sum()), "cell")),
         ("a batch", ", ".join(batch)),

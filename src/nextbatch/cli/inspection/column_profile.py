@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nextbatch.cli.inspection.summaries import summarised, summary_names
 from nextbatch.core.projection import Projection
 from nextbatch.core.trees import Array, leaves
 from nextbatch.features.encoder import Encoder
@@ -23,13 +24,21 @@ class Distribution:
 
 
 class ColumnProfile:
-    """Every attribute has an entry a slot of the source, so each value of a list or an array is a column."""
+    """Every attribute has an entry a slot of the source, so each value of a list or an array is a column.
+
+    Pictures and sequences have a few that sum them up.
+    """
 
     def __init__(self, encoder: Encoder) -> None:
-        self.rows, schema = encoder.samples, encoder.samples.schema
+        self.rows = summarised(encoder.samples)
+        schema = self.rows.schema
         slots = np.arange(schema.slot_count)
         self._owners = [column for column in schema for _ in range(column.width)]
         self.names = [name for column in schema if column.width for name in column.slot_names]
+        self.is_summary = np.zeros(len(slots), bool)  # such as a picture's mean, which no model gets
+        for position, column in encoder.samples.schema.single_columns():
+            for slot, name in zip(schema.slots([position]), summary_names(column), strict=False):
+                self.names[slot], self.is_summary[slot] = name, True
         self.unread = [schema.names[position] for position in schema.positions_of_kind("unread")]
         self.ranges = self.rows.ranges(slots)
         # Integers past 2**53 may differ although their float64 ranges do not.
@@ -43,8 +52,10 @@ class ColumnProfile:
         self.is_feature, self.is_label, self.is_coded = np.zeros((3, len(slots)), bool)
         for arrays, has_role in ((encoder.x, self.is_feature), (encoder.y, self.is_label)):
             for array in leaves(arrays):
-                has_role[array.slots] = True
-                self.is_coded[array.slots] = array.recipe.coded_slots
+                own_slots = schema.slots(array.positions)
+                has_role[own_slots] = True
+                if not self.is_summary[own_slots].any():
+                    self.is_coded[own_slots] = array.recipe.coded_slots
 
         size = min(max(_SAMPLE_CELLS // schema.cells, _FEWEST_SAMPLED), _MOST_SAMPLED, len(self.rows))
         self.sampled_rows = np.sort(np.random.default_rng(0).choice(len(self.rows), size, replace=False))

@@ -109,8 +109,8 @@ class _NamesClass(_Claim):
 def find_ids_and_leaks(columns: ColumnProfile, labels: LabelProfile | None) -> IdsAndLeaks:
     ranges, rows = columns.ranges, len(columns.rows)
     usable = columns.is_feature & columns.varies & (ranges.missing == 0) & ~ranges.rounds64
-    usable &= rows >= _FEWEST_ROWS
-    label_slots = np.flatnonzero(columns.is_label & columns.varies)[:_MOST_LABELS]
+    usable &= ~columns.is_summary & (rows >= _FEWEST_ROWS)
+    label_slots = np.flatnonzero(columns.is_label & columns.varies & ~columns.is_summary)[:_MOST_LABELS]
 
     def suspect(make: Callable[[Array], _Claim], among: Array) -> _Claim:
         """A fresh claim about those of the columns for which it holds in the sample."""

@@ -25,7 +25,7 @@ class Delivered:
     """One array of x or y."""
 
     key: str
-    shape: tuple[int, ...]  # of a batch
+    shape: tuple[int | None, ...]  # of a batch; None for the steps of padded rows
     names: Sequence[str]
     first_rows: Array  # flattened
 
@@ -73,6 +73,10 @@ def inspect(data: Dataset, keywords: Mapping[str, Any]) -> Inspection:
 def _delivered(side: str, encoders: Tree[ArrayEncoder], first_rows: Tree[Array]) -> list[Delivered]:
     arrays = []
     for (key, array), rows in zip(named_leaves(encoders, side), leaves(first_rows), strict=True):
-        batch_shape = (BATCH_SIZE, *rows.shape[1:])
-        arrays.append(Delivered(key, batch_shape, array.recipe.names, rows.reshape(len(rows), -1)))
+        flat_rows = rows.reshape(len(rows), -1)
+        if array.recipe.padding is None:
+            arrays.append(Delivered(key, (BATCH_SIZE, *rows.shape[1:]), array.recipe.names, flat_rows))
+        else:
+            names = [f"{key}[{place}]" for place in range(flat_rows.shape[1])]
+            arrays.append(Delivered(key, (BATCH_SIZE, None, *rows.shape[2:]), names, flat_rows))
     return arrays

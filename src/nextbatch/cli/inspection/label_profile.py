@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nextbatch.core.field import Field
-from nextbatch.core.trees import Array
+from nextbatch.core.trees import Array, leaves
 from nextbatch.features.classes import label_classes
 from nextbatch.features.encoder import Encoder
 from nextbatch.sources.groups import Groups
@@ -35,6 +35,8 @@ def measure_labels(encoder: Encoder) -> LabelProfile | None:
     """None unless each row has one class or one amount."""
     field, rows = encoder.y_fields(), len(encoder.samples)
     if not isinstance(field, Field) or len(field.classes or ()) > _MOST_CLASSES:
+        return None
+    if any(array.padding is not None for array in leaves(encoder.unfitted.y)):
         return None
     groups = label_classes(field, min(max(_FEW_CLASSES, rows // _ROWS_A_CLASS), _MOST_CLASSES))
     if groups is not None and len(groups.values) <= _MOST_CLASSES:

@@ -11,9 +11,10 @@ from nextbatch.cli.inspection.label_profile import LabelProfile
 from nextbatch.cli.inspection.picture_detection import Pictures
 from nextbatch.contract.value_rules import number_text
 from nextbatch.core.errors import Fix, listed, plural, shown
-from nextbatch.core.trees import Array, leaves
+from nextbatch.core.trees import Array, leaves, named_leaves
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.recipe import is_filling
+from nextbatch.features.sequence_encoder import rows_for
 
 _FAR_APART = 1000  # the widest column's range over the narrowest's
 _LOPSIDED = 10  # the largest class over the smallest
@@ -44,6 +45,7 @@ def observe(
     texts = {name for one in leaves(encoder.x_fields()) for name in one.id_like}
     ids = np.union1d(patterns.ids, np.flatnonzero([name in texts for name in columns.names]))
     constant = ~columns.varies & np.isin(columns.ranges.missing, (0, len(columns.rows)))
+    constant &= ~columns.is_summary
     useless = [
         ("equals_label", patterns.copies, "equal to the label in every row, so a model would only copy it"),
         ("reveals_label", patterns.stand_ins, "one value for each class, which gives the label away"),
@@ -56,11 +58,17 @@ def observe(
         if len(slots)
     ]
     observations += _not_finite(columns, is_filling(encoder.unfitted.missing))
+    if not is_filling(encoder.unfitted.missing):
+        observations += _gaps_in_steps(encoder)
     if labels is not None:
         observations += [*_order(labels, len(columns.rows)), *_balance(labels)]
     if encoder.unfitted.scale is None:
         observations += [*_large_integers(encoder, columns), *_scales(columns, ids)]
-    if pictures is not None and len(leaves(encoder.unfitted.x)[0].shape) == 1:
+    if (
+        pictures is not None
+        and not columns.is_summary.any()
+        and len(leaves(encoder.unfitted.x)[0].shape) == 1
+    ):
         cause = f"The sampled rows look like pictures of {' x '.join(map(str, pictures.shape))} values"
         observations.append(Observation("pictures", cause, Fix({"shape": pictures.shape})))
     return observations
@@ -93,6 +101,17 @@ def _not_finite(columns: ColumnProfile, fills: bool) -> Iterator[Observation]:
     if len(slots):
         fix = Fix({"na_values": ["inf", "-inf"]}, " counts them as missing")
         yield Observation("infinite", f"{_named(columns, slots)}: infinite values", fix, slots)
+
+
+def _gaps_in_steps(encoder: Encoder) -> Iterator[Observation]:
+    for key, array in named_leaves(encoder.unfitted.x, "x"):
+        if array.padding is not None:
+            steps = rows_for(array, encoder.samples)
+            count = int(steps.ranges(np.arange(steps.schema.slot_count)).missing.sum())
+            if count:
+                values = f"{count:,} missing {plural('value', count)}"
+                cause = f"The steps of {key} have {values}, and one NaN makes the loss NaN"
+                yield Observation("missing", cause, Fix({"missing": "mean"}, quote="'"))
 
 
 def _order(labels: LabelProfile, rows: int) -> Iterator[Observation]:
@@ -141,7 +160,9 @@ def _large_integers(encoder: Encoder, columns: ColumnProfile) -> Iterator[Observ
     example = ""
     if len(changed):
         example = f" ({number_text(changed[0])} would become {number_text(float(np.float32(changed[0])))})"
-    dtypes = {str(array.recipe.dtype) for array in leaves(encoder.x) if np.isin(array.slots, slots).any()}
+    own_slots = columns.rows.schema.slots
+    holders = [array for array in leaves(encoder.x) if np.isin(own_slots(array.positions), slots).any()]
+    dtypes = {str(array.recipe.dtype) for array in holders}
     yield Observation(
         "float32_rounds",
         f"{_named(columns, slots)}: integers that float32 would change{example}, "
@@ -153,7 +174,8 @@ def _large_integers(encoder: Encoder, columns: ColumnProfile) -> Iterator[Observ
 
 def _scales(columns: ColumnProfile, ids: Array) -> Iterator[Observation]:
     spans = columns.ranges.high - columns.ranges.low
-    measured = columns.is_feature & ~columns.is_coded & (spans > 0) & np.isfinite(spans)
+    measured = columns.is_feature & ~columns.is_coded & ~columns.is_summary
+    measured &= (spans > 0) & np.isfinite(spans)
     slots = np.setdiff1d(np.flatnonzero(measured), ids)
     if not len(slots):
         return

@@ -9,6 +9,7 @@ import numpy as np
 
 from nextbatch.cli.inspection.column_profile import ColumnProfile
 from nextbatch.cli.inspection.label_profile import LabelProfile
+from nextbatch.cli.inspection.summaries import channels_last
 from nextbatch.core.trees import Array
 from nextbatch.features.array_encoder import ArrayEncoder
 from nextbatch.features.encoder import Encoder
@@ -30,15 +31,25 @@ class Pictures:
 
 def find_pictures(encoder: Encoder, columns: ColumnProfile, labels: LabelProfile | None) -> Pictures | None:
     array = encoder.x
-    if (
-        not isinstance(array, ArrayEncoder)
-        or array.recipe.one_hot
-        or not columns.is_number[array.slots].all()
-    ):
+    if not isinstance(array, ArrayEncoder) or array.recipe.one_hot:
         return None
     random = np.random.default_rng(0)
     chosen = random.permutation(len(columns.sample))[:_JUDGED]
-    rows = np.nan_to_num(columns.sample[np.ix_(chosen, array.slots)], posinf=0, neginf=0)
+    shown_rows = columns.sampled_rows[chosen[:_SHOWN]]
+    classes = []
+    if labels and labels.groups:
+        classes = [labels.classes[code] for code in labels.groups.codes_at(shown_rows)]
+    column = encoder.samples.schema[array.positions[0]]
+    if column.channel_axis is not None:
+        (values,) = encoder.samples.read(shown_rows, encoder.samples.schema.entries_at(array.slots))
+        pixels = channels_last(column, values)
+        if pixels.shape[-1] not in _CHANNELS:  # grey with alpha
+            pixels = pixels[..., :1]
+        return Pictures(array.recipe.shape, _thinned(pixels), classes)
+    slots = columns.rows.schema.slots(array.positions)
+    if not (columns.is_number & ~columns.is_summary)[slots].all():
+        return None
+    rows = np.nan_to_num(columns.sample[np.ix_(chosen, slots)], posinf=0, neginf=0)
     rows /= np.abs(rows).max() or 1
     apart = np.abs(rows - rows[:, random.permutation(rows.shape[1])]).mean()  # any two values of a row
     if apart == 0:
@@ -47,14 +58,13 @@ def find_pictures(encoder: Encoder, columns: ColumnProfile, labels: LabelProfile
     shape = min(roughness, key=roughness.__getitem__, default=None)
     if shape is None or roughness[shape] > _ROUGHEST:
         return None
-    step = math.ceil(max(shape) / _LONGEST_SIDE_SHOWN)
-    shown = _laid_out((rows[:_SHOWN] - rows.min()) / np.ptp(rows), shape)[:, ::step, ::step]
-    classes = []
-    if labels and labels.groups:
-        classes = [
-            labels.classes[code] for code in labels.groups.codes_at(columns.sampled_rows[chosen[:_SHOWN]])
-        ]
+    shown = _thinned(_laid_out((rows[:_SHOWN] - rows.min()) / np.ptp(rows), shape))
     return Pictures(shape, np.rint(255 * shown).astype(np.uint8), classes)
+
+
+def _thinned(pictures: Array) -> Array:
+    step = math.ceil(max(pictures.shape[1:]) / _LONGEST_SIDE_SHOWN)
+    return pictures[:, ::step, ::step]
 
 
 def _layouts(shape: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
