@@ -48,7 +48,7 @@ def fit_batches(encoder: Encoder, options: OutputOptions, data: DataSignature) -
     # A transform gets what it would get without a model, and it is its result that is fitted.
     if options.has_model and options.transform is not None:
         fit = _fit(data, None, options)
-        result = fit_result(encoder, data, fit, options)
+        result = fit_result(data, fit, options)
         return Fitted(replace(fit, report=result.report, min_rows=result.min_rows), None, result)
     if not options.has_model:
         return Fitted(_fit(data, None, options))

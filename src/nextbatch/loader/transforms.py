@@ -22,7 +22,6 @@ from nextbatch.core.errors import DataError, ShapeError
 from nextbatch.core.field import Field
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, named_leaves, rebuild
-from nextbatch.features.encoder import Encoder
 from nextbatch.frameworks import integer_trials
 from nextbatch.loader.batch_options import Batch, OutputOptions, Transform
 from nextbatch.order.permutation import derive
@@ -173,7 +172,7 @@ class ResultFit:
         return x if self.x is None else self.x(x), y if self.y is None else self.y(y)
 
 
-def fit_result(encoder: Encoder, data: DataSignature, fit: Fit, options: OutputOptions) -> ResultFit:
+def fit_result(data: DataSignature, fit: Fit, options: OutputOptions) -> ResultFit:
     """`fit` is how the data reaches the transform. The result's report has its findings too."""
     assert options.transform is not None
     report = ReportBuilder()

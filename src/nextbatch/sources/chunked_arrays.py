@@ -175,7 +175,8 @@ def joined_rows(
         dtype.newbyteorder("="),
         decode,
         _rows_per_job(first, resources),
-        key=lambda: [path, [file.identity() for file in files] if files else _content_key(first)],
+        key=lambda: [path, None if files else _content_key(first)],
+        made_from=files or (),
         place=["array", [file.path for file in files] if files else _location(first), path],
     )
     if len(parts) == 1 and not decoder.fits(encoded.nbytes):

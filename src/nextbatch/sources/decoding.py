@@ -2,11 +2,10 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -33,7 +32,8 @@ class Encoded:
     # What stands for its content in the cache, as JSON values. It is asked for only if the rows go there.
     key: Callable[[], object]
     # Which array this is, whatever its content. Its rows take the place of those that it had earlier.
-    place: object | Path
+    place: object
+    made_from: Sequence[LocalFile] = ()  # beside `key`; the cache drops the rows when one of these changes
 
     @property
     def nbytes(self) -> int:
@@ -56,7 +56,7 @@ class Decoder:
             write = partial(self._write, encoded)
             key = ["decoded", encoded.key(), encoded.shape, encoded.dtype.str]
             file = Cache(self._resources).file(
-                key, encoded.name, write, encoded.nbytes, newest_of=encoded.place
+                key, encoded.name, write, encoded.nbytes, made_from=encoded.made_from, newest_of=encoded.place
             )
             return self.mapped(file, encoded.dtype, encoded.shape, offset=0)
         self._room -= encoded.nbytes

@@ -98,6 +98,8 @@ def open_source(given: Any, y: Any, options: ReadOptions, typed: ReadOptions | N
         cause = "the source is an open file, but shuffling needs to open it many times"
         raise DataError.of(cause, fix="pass its path; if it has none, save it to a file first")
     y = _with_items_read(y)
+    if options.resources.storage_options:
+        _refuse_storage_options_without_url(given, y, options)
     if options.read is not None:
         _refuse_useless_options(_NOT_FOR_OWN_CODE, typed, "what read= returns")
         return _open_with_read(given, y, options)
@@ -127,6 +129,14 @@ def _refuse_useless_options(
 
 def _is_path(given: Any) -> bool:
     return isinstance(given, str | os.PathLike)
+
+
+def _refuse_storage_options_without_url(given: Any, y: Any, options: ReadOptions) -> None:
+    from nextbatch.storage.locating import refuse_unused_storage_options
+
+    is_list_of_items = options.read is not None and not _is_path(given)  # which the user's code opens
+    places = [] if is_list_of_items else _paths_in(given) or []
+    refuse_unused_storage_options([*places, *(_paths_in(y) or [])], options.resources)
 
 
 def _with_items_read(given: Any) -> Any:
@@ -516,14 +526,13 @@ def _listings(paths: list[Any], options: ReadOptions) -> list[Listing]:
 
 
 def _find_files(located: list[Listing], options: ReadOptions) -> _Found:
-    from nextbatch.storage.archives import unpack
+    from nextbatch.storage.archives import unpack_all
 
     listings = []
     examples: dict[FileFormat, tuple[Listing, LocalFile]] = {}  # the first file of each format
     for listing in located:
         files = []
-        for packed in listing.files:
-            file, members = unpack(packed, options.resources, _is_one_document)
+        for file, members in unpack_all(listing.files, options.resources, _is_one_document):
             if file.size or not listing.is_folder:  # Spark writes a file even for a part without rows
                 examples.setdefault(_format_of(file, members), (listing, file))
                 files.append(file)
