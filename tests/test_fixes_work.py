@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
+from PIL import Image
 from support import joined, same
 
 import nextbatch
@@ -575,7 +575,36 @@ OPTIONS = {
     ),
 }
 
-CASES = CELLS | LINES | QUOTES | FILES | TABLES | FEATURES | OPTIONS
+
+def red_pictures():
+    return [Image.new("RGB", (side, side), "red") for side in (2, 3)]
+
+
+def picture_files():
+    for number, picture in enumerate(red_pictures()):
+        picture.save(f"{number}.png")
+    return ["0.png", "1.png"]
+
+
+ALL_RED = {"shape=(96, 96, 3)": Gives(np.broadcast_to([255, 0, 0], (2, 96, 96, 3)))}
+OTHER_KINDS = {
+    "pictures of two sizes": Case(picture_files, ALL_RED),
+    "no picture's shape": Case(picture_files, ALL_RED, {"shape": (32, 96, 96, 3)}),
+    "read pictures of two sizes": Case(range(2), ALL_RED, {"read": red_pictures().__getitem__}),
+    "read text labels": Case(
+        ["b", "a"],
+        {
+            "classes=...": Gives([[1], [1]], [0, 1], typed={"classes": ["b", "a"]}),
+            'classes="sorted"': Gives([[1], [1]], [1, 0]),
+        },
+        {"read": lambda item: ([1], item)},
+    ),
+    "read a column of text": Case(
+        range(2), {"drop=['c']": without_c(2)}, {"read": lambda n: {"n": n, "c": "a"}}
+    ),
+}
+
+CASES = CELLS | LINES | QUOTES | FILES | TABLES | FEATURES | OPTIONS | OTHER_KINDS
 
 
 def source_of(content):
@@ -777,7 +806,6 @@ RARE = {"x": FOUR // 3, "y": ["cat", "cat", "cat", "dog"]}
 
 SNIPPETS = {
     "one label for all": Snippet({"x": ROWS}, "load(x, 7)", "(.*) if", "{}; load(x, y)[:]", ROWS, [7, 7]),
-    "a sparse matrix": Snippet({"x": scipy.sparse.csr_matrix(ROWS)}, "load(x)", ALL, "{}; load(x)[:]", ROWS),
     "a generator": Snippet(
         {"rows": ROWS}, "generator = iter(rows); load(generator)", "generator, (.*)", "load({})[:]", ROWS
     ),

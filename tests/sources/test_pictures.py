@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas
 import pytest
+from fitting_helpers import run_example
 from PIL import Image, ImageOps
 from support import same
 
@@ -336,3 +337,9 @@ def test_pictures_beyond_memory_are_decoded_once_and_again_when_one_changes(monk
     save("pets/cat/1.png", BLUE)
     assert load("pets", shape=(4, 6, 3), memory=100)[0][0][0, 0].tolist() == list(BLUE)
     assert data[0][0][0, 0].tolist() == list(RED)
+
+
+def test_the_example_learns_from_a_folder():
+    example = run_example("torch_picture_folder.py")
+    assert example["accuracy"] > 0.9
+    assert example["prediction"] == "ring"
