@@ -53,6 +53,12 @@ def test_each_layout_gives_the_arrays(layout, memory, path, monkeypatch):
         assert data.batches(5).state_dict()["of"] == load(X, Y).batches(5).state_dict()["of"]
 
 
+def test_many_threads_read_chunks_at_once(path, monkeypatch):
+    monkeypatch.setattr(chunked_arrays, "_BYTES_PER_JOB", 1)
+    x = np.random.default_rng(0).random((3000, 100), np.float32)
+    same(load(save(path, {"chunks": (2, 100), "compression": "gzip"}, x=x), threads=8)[:][0], x)
+
+
 def test_chunks_that_were_never_written_hold_the_fill_value(path):
     with h5py.File(path, "w") as file:
         file.create_dataset("x", (20, 2), "i2", chunks=(5, 2), compression="gzip", fillvalue=7)[:5] = 1

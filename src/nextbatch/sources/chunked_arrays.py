@@ -232,7 +232,7 @@ def _content_key(array: Any) -> object:
     return os.urandom(16).hex()
 
 
-# Reading HDF5 without the library's one lock
+# Reading HDF5's bytes directly
 
 
 def _is_stored_as_numpy_does(array: Any) -> bool:
@@ -271,7 +271,9 @@ class _GzipChunks:
     """h5py decodes on one thread at a time, and with zlib. Here all threads do, with ISA-L if it is there."""
 
     def __init__(self, dataset: Any, is_shuffled: bool) -> None:
-        self._dataset, self._is_shuffled = dataset, is_shuffled
+        from h5py._objects import phil
+
+        self._dataset, self._is_shuffled, self._library_lock = dataset, is_shuffled, phil
         self._chunk_shape, self._dtype = dataset.chunks, dataset.dtype
         self._zlib = _fastest_zlib()
 
@@ -284,7 +286,8 @@ class _GzipChunks:
             low, high = max(first, row), min(first + chunk_rows, stop)
             across = [slice(start, start + size) for start, size in zip(corner, other_sizes, strict=True)]
             target = out[low - row : high - row, *across]
-            skipped_filters, packed = self._dataset.id.read_direct_chunk((first, *corner))
+            with self._library_lock:  # h5py takes it for its other calls, but not for this one
+                skipped_filters, packed = self._dataset.id.read_direct_chunk((first, *corner))
             if skipped_filters:
                 target[:] = self._dataset[low:high, *across]
             else:  # a chunk at an edge is as large as the others
