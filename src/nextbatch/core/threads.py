@@ -30,12 +30,9 @@ class Workers:
     def __init__(self, threads: int) -> None:
         self._most_threads = threads
         self._threads: list[threading.Thread] = []
-        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = (
-            SimpleQueue()
-        )  # None ends them
-        self._lock = (
-            threading.Lock()
-        )  # so that no job is queued behind the end; a forked child never takes it
+        # None in the queue ends the threads. The lock keeps jobs from following it, and no child takes it.
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._lock = threading.Lock()
         self._has_ended = self._is_cancelled = False
         self._process = os.getpid()
 
