@@ -61,10 +61,11 @@ class CachedCopy(LocalFile):
         """Free its room. If another process is using it, it is the first to go once that has ended."""
         if not self.can_be_dropped:
             return
-        self._cache.arrays(["ends", self._how], self.name, self._read_ends, made_from=[self._original])
-        if self._ends() is None:  # the cache cannot be written
-            return
-        self._file = None
+        if self._file is not None:
+            self._cache.arrays(["ends", self._how], self.name, self._read_ends, made_from=[self._original])
+            if self._ends() is None:  # the cache cannot be written
+                return
+            self._file = None
         self._cache.discard_file(self._how, made_from=[self._original])
         if isinstance(self._original, CachedCopy):
             self._original.drop()
