@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
+from support import whole
 
 import nextbatch
 from nextbatch import DataError
@@ -16,6 +17,7 @@ from nextbatch.sources.selection import Selection
 from nextbatch.storage import divided_work
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.divided_work import DividedEntry
+from nextbatch.storage.locks import Busy
 
 ROWS = 3000
 
@@ -128,6 +130,22 @@ def test_a_fault_in_a_helpers_segment_is_reported_as_ever(fault, write, tmp_path
     assert messages[0] == messages[1]
 
 
+def test_files_that_are_scanned_out_of_order_keep_their_order(tmp_path, monkeypatch):
+    paths = [tmp_path / f"{number}.csv" for number in range(3)]
+    for number, path in enumerate(paths):
+        path.write_text(text_of(["a,b", *[f"{number},0.5"] * 100]))
+    cached = scan.Scanner.cached
+
+    def first_is_busy(self, cache, wait):
+        if self._file.name.endswith("0.csv") and not wait:
+            raise Busy
+        return cached(self, cache, wait)
+
+    monkeypatch.setattr(scan.Scanner, "cached", first_is_busy)
+    x, _ = whole(nextbatch.load(paths))
+    assert x[:, 0].tolist() == [0] * 100 + [1] * 100 + [2] * 100
+
+
 def test_too_many_texts_are_refused_though_no_segment_has_them(write, get_help, monkeypatch):
     get_help()
     monkeypatch.setattr(scan, "MOST_TEXTS", 1000)
@@ -175,8 +193,14 @@ def test_statistics_and_splits_are_bit_equal_and_made_once(
     helped = get_help()
     assert prepared(given, cache_dir=tmp_path / "helped", threads=1, **options) == expected
     assert helped
-    monkeypatch.setattr(Selection, "_job", lambda *_: pytest.fail("it made a pass"))
+    widths, job = [], Selection._job
+    monkeypatch.setattr(
+        Selection,
+        "_job",
+        lambda self, piece, asked: widths.append(len(asked.slots)) or job(self, piece, asked),
+    )
     assert prepared(given, cache_dir=tmp_path / "helped", threads=2, **options) == expected
+    assert set(widths) == ({1} if form in ("Parquet", ".npy") else set())  # their labels lie apart anyway
 
 
 def test_whatever_changes_the_values_has_statistics_of_its_own(write, tmp_path, count_as_large):

@@ -141,7 +141,9 @@ class Selection(Source):
         self, projection: Projection, work: Callable[[Array, Array], T], doing: str = "Reading"
     ) -> Generator[T, None, None]:
         """`work(rows, values)` for all rows in order, a piece at a time. The rows are read on threads."""
-        key = self._pass_key("values", projection) if len(projection.slots) <= _MOST_CACHED_SLOTS else None
+        # Text is parsed whole for a few of its columns. Stored ones are read as quickly as cached ones.
+        is_worth_caching = self.source.fingerprint_is_of_text and len(projection.slots) <= _MOST_CACHED_SLOTS
+        key = self._pass_key("values", projection) if is_worth_caching else None
         if key is None:
             self.watch(projection.slots)
             with self._progress(doing) as advance:
