@@ -242,6 +242,19 @@ def test_two_levels_of_folders():
     assert eval(call)[:][1].tolist() == [0, 0, 1, 1] * 2
 
 
+def test_images_and_masks_are_no_classes():
+    save("data/images/1.png")
+    assert load("data").classes is None
+    save("data/masks/1.png")
+    assert len(load(path_in(refusal("kinds of files", "data").fix))) == 1
+
+
+def test_a_tar_archive_of_pictures_is_not_taken_for_one_of_tables():
+    assert (
+        "folder of pictures" in refusal("tar archive", shutil.make_archive("pets", "gztar", ".", pets())).fix
+    )
+
+
 def test_a_picture_in_no_class_folder_is_refused():
     save(f"{pets()}/loose.png")
     refusal("'loose.png' is in none", "pets")

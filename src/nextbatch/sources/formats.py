@@ -176,6 +176,9 @@ def _open_dataset(dataset: Any, y: Any, options: ReadOptions) -> Source:
 
 
 def _open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
+    if is_from(x, "torch", named=("DataLoader",)):
+        cause = "this is a DataLoader, which makes batches of its own"
+        raise DataError.of(cause, fix="pass the dataset that it reads: load(loader.dataset)")
     if y is None and _are_pairs(x):
         x, y = ([pair[side] for pair in x] for side in (0, 1))
     if has_sparse(x, y):
@@ -184,7 +187,7 @@ def _open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
         cause = "x holds datasets, where arrays are expected"
         raise DataError.of(
             cause,
-            fix="let one dataset give all rows and inputs, as torch's ConcatDataset and StackDataset do",
+            fix="pass one of them, such as x['train']; or join them, as torch's ConcatDataset does",
         )
     # h5py's Group is also a dict of arrays, and is taken for one unless options name some of them.
     names_arrays = options.chooses_columns and not options.follows_recipe

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from nextbatch.core.errors import DataError
 from nextbatch.sources.file_format import HEAD_BYTES, FileFormat
+from nextbatch.sources.picture_formats import has_picture_suffix
 from nextbatch.storage.local import LocalFile, name_of_all
 
 _BINARY = rb"(?=[^\0]*+\0)"  # follows a signature that a text could start with too
@@ -20,6 +21,8 @@ TEXT_START = rb"(?:\xef\xbb\xbf)?\s*"
 _MARKUP_START = TEXT_START + rb"(?:<\?xml[^>]*>\s*)?(?:<!--(?:(?!-->).)*-->\s*)*"
 _PICKLE = rb"\x80[\x02-\x05]"
 _LOOKED_AT = 1 << 20  # bytes of a text; more than one row of a wide file
+_TAR_BLOCK = 512
+_TAR_BYTES_LOOKED_AT = 16 << 10  # enough for some folders and the first file
 _LINES_LOOKED_AT = 100
 
 
@@ -202,6 +205,11 @@ def _is_tfrecord(file: LocalFile) -> bool:
 
 
 def _tar_fix(file: LocalFile) -> str:
+    head = file.head(_TAR_BYTES_LOOKED_AT)
+    blocks = (head[start : start + _TAR_BLOCK] for start in range(0, len(head), _TAR_BLOCK))
+    names = (block.partition(b"\0")[0].decode("latin-1") for block in blocks)  # a header starts with one
+    if any(map(has_picture_suffix, names)):
+        return "unpack it, and load the folder of pictures"
     return f"name the files in it: load({f'tar://**/*.csv::{file.name}'!r})"
 
 

@@ -22,6 +22,12 @@ _PART_OF_A_SPLIT = re.compile(
     r"(.*[ _-])?(train(ing)?|test(ing)?|val(id(ation)?)?|eval|dev)([ _-]?(set|data|images)|\d*)",
     re.IGNORECASE,
 )
+# Folders that say what kind of file they hold, and not what it shows.
+_KIND_OF_FILE = re.compile(
+    r"(jpeg)?images?|imgs?|pictures|photos|jpe?g|png|data|files|unknown|unlabell?ed|masks?|labels|annotations",
+    re.IGNORECASE,
+)
+_WITH_MASKS = "let a function return both: load(paths, read=lambda path: (picture, mask))"
 _AS_A_DICT = 'y=dict(zip(table["file"], table["label"]))'
 
 
@@ -102,7 +108,8 @@ def _class_folders(files: SampleFiles) -> list[str] | None:
     # An archive often holds one folder, which holds the classes.
     while all(len(path) > 1 and path[0] == paths[0][0] for path in paths):
         only = paths[0][0]
-        if all(len(path) == 2 for path in paths) and not _PART_OF_A_SPLIT.fullmatch(only):
+        may_be_a_class = not _PART_OF_A_SPLIT.fullmatch(only) and not _KIND_OF_FILE.fullmatch(only)
+        if may_be_a_class and all(len(path) == 2 for path in paths):
             return [only] * len(paths)
         paths, above = [path[1:] for path in paths], f"{above}{only}/"
     if all(len(path) == 1 for path in paths):
@@ -112,6 +119,13 @@ def _class_folders(files: SampleFiles) -> list[str] | None:
         if len(path) > 1:
             inner_folders[path[0]].update(path[1:-1][:1])
     _refuse_parts_of_a_split(files, above, inner_folders)
+    if len(inner_folders) > 1 and all(map(_KIND_OF_FILE.fullmatch, inner_folders)):
+        first = files.folder_template.format(above + next(iter(inner_folders)))
+        raise DataError.of(
+            f"its folders {listed(list(inner_folders))} hold kinds of files, not classes",
+            where=files.name,
+            fix=f"name one: load({first!r}); to pair pictures with their masks, {_WITH_MASKS}",
+        )
     if loose := [path[0] for path in paths if len(path) == 1]:
         raise DataError.of(
             f"the folders {listed(list(inner_folders), 4)} name the classes, but {listed(loose, 4)} "
@@ -159,8 +173,7 @@ def _in_order_of(files: SampleFiles, y: Any) -> Any:
     if isinstance(y, str | os.PathLike) or _names_the_files(files, y):
         raise DataError.of(
             "y names files, but it has to hold a label for each of them",
-            fix=f"read the table with pandas, and pass {_AS_A_DICT}; if each label is a file, such as a "
-            "mask, let a function return both: load(paths, read=lambda path: (picture, mask))",
+            fix=f"read the table with pandas, and pass {_AS_A_DICT}; if each label is a mask, {_WITH_MASKS}",
         )
     if not hasattr(y, "items") or hasattr(y, "columns"):
         return y
