@@ -6,15 +6,14 @@ import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import compress, count
-from typing import TypeVar
+from itertools import compress
+from typing import overload
 
 import numpy as np
 
+from nextbatch.cells import joined_texts
 from nextbatch.cells.joined_texts import JoinedTexts
 from nextbatch.core.trees import Array
-
-Texts = TypeVar("Texts", bound=Sequence[str])
 
 MOST_TEXTS = 10_000_000
 
@@ -26,11 +25,14 @@ _SPACES = (
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 
 
-def padded_places(texts: Sequence[str]) -> list[int]:
-    """Which texts start or end with white space."""
-    if isinstance(texts, JoinedTexts) or not _has_white_space("".join(texts)):
-        return []
-    return list(compress(count(), map(operator.ne, texts, map(str.strip, texts))))
+def are_padded(texts: Sequence[str]) -> bool:
+    """Whether any text starts or ends with white space."""
+    if joined_texts.are_plain(texts):
+        return False
+    for block in joined_texts.in_blocks(texts):
+        if _has_white_space("".join(block)) and any(map(operator.ne, block, map(str.strip, block))):
+            return True
+    return False
 
 
 def _has_white_space(joined: str) -> bool:
@@ -38,14 +40,20 @@ def _has_white_space(joined: str) -> bool:
     return joined.split(maxsplit=1) != [joined]
 
 
-def cleaned(texts: Texts, na_values: Sequence[str] = ()) -> Texts | list[str]:
+@overload
+def cleaned(texts: list[str], na_values: Sequence[str] = ()) -> list[str]: ...
+@overload
+def cleaned(texts: Sequence[str], na_values: Sequence[str] = ()) -> Sequence[str]: ...
+def cleaned(texts: Sequence[str], na_values: Sequence[str] = ()) -> Sequence[str]:
     """Each text without the spaces round it, and "" if it is in `na_values` with or without them.
 
     If there is nothing to do, it gives back the same list.
     """
     absent = set(na_values)
-    if isinstance(texts, JoinedTexts):
+    if joined_texts.are_plain(texts):
         return blanked(texts, absent)
+    if isinstance(texts, JoinedTexts):
+        return joined_texts.mapped(texts, lambda block: cleaned(block, na_values))
     present = blanked(texts, absent)
     joined = "".join(present)
     if not _has_white_space(joined):
@@ -57,15 +65,20 @@ def cleaned(texts: Texts, na_values: Sequence[str] = ()) -> Texts | list[str]:
     return present if trimmed == present else blanked(trimmed, absent)
 
 
-def blanked(texts: Texts, absent: set[str]) -> Texts | list[str]:
+def blanked(texts: Sequence[str], absent: set[str]) -> Sequence[str]:
     """With "" for those that are absent; the same list if none is."""
     if not absent or absent.isdisjoint(texts):
         return texts
+    if isinstance(texts, JoinedTexts):
+        return joined_texts.mapped(texts, lambda block: blanked(block, absent))
     return ["" if text in absent else text for text in texts]
 
 
-def encode(texts: Sequence[str]) -> tuple[list[str], Array]:
+def encode(texts: Sequence[str]) -> tuple[Sequence[str], Array]:
     """The distinct texts in sorted order, and the position there of each of `texts`; -1 for ""."""
+    if isinstance(texts, JoinedTexts):
+        distinct, ranks = joined_texts.distinct([[""], texts])
+        return distinct[1:], ranks[1:] - 1
     filled = list(filter(None, texts))
     if all(map(operator.lt, filled, filled[1:])):  # as a scan gives them, which spares hashing them
         is_filled = np.fromiter(map(bool, texts), bool, len(texts))
@@ -81,11 +94,11 @@ def encode(texts: Sequence[str]) -> tuple[list[str], Array]:
 
 def without_padding(codes: Array, texts: list[str]) -> tuple[Array, list[str]]:
     """Codes (NaN for missing) and their texts, once texts that differ only in their padding are one."""
-    if not padded_places(texts):
+    if not are_padded(texts):
         return codes, texts
     distinct, new_codes = encode(cleaned(texts))
     lookup = np.append(np.where(new_codes < 0, np.nan, new_codes), np.nan)
-    return lookup[np.nan_to_num(codes, nan=-1).astype(np.int64)], distinct
+    return lookup[np.nan_to_num(codes, nan=-1).astype(np.int64)], list(distinct)
 
 
 def as_id(text: str) -> str:
@@ -107,14 +120,18 @@ def may_have_look_alikes(joined: str) -> bool:
     return not joined.isascii() and as_seen(joined) != joined
 
 
-def without_twins(texts: Sequence[str], usual: Callable[[str], str]) -> tuple[list[str], Array] | None:
+def without_twins(texts: Sequence[str], usual: Callable[[str], str]) -> tuple[Sequence[str], Array] | None:
     """As `encode`, with texts joined that have the same `usual` spelling. None if no two have."""
-    spellings = list(map(usual, texts))
-    counts = Counter(spellings)
-    if len(counts) == len(texts):
+    if isinstance(texts, JoinedTexts):
+        _, ranks = joined_texts.distinct(list(map(usual, block)) for block in joined_texts.in_blocks(texts))
+        has_twin = np.bincount(ranks)[ranks] > 1
+    else:
+        counts = Counter(map(usual, texts))
+        has_twin = np.array([counts[usual(text)] > 1 for text in texts], bool)
+    if not has_twin.any():
         return None
     return encode(
-        [spelt if counts[spelt] > 1 else text for text, spelt in zip(texts, spellings, strict=True)]
+        [usual(text) if joins else text for text, joins in zip(texts, has_twin.tolist(), strict=True)]
     )
 
 

@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from nextbatch.core.trees import Array
 ISO = "%Y-%m-%d"
 _WEEK = "first day/last day"  # as pandas writes one
 
+_TIMES_REMEMBERED = 100_000  # every second of a day, but not every fraction of one
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?)?Z?", re.ASCII)
 _DAY_AND_TIME = re.compile(r"(?P<day>.{6,32}?)(?:(?:,? +|T)(?P<time>\d{1,2}:\d\d.{0,24}))?")
@@ -113,11 +114,20 @@ def is_dayfirst(day_format: str) -> bool | None:
 
 def seconds(texts: Sequence[str], day_format: str) -> Array:
     """Each text's time, with its day read in `day_format`; NaN where it is not such a date."""
-    if day_format == ISO and all(map(_PLAIN_ISO.fullmatch, texts)):
-        with suppress(ValueError):
-            stamps = np.array([text.removesuffix("Z") for text in texts], "datetime64[us]")
-            return stamps.astype(np.int64) / 1e6
-    return np.fromiter(map(_parser(day_format), texts), np.float64, len(texts)) / 1e6
+    return seconds_of_blocks([texts], day_format)
+
+
+def seconds_of_blocks(blocks: Iterable[Sequence[str]], day_format: str) -> Array:
+    """As `seconds`, for more texts than should be Python strings at once."""
+    parse = _parser(day_format)
+
+    def microseconds(texts: Sequence[str]) -> Array:
+        if day_format == ISO and all(map(_PLAIN_ISO.fullmatch, texts)):
+            with suppress(ValueError):
+                return np.array([text.removesuffix("Z") for text in texts], "datetime64[us]").astype(np.int64)
+        return np.fromiter(map(parse, texts), np.float64, len(texts))
+
+    return np.concatenate([microseconds(texts) / 1e6 for texts in blocks])
 
 
 def _parser(day_format: str) -> Callable[[str], float]:
@@ -131,7 +141,7 @@ def _parser(day_format: str) -> Callable[[str], float]:
         except ValueError:
             return math.nan
 
-    @cache
+    @lru_cache(_TIMES_REMEMBERED)
     def time(text: str) -> float:
         text = re.sub(r" ?(UTC|GMT)$", "", text)
         if _ISO_TIME.fullmatch(text):

@@ -13,8 +13,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from nextbatch.cells import categories, dates, lists, markers, numerals, quantities, times
-from nextbatch.cells.joined_texts import JoinedTexts
+from nextbatch.cells import categories, dates, joined_texts, lists, markers, numerals, quantities, times
 from nextbatch.cells.numerals import NumberMarks
 from nextbatch.cells.text_column import (
     NUMERIC_SHARE,
@@ -379,11 +378,17 @@ def holds_dates(column: TextColumn) -> bool:
     return 2 * int(is_date.sum()) > len(sample)
 
 
+def _seconds_of_filled(column: TextColumn, day_format: str) -> Array:
+    is_filled = iter(column.is_filled.tolist())
+    blocks = (list(compress(block, is_filled)) for block in joined_texts.in_blocks(column.texts))
+    return dates.seconds_of_blocks(blocks, day_format)
+
+
 def read_dates(column: TextColumn) -> Verdict:
     dayfirst = column.options.dayfirst
-    filled = list(compress(column.texts, column.is_filled.tolist()))
+    filled = np.flatnonzero(column.is_filled)
     formats = _day_formats(column.sample) or [dates.ISO]
-    seconds = {day_format: dates.seconds(filled, day_format) for day_format in formats}
+    seconds = {day_format: _seconds_of_filled(column, day_format) for day_format in formats}
     failures = {day_format: int(np.isnan(seconds[day_format]).sum()) for day_format in formats}
     allowed = [one for one in formats if dayfirst is None or dates.is_dayfirst(one) in (None, dayfirst)]
     trained = column.trained("date_orders")
@@ -392,14 +397,14 @@ def read_dates(column: TextColumn) -> Verdict:
         allowed = as_trained
     best = min(allowed or formats, key=failures.__getitem__)
     if failures[best]:
-        text = filled[int(np.isnan(seconds[best]).argmax())]
+        text = column.texts[int(filled[np.isnan(seconds[best]).argmax()])]
         another_fits = not all(failures.values())
         fix = Fix({"dayfirst": not dayfirst}) if another_fits else correct_or_as_text(column, text)
         column.refuse(text, f"holds {shown(text)}, which is not a date in the column's format, {best}", fix)
     for rival in allowed:
         differs = seconds[rival] != seconds[best]
         if not failures[rival] and differs.any():
-            text = filled[int(differs.argmax())]
+            text = column.texts[int(filled[differs.argmax()])]
             fix = Fix({"dayfirst": True}, " if the day comes first, or else ", {"dayfirst": False})
             column.refuse(text, f"holds dates such as {shown(text)}, where day and month are ambiguous", fix)
     values = np.full(len(column.texts), np.nan)
@@ -417,8 +422,8 @@ def read_dates(column: TextColumn) -> Verdict:
 
 def read_text(column: TextColumn) -> Verdict:
     """A recipe finds its own categories in any spelling, and may hold several, so it joins no twins."""
-    may_have_twins = not column.follows_recipe and not isinstance(column.texts, JoinedTexts)
-    if may_have_twins and categories.may_have_look_alikes("\n".join(column.texts)):
+    may_have_twins = not column.follows_recipe and not joined_texts.are_plain(column.texts)
+    if may_have_twins and any(map(categories.may_have_look_alikes, joined_texts.as_strings(column.texts))):
         verdict = _twins_joined(column, categories.as_seen, "texts that look the same")
         if verdict is not None:
             return verdict
@@ -427,7 +432,7 @@ def read_text(column: TextColumn) -> Verdict:
 
 def read_ids(column: TextColumn) -> Verdict:
     """For `text=`."""
-    if not column.follows_recipe and "." in "".join(column.texts):
+    if not column.follows_recipe and any(".0" in block for block in joined_texts.as_strings(column.texts)):
         verdict = _twins_joined(column, categories.as_id, "ids such as 101 and 101.0")
         if verdict is not None:
             return verdict

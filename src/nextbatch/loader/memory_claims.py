@@ -75,7 +75,7 @@ def _bytes_of(claims: Iterable[Claim]) -> int:
 def _row_store(collator: Collator) -> tuple[Hashable, int]:
     """The row store that the stream would hold on to, as a key and a size. Streams with one key share it."""
     samples = collator.host.samples
-    projections = tuple(collator.host.encoder.projections(collator.fit.dtypes))
+    projections = tuple(collator.host.projections)
     memory, are_windows = samples.resources.memory, bool(samples.steps)
     if samples.in_memory and not are_windows:
         return None, 0

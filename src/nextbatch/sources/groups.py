@@ -4,7 +4,7 @@ import numbers
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
 from typing import Any, Self
 
 import numpy as np
@@ -14,11 +14,13 @@ from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import Reference, find
 from nextbatch.core.projection import exact_dtype, is_whole
 from nextbatch.core.ranges import FLOAT64_EXACT
+from nextbatch.core.resources import Resources
 from nextbatch.core.schema import Column
 from nextbatch.core.trees import Array
 from nextbatch.sources.selection import Selection
 from nextbatch.storage.spill import Spill, pieces_of, spilled, take_rows
 
+_NO_RESOURCES = Resources(memory=0)
 _SORTED_AT_ONCE = 1 << 22  # samples
 _TEXTS_AT_ONCE = 1 << 12
 
@@ -26,13 +28,20 @@ _TEXTS_AT_ONCE = 1 << 12
 class Groups:
     """Samples grouped by a value each: a class, a patient, a series."""
 
-    def __init__(self, per_sample: Array, values: Array, sizes: Array) -> None:
+    def __init__(self, per_sample: Array, values: Array, sizes: Array, resources: Resources) -> None:
         self._per_sample, self.values, self.sizes = per_sample, values, sizes
+        self._resources = resources  # for the arrays that may have to lie on disk
 
     @classmethod
-    def of(cls, values: Iterable[Array], dtype: np.dtype[Any], limit: float = np.inf) -> Self:
+    def of(
+        cls,
+        values: Iterable[Array],
+        dtype: np.dtype[Any],
+        limit: float = np.inf,
+        resources: Resources = _NO_RESOURCES,
+    ) -> Self:
         """It gives up once there are more than `limit` distinct values; only `values` then means anything."""
-        spill = Spill(dtype)
+        spill = Spill(dtype, resources)
 
         def noted() -> Iterator[Array]:
             for piece in values:
@@ -40,7 +49,7 @@ class Groups:
                 yield piece
 
         distinct, sizes = tally(noted(), limit)
-        return cls(spill.finish(), distinct, sizes)
+        return cls(spill.finish(), distinct, sizes, resources)
 
     def codes(self) -> Iterator[Array]:
         """Each sample's position in `values`, in pieces."""
@@ -68,8 +77,8 @@ class Groups:
         """All samples, group after group, each group in its own order."""
         dtype = np.uint32 if len(self._per_sample) < 2**32 else np.int64
         if len(self.sizes) == 1:
-            return spilled(pieces(len(self._per_sample)), dtype)
-        return spilled(self._members_in_pieces(dtype), dtype)
+            return spilled(pieces(len(self._per_sample)), dtype, self._resources)
+        return spilled(self._members_in_pieces(dtype), dtype, self._resources)
 
     def places(self) -> Array:
         """Each sample's place among `members`."""
@@ -81,14 +90,14 @@ class Groups:
             places[order] = sorted_places
             return places
 
-        return spilled(map(places_of, self.codes()), np.int64)
+        return spilled(map(places_of, self.codes()), np.int64, self._resources)
 
     def _members_in_pieces(self, dtype: Any) -> Iterator[Array]:
         """Many samples are first dealt to buckets of places, so that no single one is written to disk."""
         total, free = len(self._per_sample), self._starts()
         bucket_starts = np.arange(0, total, _SORTED_AT_ONCE)
         filled, done = bucket_starts.copy(), 0
-        samples, offsets = Spill(dtype), Spill(np.uint32)
+        samples, offsets = Spill(dtype, self._resources), Spill(np.uint32, self._resources)
         for codes in self.codes():
             order, places = next_places(codes, free)
             bounds = np.append(places.searchsorted(bucket_starts), len(places))
@@ -122,8 +131,10 @@ def names_a_column(by: Any) -> bool:
 def groups_of(rows: Selection, by: Any, option: str) -> Groups:
     """The rows grouped by a column, or by an array with a value for each of them."""
     if not names_a_column(by):
-        return _groups_of_array(_exact_array(by), len(rows), option)
+        return _groups_of_array(_exact_array(by), rows, option)
     rows, column, slots = _with_exact_column(rows, by if isinstance(by, str) else int(by), option)
+    if column.sequences is not None:
+        raise DataError.of(f"{option}= names {shown(column.name)}, whose rows are lists")
     if column.width > 1:
         raise DataError.of(f"{option}= names {shown(column.name)}, which has {column.width} values a row")
     ranges = rows.source.ranges(slots)
@@ -131,12 +142,15 @@ def groups_of(rows: Selection, by: Any, option: str) -> Groups:
         cause = f"{option}= names {shown(column.name)}, which is missing here"
         raise DataError.of(cause, where=rows.where(gap.row), fix="fill it in, or take the row out")
     dtype = exact_dtype(ranges)
-    return Groups.of((values[:, 0] for values in rows.values(slots, dtype)), dtype)
+    return Groups.of((values[:, 0] for values in rows.values(slots, dtype)), dtype, resources=rows.resources)
 
 
 def column_values(rows: Selection, reference: Reference) -> Array:
     """A column's values as the data spells them: numbers, booleans, dates or texts."""
     read_rows, column, slots = _with_exact_column(rows, reference, "column")
+    if column.sequences is not None:
+        references = np.concatenate(list(read_rows.values(slots, column.sequences.reference_dtype)))
+        return np.fromiter(column.sequences.rows(references.reshape(-1)), object, len(references))
     ranges = read_rows.source.ranges(slots)
     whole = is_whole(ranges)
     values = np.concatenate(list(read_rows.values(slots, np.int64 if whole else np.float64)))
@@ -145,7 +159,7 @@ def column_values(rows: Selection, reference: Reference) -> Array:
     present = values == values
     if column.kind == "text":
         codes = np.where(present, values, len(column.texts)).astype(np.int64)
-        return np.array([*column.texts, None], object)[codes]
+        return np.fromiter(chain(column.texts, [None]), object, len(column.texts) + 1)[codes]
     if column.kind == "date":
         with np.errstate(invalid="ignore"):
             moments = np.rint(values * 1e6).astype(np.int64).view("datetime64[us]")
@@ -190,18 +204,18 @@ def _exact_array(given: Any) -> Array:
     return values
 
 
-def _groups_of_array(values: Array, rows: int, option: str) -> Groups:
-    if values.shape != (rows,):
+def _groups_of_array(values: Array, rows: Selection, option: str) -> Groups:
+    if values.shape != (len(rows),):
         raise DataError.of(
-            f"{option}= takes a column or {rows:,} values, one a row, not shape {values.shape}"
+            f"{option}= takes a column or {len(rows):,} values, one a row, not shape {values.shape}"
         )
     if values.dtype.kind in "biuf":
-        return Groups.of(pieces_of(values), values.dtype)
+        return Groups.of(pieces_of(values), values.dtype, resources=rows.resources)
     if values.dtype.kind in "OUS":
         codes = _codes_of_texts(values)
     else:
         _, codes = np.unique(values, return_inverse=True)
-    return Groups.of(pieces_of(codes), codes.dtype)
+    return Groups.of(pieces_of(codes), codes.dtype, resources=rows.resources)
 
 
 def _codes_of_texts(values: Array) -> Array:

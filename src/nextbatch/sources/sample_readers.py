@@ -94,7 +94,7 @@ class _RowReader:
 
     def kept_alone(self, upcoming: int | None) -> "_RowReader":
         """As `stored`, from a store that has just these rows."""
-        if not self.fits_in_memory:
+        if not self.fits_in_memory or self.rows.source.on_demand:
             return self
         store = self.rows.kept.store(self.rows, self.rows.digest, self.projections, upcoming)
         return self if store is None else self._from(store)

@@ -32,18 +32,18 @@ class Split:
     ) -> None:
         counts = split.part_sizes(sizes, len(rows))
         if groups is None:
-            parts = _deal_rows(len(rows), counts, seed, strata)
+            parts = _deal_rows(rows, counts, seed, strata)
         else:
             parts = _deal_groups(groups, counts, seed, strata)
         dtype = np.min_scalar_type(len(counts))
-        by_part, sizes_found = spilled(parts, dtype), np.zeros(len(counts), np.int64)
+        by_part, sizes_found = spilled(parts, dtype, rows.resources), np.zeros(len(counts), np.int64)
         for piece in pieces_of(by_part):
             sizes_found += np.bincount(piece, minlength=len(counts))
         if not sizes_found.all():
             raise split.empty_part(int(sizes_found.argmin()), "each series is too short")
         self._rows, self._starts = rows, np.append(0, sizes_found.cumsum()).tolist()
         # Every part is a slice of these, so that a hundred parts take no more memory than two.
-        self._members = Groups(by_part, np.arange(len(counts)), sizes_found).members
+        self._members = Groups(by_part, np.arange(len(counts)), sizes_found, rows.resources).members
         self._lists = _RowLists()
 
     def only(self, part: int) -> Selection:
@@ -58,7 +58,7 @@ class Split:
         if self._rows.is_whole:
             return self._members
         dtype = np.uint32 if len(self._rows.source) < 2**32 else np.int64
-        return spilled(map(self._rows.source_rows, pieces_of(self._members)), dtype)
+        return spilled(map(self._rows.source_rows, pieces_of(self._members)), dtype, self._rows.resources)
 
     @cached_property
     def _gaps(self) -> Array:
@@ -69,7 +69,7 @@ class Split:
             before_in_part = places - starts[starts.searchsorted(places, side="right") - 1]
             return np.asarray(take_rows(self._members, places) - before_in_part)
 
-        return spilled(map(gaps, pieces(len(self._members))), self._members.dtype)
+        return spilled(map(gaps, pieces(len(self._members))), self._members.dtype, self._rows.resources)
 
 
 class _RowLists(dict[object, Selection]):
@@ -125,10 +125,10 @@ class _Complement(Selection):
             yield rows + before + np.bincount(inside - rows[0], minlength=len(rows)).cumsum()
 
 
-def _deal_rows(rows: int, counts: Array, seed: int | None, strata: Groups | None) -> Iterable[Array]:
+def _deal_rows(rows: Selection, counts: Array, seed: int | None, strata: Groups | None) -> Iterable[Array]:
     codes: Iterable[Array]
     if strata is None:
-        codes, stratum_sizes = map(np.zeros_like, pieces(rows)), np.array([rows])
+        codes, stratum_sizes = map(np.zeros_like, pieces(len(rows))), np.array([len(rows)])
     else:
         order, ranks = _by_first_row(strata)
         codes, stratum_sizes = map(ranks.take, strata.codes()), strata.sizes[order]
@@ -137,7 +137,8 @@ def _deal_rows(rows: int, counts: Array, seed: int | None, strata: Groups | None
     by_stratum = split.stratified(stratum_sizes, counts, seed)
     if len(stratum_sizes) == 1:
         return by_stratum
-    return _in_row_order(spilled(by_stratum, np.min_scalar_type(len(counts))), codes, stratum_sizes)
+    dtype = np.min_scalar_type(len(counts))
+    return _in_row_order(spilled(by_stratum, dtype, rows.resources), codes, stratum_sizes)
 
 
 def _in_row_order(by_stratum: Array, all_codes: Iterable[Array], stratum_sizes: Array) -> Iterator[Array]:

@@ -42,12 +42,14 @@ class Series:
                 return cls(groups_of(rows.widened(), group, "group"), none)
         codes = np.full(len(rows.source), -1)
         codes[rows.source_rows(np.arange(len(rows)))] = np.concatenate(list(own.codes()))
-        return cls(Groups.of(pieces_of(codes), codes.dtype), np.flatnonzero(codes < 0))
+        return cls(
+            Groups.of(pieces_of(codes), codes.dtype, resources=rows.resources), np.flatnonzero(codes < 0)
+        )
 
     def within(self, rows: Selection) -> Groups:
         """Just these rows, grouped by series."""
         codes = (self.groups.codes_at(rows.source_rows(piece)) for piece in pieces(len(rows)))
-        return Groups.of(codes, np.dtype(np.int64))
+        return Groups.of(codes, np.dtype(np.int64), resources=rows.resources)
 
     @cached_property
     def places(self) -> Array:

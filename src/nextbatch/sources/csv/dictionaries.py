@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from itertools import count
 
 import numpy as np
 
+from nextbatch.cells import joined_texts
 from nextbatch.cells.markers import IN_ORDER
+from nextbatch.cells.text_sorting import PackedTexts, narrow
 from nextbatch.core.counting import by_value
 from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array
@@ -22,7 +23,9 @@ from nextbatch.sources.csv.kernels.interface import (
 )
 from nextbatch.sources.csv.kernels.texts import add_all
 
-_PREFIX = 8  # bytes of a text that are sorted as one integer
+_SAMPLED_ONE_IN = 256
+_PLACES_AT_ONCE = 1 << 18
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def of(
@@ -36,16 +39,24 @@ def of(
     markers = {text: what for text, what in markers.items() if text and "\0" not in text}
     columns = [np.array([what << WHAT_SHIFT | MARKERS for what in markers.values()], np.int32)]
     meanings = [np.full(len(markers), np.nan)]
-    joined = ["\0".join(markers)]
+    contents = [joined_texts.as_bytes(list(markers))]
     for column, (words, values) in (texts or {}).items():
         if len(words):
             columns.append(np.full(len(words), column, np.int32))
             meanings.append(values)
-            joined.append("\0".join(words))
-    arena = np.frombuffer(bytearray("\0".join([*joined, "\0" * PAD]).encode()), np.uint8)
-    starts = np.append(0, np.flatnonzero(arena[:-PAD] == 0) + 1)
-    dictionary = _empty(len(starts) - 1, len(arena))
-    add_all(dictionary, arena, starts, np.concatenate(columns))
+            contents.append(joined_texts.as_bytes(words))
+    dictionary = _empty(sum(map(len, columns)), sum(map(len, contents)) + len(contents) + PAD)
+    # All are distinct, so they are laid out where adding them will put them, which spares a copy.
+    filled = entries = 0
+    for content, own_columns in zip(contents, columns, strict=True):
+        dictionary.arena[filled : filled + len(content)] = content
+        dictionary.arena[filled + len(content)] = 0
+        starts = dictionary.starts[entries + 1 : entries + 1 + len(own_columns)]
+        starts[:] = joined_texts.ends(content)
+        starts += filled + 1
+        filled, entries = filled + len(content) + 1, entries + len(own_columns)
+    np.concatenate(columns, out=dictionary.columns)
+    add_all(dictionary, dictionary.arena, dictionary.starts, dictionary.columns)
     return dictionary._replace(meanings=np.concatenate(meanings))
 
 
@@ -62,77 +73,79 @@ def columns_of(dictionary: StringDictionary) -> Array:
     return dictionary.columns[: dictionary.size[0]] & COLUMN_MASK
 
 
+def estimated_texts(parts: Sequence[StringDictionary]) -> int:
+    """About how many distinct texts they have together. Each gives the texts with the lowest hashes."""
+    sampled = []
+    for part in parts:
+        places = part.table.reshape(-1, 2)
+        for start in range(0, len(places), _PLACES_AT_ONCE):
+            keys, entries = places[start : start + _PLACES_AT_ONCE].T
+            mixed = (keys + (entries & COLUMN_MASK)).astype(np.uint64) * _ODD
+            sampled.append(mixed[(entries != 0) & (mixed < np.uint64(2**64 // _SAMPLED_ONE_IN))])
+    return len(np.unique(np.concatenate(sampled))) * _SAMPLED_ONE_IN
+
+
 def sorted_texts(
-    parts: Sequence[StringDictionary], columns: Sequence[int], threads: int
+    parts: list[StringDictionary], columns: Sequence[int], threads: int
 ) -> tuple[list[bytes], list[Array]]:
     """Each column's distinct texts, sorted and joined by 0, and the rank there of each part's entries.
 
-    The order of UTF-8 bytes is that of the letters.
+    To make room, it replaces each of `parts` by one that only knows its entries' columns.
     """
+    texts, ranks = _sorted(parts, columns, threads)
+    return [bytes(texts.pop(0)) for _ in columns], ranks
 
-    def group(part: StringDictionary) -> dict[int, Array]:
-        # The markers' column is renumbered to just past the others, since small numbers are grouped faster.
-        return dict(by_value(np.minimum(columns_of(part), max(columns) + 1)))
 
-    entries_by_column = list(in_order((partial(group, part) for part in parts), threads))
-    ranks = [np.zeros(part.size[0], np.int64) for part in parts]
+def _sorted(
+    parts: list[StringDictionary], columns: Sequence[int], threads: int
+) -> tuple[list[bytearray], list[Array]]:
+    firsts = np.cumsum([0, *(part.size[0] for part in parts)])
+    # The markers' column is renumbered to just past the others, since small numbers are grouped faster.
+    owners = np.concatenate([np.minimum(columns_of(part), max(columns) + 1) for part in parts])
+    arena, starts = _joined_arenas(parts)
+    entries_by_column = {column: narrow(entries, len(owners)) for column, entries in by_value(owners)}
+    ranks = np.zeros(len(owners), np.int32)
+    del owners
 
-    def sort(column: int) -> bytes:
-        entries = [by_column.get(column, np.empty(0, np.int64)) for by_column in entries_by_column]
-        texts, sizes = [], []
-        for part, own in zip(parts, entries, strict=True):
-            starts = part.starts.take(own)
-            sizes.append(part.starts.take(own + 1) - starts)
-            texts.append(_gathered(part.arena, starts, sizes[-1]))
-        padding = np.ones(_PREFIX, np.uint8)  # so that the last text has a whole prefix
-        joined, all_ranks = _sorted(np.concatenate([*texts, padding]), np.concatenate(sizes))
-        first = 0
-        for part_ranks, own in zip(ranks, entries, strict=True):
-            part_ranks[own] = all_ranks[first : first + len(own)]
-            first += len(own)
+    def sort(column: int) -> bytearray:
+        entries = entries_by_column.pop(column, np.empty(0, np.int64))
+        texts = _ArenaTexts(arena, starts[entries], starts[entries + 1] - starts[entries] - 1)
+        joined, ranks[entries] = texts.distinct()
         return joined
 
-    return list(in_order((partial(sort, column) for column in columns), threads)), ranks
+    texts = list(in_order((partial(sort, column) for column in columns), threads))
+    return texts, np.split(ranks, firsts[1:-1])
 
 
-def _sorted(arena: Array, sizes: Array) -> tuple[bytes, Array]:
-    """The distinct texts, sorted and joined by 0, and each text's rank. `sizes` count each text's final 0."""
-    if len(arena) - np.count_nonzero(arena) > len(sizes):
-        raise HasZeroByte
-    starts, lengths = sizes.cumsum() - sizes, sizes - 1
-    prefixes = _prefixes(arena, starts, lengths)
-    order = prefixes.argsort()
-    is_new = np.diff(prefixes[order], prepend=np.uint64(0)) != 0
-    ranks = np.empty(len(sizes), np.int64)
-    if is_new.all() or lengths.max(initial=0) <= _PREFIX:  # the prefixes settle it
-        ranks[order] = is_new.cumsum() - 1
-        distinct = order[is_new]
-        return _joined(arena, starts[distinct], sizes[distinct]), ranks
-    nearly_sorted = _joined(arena, starts[order], sizes[order]).split(b"\0")
-    rank_of = dict(zip(sorted(dict.fromkeys(nearly_sorted)), count()))
-    ranks[order] = np.fromiter(map(rank_of.__getitem__, nearly_sorted), np.int64, len(order))
-    return b"\0".join(rank_of), ranks
+def _joined_arenas(parts: list[StringDictionary]) -> tuple[Array, Array]:
+    """The texts of all parts, and where each starts. Each part lets go of its table and its texts."""
+    nothing = _empty(0, 0)
+    parts[:] = [part._replace(table=nothing.table) for part in parts]
+    total = sum(int(part.starts[part.size[0]]) for part in parts)
+    arena, starts, filled = np.empty(total, np.uint8), [], 0
+    for number, part in enumerate(parts):
+        entries = int(part.size[0])
+        texts = part.arena[: part.starts[entries]]
+        if len(texts) - np.count_nonzero(texts) > entries:
+            raise HasZeroByte
+        arena[filled : filled + len(texts)] = texts
+        starts.append(narrow(part.starts[:entries] + filled, total))
+        filled += len(texts)
+        parts[number] = part._replace(arena=nothing.arena, starts=nothing.starts)
+    return arena, np.concatenate([*starts, narrow(np.array([total]), total)])
 
 
-def _prefixes(arena: Array, starts: Array, lengths: Array) -> Array:
-    """Each text's first bytes as a big-endian integer, so that the integers sort as the texts do."""
-    at_each_byte = np.ndarray(len(arena) - _PREFIX + 1, ">u8", arena.data, strides=(1,))
-    bits_past_end = (8 * np.maximum(_PREFIX - lengths, 0)).astype(np.uint64)
-    return np.asarray(at_each_byte[starts].astype(np.uint64) >> bits_past_end << bits_past_end)
+class _ArenaTexts(PackedTexts):
+    """A 0 follows each already, and a kernel is at hand to copy them."""
 
-
-def _joined(arena: Array, starts: Array, sizes: Array) -> bytes:
-    return _gathered(arena, starts, sizes)[:-1].tobytes()  # without the last text's 0
+    def gathered(self, starts: Array, sizes: Array) -> Array:
+        out = np.empty(int(sizes.sum()) + len(sizes), np.uint8)
+        gather(self.content, starts, 1, sizes + 1, out)
+        return out
 
 
 class HasZeroByte(Exception):
     """A text holds a 0, which only binary data does."""
-
-
-def _gathered(arena: Array, starts: Array, sizes: Array) -> Array:
-    out = np.empty(int(sizes.sum()), np.uint8)
-    gather(arena, starts, 1, sizes, out)
-    return out
 
 
 def _empty(entries: int, arena_bytes: int) -> StringDictionary:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import accumulate, chain, compress, pairwise
+from itertools import accumulate, compress, pairwise
 
 import numpy as np
 
@@ -32,6 +32,7 @@ from nextbatch.sources.selection import Selection
 # Bytes. Up to here a faulty column is scanned again as text, for the same message as any source gives.
 # Beyond, its numbers might not fit the dictionary, so the kernel's first finding is reported as it is.
 _SMALL_DATA = 8 << 20
+_MERGED_AT_ONCE = 1 << 20  # texts of several files, unless more have been merged already
 
 
 class ScanPlan:
@@ -305,13 +306,13 @@ class ScannedColumns:
         if len(by_file) == 1:
             return dict(zip(self._text_numbers, by_file[0], strict=True))
         by_column = zip(self._text_numbers, zip(*by_file, strict=True), strict=True)
-        return {number: sorted(set(chain(*parts))) for number, parts in by_column}
+        return {number: _merged(parts) for number, parts in by_column}
 
     def _scanned_texts(self, raw_texts: Mapping[int, Sequence[str]]) -> dict[int, "_ScannedText"]:
         if not raw_texts:
             return {}
         # To find and count cells, this source reads a text as its position in `raw_texts`.
-        meanings = {number: (raw, np.arange(len(raw), dtype=float)) for number, raw in raw_texts.items()}
+        meanings = {number: (raw, np.arange(len(raw), dtype=np.int32)) for number, raw in raw_texts.items()}
         schema = Schema.of_mostly_numbers(self._names, self._used, self._columns)
         source = CsvSource(self._files, schema, self._ranges, meanings, self._options)
         rows = Selection(source, self._options.resources)
@@ -363,7 +364,7 @@ class _ScannedText:
         else:
             cleaned = categories.cleaned(raw, options.na_values)
         if cleaned is raw:
-            texts, self._codes = raw, np.arange(len(raw))
+            texts, self._codes = raw, np.arange(len(raw), dtype=np.int32)
             self._kernel_is_right = True
         else:
             texts, self._codes = categories.encode(cleaned)
@@ -426,7 +427,7 @@ class _ScannedText:
         if self.column.follows_recipe:  # it sees the padding, unless the cell is now missing
             return not np.array_equal(is_kept, self._codes >= 0)
         if is_label:
-            return list(compress(self.raw, is_kept.tolist())) != self.column.texts
+            return list(compress(self.raw, is_kept.tolist())) != list(self.column.texts)
         return not np.array_equal(self._codes, np.where(is_kept, is_kept.cumsum() - 1, -1))
 
     @cached_property
@@ -463,7 +464,7 @@ def _any_may_fool_the_kernel(raw: Sequence[str], marks: numerals.NumberMarks, op
     words = "|".join(map(re.escape, [*sorted(markers.MISSING), *options.na_values]))
     number = rf"""['"]?[-+\u2212]?(?:[\d.,][-+\d.,ed{re.escape(marks.thousands)}]*|inf|infinity|nan)['"]?"""
     padded = re.compile(rf"\0(\s++(?:{number}|{words})\s*|(?:{number}|{words})\s+)(?=\0)", re.IGNORECASE)
-    suspects = padded.finditer("\0".join(["", *raw, ""]))
+    suspects = (found for block in joined_texts.as_strings(raw) for found in padded.finditer(f"\0{block}\0"))
     return any(_may_fool_the_kernel(suspect[1], marks, options) for suspect in suspects)
 
 
@@ -475,10 +476,20 @@ def _ranks(is_kept: Array) -> Array:
 def _texts_of(file: ScannedFile) -> list[Sequence[str]]:
     joined, found = file.arrays["texts"], []
     for start, stop in pairwise(accumulate(file.notes["text_sizes"], initial=0)):
-        try:
-            found.append(joined_texts.split(joined[start:stop]) if stop > start else [])
-        except UnicodeDecodeError as error:
-            before = error.object[: error.start].rpartition(b"\0")[2]
-            after = error.object[error.start :].partition(b"\0")[0]
-            raise faults.not_utf8(file.file, before + after) from None
+        if (text := joined_texts.first_not_utf8(joined[start:stop])) is not None:
+            raise faults.not_utf8(file.file, text)
+        found.append(joined_texts.split(joined[start:stop]) if stop > start else [])
     return found
+
+
+def _merged(parts: Sequence[Sequence[str]]) -> Sequence[str]:
+    """The distinct texts of several files, sorted. Files mostly repeat each other, so a few go at a time."""
+    merged: Sequence[str] = []
+    waiting, count = [], 0
+    for number, texts in enumerate(parts):
+        waiting.append(texts)
+        count += len(texts)
+        if count > max(_MERGED_AT_ONCE, len(merged)) or (count and number == len(parts) - 1):
+            merged, _ = joined_texts.distinct([merged, *waiting])
+            waiting, count = [], 0
+    return merged

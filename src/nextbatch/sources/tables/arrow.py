@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +16,13 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from nextbatch.cells import joined_texts
+from nextbatch.cells.text_sorting import PackedTexts, narrow
 from nextbatch.core.extras import extra
 from nextbatch.core.resources import Resources
 from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import START_AFRESH, Change
+from nextbatch.order.permutation import below
+from nextbatch.sources.tables.distinct_texts import TextNumbers
 from nextbatch.sources.tables.parts import (
     BadCells,
     Cells,
@@ -36,10 +39,12 @@ from nextbatch.storage.local import LocalFile
 
 _READ_BUFFER = 1 << 16  # for each column; without it a whole row group is read at once
 _MANY_TEXTS = 1000  # fewer sort quickly enough as they are
-# For 0 to 8 bytes, the mask that keeps that many leading bytes of a 64-bit number.
-_LEADING_BYTES = np.array([2**64 - 256 ** (8 - count) for count in range(9)], np.uint64)
+_MANY_ROWS = 1 << 17  # a hash table for fewer is small, whatever they hold
+# A sample of 8 * sqrt(rows) meets about 32 texts twice if each has two rows, and more if they have more.
+_SAMPLE_BY_ROOT, _FEW_REPEATS = 8, 24
 _LONG_BATCH = 1 << 15  # rows; a row group this long is worth the work that each chunk costs
 _INT64_DIGITS, _FLOAT64_DIGITS = 18, 15  # how many decimal digits each always holds
+_FULL_DICTIONARY, _CODE_BYTES = 1 << 20, 3  # in Parquet; such a dictionary's codes take no more
 _ROWS_TO_MEASURE = 16  # lists have one length, so a few rows tell their size
 _STRING_TYPES = {pa.string().id, pa.large_string().id, pa.string_view().id}
 _NANOSECONDS_END = 2**63 / 1e9  # seconds from 1970, either way
@@ -86,9 +91,10 @@ def cells_of(column: Any) -> Cells:
         zero = False if types.is_boolean(kind) else 0
         return of_array(column.fill_null(zero).to_numpy(), column.is_null().to_numpy())
     if _is_string(kind):
-        return _text_cells(column.cast(pa.large_string()).dictionary_encode())
+        texts = column.cast(pa.large_string())
+        return _cells_of_ids(texts) if _mostly_differ(texts) else _text_cells(texts.dictionary_encode())
     if types.is_dictionary(kind) and _is_string(kind.value_type) and not kind.ordered:
-        cells = _text_cells(column.cast(pa.dictionary(pa.int32(), pa.large_string())).unify_dictionaries())
+        cells = _text_cells(column.cast(pa.dictionary(pa.int32(), pa.large_string())))
         cells.is_categorical = True
         return cells
     if types.is_dictionary(kind) and (kind.ordered or isinstance(kind.value_type, pa.BaseExtensionType)):
@@ -184,13 +190,21 @@ def data_columns(schema: Any) -> list[int]:
     return [position for position, name in enumerate(schema.names) if name not in index]
 
 
+class TextSize(NamedTuple):
+    """In bytes."""
+
+    total: float
+    a_row: float  # where they are longest
+
+
 class ArrowFile(Part):
     def __init__(self, file: LocalFile, format_name: str, resources: Resources) -> None:
         self._file, self._threads = file, resources.threads > 1
         self._parquet = extra("pyarrow.parquet", "parquet", file.name) if format_name == "Parquet" else None
         self._explain = damaged(file.name, format_name)
         self._int96_names: set[str] = set()
-        self._delta_names: set[str] = set()  # texts that Arrow cannot read into a dictionary
+        self._coded_names: set[str] = set()  # texts that are best read as a dictionary and codes
+        self._text_sizes: dict[str, TextSize] = {}  # as far as the file notes them
         with file.stream():
             schema, self.rows = explained(self._outline, self._explain)
         self._fields = data_columns(schema)
@@ -217,6 +231,21 @@ class ArrowFile(Part):
                 first = next(tables).slice(0, _ROWS_TO_MEASURE)
             slots += math.ceil(first.nbytes / len(first) / 4)
         return int(max(size, 1) * slots)
+
+    def text_size(self, positions: Sequence[int]) -> TextSize:
+        """Roughly what the texts in these columns take once they are read."""
+        texts = [at for at in positions if self.names[at] in self._plain_texts]
+        if not texts or not self.rows:
+            return TextSize(0, 0)
+        sizes = [self._text_sizes[self.names[at]] for at in texts if self.names[at] in self._text_sizes]
+        if len(sizes) == len(texts):
+            return TextSize(sum(size.total for size in sizes), sum(size.a_row for size in sizes))
+        with closing(self._tables(texts, _ROWS_TO_MEASURE)) as tables:
+            first = next(tables)
+        a_row = first.nbytes / len(first)
+        # The first rows may be short ones, so the columns' share of the file counts too.
+        a_row = max(a_row, self._file.size / self.rows * len(texts) / len(self.names))
+        return TextSize(a_row * self.rows, a_row)
 
     def chunks(self, positions: Sequence[int], rows: int) -> Iterator[RowGroup]:
         for table in self._tables(positions, rows):
@@ -255,9 +284,21 @@ class ArrowFile(Part):
             if column.physical_type == "INT96":
                 self._int96_names.add(column.path)
             elif column.physical_type == "BYTE_ARRAY":
-                encodings = {name for group in groups for name in group.column(number).encodings}
-                if any(name.startswith("DELTA") for name in encodings):
-                    self._delta_names.add(column.path)
+                self._note_texts(column.path, [group.column(number) for group in groups if group.num_rows])
+
+    def _note_texts(self, name: str, chunks: Sequence[Any]) -> None:
+        """From what Parquet notes of the column in each row group."""
+        encodings = {encoding for chunk in chunks for encoding in chunk.encodings}
+        if "DELTA_BYTE_ARRAY" in encodings:
+            return  # it leaves out what a text shares with the one before, so its size says little
+        total = sum(chunk.total_uncompressed_size for chunk in chunks)
+        a_row = max((chunk.total_uncompressed_size / max(chunk.num_values, 1) for chunk in chunks), default=0)
+        has_codes = all(any("DICTIONARY" in encoding for encoding in chunk.encodings) for chunk in chunks)
+        has_lengths = "DELTA_LENGTH_BYTE_ARRAY" in encodings  # which Arrow cannot read into a dictionary
+        spelt_out = sum(chunk.total_uncompressed_size for chunk in chunks if _may_be_spelt_out(chunk))
+        if has_codes and not has_lengths and 2 * spelt_out <= total:
+            self._coded_names.add(name)
+        self._text_sizes[name] = TextSize(total, a_row)
 
     def _tables(self, positions: Sequence[int], rows: int) -> Generator[Any, None, None]:
         fields = [self._fields[position] for position in positions]
@@ -277,16 +318,16 @@ class ArrowFile(Part):
 
     def _read_parquet(self, handle: Any, fields: list[int], rows: int) -> Iterator[Any]:
         names = [self._all_names[field] for field in fields]
+        texts = [name for name in names if name in self._plain_texts]
+        coded = [name for name in texts if name in self._coded_names]
         if rows >= self.rows:
-            texts = [self._all_names[field] for field in fields if _is_string(self._types[field])]
-            encoded = [name for name in texts if name not in self._delta_names]
-            reader = self._open_parquet(handle, read_dictionary=encoded)
+            reader = self._open_parquet(handle, read_dictionary=coded)
             whole = reader.read_row_groups(range(reader.num_row_groups), names, use_threads=self._threads)
             # Joining row groups costs a copy, but spares work for each group, most of all for texts.
             apart = not texts and self.rows >= _LONG_BATCH * reader.num_row_groups
             yield from whole.to_batches() if apart else [whole]
             return
-        reader = self._open_parquet(handle, buffer_size=_READ_BUFFER, pre_buffer=False)
+        reader = self._open_parquet(handle, read_dictionary=coded, buffer_size=_READ_BUFFER, pre_buffer=False)
         yield from reader.iter_batches(rows, columns=names, use_threads=self._threads)
 
     def _read_ipc(self, handle: Any, fields: list[int], rows: int) -> Iterator[Any]:
@@ -338,6 +379,11 @@ class _WithoutIntervalType(io.RawIOBase):
         return True
 
 
+def _may_be_spelt_out(chunk: Any) -> bool:
+    """Writers give up on a row group's dictionary once it has a megabyte, and spell out the other texts."""
+    return bool(chunk.total_uncompressed_size > _FULL_DICTIONARY + _CODE_BYTES * chunk.num_values)
+
+
 def _plain_text_cells(column: Any) -> Cells:
     return replace(cells_of(column), is_categorical=False)
 
@@ -349,45 +395,79 @@ def _int96_cells(column: Any) -> Cells:
     return cells
 
 
+def _mostly_differ(texts: Any) -> bool:
+    """Whether most rows have a text of their own. Sorting them then takes far less room than a hash table."""
+    if len(texts) < _MANY_ROWS:
+        return False
+    count = _SAMPLE_BY_ROOT * math.isqrt(len(texts))
+    rows = np.unique(below(0, np.arange(count), len(texts)))
+    sample, start = [], 0
+    for chunk in texts.chunks:  # Arrow's own `take` would join them first
+        own = rows[rows.searchsorted(start) : rows.searchsorted(start + len(chunk))]
+        sample.append(chunk.take(own - start))
+        start += len(chunk)
+    counts = pc.value_counts(pa.concat_arrays(sample)).field("counts").to_numpy()
+    return 2 * len(counts) > len(rows) and int(np.count_nonzero(counts > 1)) < _FEW_REPEATS
+
+
+def _cells_of_ids(texts: Any) -> Cells:
+    distinct, ranks = _distinct(texts.chunks)
+    return Cells("text", ranks[:-1], texts=distinct, ordered=True)
+
+
 def _text_cells(encoded: Any) -> Cells:
-    """From chunks that share a dictionary."""
-    dictionary = encoded.chunks[-1].dictionary.fill_null("")
-    order, distinct = _sorting_order(dictionary)
-    texts = dictionary.take(order)
-    if texts[0].as_py() != "":
-        texts = pa.concat_arrays([pa.array([""], texts.type), texts])  # missing comes first
-    ranks = np.zeros(len(order) + 1, np.int32)  # the last is for nulls
-    ranks[order] = np.arange(len(texts) - len(order), len(texts))
-    indices = pa.chunked_array([chunk.indices for chunk in encoded.chunks]).fill_null(len(order))
-    return Cells("text", ranks.take(indices.to_numpy()), texts=_in_python(texts), ordered=distinct)
+    """From chunks of codes. Neighbours may share a dictionary."""
+    dictionaries: list[Any] = []
+    firsts, count = [], 0
+    for chunk in encoded.chunks:
+        if not dictionaries or not _is_same(chunk.dictionary, dictionaries[-1]):
+            dictionaries.append(chunk.dictionary)
+            count += len(chunk.dictionary)
+        firsts.append(count - len(chunk.dictionary))
+    distinct, ranks = _distinct(dictionaries)
+    codes, done = np.empty(len(encoded), np.int32), 0
+    for chunk, first in zip(encoded.chunks, firsts, strict=True):
+        indices = chunk.indices.fill_null(count - first).to_numpy()
+        ranks[first:].take(indices, out=codes[done : done + len(chunk)], mode="clip")
+        done += len(chunk)
+    return Cells("text", codes, texts=distinct, ordered=True)
 
 
-def _in_python(texts: Any) -> Sequence[str]:
-    if len(texts) >= _MANY_TEXTS:
-        one_list = pa.LargeListArray.from_arrays([0, len(texts)], texts)
-        joined = pc.binary_join(one_list, pa.scalar("\0", texts.type))[0].as_buffer()
-        found = joined_texts.split(np.frombuffer(joined, np.uint8))
-        if len(found) == len(texts):  # or else a text holds a 0 itself
-            return found
-    as_list: list[str] = texts.to_pylist()
-    return as_list
+def _is_same(one: Any, other: Any) -> bool:
+    """Comparing a large dictionary with itself for each of many chunks would take long."""
+
+    def place(array: Any) -> list[int]:
+        return [array.offset, len(array), *(buffer.address for buffer in array.buffers() if buffer)]
+
+    return bool(place(one) == place(other) or one.equals(other))
 
 
-def _sorting_order(texts: Any) -> tuple[Array, bool]:
-    """The order of Python's `sorted`, and whether all texts differ, which Arrow does not promise."""
-    if len(texts) >= _MANY_TEXTS:
-        # Ids mostly differ within eight bytes, and those sort several times faster as one number.
-        _, offsets, content = texts.buffers()
-        bounds = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
-        padded = content.to_pybytes() + bytes(8)
-        keys = np.ndarray(len(padded) - 7, ">u8", padded, strides=(1,))[bounds[:-1]].astype(np.uint64)
-        keys &= _LEADING_BYTES[np.minimum(np.diff(bounds), 8)]
-        order = keys.argsort()
-        if np.diff(keys[order]).all():
-            return order, True
-    order = pc.sort_indices(texts).to_numpy()
-    ordered = texts.take(order)
-    return order, not pc.any(pc.equal(ordered[1:], ordered[:-1])).as_py()
+def _distinct(chunks: Sequence[Any]) -> tuple[Sequence[str], Array]:
+    """The distinct texts of some large strings, sorted; the rank of each; and last the rank of a null."""
+    if sum(map(len, chunks)) >= _MANY_TEXTS:
+        packed = _packed(chunks)
+        if np.count_nonzero(packed.content) == len(packed.content):  # or else a text holds a 0
+            joined, ranks = packed.distinct()
+            return joined_texts.split(joined), ranks.astype(np.int32, copy=False)
+    numbers = TextNumbers()
+    codes = [numbers.numbers(chunk.fill_null("").to_pylist()) for chunk in chunks]
+    codes.append(numbers.numbers([""]))
+    texts, ranks = numbers.sorted()
+    return texts, ranks.astype(np.int32).take(np.concatenate(codes))
+
+
+def _packed(chunks: Sequence[Any]) -> PackedTexts:
+    """With "" for nulls, and once more at the end."""
+    contents, sizes = [], []
+    for chunk in filter(len, chunks):
+        filled = chunk.fill_null("") if chunk.null_count else chunk
+        _, offsets, content = filled.buffers()
+        bounds = np.frombuffer(offsets, np.int64, len(filled) + 1, 8 * filled.offset)
+        contents.append(np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]])
+        sizes.append(narrow(np.diff(bounds), bounds[-1]))
+    joined = contents[0] if len(contents) == 1 else np.concatenate(contents)
+    all_sizes = np.concatenate([*sizes, np.zeros(1, np.int32)])
+    return PackedTexts(joined, all_sizes.cumsum(dtype=np.int64) - all_sizes, all_sizes)
 
 
 def _is_string(kind: Any) -> bool:

@@ -5,11 +5,9 @@ import decimal
 import numbers
 import uuid
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import count
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -19,6 +17,7 @@ from nextbatch.core.errors import Fix, shown
 from nextbatch.core.ranges import FLOAT64_EXACT
 from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import KEEP_CODES, Change
+from nextbatch.sources.tables.distinct_texts import TextNumbers
 
 CellKind = Literal["number", "boolean", "date", "text", "empty"]
 
@@ -105,9 +104,12 @@ def of_objects(objects: list[Any]) -> Cells:
         return _of_lists(objects)
     if kinds - {str, type(None)}:
         objects = [_cell_as_text(cell, row) for row, cell in enumerate(objects)]
-    index: dict[str | None, int] = defaultdict(count().__next__)
-    codes = np.fromiter(map(index.__getitem__, objects), np.int32, len(objects))
-    return Cells("text", codes, texts=[text or "" for text in index])
+    elif type(None) in kinds:
+        objects = [text or "" for text in objects]
+    numbers = TextNumbers()
+    codes = numbers.numbers(objects)
+    texts, ranks = numbers.sorted()
+    return Cells("text", ranks.astype(np.int32).take(codes), texts=texts, ordered=True)
 
 
 def of_codes(codes: Array, categories: Cells, is_ordered: bool) -> Cells:

@@ -62,6 +62,7 @@ class TableRows:
                 raise DataError.of(cause, where=part.name, fix="rename them")
         first, *others = self._parts = parts
         matches = [used, *(options.match(first.names, first.name, part.names, part.name) for part in others)]
+        self.positions = matches  # of the used columns, in each part
         self._places = [dict(zip(used, match, strict=True)) for match in matches]
         self._names, self._threads = first.names, options.resources.threads
 
@@ -127,6 +128,7 @@ class Table:
         self._roles = [sorted(set(features)), sorted({*named_labels, *labels})]
         self.used = sorted({*features, *named_labels, *labels})
         self._reader = TableRows(parts, self.used, options)
+        self.positions = self._reader.positions
         forced = options.forced(own, parts[0].name)
         forced |= {at: (options.kinds[names[at]], 0) for at in labels if names[at] in options.kinds}
         self._table_columns = {
@@ -153,10 +155,15 @@ class Table:
         of_columns = [change for column in self._table_columns.values() for change in column.changes]
         return [*inference.changes(self._verdicts(), self._own_names, self._options), *of_columns]
 
-    def survey(self, advance: Callable[[int], None], rows_a_chunk: int | None = None) -> None:
-        """Settle `columns` and `packing`. Without `rows_a_chunk` the cells are held, and not read again."""
+    def survey(
+        self, advance: Callable[[int], None], rows_a_chunk: int | None = None, trusts_floats: bool = False
+    ) -> None:
+        """Settle `columns` and `packing`. Without `rows_a_chunk` the cells are held, and not read again.
+
+        With `trusts_floats`, columns that a file declares as floats are not looked at.
+        """
         self._rows_a_chunk = rows_a_chunk or self.rows
-        unknown = [at for at in self.used if not rows_a_chunk or not self._known_as_floats(at)]
+        unknown = [at for at in self.used if not trusts_floats or not self._known_as_floats(at)]
         if unknown:
             self._observe(unknown, advance, hold=not rows_a_chunk)
         self._infer_types()

@@ -1,15 +1,14 @@
 """One column of a table: its type, learnt from all of its cells, and the values to store for them."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from itertools import count, pairwise
+from itertools import compress, count, pairwise
 
 import numpy as np
 
-from nextbatch.cells import categories, inference, markers, numerals
+from nextbatch.cells import categories, inference, joined_texts, markers, numerals
 from nextbatch.cells.numerals import NumberMarks
 from nextbatch.cells.text_column import TextColumn, Verdict
 from nextbatch.core.errors import Fix, shown
@@ -19,6 +18,7 @@ from nextbatch.core.schema import Column, Kind
 from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import KEEP_CODES, Change
 from nextbatch.sources.tables import first_release
+from nextbatch.sources.tables.distinct_texts import DistinctTexts, TooManyTexts
 from nextbatch.sources.tables.packing import Need
 from nextbatch.sources.tables.parts import BadCells, CellKind, Cells, as_text, empty, ragged
 
@@ -61,8 +61,8 @@ class TableColumn:
         self._missing_numbers = markers.missing_numbers(options.na_values, NumberMarks())
 
     @cached_property
-    def _distinct(self) -> "DistinctTexts":
-        return DistinctTexts()
+    def _distinct(self) -> DistinctTexts:
+        return DistinctTexts(categories.MOST_TEXTS)
 
     @property
     def wants_text(self) -> bool:
@@ -118,10 +118,11 @@ class TableColumn:
         if cells.width != self._width:
             raise ragged(cells.width, self._width, 0)
         if cells.kind == "text":
-            self._distinct.add(cells)
-            if len(self._distinct) > categories.MOST_TEXTS:
+            try:
+                cells.ids = self._distinct.add(cells.texts, cells.values, cells.ordered)
+            except TooManyTexts:
                 cause = f"has more than {categories.MOST_TEXTS:,} distinct texts"
-                raise BadCells(cause, fix=Fix({"hash": {self.name: 1_000_000}}))
+                raise BadCells(cause, fix=Fix({"hash": {self.name: 1_000_000}})) from None
         elif self._measures_integers and need.largest > FLOAT32_EXACT:
             self._measure_integers(cells)
 
@@ -179,7 +180,8 @@ class TableColumn:
             rows = len(cells.values)
             return np.full((rows, self._width) if self._width > 1 else rows, np.nan)
         if cells.kind == "text":
-            return self._lookup[self._distinct.ids(cells)].take(cells.values, axis=0)
+            ids = self._distinct.ids(cells.texts) if cells.ids is None else cells.ids
+            return self._lookup[ids].take(cells.values, axis=0)
         if cells.missing is None or not self.need.floats:
             return cells.values
         values = cells.values.astype(self.need.dtype)
@@ -212,12 +214,14 @@ class TableColumn:
         na_values = self._options.na_values
         if self._options.first_release:
             return categories.blanked(list(map(str.strip, texts)), set(na_values))
-        if not categories.padded_places(texts):
+        if not categories.are_padded(texts):
             return categories.blanked(texts, set(na_values))
-        cleaned = categories.cleaned(texts, na_values)
-        if cleaned != categories.blanked(list(map(str.strip, texts)), set(na_values)):
-            self._padding_differs = True
-        return cleaned
+        for block in joined_texts.in_blocks(texts):
+            if categories.cleaned(block, na_values) != categories.blanked(
+                list(map(str.strip, block)), set(na_values)
+            ):
+                self._padding_differs = True
+        return categories.cleaned(texts, na_values)
 
     def _note_categorical(self, cells: Cells) -> None:
         self._is_categorical = True
@@ -257,27 +261,34 @@ class TableColumn:
             raise BadCells("has its categories in different orders in different parts", fix=fix) from None
 
     def _hashed(self, cells: Cells) -> Cells:
+        is_held = np.bincount(cells.values, minlength=len(cells.texts)) > 0
+        buckets, done = np.empty(len(cells.texts), np.int64), 0
+        for block in joined_texts.in_blocks(cells.texts):
+            texts, own = self._as_hashed(block), slice(done, done + len(block))
+            self._note_hashed_markers(texts, is_held[own])
+            buckets[own] = [categories.bucket(text, self._buckets) if text else -1 for text in texts]
+            done = own.stop
+        values = buckets[cells.values]
+        return Cells("number", values, values < 0)
+
+    def _as_hashed(self, raw_texts: Sequence[str]) -> Sequence[str]:
         # Not `categories.cleaned`: whatever becomes of its rules, a cell's bucket must never change.
         absent = set(self._options.na_values)
-        texts = categories.blanked(list(map(str.strip, cells.texts)), absent)
+        texts = categories.blanked(list(map(str.strip, raw_texts)), absent)
         if not self._options.first_release:
             as_released = texts
-            if not absent.isdisjoint(cells.texts):
-                texts = ["" if raw in absent else text for raw, text in zip(cells.texts, texts, strict=True)]
+            if not absent.isdisjoint(raw_texts):
+                texts = ["" if raw in absent else text for raw, text in zip(raw_texts, texts, strict=True)]
             if "." in "".join(texts):
                 texts = list(map(categories.as_id, texts))
             if texts != as_released:
                 self.changes[inference.new_buckets(self.name)] = None
-        texts = categories.blanked(texts, set(self._options.null_markers.get(self.name, ())))
-        self._note_hashed_markers(texts, cells.values)
-        buckets = np.array([categories.bucket(text, self._buckets) if text else -1 for text in texts])
-        return Cells("number", buckets[cells.values], (buckets < 0)[cells.values])
+        return categories.blanked(texts, set(self._options.null_markers.get(self.name, ())))
 
-    def _note_hashed_markers(self, texts: list[str], codes: Array) -> None:
+    def _note_hashed_markers(self, texts: Sequence[str], is_held: Array) -> None:
         """A Categorical or a Parquet file may list texts that no cell holds."""
         if markers.MISSING.intersection(texts) - self._hashed_markers - {""}:
-            held = {texts[code] for code in np.flatnonzero(np.bincount(codes)).tolist()}
-            self._hashed_markers |= held.intersection(markers.IN_ORDER)
+            self._hashed_markers |= set(compress(texts, is_held.tolist())).intersection(markers.IN_ORDER)
 
     def _measure_integers(self, cells: Cells) -> None:
         values = cells.values if cells.missing is None else np.where(cells.missing, 0, cells.values)
@@ -301,42 +312,3 @@ class TableColumn:
         if self._padding_differs:
             self._note_change(Change("has the white space round its texts read as in a CSV file", KEEP_CODES))
         return Column(self.name, "text", texts=verdict.texts or self._texts)
-
-
-class DistinctTexts:
-    """Numbers texts as they come. One chunk that is in order already needs neither hashing nor sorting."""
-
-    def __init__(self) -> None:
-        self._sorted_chunk: Sequence[str] = ()  # the texts, for as long as they all come from one such chunk
-        self._index: dict[str, int] = defaultdict(count().__next__)
-        self._counts = np.zeros(0, np.int64)
-
-    def __len__(self) -> int:
-        return len(self._sorted_chunk) + len(self._index)
-
-    def add(self, cells: Cells) -> None:
-        if cells.ordered and not len(self):
-            self._sorted_chunk, cells.ids = cells.texts, np.arange(len(cells.texts))
-        ids = self.ids(cells)
-        self._counts = np.pad(self._counts, (0, len(self) - len(self._counts)))
-        np.add.at(self._counts, ids, np.bincount(cells.values, minlength=len(ids)))
-
-    def ids(self, cells: Cells) -> Array:
-        """The number of each of the chunk's texts. Looking up a new text gives it the next number."""
-        if cells.ids is None:
-            if self._sorted_chunk:
-                next_number = count(len(self._sorted_chunk)).__next__
-                self._index = defaultdict(next_number, zip(self._sorted_chunk, count()))
-                self._sorted_chunk = ()
-            cells.ids = np.fromiter(map(self._index.__getitem__, cells.texts), np.int64, len(cells.texts))
-        return cells.ids
-
-    def in_order(self) -> tuple[Sequence[str], Array, Array]:
-        """The texts that some cell holds, sorted, with their numbers and their counts."""
-        ids, texts = np.flatnonzero(self._counts), self._sorted_chunk
-        if not texts:
-            texts = list(self._index)
-            ids = np.array(sorted(ids.tolist(), key=texts.__getitem__))
-        elif ids[-1] - ids[0] + 1 == len(ids):  # as a rule, only the missing text is held by no cell
-            return texts[ids[0] : ids[-1] + 1], ids, self._counts[ids]
-        return np.fromiter(texts, object, len(texts))[ids].tolist(), ids, self._counts[ids]

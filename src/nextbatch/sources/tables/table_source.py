@@ -8,6 +8,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from nextbatch.cells import joined_texts
+from nextbatch.cells.joined_texts import JoinedTexts
 from nextbatch.core.counting import pieces
 from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.extras import extra
@@ -28,6 +30,9 @@ from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile, name_of_all
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 4 << 20, 64 << 20
+# A text is held this often while it is sorted: as it was read, joined to the others, and in its place.
+_TEXT_COPIES = 3
+_TEXT_MARGIN = 64 << 20  # bytes beyond `memory`, so that few texts never cost a second pass
 _CACHED_FIELDS = ("name", "kind", "width", "buckets", "markers")
 
 
@@ -57,9 +62,10 @@ class TableSource(StoredSource):
         if file is None:
             return hash_content(self._packed_rows(), self.schema)
         notes, _ = Cache(self._options.resources).arrays(
-            ["fingerprint", file.identity()],
+            "fingerprint",
             self.name,
             lambda: ({"hash": hash_content(self._packed_rows(), self.schema)}, {}),
+            made_from=[file],
         )
         return str(notes["hash"])
 
@@ -90,9 +96,12 @@ class TableSource(StoredSource):
 
 
 def open_in_memory(
-    table: Table, options: ReadOptions, advance: Callable[[int], None] = lambda _: None
+    table: Table,
+    options: ReadOptions,
+    advance: Callable[[int], None] = lambda _: None,
+    rows_a_chunk: int | None = None,
 ) -> TableSource:
-    table.survey(advance)
+    table.survey(advance, rows_a_chunk)
     store = RowStore.empty(_layout(table), table.rows)
     ranges = table.pack([stored.values for stored in store.arrays], lambda _, arrays: advance(len(arrays[0])))
     source = TableSource(table, Schema.of(table.columns), store, ranges, options)
@@ -109,42 +118,52 @@ def open_table_files(files: Sequence[LocalFile], format_name: str, options: Read
     parts = [ArrowFile(file, format_name, resources) for file in files]
     table = Table(parts, name, options)
     row_bytes = parts[0].row_bytes(table.used)
+    texts = [part.text_size(positions) for part, positions in zip(parts, table.positions, strict=True)]
+    chunk = _rows_a_chunk(row_bytes + max(size.a_row for size in texts), resources.memory)
+    room = resources.memory - 2 * table.rows * row_bytes  # it is held twice while its columns become rows
     with progress(f"Reading {name}", 2 * table.rows * row_bytes, resources) as advance:
 
         def advance_rows(rows: int) -> None:
             advance(rows * row_bytes)
 
-        chunk = _rows_a_chunk(table.rows, row_bytes, resources.memory)
-        if chunk is None:
-            source = open_in_memory(table, options, advance_rows)
-        else:
-            key = [
-                "table",
-                [file.identity() for file in files],
-                repr(replace(options, resources=Resources())),
-            ]
+        if room < 0:
+            key = ["table", repr(replace(options, resources=Resources()))]
             write = partial(_write, table, chunk, advance_rows)
-            source = _open_cached(table, Cache(resources).file(key, name, write, table.rows), options)
+            source = _open_cached(
+                table, Cache(resources).file(key, name, write, table.rows, made_from=files), options
+            )
+        elif _TEXT_COPIES * sum(size.total for size in texts) > room + _TEXT_MARGIN:
+            source = open_in_memory(table, options, advance_rows, chunk)
+        else:
+            source = open_in_memory(table, options, advance_rows)
     pyarrow.default_memory_pool().release_unused()
+    Cache(resources).remember_contents(files)  # columns that were left out may be read later
     source.understood = [format_name]
     source.open_again = partial(open_table_files, files, format_name)
     return source
 
 
-def _rows_a_chunk(rows: int, row_bytes: int, memory: int) -> int | None:
-    """None for a table that fits in memory twice, as it must while its columns become rows."""
-    if 2 * rows * row_bytes <= memory:
-        return None
-    return min(max(memory // 16, _SMALLEST_CHUNK), _LARGEST_CHUNK) // row_bytes + 1
+def _rows_a_chunk(row_bytes: float, memory: int) -> int:
+    return int(min(max(memory // 16, _SMALLEST_CHUNK), _LARGEST_CHUNK) // row_bytes) + 1
 
 
 def _layout(table: Table) -> list[Projection]:
     return [Projection(slots, dtype) for slots, dtype in table.packing]
 
 
+class _TableWriter(RowWriter):
+    def append(self, content: Array) -> int:
+        """Write some bytes after the rows, and give their offset."""
+        offset = self._end
+        self._out.seek(offset)
+        self._out.write(content.data)
+        self._end += content.nbytes
+        return offset
+
+
 def _write(table: Table, rows_a_chunk: int, advance: Callable[[int], None], out: BinaryIO) -> None:
-    table.survey(advance, rows_a_chunk)
-    writer = RowWriter(out, _layout(table), table.rows)
+    table.survey(advance, rows_a_chunk, trusts_floats=True)
+    writer = _TableWriter(out, _layout(table), table.rows)
 
     def write_rows(first_row: int, arrays: list[Array]) -> None:
         writer.write(first_row, arrays)
@@ -152,7 +171,7 @@ def _write(table: Table, rows_a_chunk: int, advance: Callable[[int], None], out:
 
     ranges = table.pack(None, write_rows)
     notes: dict[str, Any] = {
-        "columns": list(map(_column_as_json, table.columns)),
+        "columns": [_column_as_json(column, writer) for column in table.columns],
         "ranges": {field: [values.tolist(), values.dtype.str] for field, values in vars(ranges).items()},
         "inferred": table.inferred,
         "changes": list(map(_change_as_json, table.changes)),
@@ -162,7 +181,7 @@ def _write(table: Table, rows_a_chunk: int, advance: Callable[[int], None], out:
 
 def _open_cached(table: Table, file: LocalFile, options: ReadOptions) -> TableSource:
     store, notes = RowStore.from_file(file)
-    schema = Schema.of(Column(**fields) for fields in notes["columns"])
+    schema = Schema.of(_column_of(fields, file) for fields in notes["columns"])
     ranges = Ranges(**{field: np.array(values, dtype) for field, (values, dtype) in notes["ranges"].items()})
     source = TableSource(table, schema, store, ranges, options)
     source.inferred = notes["inferred"]
@@ -170,8 +189,22 @@ def _open_cached(table: Table, file: LocalFile, options: ReadOptions) -> TableSo
     return source
 
 
-def _column_as_json(column: Column) -> dict[str, Any]:
-    return {field: getattr(column, field) for field in _CACHED_FIELDS} | {"texts": list(column.texts)}
+def _column_as_json(column: Column, writer: _TableWriter) -> dict[str, Any]:
+    """Joined texts go beside the rows, and the JSON says where."""
+    fields = {field: getattr(column, field) for field in _CACHED_FIELDS}
+    if not isinstance(column.texts, JoinedTexts):
+        return fields | {"texts": list(column.texts)}
+    content = column.texts.content
+    return fields | {"texts": {"offset": writer.append(content), "size": len(content)}}
+
+
+def _column_of(fields: dict[str, Any], file: LocalFile) -> Column:
+    texts = fields["texts"]
+    if isinstance(texts, dict):
+        with file.stream() as stream:
+            stream.seek(texts["offset"])
+            texts = joined_texts.split(np.fromfile(stream, np.uint8, texts["size"]))
+    return Column(**fields | {"texts": texts})
 
 
 def _change_as_json(change: Change) -> list[Any]:
