@@ -183,7 +183,7 @@ def _open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
         x, y = ([pair[side] for pair in x] for side in (0, 1))
     if has_sparse(x, y):
         return open_sparse(x, _labels_in_memory(y, options), options)
-    if isinstance(x, dict | list | tuple) and any(map(_is_dataset_of_samples, _first_parts(x))):
+    if isinstance(x, dict | list | tuple) and any(map(_is_dataset_of_samples, _parts_by_type(x))):
         cause = "x holds datasets, where arrays are expected"
         raise DataError.of(
             cause,
@@ -195,7 +195,7 @@ def _open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
         from nextbatch.sources.chunked_arrays import open_group
 
         return open_group(x, _labels_in_memory(y, options), options)
-    if any(map(is_chunked_array, _first_parts(x) + _first_parts(y))):
+    if any(map(is_chunked_array, _parts_by_type(x) + _parts_by_type(y))):
         from nextbatch.sources.chunked_arrays import open_chunked
 
         return open_chunked(x, _labels_in_memory(y, options), options)
@@ -238,11 +238,14 @@ def _is_pair(item: Any) -> bool:
     return isinstance(item, tuple) and len(item) == 2
 
 
-def _first_parts(given: Any) -> list[Any]:
-    """The arrays of a model's several inputs, or the first of many rows."""
+def _parts_by_type(given: Any) -> list[Any]:
+    """One of each type among a model's several inputs, or among the first of many rows."""
+    parts = [given]
     if isinstance(given, Mapping):
-        return list(given.values())
-    return list(given[:_MOST_INPUTS]) if isinstance(given, list | tuple) else [given]
+        parts = list(given.values())
+    elif isinstance(given, list | tuple):
+        parts = list(given[:_MOST_INPUTS])
+    return list({type(part): part for part in parts}.values())
 
 
 def _open_frames(tables: list[Any], y: Any, options: ReadOptions) -> Source:

@@ -1,6 +1,7 @@
 """Tells the objects of other libraries by the names of their classes, without importing them."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 _TABLE_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals", "modin", "cudf")
@@ -13,10 +14,15 @@ _ARRAY_MARKS = ("__array__", "__array_interface__", "__array_struct__", "toarray
 
 def is_from(given: Any, *libraries: str, named: tuple[str, ...] | None = None) -> bool:
     """Whether its class, or one above it, is from one of these libraries and has one of these names."""
+    kind: type = type(given)
+    return _inherits(kind, libraries, named)
+
+
+@lru_cache  # every `load` asks several times, and mostly about the same few classes
+def _inherits(kind: type, libraries: tuple[str, ...], named: tuple[str, ...] | None) -> bool:
     return any(
-        (named is None or kind.__name__ in named) and kind.__module__.partition(".")[0] in libraries
-        for kind in type(given).__mro__
-        if kind is not object
+        (named is None or base.__name__ in named) and base.__module__.partition(".")[0] in libraries
+        for base in kind.__mro__
     )
 
 
