@@ -1,8 +1,11 @@
 """Small operations that Numba has no word for."""
 
+import ctypes
+import sys
 from collections.abc import Callable
 from typing import Any, cast
 
+import llvmlite.binding
 import numpy as np
 
 from nextbatch.sources.csv.kernels.compiling import instructions
@@ -16,6 +19,11 @@ as_int = cast(Callable[[Any], int], np.int64)
 _SET_BITS = np.array(
     [[*(bit for bit in range(8) if byte >> bit & 1), *[0] * 8][:8] for byte in range(256)], np.uint8
 )
+
+# Left to itself, LLVM takes the strtod of Windows's old msvcrt, which rounds ties wrongly.
+_STRTOD = "nextbatch_strtod"
+_C_LIBRARY = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+llvmlite.binding.add_symbol(_STRTOD, ctypes.cast(_C_LIBRARY.strtod, ctypes.c_void_p).value)
 
 
 @instructions("bits")
@@ -84,4 +92,4 @@ def read_at(
 
 @instructions("float")
 def strtod(builder: Builder, digits: Memory, at: Vec) -> Vec:
-    return builder.call_c("strtod", F64, [digits.address(at), at.like(0)])
+    return builder.call_c(_STRTOD, F64, [digits.address(at), at.like(0)])

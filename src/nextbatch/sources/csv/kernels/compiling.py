@@ -12,6 +12,7 @@ from numba import types
 from numba.core import event
 from numba.extending import intrinsic
 
+from nextbatch.core.kernel_cache import keep_compiled
 from nextbatch.core.options import ReadOptions
 from nextbatch.sources.csv.kernels.vectors import Builder
 
@@ -31,11 +32,10 @@ def _sources_digest() -> str:
 
 def entry(function: F) -> F:
     """A kernel that Python calls. Its machine code is kept on disk wherever a folder can be written."""
-    # Numba watches only the entry's own file; the name makes it notice the others, and bounds checking.
+    # The code is kept under this name, which changes with any kernel's source, and with bounds checking.
     function.__qualname__ += f"_{_sources_digest()}"
     kernel = numba.njit(**_OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):
-        kernel.enable_caching()
+    keep_compiled(kernel)
     return cast(F, kernel)
 
 
