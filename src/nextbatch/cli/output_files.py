@@ -2,15 +2,13 @@
 
 import glob
 import os
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from nextbatch.core.errors import DataError
 from nextbatch.storage.local import paths_in_folder
+from nextbatch.storage.locks import Busy, locked
 
 
 def check_targets(targets: Iterable[Path], sources: Sequence[str], replace: bool) -> None:
@@ -35,20 +33,24 @@ def staged(targets: Sequence[Path], replace: bool) -> Iterator[list[Path]]:
     """
     first = targets[0]
     folder = first.with_name(f".{first.name}.unfinished")
-    parts = [folder / f"{number}.part" for number in range(len(targets))]
+    writer = os.urandom(8).hex()  # where locks do not work, two runs must still not write one file
+    parts = [folder / f"{number}.{writer}.part" for number in range(len(targets))]
     try:
         folder.mkdir(exist_ok=True)
-        lock = FileLock(folder / "lock")
-        lock.acquire(blocking=False)
         try:
-            for leftover in folder.glob("*.part"):
-                leftover.unlink()
-            yield parts
-            _publish(parts, targets, replace)
+            with locked(folder / "lock", wait=False, remove=True):
+                try:
+                    for leftover in folder.glob("*.part"):
+                        leftover.unlink()
+                    yield parts
+                    _publish(parts, targets, replace)
+                finally:
+                    for part in parts:
+                        part.unlink(missing_ok=True)
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
-            lock.release()
-    except Timeout:
+            with suppress(OSError):  # only now, since Windows removes no lock that is held
+                folder.rmdir()
+    except Busy:
         raise DataError.of("another process is writing it", where=str(first), fix="let that finish") from None
     except OSError as error:
         cause = f"it cannot be written: {error.strerror or error}"

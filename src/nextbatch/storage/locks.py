@@ -13,6 +13,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+# A rank usually waits for milliseconds. One that waits longer asks seldom, to spare a shared disk.
+_EAGER_SECONDS = 1
+_EAGER_POLL_SECONDS = 0.002
+
 
 class Busy(Exception):
     """Another process or thread holds the lock, and the caller did not want to wait."""
@@ -26,8 +30,13 @@ class DiskLock:
     def acquire(self, wait: bool = True) -> None:
         """Where no lock is to be had, the caller goes on without one."""
         try:
-            if _grants_locks(self._path.parent):
-                self._lock.acquire(blocking=wait)
+            if not _grants_locks(self._path.parent):
+                return
+            if wait:
+                with suppress(Timeout):
+                    self._lock.acquire(timeout=_EAGER_SECONDS, poll_interval=_EAGER_POLL_SECONDS)
+                    return
+            self._lock.acquire(blocking=wait)
         except (Timeout, RuntimeError):  # the second, if filelock sees that this very thread holds it
             raise Busy from None
         except OSError:
