@@ -203,3 +203,23 @@ def test_an_entry_can_be_tried_without_waiting_for_its_builder(cache):
         finally:
             process.kill()
     assert cache.arrays("key", "slow", Builder(2), wait=False)[1]["values"].tolist() == [0, 1]
+
+
+def test_a_claim_keeps_builders_off_and_leaves_nothing_behind(cache, cache_dir):
+    with cache.claim("key"), pytest.raises(cache_folder.Busy):
+        cache.arrays("key", "name", Builder(), wait=False)
+    assert not [path for path in cache_dir.rglob("*") if path.is_file()]
+    assert cache.find_arrays("key") is None
+    cache.arrays("key", "name", Builder())
+    with pytest.raises(cache_folder.Busy), cache.claim("key"):
+        pass
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such limit")
+def test_mapped_arrays_cost_no_descriptor(cache, monkeypatch):
+    monkeypatch.setattr("nextbatch.storage.cache.MAPPED_BYTES", 8)
+    gc.collect()
+    before = psutil.Process().num_fds()
+    mapped = [cache.arrays(number, "name", Builder())[1]["values"] for number in range(50)]
+    assert not mapped[0].flags.writeable
+    assert psutil.Process().num_fds() <= before + 1

@@ -12,7 +12,7 @@ from support import read, same
 
 import nextbatch
 from nextbatch import DataError
-from nextbatch.storage.listing import in_numeric_order
+from nextbatch.storage.listing import data_files, in_numeric_order
 
 
 @pytest.fixture(autouse=True)
@@ -122,3 +122,8 @@ def test_the_fix_for_mixed_formats_works(place):
     with pytest.raises(DataError, match=r"about\.json: this is JSON, but the format of .*a\.csv") as caught:
         nextbatch.load(place)
     same(eval(caught.value.fix.rpartition(": ")[2], {"load": read})[0], [[1], [2]])
+
+
+def test_a_cameras_picture_counts_despite_its_underscore():
+    paths = ["cats/_DSC0001.JPG", "cats/._DSC0001.JPG", "_trash/_MG_1.jpg", "cats/_SUCCESS"]
+    assert data_files(paths, "pictures") == ["cats/_DSC0001.JPG"]

@@ -22,7 +22,7 @@ from nextbatch.order.shuffle import Mixing
 from nextbatch.sources.arrays import ArraySource, open_arrays
 from nextbatch.sources.decoding import Decoder, Encoded
 from nextbatch.sources.library_types import is_chunked_array, is_from
-from nextbatch.sources.numpy_files import _choose as choose_members
+from nextbatch.sources.numpy_files import choose_members
 from nextbatch.sources.roles import both_give_labels
 from nextbatch.storage.copying import damaged, explained
 from nextbatch.storage.local import LocalFile, name_of_all

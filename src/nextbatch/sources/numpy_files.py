@@ -1,5 +1,6 @@
 """.npy and .npz files as a source. Nothing in them is ever unpickled."""
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, BinaryIO, NamedTuple
@@ -7,7 +8,6 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from nextbatch.core.counting import pieces
 from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.progress import progress
@@ -19,7 +19,6 @@ from nextbatch.storage.archives import unzip, zip_members
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.copying import damaged, explained
 from nextbatch.storage.local import LocalFile, name_of_all
-from nextbatch.storage.spill import take_rows
 
 _USUAL_MEMBERS = [(("x", "X"), ("y", "Y")), (("arr_0",), ("arr_1",))]
 _BYTES_JOINED_AT_ONCE = 8 << 20
@@ -30,6 +29,7 @@ def open_npy(files: list[LocalFile], y: Any, y_files: list[LocalFile], options: 
     y = mapped.array(y_files) if y_files else y
     source = open_arrays(mapped.array(files), y, options, mapped.files)
     source.name, source.understood = name_of_all(files), [".npy"]
+    source.store.memory = options.resources.memory
     source.file_names = [file.name for file in files]
     source.file_starts = list(accumulate((len(_map(file)) for file in files[:-1]), initial=0))
     return source
@@ -39,7 +39,7 @@ def open_npz(files: list[LocalFile], y: Any, y_files: list[LocalFile], options: 
     mapped = NumpyFiles(options.resources)
     archives = [(file, zip_members(file)) for file in files]
     members = [member.removesuffix(".npy") for member in archives[0][1]]
-    chosen = _choose(members, files[0].name, options)
+    chosen = choose_members(members, files[0].name, options)
 
     def array(name: str) -> Array:
         member = f"{name}.npy"
@@ -61,12 +61,13 @@ def open_npz(files: list[LocalFile], y: Any, y_files: list[LocalFile], options: 
         y = arrays(chosen.labels)
     source = open_arrays(arrays(chosen.features), y, options, mapped.files)
     source.name, source.understood = name_of_all(files), [".npz"]
+    source.store.memory = options.resources.memory
     source.options_name_columns = not chosen.by_options
     return source
 
 
 class NumpyFiles:
-    """Maps .npy files, and remembers the file behind each map."""
+    """Maps .npy files, and remembers the file behind each map. The row store reads that, and not the map."""
 
     def __init__(self, resources: Resources) -> None:
         self._resources = resources
@@ -74,8 +75,12 @@ class NumpyFiles:
 
     def array(self, files: Sequence[LocalFile]) -> Array:
         """The rows of all the files, in order."""
-        file = files[0] if len(files) == 1 else self._joined(files)
-        array = _map(file)
+        file, array = files[0], _map(files[0])
+        if len(files) > 1 or not array.flags.c_contiguous:  # in Fortran order, a row lies all over the file
+            file = self._joined(files)
+            array = _map(file)
+        if array.dtype.kind not in "biufc" and array.shape:  # texts, which become codes in memory
+            return _rows_between(file, array, 0, len(array))
         Cache(self._resources).remember_contents([file])
         self.files.append((array, file))
         return array
@@ -87,15 +92,32 @@ class NumpyFiles:
         def write(out: BinaryIO) -> None:
             header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
             npy.write_array_header_2_0(out, header)
-            with progress(f"Joining {files[0].name} and others", size, self._resources) as advance:
+            title = f"Joining {files[0].name} and others" if len(files) > 1 else f"Reading {files[0].name}"
+            with progress(title, size, self._resources) as advance:
                 for file in files:
                     array = _map(file)
-                    for rows in pieces(len(array), 1 + _BYTES_JOINED_AT_ONCE // max(1, array[:1].nbytes)):
-                        with file.stream():
-                            piece = take_rows(array, rows)
+                    step = 1 + _BYTES_JOINED_AT_ONCE // max(1, array[:1].nbytes)
+                    for start in range(0, len(array), step):
+                        piece = _rows_between(file, array, start, min(start + step, len(array)))
                         advance(out.write(piece.astype(dtype, copy=False).tobytes()))
 
         return Cache(self._resources).file("joined", files[0].name, write, size, made_from=files)
+
+
+def _rows_between(file: LocalFile, mapped: Any, start: int, stop: int) -> Array:
+    """`mapped[start:stop]`, without touching the map."""
+    cells, row_shape = math.prod(mapped.shape[1:]), mapped.shape[1:]
+    if mapped.flags.c_contiguous:
+        row_bytes = cells * mapped.itemsize
+        content = file.read(mapped.offset + start * row_bytes, mapped.offset + stop * row_bytes)
+        return np.ndarray((stop - start, *row_shape), mapped.dtype, content)
+    columns = np.empty((cells, (stop - start) * mapped.itemsize), np.uint8)
+    with file.opened() as descriptor:
+        for cell, column in enumerate(columns):
+            file.read_into(
+                descriptor, column.data, mapped.offset + (cell * len(mapped) + start) * mapped.itemsize
+            )
+    return np.ndarray((stop - start, *row_shape), mapped.dtype, columns, order="F")
 
 
 def _joined_shape_and_dtype(files: Sequence[LocalFile]) -> tuple[tuple[int, ...], np.dtype[Any]]:
@@ -122,7 +144,7 @@ class _Members(NamedTuple):
     by_options: bool  # `features=`, `label=` and `drop=` name arrays of the file, and so no columns
 
 
-def _choose(members: list[str], where: str, options: ReadOptions) -> _Members:
+def choose_members(members: list[str], where: str, options: ReadOptions) -> _Members:
     asked = [] if options.follows_recipe else [*(options.features or ()), *options.label, *options.drop]
     by_options = any(isinstance(name, str) and (name in members or not name.isdigit()) for name in asked)
     labels: list[str] = []

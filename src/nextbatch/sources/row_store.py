@@ -1,23 +1,30 @@
-"""The row store: decoded rows in row-major NumPy arrays, in memory or mapped from a file.
+"""The row store: decoded rows in row-major NumPy arrays, in memory or in a file.
 
 All rows that are not parsed on each read lie in one: a user's arrays, a table, the rows that are kept between
-epochs, and the pools of a shuffle. Nothing here waits for a compiler.
+epochs, and the pools of a shuffle. Rows in memory never wait for a compiler.
 """
 
 import json
+import mmap
 import os
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, BinaryIO, Self, TypeAlias
 
 import numpy as np
 
 from nextbatch.core.buffers import PAGE, Allocate
+from nextbatch.core.errors import DataError
 from nextbatch.core.projection import Projection, row_bytes
+from nextbatch.core.schema import WIDE_CELLS
 from nextbatch.core.trees import Array
 from nextbatch.storage.cache_folder import require_space
+from nextbatch.storage.file_rows import FileRows, TakeRows
 from nextbatch.storage.local import LocalFile
+from nextbatch.storage.mapping import COMPILER_BYTES, MAPPED_BEYOND_MEMORY, writers_held_off
 from nextbatch.storage.spill import take_rows
 
 Job: TypeAlias = Callable[[], list[Array]]  # runs once, often on another thread
@@ -25,10 +32,11 @@ Reader: TypeAlias = Callable[[Array, Sequence[Projection], list[Array]], Job]
 CopyRows: TypeAlias = Callable[[Array, Array, Array], object]  # as `out[:] = values[rows]`
 
 _CELLS_PER_TILE = 1 << 16  # cast and scaled together, within the CPU's cache
-# Mapped pages belong to the system's cache, but count towards the size of the process, by which some
-# schedulers kill a job. Letting go of them costs more than the copy, so it is done only for larger files.
+# Of a map that the user has made. Letting go of its pages costs more than the copy, so up to this size they
+# are left, like any array that the user holds.
 LEFT_MAPPED = 4 << 30
 _take = partial(take_rows, left_mapped=LEFT_MAPPED)
+_kept_bytes: dict[int, int] = {}  # of each live store that was made in memory, and so takes up `memory`
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +45,34 @@ class StoredArray:
 
     values: Array  # rows first; any further axes are read flat
     holds: Projection
-    file: LocalFile | None = None  # that it is mapped from
+    file: LocalFile | None = None  # then `values` is a memmap that only says where they lie; never touch it
 
     def take(self, rows: Array) -> Array:
-        return _take(self.values, rows).reshape(len(rows), len(self.holds.slots))
+        with self.reading() as take:
+            return self.taken_with(take, rows)
+
+    def taken_with(self, take: TakeRows, rows: Array) -> Array:
+        out = np.empty((len(rows), *self.values.shape[1:]), self.values.dtype)
+        take(rows, out)
+        return out.reshape(len(rows), len(self.holds.slots))
+
+    def reading(self) -> AbstractContextManager[TakeRows]:
+        if self.in_file is not None:
+            return self.in_file.reading()
+        if self.is_mapped:
+            return _reading_own_map(self.values)
+        return nullcontext(partial(_take, self.values))
+
+    @property
+    def is_mapped(self) -> bool:
+        return isinstance(self.values, np.memmap) and self.values.filename is not None
+
+    @cached_property
+    def in_file(self) -> FileRows | None:
+        if self.file is None or not self.values.flags.c_contiguous:
+            return None
+        row_bytes = len(self.holds.slots) * self.values.itemsize
+        return FileRows(self.file, _offset_of(self.values), len(self.values), row_bytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle names a file that is mapped read-only, rather than holding all of it."""
@@ -49,12 +81,38 @@ class StoredArray:
             return StoredArray, (values, self.holds)
         if not values.flags.c_contiguous and self.file is None:
             return StoredArray, (values, self.holds)
-        whole: Any = values
-        while isinstance(whole.base, np.memmap):  # a slice keeps the offset of the whole
-            whole = whole.base
-        offset = whole.offset + values.ctypes.data - whole.ctypes.data
         order = "C" if values.flags.c_contiguous else "F"
-        return _mapped, (self.file or values.filename, self.holds, offset, values.shape, order)
+        return _mapped, (self.file or values.filename, self.holds, _offset_of(values), values.shape, order)
+
+
+def _whole_map(values: Array) -> Any:
+    whole = values
+    while isinstance(whole.base, np.memmap):
+        whole = whole.base
+    return whole
+
+
+def _offset_of(values: Array) -> int:
+    """In its file. A slice of a memmap keeps the `offset` of the whole."""
+    whole = _whole_map(values)
+    return int(whole.offset + values.ctypes.data - whole.ctypes.data)
+
+
+@contextmanager
+def _reading_own_map(values: Array) -> Iterator[TakeRows]:
+    """The user's array may change, like any other. But its file must not end before it does."""
+    whole = _whole_map(values)
+    with ExitStack() as stack:
+        with suppress(OSError):  # it may have been deleted, which does the map no harm
+            descriptor = stack.enter_context(open(whole.filename, "rb", buffering=0)).fileno()
+            stack.enter_context(writers_held_off(descriptor, os.fstat(descriptor).st_dev))
+        if isinstance(whole.base, mmap.mmap) and whole.base.size() < whole.offset + whole.nbytes:
+            raise DataError.of(
+                "the file has been cut short since it was mapped",
+                where=str(whole.filename),
+                fix="map it and load it again once nothing is writing to it",
+            )
+        yield partial(_take, values)
 
 
 def _mapped(
@@ -62,8 +120,8 @@ def _mapped(
 ) -> StoredArray:
     if not isinstance(place, LocalFile):
         return StoredArray(np.memmap(place, holds.dtype, "r", offset, shape, order), holds)
-    os.close(place.open())
-    return StoredArray(np.memmap(place.path, holds.dtype, "r", offset, shape, order), holds, place)
+    with place.opened():
+        return StoredArray(np.memmap(place.path, holds.dtype, "r", offset, shape, order), holds, place)
 
 
 @dataclass(frozen=True)
@@ -78,14 +136,17 @@ class _Copy:
 class RowStore:
     """It gives any projection of its slots: as a plain copy if it holds that very one, or else converted."""
 
-    def __init__(self, stored_arrays: Sequence[StoredArray], copy_rows: CopyRows = _take) -> None:
+    def __init__(
+        self, stored_arrays: Sequence[StoredArray], copy_rows: CopyRows = _take, memory: int = 0
+    ) -> None:
         self.arrays, self._copy_rows = stored_arrays, copy_rows
+        self.memory = memory  # that pages of its files may take up, as far as no kept rows do
         self._by_projection = {stored.holds: stored for stored in stored_arrays}
-        self._files = [stored.file for stored in stored_arrays if stored.file is not None]
+        self._mapped = [stored for stored in stored_arrays if stored.is_mapped]
         self._copies: dict[bytes, list[_Copy]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RowStore, (self.arrays, self._copy_rows)
+        return RowStore, (self.arrays, self._copy_rows, self.memory)
 
     @classmethod
     def empty(
@@ -99,10 +160,16 @@ class RowStore:
         stored_arrays = [
             StoredArray(allocate((rows, len(holds.slots)), holds.dtype), holds) for holds in layout
         ]
-        return cls(stored_arrays, copy_rows)
+        store = cls(stored_arrays, copy_rows)
+        if (
+            allocate is np.empty
+        ):  # others belong to a pool, for which `_share_out_maps` leaves all of `memory`
+            _kept_bytes[id(store)] = store.nbytes
+            weakref.finalize(store, _kept_bytes.pop, id(store)).atexit = False
+        return store
 
     @classmethod
-    def from_file(cls, file: LocalFile) -> tuple[Self, dict[str, Any]]:
+    def from_file(cls, file: LocalFile, memory: int = 0) -> tuple[Self, dict[str, Any]]:
         """What a RowWriter wrote, and its notes."""
         with file.stream() as stream:
             stream.seek(file.size - 8)
@@ -112,7 +179,7 @@ class RowStore:
         for slots, dtype, offset in contents["arrays"]:
             holds = Projection(np.array(slots, np.int64), np.dtype(dtype))
             stored_arrays.append(_mapped(file, holds, offset, (contents["rows"], len(slots))))
-        return cls(stored_arrays), contents["notes"]
+        return cls(stored_arrays, memory=memory), contents["notes"]
 
     def __len__(self) -> int:
         return len(self.arrays[0].values)
@@ -146,29 +213,49 @@ class RowStore:
         plain, converted = [], []
         for projection, out in zip(projections, into, strict=True):
             if (stored := self._by_projection.get(projection)) is not None:
-                plain.append((stored.values, out.reshape(len(rows), *stored.values.shape[1:])))
+                plain.append((stored, out.reshape(len(rows), *stored.values.shape[1:])))
             else:
                 converted.append((projection, self._copies_for(projection.slots), out))
+        if self._mapped:
+            self._share_out_maps()
         return partial(self._read, rows, plain, converted, into)
 
     def verify(self) -> None:
-        """Refuse files that have changed. Touching a mapped page of a truncated one kills the process."""
-        for file in self._files:
-            os.close(file.open())
+        """Refuse files that have changed."""
+        for stored in self._mapped:
+            if stored.file is not None:
+                os.close(stored.file.open())
+
+    def _share_out_maps(self) -> None:
+        """The smallest arrays first, since a read for each label would cost as much as one for each row."""
+        room = MAPPED_BEYOND_MEMORY
+        if sum(len(stored.holds.slots) for stored in self.arrays) >= WIDE_CELLS:  # these need no pools
+            room += max(0, self.memory - sum(list(_kept_bytes.values())))
+        in_files = [stored.in_file for stored in self._mapped if stored.in_file is not None]
+        if sum(rows.nbytes for rows in in_files) <= room + COMPILER_BYTES:
+            room += COMPILER_BYTES  # with all rows mapped, no kernel is needed
+        for rows in sorted(in_files, key=lambda rows: rows.nbytes):
+            room -= rows.allow_map(room)
 
     def _read(
         self,
         rows: Array,
-        plain: list[tuple[Array, Array]],
+        plain: list[tuple[StoredArray, Array]],
         converted: list[tuple[Projection, list[_Copy], Array]],
         results: list[Array],
     ) -> list[Array]:
-        self.verify()
-        for values, out in plain:
-            self._copy_rows(values, rows, out)
+        for stored, out in plain:
+            if stored in self._mapped:
+                with stored.reading() as take:
+                    take(rows, out)
+            else:
+                self._copy_rows(stored.values, rows, out)
         if converted:
-            _convert(rows, converted)
-        self.verify()
+            with ExitStack() as stack:
+                needed = {copy.stored for _, copies, _ in converted for copy in copies}
+                _convert(
+                    rows, converted, {stored: stack.enter_context(stored.reading()) for stored in needed}
+                )
         return results
 
     def _copies_for(self, slots: Array) -> list[_Copy]:
@@ -215,12 +302,15 @@ class RowWriter:
 
 
 @np.errstate(invalid="ignore")  # rows that `missing="drop"` leaves out may hold NaN in an integer column
-def _convert(rows: Array, wanted: list[tuple[Projection, list[_Copy], Array]]) -> None:
+def _convert(
+    rows: Array, wanted: list[tuple[Projection, list[_Copy], Array]], takes: Mapping[StoredArray, TakeRows]
+) -> None:
     """Choose, scale and cast columns, a tile of rows at a time."""
-    stored_arrays = {copy.stored for _, copies, _ in wanted for copy in copies}
-    step = max(1, _CELLS_PER_TILE // sum(len(stored.holds.slots) for stored in stored_arrays))
+    step = max(1, _CELLS_PER_TILE // sum(len(stored.holds.slots) for stored in takes))
     for start in range(0, len(rows), step):
-        tiles = {stored: stored.take(rows[start : start + step]) for stored in stored_arrays}
+        tiles = {
+            stored: stored.taken_with(take, rows[start : start + step]) for stored, take in takes.items()
+        }
         for projection, copies, out in wanted:
             target = out[start : start + step]
             values = target if projection.scaling is None else np.empty(target.shape)

@@ -29,7 +29,6 @@ from nextbatch.storage.versions import owners_of, remember_contents
 
 MAPPED_BYTES = 4 << 20  # a process may have only so many maps, so smaller arrays are read into memory
 ALIGNMENT = 64  # each array starts on a cache line
-ANOTHER_DISK = Fix("free some space, or name a folder on another disk: ", {"cache_dir": "..."})
 
 NotesAndArrays: TypeAlias = tuple[dict[str, Any], dict[str, Array]]
 
@@ -127,7 +126,7 @@ class Cache:
             raise DataError.of(
                 f"it has to be unpacked into the cache, {self.folder}, which cannot take it: {cause}",
                 where=name,
-                fix=ANOTHER_DISK,
+                fix=another_disk(),
             ) from None
 
     def find_file(self, key: object, name: str, *, made_from: Sequence[LocalFile] = ()) -> LocalFile | None:
@@ -216,6 +215,10 @@ class Cache:
         elif newest_of is not None:
             owners.append(Owner(_digest(newest_of), digest))
         return Origin(digest, tuple(dict.fromkeys(owners)))
+
+
+def another_disk() -> Fix:
+    return Fix("free some space, or name a folder on another disk: ", {"cache_dir": "..."})
 
 
 @cache

@@ -155,8 +155,7 @@ class LocalFile:
 
     def open(self) -> int:
         """A read-only binary descriptor, which the caller closes."""
-        renew_leases()
-        descriptor = self._open_path()
+        descriptor = self.open_unverified()
         try:
             self.verify(descriptor)
         except BaseException:
@@ -188,7 +187,7 @@ class LocalFile:
             except OSError as error:
                 if error.errno not in (errno.ESTALE, errno.EINTR) or tries == _STALE_TRIES:
                     raise self._unreadable(error) from None
-            reopened = self._open_path()
+            reopened = self.open_unverified()
             try:
                 with suppress(OSError):
                     os.lseek(reopened, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
@@ -198,24 +197,27 @@ class LocalFile:
 
     def verify(self, descriptor: int) -> None:
         """Refuse a file that has changed. Called after reading, it vouches for what was read."""
+        self.verified_stamp(descriptor)
+
+    def verified_stamp(self, descriptor: int) -> Stamp:
         now = self._stamp_now(descriptor)
         if now in self.content.stamps:
-            return
+            return now
         if now.size != self.stamp.size and now.inode == self.stamp.inode:
             how = "truncated" if now.size < self.size else "appended to"
-            raise self._changed(f"{how}, from {self.size:,} to {now.size:,} bytes")
+            raise self.changed(f"{how}, from {self.size:,} to {now.size:,} bytes")
         is_same: bool | None = False
         if (now.size, now.mtime) == (self.stamp.size, self.stamp.mtime):
             with _one_check_at_a_time:
                 is_same = self._has_same_content(descriptor)
         if is_same:
-            return
+            return now
         if not self.retrying(descriptor, partial(os.fstat, descriptor)).st_nlink:
-            raise self._changed("deleted or replaced")
+            raise self.changed("deleted or replaced")
         how = "rewritten" if now.inode == self.stamp.inode else "replaced"
         if is_same is None:
             how += ", or else given other permissions or links before nextbatch had read all of it"
-        raise self._changed(how)
+        raise self.changed(how)
 
     def note_content_hash(self, content_hash: str) -> None:
         """From a pass that has read all of the file and verified it, which spares `take_content_hash`."""
@@ -228,7 +230,7 @@ class LocalFile:
 
         It gives up if the stamp changes meanwhile, and leaves that for the next read to report.
         """
-        descriptor = self._open_path()
+        descriptor = self.open_unverified()
         try:
             content_hash = self._hashed(descriptor, self.stamp, is_wanted)
         finally:
@@ -257,14 +259,16 @@ class LocalFile:
         with self.opened() as descriptor, io.BufferedReader(_RawFile(self, descriptor)) as stream:
             yield stream
 
-    def _open_path(self) -> int:
+    def open_unverified(self) -> int:
+        """For a caller that verifies the descriptor itself."""
+        renew_leases()
         tries = 0
         while True:
             tries += 1
             try:
                 return os.open(self.path, _READ_ONLY)
             except FileNotFoundError:
-                raise self._changed("deleted or moved") from None
+                raise self.changed("deleted or moved") from None
             except OSError as error:
                 if error.errno != errno.ESTALE or tries == _STALE_TRIES:
                     raise self._unreadable(error) from None
@@ -313,7 +317,7 @@ class LocalFile:
                 digest.update(xxhash.xxh3_64_digest(filled[start : start + HASHED_AT_ONCE]))
         return digest.hexdigest()
 
-    def _changed(self, how: str) -> DataError:
+    def changed(self, how: str) -> DataError:
         return DataError.of(
             f"the file has changed since it was loaded: it was {how}",
             where=self.name,

@@ -12,7 +12,7 @@ from nextbatch.core.counting import pieces
 from nextbatch.core.errors import DataError
 from nextbatch.core.resources import Resources
 from nextbatch.core.trees import Array
-from nextbatch.storage.cache import ANOTHER_DISK, Cache
+from nextbatch.storage.cache import Cache, another_disk
 
 _IN_MEMORY = 16 << 20  # bytes, however small `memory` is
 _SHARES_OF_MEMORY = 16  # an array may take one, since a split or a grouping makes several
@@ -63,7 +63,7 @@ class Spill:
             folder = Cache(self._resources).folder
             raise DataError.of(
                 f"the row numbers could not be written to the cache, {folder}: {error.strerror}",
-                fix=ANOTHER_DISK,
+                fix=another_disk(),
             ) from error
 
 

@@ -30,6 +30,7 @@ from nextbatch.sources.csv.kernels.interface import (
 )
 from nextbatch.sources.csv.kernels.numbers import DIGITS_KEPT
 from nextbatch.sources.csv.kernels.vectors import VECTOR_WIDTH
+from nextbatch.storage.local import LocalFile
 
 NO_WORD = np.iinfo(np.int64).max  # the `first_word` of a column that has none
 
@@ -236,6 +237,24 @@ NO_REQUEST = Request(
     scaling=np.empty((3, 0)),
 )
 NO_STATISTICS = new_statistics(0, 0)
+
+
+class CarefulPread:
+    """A slow pread for kernels. It gets over an interruption or a stale handle, and keeps other errors."""
+
+    def __init__(self, file: LocalFile) -> None:
+        self._file = file
+        self.error: BaseException | None = None
+        self._function = _PREAD(self._read)
+        self.address = ctypes.cast(self._function, ctypes.c_void_p).value or 0
+
+    def _read(self, descriptor: int, address: int, size: int, offset: int) -> int:
+        buffer = memoryview((ctypes.c_char * size).from_address(address)).cast("B")
+        try:
+            return self._file.read_into(descriptor, buffer, offset)
+        except BaseException as error:  # it cannot pass through the kernel
+            self.error = error
+            return -1
 
 
 def _seek_and_read(descriptor: int, address: int, size: int, offset: int) -> int:

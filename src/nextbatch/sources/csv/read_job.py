@@ -1,32 +1,22 @@
 """The job that reads some rows: one GIL-free call for each file."""
 
 import os
-import threading
 import weakref
 from collections.abc import Sequence
 from contextlib import nullcontext
 
 from nextbatch.core.errors import DataError
+from nextbatch.core.forks import Lock
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.column_map import cast_written
 from nextbatch.sources.csv.kernels.interface import DONE, Request, StringDictionary
 from nextbatch.sources.csv.kernels.parse import SPAN, parse
-from nextbatch.sources.csv.parser import NO_STATISTICS, Parser
+from nextbatch.sources.csv.parser import NO_STATISTICS, CarefulPread, Parser
 from nextbatch.sources.csv.readahead import ask_ahead, is_cached
 from nextbatch.sources.csv.scan import ScannedFile
 
 _FEW_BYTES_A_FILE = 64 << 10  # with fewer, threads would do little but hand the GIL back and forth
-_one_at_a_time = threading.Lock()
-
-
-def _renew_lock() -> None:
-    """A forked child would inherit it held, by a thread that it does not have."""
-    global _one_at_a_time
-    _one_at_a_time = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+_one_at_a_time = Lock()
 
 
 class _Opened:
@@ -71,8 +61,15 @@ class ReadJob:
         work, record = parser.workspace(max(SPAN, scanned.notes["longest_span"])), parser.record.copy()
         record["descriptor"], record["variant"] = opened.descriptor, scanned.variant
         status = parse(record, parser.layout, work, self._words, NO_STATISTICS, request)
+        careful = None
+        if status != DONE:  # perhaps only a read failed, and the kernel cannot tell why
+            careful = CarefulPread(scanned.file)
+            record["pread"] = careful.address
+            status = parse(record, parser.layout, work, self._words, NO_STATISTICS, request)
         parser.release(work)
         scanned.file.verify(opened.descriptor)
+        if careful and careful.error:
+            raise careful.error
         if status != DONE:
             raise DataError.of(
                 "its rows are not as they were when it was loaded; the file or its disk has changed",
