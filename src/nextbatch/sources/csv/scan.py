@@ -51,6 +51,7 @@ PIECE = HASHED_AT_ONCE  # loader states hold a hash of the pieces' hashes, so th
 MOST_TEXT_BYTES = 1 << 30  # of distinct texts, in one thread's dictionary
 TINY_FILE = 256 << 10  # it is scanned sooner than it is looked up, which matters once there are many
 
+_TEXTS_MARGIN = 1.2  # an estimate this far above the limit is surely above it
 _PIECES_AHEAD = 16  # that the system is asked to fetch while the threads are at work
 # What a full dictionary gains, as a multiple of its size. New texts may well stop coming, or come faster.
 _LEAST_GROWTH, _MOST_GROWTH = 0.5, 9
@@ -301,6 +302,7 @@ class Scanner:
         self._quote = settings.dialect.quoting.quote.encode()
         self._scanners: list[PieceScanner] = []
         self._idle: list[int] = []
+        self._entries_allowed = MOST_TEXTS  # in all threads' dictionaries, before their texts are counted
 
     def cached(self, cache: Cache, wait: bool) -> NotesAndArrays:
         """What `run` gives, now or earlier. To wait for another process is to help it."""
@@ -435,6 +437,15 @@ class Scanner:
         finally:
             self._idle.append(thread)
 
+    def _refuse_too_many_texts(self) -> None:
+        """Each thread may be within the limit, while together they take many times its memory."""
+        parts = [scanner.dictionary for scanner in self._scanners]
+        entries = sum(int(part.size[0]) for part in parts)
+        if entries > _TEXTS_MARGIN * self._entries_allowed:
+            if dictionaries.estimated_texts(parts) > _TEXTS_MARGIN * MOST_TEXTS:
+                raise _too_many_texts(self._file, self._settings, max(parts, key=lambda part: part.size[0]))
+            self._entries_allowed = entries  # the threads have met the same texts
+
     def _checked(self, pieces: Pieces, descriptor: int) -> list[Piece] | None:
         """None if a guess was wrong."""
         expected, checked, scanned_rows = self._dialect.data_start, [], self._scanned_rows
@@ -445,6 +456,7 @@ class Scanner:
             if piece.status == interface.MORE_ROOM:
                 pieces.close()
                 raise _too_many_texts(self._file, self._settings, self._scanners[thread].dictionary)
+            self._refuse_too_many_texts()
             if piece.status != interface.DONE:
                 raise faults.in_line(
                     self._file, self._dialect, self._settings.wanted, piece.status, piece.stop
@@ -566,6 +578,8 @@ def texts_of(
     if not numbers:
         return []
     parts = [scanner.dictionary for scanner in scanners]
+    for scanner in scanners:  # so that sorting can free them
+        scanner.dictionary = settings.markers
     try:
         texts, ranks = dictionaries.sorted_texts(parts, numbers, len(scanners))
     except dictionaries.HasZeroByte:
