@@ -11,7 +11,7 @@ import nextbatch
 from nextbatch.core.projection import Projection, Scaling
 from nextbatch.sources import stored_source
 from nextbatch.sources.csv.csv_source import CsvSource
-from nextbatch.sources.row_store import RowStore, RowWriter
+from nextbatch.sources.row_store import RowStore, RowWriter, StoredArray
 from nextbatch.sources.source import arrays_for
 from nextbatch.storage.local import LocalFile
 
@@ -149,3 +149,14 @@ def test_a_store_in_a_file_gives_any_projection(tmp_path):
     same(mixed, [[59, 2**40 + 29], [7, 2**40 + 3], [7, 2**40 + 3]], np.int64)
     same(scaled, [[28.5], [2.5], [2.5]], np.float32)
     assert notes == {"note": 1}
+
+
+@pytest.mark.parametrize(("shift", "divisor"), [(0, 255), (0, 0.1), (0, 1e300), (127.3, 41.7)])
+@pytest.mark.parametrize("dtype", ["u1", ">i2"])
+def test_small_integers_are_scaled_as_in_float64(dtype, shift, divisor):
+    values, slots = np.arange(2**16).astype(dtype).reshape(-1, 4), np.array([3, 0, 1])
+    store = RowStore([StoredArray(values, Projection(np.arange(4), values.dtype))])
+    scaling = Scaling(np.zeros(3), np.full(3, shift, float), np.full(3, divisor, float))
+    wanted, rows = [Projection(slots, np.dtype("f4"), scaling)], np.arange(len(values))
+    (scaled,) = store.reader(rows, wanted, arrays_for(wanted, len(rows)))()
+    same(scaled, (values[:, slots].astype(float) - shift) / divisor, np.float32)

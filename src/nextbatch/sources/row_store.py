@@ -307,18 +307,44 @@ def _convert(
 ) -> None:
     """Choose, scale and cast columns, a tile of rows at a time."""
     step = max(1, _CELLS_PER_TILE // sum(len(stored.holds.slots) for stored in takes))
+    divisors = [_float32_divisor(projection, copies) for projection, copies, _ in wanted]
     for start in range(0, len(rows), step):
         tiles = {
             stored: stored.taken_with(take, rows[start : start + step]) for stored, take in takes.items()
         }
-        for projection, copies, out in wanted:
+        for (projection, copies, out), divisor in zip(wanted, divisors, strict=True):
             target = out[start : start + step]
+            if projection.scaling is not None and _are_small_integers(projection, copies):
+                integers = tiles[copies[0].stored][:, copies[0].origin]  # which have no gaps to fill
+                if divisor is None:
+                    np.divide(integers - projection.scaling.shift, projection.scaling.divisor, out=target)
+                else:
+                    np.divide(integers, divisor, out=target)
+                continue
             values = target if projection.scaling is None else np.empty(target.shape)
             for copy in copies:
                 values[:, copy.target] = tiles[copy.stored][:, copy.origin]
             if projection.scaling is not None:
                 projection.scaling.apply(values)
                 target[:] = values
+
+
+def _are_small_integers(projection: Projection, copies: list[_Copy]) -> bool:
+    """Such as pixels: all from one array, exact in float32, and wanted as that."""
+    if len(copies) != 1 or projection.dtype != np.float32:
+        return False
+    dtype = copies[0].stored.values.dtype
+    return dtype.kind in "iu" and dtype.itemsize <= 2
+
+
+def _float32_divisor(projection: Projection, copies: list[_Copy]) -> Array | None:
+    """If dividing by it is all there is to do. Exact operands give the same quotient as in float64."""
+    scaling = projection.scaling
+    if scaling is None or not _are_small_integers(projection, copies) or scaling.shift.any():
+        return None
+    with np.errstate(over="ignore"):
+        divisor = scaling.divisor.astype(np.float32)
+    return divisor if (divisor == scaling.divisor).all() else None
 
 
 def _as_slice(positions: Array) -> Array | slice:
