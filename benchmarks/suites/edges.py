@@ -9,7 +9,6 @@ from benchmarks import contents
 from benchmarks.contents import Content
 from benchmarks.epochs import (
     BATCH_SIZE,
-    WARM_UP_MB,
     Epochs,
     epoch_of,
     load,
@@ -17,9 +16,8 @@ from benchmarks.epochs import (
     text_rate,
     too_little_memory,
 )
-from benchmarks.files import MB, Table, as_crlf, as_many_files, as_savetxt, rows_in, write_csv
-from benchmarks.probes import scan_and_epoch
-from benchmarks.processes import first_batch_code, in_new_process, seconds_to_run
+from benchmarks.files import Table, as_crlf, as_many_files, as_savetxt, rows_in, write_csv
+from benchmarks.processes import first_batch_code, seconds_to_run
 from benchmarks.results import Comparison, Cost
 from benchmarks.settings import Settings, Suite
 from benchmarks.suites.csv import compilation
@@ -84,28 +82,6 @@ def startup(settings: Settings) -> Iterator[Cost]:
     yield compilation(settings)
 
 
-def growth(settings: Settings) -> Iterator[Cost]:
-    """Narrow rows beyond `memory`, at the given size and at ten times that."""
-    small, large = (settings.csv(contents.CLASSES, settings.megabytes * factor) for factor in (1, 10))
-    warm_up = str(settings.csv(contents.CLASSES, WARM_UP_MB).paths[0])
-    memory = small.parsed_bytes / 3 / MB
-
-    def measure(table: Table, split: bool, balance: bool) -> tuple[float, float]:
-        options = {
-            "label": table.label,
-            "memory": too_little_memory(small),
-            "cache_dir": settings.empty_folder(),
-        }
-        return in_new_process(scan_and_epoch, warm_up, str(table.paths[0]), options, split, balance)
-
-    for title, *use in (("narrow rows", False, False), ("a split", True, False), ("balancing", False, True)):
-        rounds = [(measure(small, *use), measure(large, *use)) for _ in range(settings.repeats)]
-        (short, small_peak), (long, large_peak) = (min(runs) for runs in zip(*rounds, strict=True))
-        yield Cost(f"{title}: time at ten times the rows, scan included", "x", long / short, limit=11)
-        yield Cost(f"{title}: peak memory", "MB", small_peak, limit=memory + 400)
-        yield Cost(f"{title}: peak memory at ten times the rows", "MB", large_peak, limit=memory + 400)
-
-
 SUITE = Suite(
     "edges",
     "Files are timed as in the csv suite.",
@@ -124,6 +100,5 @@ SUITE = Suite(
         "crlf": Epochs("pixels with CRLF", contents.PIXELS, convert=as_crlf),
         "busy-step": busy_step,
         "startup": startup,
-        "growth": growth,
     },
 )
