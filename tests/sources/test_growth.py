@@ -12,6 +12,7 @@ from support import joined, same
 import nextbatch
 from nextbatch.order import permutation
 from nextbatch.sources import groups, sample_readers, splits
+from nextbatch.storage import spill
 
 
 def numbered(rows, labels=None, **options):
@@ -43,6 +44,19 @@ def test_windows_take_no_step_for_each_series():
         calls_during(lambda n=n: data.windows(3, group=rows % n).split(0.5, 0.5)) for n in (10, 10_000)
     )
     assert many < 1.5 * few
+
+
+def test_windows_of_series_do_not_jump_about_in_spilled_arrays(monkeypatch):
+    distances, take = [], spill._take
+
+    def measured(values, rows, out):
+        if len(values) > 100_000:
+            distances.append(np.abs(np.diff(rows)).sum())
+        take(values, rows, out)
+
+    monkeypatch.setattr(spill, "_take", measured)
+    numbered(300_000).windows(3, group=np.arange(300_000) % 3000).split(0.5, 0.5)
+    assert 0 < sum(distances) < 50 * 300_000
 
 
 def test_a_stratified_split_shuffles_each_class_once(monkeypatch):
@@ -120,6 +134,16 @@ MEMORY = {
     "many folds of series": (
         "data = nextbatch.load(np.zeros((1_000_000, 1), 'u1'))",
         "data.windows(3, group=np.arange(1_000_000) % 10).folds(60)",
+    ),
+    "long texts in Parquet": (
+        """
+        import pyarrow as pa, pyarrow.parquet as pq
+        with pq.ParquetWriter("a.parquet", pa.schema([("text", pa.string())])) as writer:
+            for start in range(0, 100_000, 2000):
+                texts = [f"{n}" + "w" * 2000 for n in range(start, start + 2000)]
+                writer.write_table(pa.table({"text": texts}))
+        """,
+        "nextbatch.load('a.parquet', hash={'text': 100}, memory='50MB').next_batch(64)",
     ),
     "one long group": (
         "data, names = nextbatch.load(np.zeros((2000, 1))), ['a', 'b'] * 999 + ['c', 'x' * 100_000]",

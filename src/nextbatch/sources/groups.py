@@ -78,7 +78,11 @@ class Groups:
         dtype = np.uint32 if len(self._per_sample) < 2**32 else np.int64
         if len(self.sizes) == 1:
             return spilled(pieces(len(self._per_sample)), dtype, self._resources)
-        return spilled(self._members_in_pieces(dtype), dtype, self._resources)
+        return self.in_group_order(pieces(len(self._per_sample)), dtype)
+
+    def in_group_order(self, values: Iterable[Array], dtype: Any) -> Array:
+        """A value for each sample, given in `pieces`, in the order of `members`."""
+        return spilled(self._sorted_pieces(values, dtype), dtype, self._resources)
 
     def places(self) -> Array:
         """Each sample's place among `members`."""
@@ -92,21 +96,20 @@ class Groups:
 
         return spilled(map(places_of, self.codes()), np.int64, self._resources)
 
-    def _members_in_pieces(self, dtype: Any) -> Iterator[Array]:
+    def _sorted_pieces(self, values: Iterable[Array], dtype: Any) -> Iterator[Array]:
         """Many samples are first dealt to buckets of places, so that no single one is written to disk."""
         total, free = len(self._per_sample), self._starts()
         bucket_starts = np.arange(0, total, _SORTED_AT_ONCE)
-        filled, done = bucket_starts.copy(), 0
+        filled = bucket_starts.copy()
         samples, offsets = Spill(dtype, self._resources), Spill(np.uint32, self._resources)
-        for codes in self.codes():
+        for codes, own_values in zip(self.codes(), values, strict=True):
             order, places = next_places(codes, free)
             bounds = np.append(places.searchsorted(bucket_starts), len(places))
             for bucket in np.flatnonzero(np.diff(bounds)).tolist():
                 own = slice(bounds[bucket], bounds[bucket + 1])
-                samples.append(order[own] + done, at=int(filled[bucket]))
+                samples.append(own_values[order[own]], at=int(filled[bucket]))
                 offsets.append(places[own] - bucket_starts[bucket], at=int(filled[bucket]))
                 filled[bucket] += own.stop - own.start
-            done += len(codes)
         all_samples, all_offsets = samples.finish(), offsets.finish()
         for start, stop in zip(bucket_starts.tolist(), filled.tolist(), strict=True):
             members = np.empty(stop - start, dtype)

@@ -1,6 +1,7 @@
 """Windows over the rows of a selection, which cross no file, series or gap."""
 
 import json
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -65,11 +66,10 @@ class Windows(Selection):
         self.is_whole, self.steps = False, (shape.length,)
         self.label_row_is_in_x = shape.horizon == 0
         self.shape, self.series, self._rows = shape, series, rows
-        self.ordered = rows if series is None else _in_series_order(rows, series)
-        starts = _stretch_starts(self.ordered, series, rows.is_whole)
-        if series is not None and not rows.is_whole and len(starts) * _LONG_STRETCH <= len(rows):
-            first_places = take_rows(series.places, self.ordered.source_rows(starts))
-            self.ordered = _Stretches(rows, series.groups.members, starts, first_places)
+        if series is None:
+            self.ordered, starts = rows, np.append(0, _breaks(rows, _is_jump))
+        else:
+            self.ordered, starts = _in_series_order(rows, series)
         self.layout = WindowLayout(shape, starts, len(rows))
         if not self.layout.count:
             raise DataError.of(
@@ -124,25 +124,51 @@ class _Stretches(Selection):
         return _Stretches(self._rows.over(source), self._members, self._starts, self._first_places)
 
 
-def _in_series_order(rows: Selection, series: Series) -> Selection:
-    members = series.groups.members if rows.is_whole else series.within(rows).members
-    return rows.narrowed(take_rows(members, piece).astype(np.int64) for piece in pieces(len(rows)))
+def _in_series_order(rows: Selection, series: Series) -> tuple[Selection, Array]:
+    """The rows, series after series, and where each run of them begins that nothing interrupts.
+
+    All is carried along while sorting, since looking it up afterwards would jump about in files.
+    """
+    groups = series.groups if rows.is_whole else series.within(rows)
+    dtype = np.uint32 if len(rows.source) < 2**32 else np.int64
+    in_order = groups.members
+    if not rows.is_whole:
+        in_order = groups.in_group_order(map(rows.source_rows, pieces(len(rows))), dtype)
+    ordered = Selection(rows.source, rows.resources, in_order, rows.kept)
+
+    def passes_unknown_row(source_rows: Array) -> Array:
+        return np.asarray(np.diff(series.unknown_rows.searchsorted(source_rows)) != 0)
+
+    starts = np.union1d(groups.sizes.cumsum() - groups.sizes, _breaks(ordered, passes_unknown_row))
+    if rows.is_whole:
+        return ordered, starts
+    own_places = (take_rows(series.places, rows.source_rows(piece)) for piece in pieces(len(rows)))
+    places = groups.in_group_order(own_places, dtype)
+    jumps = [
+        piece[1:][_is_jump(take_rows(places, piece).astype(np.int64))]
+        for piece in _overlapping_pieces(len(rows))
+    ]
+    starts = np.union1d(starts, np.concatenate(jumps))
+    if len(starts) * _LONG_STRETCH > len(rows):
+        return ordered, starts
+    return _Stretches(rows, series.groups.members, starts, take_rows(places, starts).astype(np.int64)), starts
 
 
-def _stretch_starts(ordered: Selection, series: Series | None, has_all_rows: bool) -> Array:
-    """Where each run of rows begins that nothing interrupts."""
+def _breaks(ordered: Selection, is_break: Callable[[Array], Array]) -> Array:
+    """The rows that begin a file, or that `is_break` parts from the one before. It gets source rows."""
     file_starts = np.array(ordered.source.file_starts)
-    starts = [np.zeros(1, np.int64)]
-    for piece in pieces(len(ordered)):
-        with_next = np.append(piece, min(piece[-1] + 1, len(ordered) - 1))
-        rows = ordered.source_rows(with_next)
-        breaks = np.diff(file_starts.searchsorted(rows, side="right")) != 0
-        if series is None:
-            breaks |= np.diff(rows) > 1
-        else:
-            breaks |= np.diff(series.groups.codes_at(rows)) != 0
-            if not has_all_rows:
-                breaks |= np.diff(series.unknown_rows.searchsorted(rows)) != 0
-                breaks |= np.diff(take_rows(series.places, rows)) > 1
-        starts.append(with_next[1:][breaks])
-    return np.concatenate(starts)
+    found = []
+    for piece in _overlapping_pieces(len(ordered)):
+        rows = ordered.source_rows(piece)
+        changes_file = np.diff(file_starts.searchsorted(rows, side="right")) != 0
+        found.append(piece[1:][changes_file | is_break(rows)])
+    return np.concatenate(found)
+
+
+def _is_jump(numbers: Array) -> Array:
+    return np.asarray(np.diff(numbers) > 1)
+
+
+def _overlapping_pieces(count: int) -> Iterator[Array]:
+    """Each with the first number of the next."""
+    return (np.append(piece, min(piece[-1] + 1, count - 1)) for piece in pieces(count))
