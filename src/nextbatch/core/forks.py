@@ -19,14 +19,8 @@ T = TypeVar("T")
 
 # The libraries that are imported only when some data needs them, and so perhaps on another thread.
 _IMPORTED_LATE = {
-    "PIL.Image",
-    "chardet",
-    "h5py",
-    "pyarrow",
-    "pyarrow.parquet",
-    "s3fs",
-    "scipy.sparse",
-    "xopen",
+    *("PIL.Image", "chardet", "h5py", "pyarrow", "pyarrow.parquet", "python_calamine", "s3fs", "scipy.io"),
+    *("scipy.sparse", "sklearn.datasets", "xopen"),
 }
 
 _renewals: "weakref.WeakKeyDictionary[Any, Callable[[Any], None]]" = weakref.WeakKeyDictionary()
