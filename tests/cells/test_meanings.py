@@ -167,7 +167,7 @@ def test_each_notation_knows_its_example(notation):
         ["1:5.1", "1:4.9"],
         ["1:2 7:1", "3:1 4:1"],
         ["np.float64(0.5)", "1.5"],
-        [str(list(np.random.default_rng(0).random(300)))],
+        ["[" + ", ".join(f"np.float64({value})" for value in np.random.default_rng(0).random(300)) + "]"],
         [str(np.random.default_rng(0).random(2000))],
         ["(1+2j)", "3"],
         ['{"a": 1}', "{}"],

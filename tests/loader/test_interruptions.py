@@ -70,8 +70,9 @@ def test_ctrl_c_stops_the_threads(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         train()
-    # The signal may have cut short the wait for a thread that was already leaving.
+    # The signal may have cut short the wait for a thread that was starting, or already leaving.
     for thread in set(threading.enumerate()) - before:
+        thread._started.wait(10)
         thread.join(10)
     assert set(threading.enumerate()) <= before
 

@@ -10,6 +10,7 @@ import zipfile
 
 import boto3
 import fsspec
+import numpy as np
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from moto.server import ThreadedMotoServer
@@ -208,3 +209,12 @@ def test_a_file_that_is_replaced_midway_is_downloaded_anew(flaky):
     Flaky.faults = [replace] * 9
     with pytest.raises(DataError, match="keeps changing"):
         nextbatch.load(url)
+
+
+@pytest.mark.parametrize("source", ["path", "array"])
+def test_storage_options_without_a_url_are_refused(write, source):
+    with pytest.raises(DataError, match="storage_options= would have no effect") as caught:
+        nextbatch.load(
+            write("a\n1\n") if source == "path" else np.ones((2, 1)), storage_options={"key": SECRET}
+        )
+    assert SECRET not in str(caught.value)
