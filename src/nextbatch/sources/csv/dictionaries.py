@@ -23,6 +23,8 @@ from nextbatch.sources.csv.kernels.interface import (
 )
 from nextbatch.sources.csv.kernels.texts import add_all
 
+_MANY_ENTRIES = 10_000  # with fewer, growing again costs next to nothing
+_MOST_SPARE_BYTES = 64 << 20  # limits are checked only when a dictionary is full
 _SAMPLED_ONE_IN = 256
 _PLACES_AT_ONCE = 1 << 18
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -63,7 +65,15 @@ def of(
 def grown(dictionary: StringDictionary, more_entries: int, more_bytes: int) -> StringDictionary:
     """A copy with more room, in which the entries keep their numbers."""
     size = int(dictionary.size[0])
-    larger = _empty(size + more_entries, int(dictionary.starts[size]) + more_bytes + PAD)
+    entries, arena_bytes = size + more_entries, int(dictionary.starts[size]) + more_bytes + PAD
+    if size >= _MANY_ENTRIES:
+        # Growing again would hold two tables at once, so it gets all the room that its table allows.
+        # That costs nothing until it is used.
+        most_entries = (_places_for(entries) - 2) * 2 // 3
+        if most_entries > entries:
+            arena_bytes += min(arena_bytes * (most_entries - entries) // entries, _MOST_SPARE_BYTES)
+            entries = most_entries
+    larger = _empty(entries, arena_bytes)
     add_all(larger, dictionary.arena, dictionary.starts, dictionary.columns[:size])
     return larger
 
@@ -148,11 +158,14 @@ class HasZeroByte(Exception):
     """A text holds a 0, which only binary data does."""
 
 
+def _places_for(entries: int) -> int:
+    """A power of two, and at most two thirds full, so that searches stay short."""
+    return 1 << (entries * 3 // 2 + 1).bit_length()
+
+
 def _empty(entries: int, arena_bytes: int) -> StringDictionary:
-    # A power of two, and at most two thirds full, so that searches stay short.
-    places = 1 << (entries * 3 // 2 + 1).bit_length()
     return StringDictionary(
-        table=np.zeros(2 * places, np.int64),
+        table=np.zeros(2 * _places_for(entries), np.int64),
         arena=np.empty(arena_bytes, np.uint8),
         starts=np.zeros(entries + 1, np.int64),
         columns=np.empty(entries, np.int32),
