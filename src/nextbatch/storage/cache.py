@@ -170,8 +170,8 @@ class Cache:
         store, origin = self._store, self._origin("shared", key, made_from, newest_of)
         with store.locked(origin.digest), suppress(OSError, ValueError):
             if store.get(origin.digest) is None and store.can_spare(size):
-                stored, lease = _put(store, origin, name, reserve, size, is_sealed=False)
-                return SharedFile(stored.path, size, lease)
+                stored, _lease = _put(store, origin, name, reserve, size, is_sealed=False)
+                return SharedFile(stored.path, size, store.lease(stored))
         return _find_shared(store, origin, size)
 
     def remember_contents(self, files: Sequence[LocalFile]) -> None:
@@ -252,11 +252,19 @@ def _put(
     write: Callable[[BinaryIO], dict[str, Any]],
     size: int,
     is_sealed: bool = True,
-) -> tuple[Stored, Lease]:
+    is_leased: bool = True,
+) -> tuple[Stored, Lease | None]:
     for owner in origin.owners:  # first, which makes room
         if owner.size_and_mtime is not None and not owner.has_changed():
             store.owners.set_newest(owner)
-    stored, lease = store.put(origin.digest, name, write, size, owners=origin.owners, is_sealed=is_sealed)
+    store.make_way(origin.digest, size)
+    lease = Lease(store.folder, origin.digest) if is_leased else None
+    try:
+        stored = store.put(origin.digest, name, write, size, owners=origin.owners, is_sealed=is_sealed)
+    except BaseException:
+        if lease is not None:
+            lease.end()
+        raise
     _displace_older(store, origin)  # only now: if a download fails, the older one is better than none
     return stored, lease
 
@@ -276,7 +284,7 @@ def _find_file(store: CacheFolder, origin: Origin, name: str) -> LocalFile | Non
         return None
 
 
-def _as_file(stored: Stored, lease: Lease, origin: Origin, name: str) -> LocalFile:
+def _as_file(stored: Stored, lease: Lease | None, origin: Origin, name: str) -> LocalFile:
     file = LocalFile(stored.path, name, origin=origin, lease=lease)
     file.content.hash = stored.content_hash
     return file
@@ -307,9 +315,11 @@ def _put_arrays(
     def write(out: BinaryIO) -> dict[str, Any]:
         return {"meta": meta, "layout": _write_arrays(out, arrays)}
 
+    size = sum(array.nbytes for array in arrays.values())
+    is_mapped = any(array.nbytes >= MAPPED_BYTES for array in arrays.values())
     with suppress(OSError):
-        stored, _lease = _put(store, origin, name, write, sum(array.nbytes for array in arrays.values()))
-        if any(array.nbytes >= MAPPED_BYTES for array in arrays.values()):
+        stored, _lease = _put(store, origin, name, write, size, is_leased=is_mapped)
+        if is_mapped:
             return stored.notes["meta"], _read_arrays(store, stored)
     return meta, arrays
 

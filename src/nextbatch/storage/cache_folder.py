@@ -101,6 +101,12 @@ class CacheFolder:
         stored.path.stat()
         return lease
 
+    def make_way(self, digest: str, size: int) -> None:
+        """Before `put`: remove what is left of a damaged entry, and others if the room is needed."""
+        if (self.folder / f"{digest}.data").exists():
+            self._remove_unless_leased(digest, self._data_of(digest))
+        self._make_room(size)
+
     def put(
         self,
         digest: str,
@@ -110,17 +116,14 @@ class CacheFolder:
         *,
         owners: Sequence[Owner] = (),
         is_sealed: bool = True,
-    ) -> tuple[Stored, Lease]:
+    ) -> Stored:
         """Make an entry of about `size` bytes; `write` gives its notes. An OSError leaves nothing behind.
 
-        An entry that is not sealed may change later, in all but its size.
+        An entry that is not sealed may change later, in all but its size. The caller holds a lease unless it
+        can do without the entry, since where locks do not work a part looks like that of a dead writer.
         """
         part = self.folder / f"{digest}.{os.urandom(8).hex()}.part"
         data = None
-        if (self.folder / f"{digest}.data").exists():
-            self._remove_unless_leased(digest, self._data_of(digest))
-        self._make_room(size)
-        lease = Lease(self.folder, digest)  # or without locks, the part would look like a dead writer's
         try:
             with open(part, "w+b", opener=private) as out:
                 notes = write(out)
@@ -132,7 +135,6 @@ class CacheFolder:
             with suppress(OSError):
                 if data is not None:
                     data.unlink()
-            lease.end()
             raise
         finally:
             with suppress(OSError):
@@ -141,7 +143,7 @@ class CacheFolder:
         written = stored.path.stat().st_size
         if written > size:
             self._sweep_if_due(written - size, coming=0)
-        return stored, lease
+        return stored
 
     def can_spare(self, size: int) -> bool:
         """Whether it fits under the cap beside the entries in use, and leaves the disk some room."""

@@ -95,9 +95,12 @@ class Owners:
                     shutil.rmtree(self.folder / place)
 
     def _make_folder(self, owner: Owner) -> Path:
-        for folder in (self.folder.parent.parent, self.folder.parent, self.folder, self.folder / owner.place):
-            folder.mkdir(0o700, parents=True, exist_ok=True)  # one by one, since parents would not be private
-        return self.folder / owner.place
+        own = self.folder / owner.place
+        if not own.is_dir():
+            # One by one, since those that `parents` makes are not private.
+            for folder in (self.folder.parent.parent, self.folder.parent, self.folder, own):
+                folder.mkdir(0o700, parents=True, exist_ok=True)
+        return own
 
     def _drop_entries(self, place: str, kept_version: str | None) -> bool:
         """Whether none is left."""
