@@ -1,6 +1,20 @@
 """The suites. Frameworks are imported inside the cases that use them, so that the others start quickly."""
 
-from benchmarks.suites import arrays, csv, edges, gpu, growth, huge, prepare, runs, tables
+from benchmarks.suites import (
+    arrays,
+    csv,
+    edges,
+    gpu,
+    growth,
+    huge,
+    kinds,
+    prepare,
+    ranks,
+    runs,
+    sequences,
+    tables,
+)
 
-SUITES = [module.SUITE for module in (runs, csv, tables, arrays, prepare, edges, growth, huge, gpu)]
-DEFAULT = ["runs", "csv", "tables", "arrays", "prepare"]
+_BY_DEFAULT = (runs, csv, tables, arrays, kinds, sequences, prepare)
+SUITES = [module.SUITE for module in (*_BY_DEFAULT, edges, growth, ranks, huge, gpu)]
+DEFAULT = [module.SUITE.name for module in _BY_DEFAULT]

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from fitting_helpers import run_example
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -293,3 +294,7 @@ def test_a_convolution_gets_its_channels_first_at_any_length():
 def test_an_id_beyond_the_embedding_is_refused():
     with pytest.raises(ShapeError, match=r"id 12 \(row 1, step 1\)"):
         nextbatch.load([[1], [2, 12]], [[0], [1, 1]], pad=0).batches(2, model=Tagger())
+
+
+def test_the_example_learns_from_ragged_tokens():
+    assert run_example("torch_lstm_tokens.py")["accuracy"] > 0.9

@@ -9,6 +9,7 @@ import numpy as np
 
 from nextbatch.contract.report import Report
 from nextbatch.contract.signatures import Dtype
+from nextbatch.core.errors import ShapeError
 from nextbatch.core.trees import Array, Tree
 
 Change = Callable[[Array], Array]
@@ -65,6 +66,24 @@ class Step:
             return self.cast(dtype)
         return replace(self, read=dtype)
 
+    def checked(self, key: str) -> "Step":
+        """For labels of which only a sample has been held against `classes`."""
+        if self.classes is None:
+            return self
+        return replace(self, changes=(partial(_known_labels, key, self), *self.changes))
+
+    def refuse_other_classes(self, labels: Array, subject: str) -> None:
+        """`subject` begins the error, and has `{}` for the label."""
+        assert self.classes is not None
+        count = len(self.classes)
+        is_wrong = ((labels < 0) | (labels >= count)) & (labels != self.ignored)
+        if is_wrong.any():
+            has = subject.replace("{}", str(labels[is_wrong][0]), 1)
+            raise ShapeError.of(
+                f"{has}, but the model's {count} outputs stand for the classes 0 to {count - 1}",
+                fix="number the classes from 0, and give the model a unit for each",
+            )
+
     def __call__(self, rows: Array) -> Array:
         for change in self.changes:
             rows = change(rows)
@@ -72,6 +91,11 @@ class Step:
 
     def _then(self, change: Change, shape: tuple[int, ...]) -> "Step":
         return replace(self, shape=shape, changes=(*self.changes, change))
+
+
+def _known_labels(key: str, step: Step, labels: Array) -> Array:
+    step.refuse_other_classes(labels, f"a batch has the label {{}} in {key}")
+    return labels
 
 
 def _reshape(shape: tuple[int, ...], rows: Array) -> Array:

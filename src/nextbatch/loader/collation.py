@@ -73,6 +73,11 @@ class Collator:
             return self.host.encoder, *map(str, self.fit.dtypes)
         return self.prefetcher
 
+    @property
+    def varies_in_length(self) -> bool:
+        """Whether each batch is padded to its own longest row."""
+        return self.padder is not None and self.padder.lengths is None
+
     def as_numpy(self) -> "Collator":
         return replace(self, prefetcher=self.host, convert=None, casts={})
 
@@ -117,7 +122,7 @@ class Collator:
 
     def examples(self, arrays: list[Array], transform: Transform | None) -> list[Batch]:
         """Some rows as a batch; and if batches differ in length, also as a longer one."""
-        if self.padder is None or self.padder.lengths is not None:
+        if self.padder is None or not self.varies_in_length:
             return [self.batch(arrays, transform)]
         return [self._batch_of(padder(arrays), transform) for padder in self.padder.at_two_lengths()]
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from nextbatch import frameworks
 from nextbatch.contract import DataSignature, Fit, ModelSignature, Report, examine
+from nextbatch.contract.adaptation import Adapt
 from nextbatch.contract.float32_devices import without_float64
 from nextbatch.contract.signatures import ModelInput
 from nextbatch.core.field import Field
@@ -91,6 +92,10 @@ def _fit(data: DataSignature, model: ModelSignature | None, options: OutputOptio
     if options.lengths and dtype is not None and not isinstance(dtype, dict | tuple | list):
         dtype = [None if field.is_lengths else dtype for field in leaves(data.x)]
     fit = examine(data, model, dtype=dtype, narrow=narrow, has_bfloat16=options.to != "numpy")
+    fields = leaves(data.x) + leaves(data.y)
+    if any(fields[position].is_sample and step.classes for position, step in fit.steps):
+        steps = tuple((position, step.checked(fields[position].key)) for position, step in fit.steps)
+        fit = replace(fit, adapt=Adapt(steps))
     if frameworks.lacks_float64(options.to, options.device):
         return without_float64(fit, data, options.dtype)
     return fit
