@@ -63,7 +63,9 @@ def tokens(settings: Settings) -> Iterator[Comparison]:
         "DataLoader with `pad_sequence`": lambda: count_rows(data_loader),
     }
     work = f"{FEWEST_TOKENS} to {MOST_TOKENS} tokens"
-    yield from first_and_later(work, lambda: nextbatch.load(rows, labels, pad=0), peers, settings.repeats, (1.5, 3))
+    yield from first_and_later(
+        work, lambda: nextbatch.load(rows, labels, pad=0), peers, settings.repeats, (1.5, 3)
+    )
 
 
 def sparse(settings: Settings) -> Iterator[Comparison]:
@@ -75,7 +77,9 @@ def sparse(settings: Settings) -> Iterator[Comparison]:
     x = scipy.sparse.random_array((count, COLUMNS), density=density, format="csr", dtype=np.float32, rng=rng)
     labels = rng.integers(0, 2, count)
     peers = {
-        "`x[rows].toarray()`": lambda: count_rows((x[rows].toarray(), labels[rows]) for rows in shuffled_rows(count))
+        "`x[rows].toarray()`": lambda: count_rows(
+            (x[rows].toarray(), labels[rows]) for rows in shuffled_rows(count)
+        )
     }
     work = f"CSR, {FILLED} of {COLUMNS:,} columns"
     yield from first_and_later(work, lambda: nextbatch.load(x, labels), peers, settings.repeats, (1.2, 2))

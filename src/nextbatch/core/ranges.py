@@ -62,6 +62,16 @@ class Ranges:
         )
 
     @classmethod
+    def of_sample(cls, values: Array) -> Self:
+        """From a few rows of many. Floats count as having fractions and a gap, as others may have."""
+        ranges = cls.of(values)
+        if values.dtype.kind != "f":
+            return ranges
+        return replace(
+            ranges, missing=np.maximum(ranges.missing, 1), fractional=np.ones_like(ranges.fractional)
+        )
+
+    @classmethod
     def side_by_side(cls, parts: Sequence["Ranges"]) -> Self:
         """The ranges of the same rows' columns, joined."""
         return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})

@@ -82,6 +82,11 @@ class ArrayEncoder:
         """Whether the source's own read gives the values, leaving only the shape."""
         return not self.recodings and not self._one_hot and not self._null_buckets
 
+    @property
+    def values_in_a_chunk(self) -> int:
+        """For each row."""
+        return self.recipe.size
+
     def changes(self) -> Iterator[Change]:
         """To release 0.1.0, a text was unseen unless it was a category just as it stood."""
         for position in self.recipe.coded_columns:

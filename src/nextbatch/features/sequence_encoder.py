@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from nextbatch.core.errors import DataError, ShapeError
 from nextbatch.core.projection import Projection
 from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import Change
 from nextbatch.features.array_encoder import ArrayEncoder, Unseen
 from nextbatch.features.recipe import ArrayRecipe
 from nextbatch.sources.selection import Selection
-from nextbatch.sources.sequences import Steps, steps_of
+from nextbatch.sources.sequences import SampledSteps, Steps, steps_of
 
 
 class SequenceEncoder(ArrayEncoder):
@@ -26,6 +27,12 @@ class SequenceEncoder(ArrayEncoder):
         self.sequences = sequences
         self.steps = steps_of(rows, recipe.columns[0].name)
         self.step_encoder = ArrayEncoder(recipe, self.steps.source, fills)
+        self._is_sampled = rows.source.is_sampled(self.slots)
+
+    @property
+    def values_in_a_chunk(self) -> int:
+        """A reference to what the user's code gave holds all of it."""
+        return self.sequences.longest * self.recipe.size if self._is_sampled else 1
 
     def changes(self) -> Iterator[Change]:
         return iter(())  # release 0.1.0 had no ragged rows
@@ -41,20 +48,30 @@ class SequenceEncoder(ArrayEncoder):
         return self.step_encoder.unseen(self.steps)
 
     def row_lengths(self) -> Array:
-        assert isinstance(self.steps.source, Steps)
+        assert isinstance(self.steps.source, Steps | SampledSteps)
         return self.steps.source.lengths
 
     def padded(
-        self, references: Array, dtype: np.dtype[Any], length: int | None, value: float
+        self, references: Array, dtype: np.dtype[Any], length: int | None, value: float, cuts: bool = False
     ) -> tuple[Array, Array]:
-        """The rows with `length` steps, by default the longest's; and how many of each are no padding."""
+        """The rows with `length` steps, by default the longest's; and how many of each are no padding.
+
+        `cuts` is for a trial of the model. Otherwise only rows that `load` did not see can be too long.
+        """
         lengths = self.sequences.lengths(references)
         if length is None:
             length = int(lengths.max(initial=1))
-        else:
+        elif cuts:
             lengths = np.minimum(lengths, length)
+        elif self._is_sampled and lengths.max(initial=0) > length:
+            raise ShapeError.of(
+                f"a row of {self.sequences.step.name} has {lengths.max()} steps; the model takes {length}",
+                fix=f"keep the first steps of each, with load(..., max_length={length})",
+            )
         values = self.sequences.padded(references, lengths, length)
         projection = self.step_encoder.projection(dtype)
+        if self._is_sampled and projection.scaling is None:
+            _refuse_lossy_cast(values, dtype, self.sequences.step.name)
         if projection.scaling is not None:
             values = values.astype(np.float64)
             projection.scaling.apply(values)
@@ -63,6 +80,16 @@ class SequenceEncoder(ArrayEncoder):
         if not is_padded_already:
             values[np.arange(length) >= lengths[:, None]] = value
         return values, lengths
+
+
+def _refuse_lossy_cast(values: Array, dtype: np.dtype[Any], name: str) -> None:
+    if dtype.kind == "f" or np.can_cast(values.dtype, dtype):
+        return
+    with np.errstate(invalid="ignore"):
+        changed = values[values.astype(dtype) != values]
+    if len(changed):
+        fix = f"correct it, or ask for a dtype or a model that takes {values.dtype}"
+        raise DataError.of(f"a row of {name} holds {changed[0]}, which {dtype} cannot", fix=fix)
 
 
 def rows_for(recipe: ArrayRecipe, rows: Selection) -> Selection:

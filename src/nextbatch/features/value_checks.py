@@ -13,7 +13,7 @@ from nextbatch.core.trees import Array
 from nextbatch.features.array_encoder import ArrayEncoder, plain_number
 from nextbatch.features.recipe import ArrayRecipe
 from nextbatch.sources.selection import Selection
-from nextbatch.sources.sequences import Steps
+from nextbatch.sources.sequences import steps_of
 
 _MOST_KEYWORDS = 100  # with more distinct texts a column holds names or prose, where case may well differ
 
@@ -41,20 +41,21 @@ def complete_rows(rows: Selection, positions: Sequence[int] | Array) -> Selectio
 
 
 def _with_complete_steps(rows: Selection, position: int) -> Selection:
-    steps = Steps(rows, position)
-    slots = np.arange(steps.schema.slot_count)
-    if not steps.ranges(slots).missing.any():
+    column = rows.schema[position]
+    sequences, steps = column.sequences, steps_of(rows, column.name)
+    assert sequences is not None
+    if not steps.ranges(np.arange(steps.schema.slot_count)).missing.any():
         return rows
-    is_complete = np.ones(len(rows), bool)
-    with_gaps = Selection(steps, rows.resources).sweep(
-        Projection(slots, np.dtype(np.float64)), lambda numbers, values: numbers[np.isnan(values).any(axis=1)]
-    )
-    for numbers in with_gaps:
-        is_complete[steps.rows_of(numbers)] = False
-    if not is_complete.any():
-        cause = f'missing="drop" leaves no rows; each has a missing value in {shown(steps.schema[0].name)}'
-        raise DataError.of(cause, where=rows.name, fix=Fix({"missing": "mean"}))
-    return rows.narrowed([np.flatnonzero(is_complete)])
+
+    def complete(numbers: Array, references: Array) -> Array:
+        return numbers[[bool((row == row).all()) for row in sequences.rows(references[:, 0])]]
+
+    references = Projection(rows.schema.slots([position]), sequences.reference_dtype)
+    kept = rows.narrowed(rows.sweep(references, complete))
+    if not len(kept):
+        cause = f'missing="drop" leaves no rows; each has a missing value in {shown(column.name)}'
+        raise DataError.of(cause, where=rows.name, fix='fill them instead, with missing="mean"')
+    return kept
 
 
 def check_labels(rows: Selection, recipe: ArrayRecipe, are_an_array: bool) -> None:

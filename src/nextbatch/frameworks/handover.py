@@ -47,6 +47,9 @@ class Batches(Protocol):
     def __iter__(self) -> Iterator[tuple[Any, Any]]: ...
     def stream(self, epoch: int, start: int = 0, step: int = 1) -> Generator[tuple[Any, Any], None, None]: ...
     def batch(self, epoch: int, index: int) -> tuple[Any, Any]: ...
+    def examples(self) -> list[tuple[Any, Any]]: ...
+    @property
+    def varies_in_length(self) -> bool: ...
 
 
 class Device(Protocol):
@@ -131,7 +134,11 @@ def to_keras(loader: Batches) -> Any:
     chosen = [name for name in names if name in loader.model_packages] or [
         name for name in names if name in sys.modules
     ]
-    return _imported("keras_batches").sequence_of(loader, tuple(chosen or [require("keras").__name__]))
+    chosen = chosen or [require("keras").__name__]
+    if loader.varies_in_length and "keras" in chosen and require("keras").backend.backend() == "tensorflow":
+        # There Keras would fix the length for good if its first two batches happened to share one.
+        return to_tf(loader)
+    return _imported("keras_batches").sequence_of(loader, tuple(chosen))
 
 
 def to_tf(loader: Batches) -> Any:

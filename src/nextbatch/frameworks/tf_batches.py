@@ -42,16 +42,21 @@ def dataset_of(loader: Batches) -> Any:
             yield from _stacked(map(_element, batches), together)
 
     refuse_resumed(loader)
-    first = _element(loader.batch(loader.epoch, 0))
+    first, *others = map(_element, loader.examples())
     # Each call into a generator costs tf.data far more than a batch does, so one call brings several.
     together = max(
         1, _BYTES_A_CALL // max(1, sum(np.asarray(array).nbytes for array in tf.nest.flatten(first)))
     )
-    signature = tf.nest.map_structure(
-        lambda array: tf.TensorSpec((None, None, *np.shape(array)[1:]), np.asarray(array).dtype), first
-    )
+    signature = tf.nest.map_structure(_spec_of_stack, first, *others)
     dataset = tf.data.Dataset.from_generator(epoch, output_signature=signature).unbatch()
     return dataset.apply(tf.data.experimental.assert_cardinality(len(loader)))
+
+
+def _spec_of_stack(*examples: Any) -> Any:
+    """For several batches like these. An axis in which they differ is free."""
+    sizes = zip(*(np.shape(array)[1:] for array in examples), strict=True)
+    row = [same[0] if len(set(same)) == 1 else None for same in sizes]
+    return tf.TensorSpec((None, None, *row), np.asarray(examples[0]).dtype)
 
 
 def _stacked(elements: Iterator[Any], together: int) -> Iterator[Any]:

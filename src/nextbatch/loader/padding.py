@@ -38,6 +38,7 @@ class Padder:
     lengths: Lengths | None  # None pads each batch to its own longest row
     values: tuple[float, ...]  # to pad with
     adapt: Adapt | None = None
+    cuts: bool = False  # rows that are longer than `lengths`, as only a trial may
 
     @property
     def dtypes_of_chunks(self) -> list[np.dtype[Any]]:
@@ -50,7 +51,7 @@ class Padder:
                 padded.append(np.asarray(lengths, dtype))
             elif place in self._ragged:
                 array, length, value = self._ragged[place]
-                rows, lengths = array.padded(arrays[place], dtype, length, value)
+                rows, lengths = array.padded(arrays[place], dtype, length, value, self.cuts)
                 padded.append(rows)
             else:
                 padded.append(arrays[place])
@@ -59,7 +60,7 @@ class Padder:
     def at_two_lengths(self) -> Iterator["Padder"]:
         longest = [max(array.sequences.longest, _FEWEST_STEPS) for array in self.encoder.ragged.values()]
         for extra in (0, 1):
-            yield replace(self, lengths=tuple(length + extra for length in longest))
+            yield replace(self, lengths=tuple(length + extra for length in longest), cuts=True)
 
     @cached_property
     def _layout(self) -> list[tuple[np.dtype[Any], int | None]]:
@@ -130,7 +131,9 @@ class _LengthSearch:
         # Shorter, since a table of positions may end at the longest.
         other = tuple(length - 1 if length > _FEWEST_STEPS else length + 1 for length in first)
         try:
-            replace(padder, lengths=other)(self._encoder.read(np.arange(1), padder.dtypes_of_chunks))
+            replace(padder, lengths=other, cuts=True)(
+                self._encoder.read(np.arange(1), padder.dtypes_of_chunks)
+            )
         except ValueError:  # the rows are flattened, say
             return False
         return self._fitted(other).fit.report.ok
@@ -193,7 +196,9 @@ class _LengthSearch:
         values = tuple(array.padding.value for array in self._arrays)
 
         def sample(count: int, dtypes: Sequence[np.dtype[Any]] | None = None) -> list[Array]:
-            padder = Padder(self._encoder, self._options.lengths, dtypes or own_dtypes, lengths, values)
+            padder = Padder(
+                self._encoder, self._options.lengths, dtypes or own_dtypes, lengths, values, cuts=True
+            )
             samples = spread(count, len(self._encoder.samples))
             return padder(self._encoder.read(samples, padder.dtypes_of_chunks))
 

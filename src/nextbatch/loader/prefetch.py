@@ -55,7 +55,7 @@ class Prefetcher:
     def __init__(self, encoder: Encoder, fit: Fit) -> None:
         self.encoder, self._fit, self.samples = encoder, fit, encoder.samples
         self._reader = encoder.reader(fit.dtypes)
-        sizes = (array.recipe.size for array in encoder.arrays)
+        sizes = (array.values_in_a_chunk for array in encoder.arrays)
         finished = sum(size * dtype.itemsize for size, dtype in zip(sizes, fit.dtypes, strict=True))
         self.projections = tuple(encoder.projections(fit.dtypes))
         largest_row = max(finished, row_bytes(self.projections))

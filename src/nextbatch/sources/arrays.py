@@ -136,12 +136,19 @@ def _ragged_names(named: Mapping[str, Any], options: ReadOptions) -> Collection[
         return ()
     if options.follows_recipe:
         return [name for name in named if options.kinds.get(name) == "sequence"]
-    lengths = {name: _row_lengths(given) for name, given in named.items() if _is_list_of_lists(given)}
-    uneven = [name for name, counts in lengths.items() if counts.min() < counts.max()]
-    if uneven:
-        return uneven
-    of_x = [counts for name, counts in lengths.items() if name.startswith("x")]
-    return [name for name, counts in lengths.items() if of_x and np.array_equal(counts, of_x[0])]
+    return ragged_among({name: given for name, given in named.items() if _is_list_of_lists(given)})
+
+
+def ragged_among(lists: Mapping[str, Any]) -> list[str]:
+    """Those whose rows differ in length. If none do, the first of x, and all whose rows are as long."""
+    firsts = {name: len(next(iter(rows))) for name, rows in lists.items()}
+    uneven = [
+        name
+        for name, rows in lists.items()
+        if any(not _has_steps(row) or len(row) != firsts[name] for row in rows)
+    ]
+    of_x = [length for name, length in firsts.items() if not name.startswith("y")]
+    return uneven or [name for name, length in firsts.items() if length in of_x[:1]]
 
 
 def _is_list_of_lists(given: Any) -> bool:
@@ -155,35 +162,26 @@ def _has_steps(row: Any) -> bool:
     return isinstance(row, list | tuple | range) or bool(getattr(row, "shape", ()))
 
 
-def _row_lengths(rows: Any) -> Array:
-    try:
-        return np.fromiter(map(len, rows), np.int64, len(rows))
-    except TypeError:  # `as_sequences` names the row
-        return np.arange(2)
-
-
 def as_sequences(given: Any, name: str, options: ReadOptions) -> StoredSequences:
     """A copy of a list of rows, each cut to `max_length` steps."""
     rows = list(given) if _has_steps(given) else [given]
-    for row in {type(row): row for row in rows}.values():
-        if not _has_steps(row):
-            _refuse_row(rows, name)
-    if options.max_length is not None:
-        rows = [row[: options.max_length] for row in rows]
-    lengths = _row_lengths(rows)
-    if len(lengths) != len(rows):
-        _refuse_row(rows, name)
-    filled = list(compress(rows, lengths))  # an empty list has neither a dtype nor the shape of a step
-    if not filled and not options.follows_recipe:
-        raise DataError.of(f"{name} is empty: no row has a step", fix="check the code that made it")
+    lengths: list[int] = []
     parts: list[Array] = []
     dtypes = set()
-    for start in range(0, len(filled), _ROWS_JOINED_AT_ONCE):
-        part = _joined_steps(filled[start : start + _ROWS_JOINED_AT_ONCE], name)
-        if part is None or (parts and part.shape[1:] != parts[0].shape[1:]):
-            raise _unlike_steps(rows, name)
+    for start in range(0, len(rows), _ROWS_JOINED_AT_ONCE):
+        try:
+            counts, part = _joined_steps(rows[start : start + _ROWS_JOINED_AT_ONCE], name, options.max_length)
+        except (TypeError, ValueError, IndexError, DataError):
+            raise _unlike_rows(rows, name) from None
+        lengths += counts
+        if part is None:
+            continue
+        if parts and part.shape[1:] != parts[0].shape[1:]:
+            raise _unlike_rows(rows, name)
         dtypes.add(part.dtype)
         parts.append(narrowest(part))
+    if not rows or not (parts or options.follows_recipe):
+        raise DataError.of(f"{name} is empty: no row has a step", fix="check the code that made it")
     texts: list[str] = []
     if any(dtype.kind not in "biufc" for dtype in dtypes):
         values, texts = _steps_as_numbers(rows, np.concatenate([part.astype(object) for part in parts]), name)
@@ -192,18 +190,22 @@ def as_sequences(given: Any, name: str, options: ReadOptions) -> StoredSequences
     dtype, shape = np.result_type(*dtypes or [np.int64]).newbyteorder("="), parts[0].shape[1:]
     kind: Kind = "boolean" if dtype.kind == "b" else "number"
     step = Column(name, "text" if texts else kind, math.prod(shape), texts, dtype=dtype, shape=shape)
-    return StoredSequences.of(step, parts, lengths)
+    return StoredSequences.of(step, parts, np.array(lengths, np.int64))
 
 
-def _joined_steps(rows: list[Any], name: str) -> Array | None:
-    """The steps of all these rows in one array, or None if they differ in shape."""
+def _joined_steps(rows: list[Any], name: str, max_length: int | None) -> tuple[list[int], Array | None]:
+    """The length of each row, and all their steps in one array; None if there are none."""
     types = set(map(type, rows))
-    try:
-        if types <= {list, tuple, range}:
-            return as_array(list(chain.from_iterable(rows)), name)
-        return np.concatenate(rows if types == {np.ndarray} else [as_array(row, name) for row in rows])
-    except (ValueError, DataError):
-        return None
+    are_lists = types <= {list, tuple, range}
+    if not are_lists and types != {np.ndarray}:
+        rows = [as_array(row, name) for row in rows]  # a text or None gets no length by this
+    if max_length is not None:
+        rows = [row[:max_length] for row in rows]
+    lengths = list(map(len, rows))
+    filled = list(compress(rows, lengths))  # an empty list has neither a dtype nor the shape of a step
+    if not filled:
+        return lengths, None
+    return lengths, as_array(list(chain.from_iterable(filled)), name) if are_lists else np.concatenate(filled)
 
 
 def _steps_as_numbers(rows: list[Any], steps: Array, name: str) -> tuple[Array, list[str]]:
@@ -216,17 +218,14 @@ def _steps_as_numbers(rows: list[Any], steps: Array, name: str) -> tuple[Array, 
     return categories.without_padding(values, texts)
 
 
-def _refuse_row(rows: list[Any], name: str) -> NoReturn:
-    number, row = next((number, row) for number, row in enumerate(rows) if not _has_steps(row))
-    fix = "give each row as a list of numbers, and an empty list if it has none"
-    if isinstance(row, str):
-        fix = "turn each text into a list of token ids first, with your model's tokenizer"
-    raise DataError.of(
-        f"{name}[{number}] is {shown(row)}, not a list of steps", where=f"row {number}", fix=fix
-    )
-
-
-def _unlike_steps(rows: list[Any], name: str) -> DataError:
+def _unlike_rows(rows: list[Any], name: str) -> DataError:
+    for number, row in enumerate(rows):
+        if not _has_steps(row):
+            fix = "give each row as a list of numbers, and an empty list if it has none"
+            if isinstance(row, str):
+                fix = "turn each text into a list of token ids first, with your model's tokenizer"
+            cause = f"{name}[{number}] is {shown(row)}, not a list of steps"
+            return DataError.of(cause, where=f"row {number}", fix=fix)
     first_row: dict[tuple[int, ...], int] = {}
     for number, row in enumerate(rows):
         for step in row[:1] if hasattr(row, "shape") else row:

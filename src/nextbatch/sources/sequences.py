@@ -5,7 +5,7 @@ shuffled and kept like any others, and the steps are fetched when a batch is pad
 """
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,13 @@ import xxhash
 from numpy.lib.stride_tricks import sliding_window_view
 
 from nextbatch.core.counting import expand
+from nextbatch.core.projection import Projection
+from nextbatch.core.ranges import Ranges
 from nextbatch.core.schema import Column, Schema
 from nextbatch.core.trees import Array
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import Source
+from nextbatch.sources.statistics import Statistics
 
 _NARROW_INTEGERS = (np.iinfo(np.uint8), np.iinfo(np.uint16), np.iinfo(np.int16), np.iinfo(np.int32))
 _STEPS_HASHED_AT_ONCE = 1 << 16
@@ -52,12 +55,13 @@ class StoredSequences:
 
     def rows(self, references: Array) -> list[Array]:
         step, rows = self.step, []
+        texts = np.array([*step.texts, np.nan], object)
         for start, length in zip(
             self.starts[references].tolist(), self.lengths(references).tolist(), strict=True
         ):
             values = self.values[start : start + length].reshape(length, *(step.shape or ()))
             if step.texts:
-                rows.append(np.array(step.texts, object)[values.astype(np.int64)])
+                rows.append(texts[np.nan_to_num(values, nan=-1).astype(np.int64)])
             else:
                 rows.append(values.astype(step.dtype))
         return rows
@@ -106,6 +110,30 @@ class StoredSequences:
         return sliding_window_view(halves.reshape(-1), self.longest * size)[::-size]
 
 
+class OnDemandSequences:
+    """For rows that the user's code gives. A row's reference is its own array, cut to `max_length`."""
+
+    reference_dtype: np.dtype[Any] = np.dtype(object)
+    digest = b""  # the code may give other steps each time
+
+    def __init__(self, step: Column, looked_at: Sequence[Array], max_length: int | None) -> None:
+        """`looked_at` are a few rows, which stand for all in the checks against a model."""
+        self.step, self.looked_at = step, looked_at
+        self.longest = max_length or max(1, *map(len, looked_at))  # without a limit, others may be longer
+
+    def lengths(self, references: Array) -> Array:
+        return np.fromiter(map(len, references), np.int64, len(references))
+
+    def rows(self, references: Array) -> list[Array]:
+        return list(references)
+
+    def padded(self, references: Array, lengths: Array, length: int) -> Array:
+        values = np.zeros((len(references), length, self.step.width), self.step.dtype)
+        for out, row, count in zip(values, references, lengths.tolist(), strict=True):
+            out[:count] = row[:count].reshape(count, self.step.width)
+        return values
+
+
 def narrowest(values: Array) -> Array:
     """Token ids need a quarter of the bytes that they come in, which makes each batch quicker to copy."""
     if values.dtype.kind not in "iu" or not values.size:
@@ -136,21 +164,21 @@ class Steps(Source):
         if not self._ends[-1]:
             return [np.zeros((len(rows), self.schema.slot_count), np.uint8)]
         if len(rows) > 1 and (np.diff(rows) == 1).all():  # a pass, which is spared a search for each step
-            first, last = self.rows_of(rows[[0, -1]])
+            first, last = self._rows_of(rows[[0, -1]])
             own = slice(first, last + 1)
             starts, lengths = self._sequences.starts[self._references[own]], self.lengths[own]
             skipped = rows[0] - (self._ends[first] - lengths[0])
             places = expand(starts, lengths)[skipped : skipped + len(rows)]
         else:
-            owners = self.rows_of(rows)
+            owners = self._rows_of(rows)
             places = self._sequences.starts[self._references[owners]] + self._offsets(rows, owners)
         return [self._sequences.values.take(places, axis=0)]
 
     def where(self, row: int) -> str:
-        (owner,) = owners = self.rows_of(np.array([row]))
+        (owner,) = owners = self._rows_of(np.array([row]))
         return f"{self._rows.where(int(owner))}, step {self._offsets(np.array([row]), owners)[0]}"
 
-    def rows_of(self, steps: Array) -> Array:
+    def _rows_of(self, steps: Array) -> Array:
         """The row that each of these steps is in."""
         return self._ends.searchsorted(steps, side="right")
 
@@ -172,8 +200,49 @@ class Steps(Source):
         return self.lengths.cumsum()
 
 
+class SampledSteps(Source):
+    """As Steps, for rows that the user's code gives. It has those of a few, but measures those of all."""
+
+    in_memory = True
+
+    def __init__(self, rows: Selection, position: int) -> None:
+        sequences = rows.schema[position].sequences
+        assert isinstance(sequences, OnDemandSequences)
+        self.name, self.schema = rows.name, Schema([sequences.step])
+        self._rows, self._slots = rows, rows.schema.slots([position])
+        self.lengths = np.array(list(map(len, sequences.looked_at)))
+        self._values = self._joined(sequences.looked_at)
+        if not len(self._values):
+            self._values = np.zeros((1, self.schema.slot_count), sequences.step.dtype)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def read(self, rows: Array, entries: Sequence[int]) -> list[Array]:
+        return [self._values[rows]]
+
+    def is_sampled(self, slots: Array) -> bool:
+        return True
+
+    def ranges(self, slots: Array) -> Ranges:
+        return Ranges.of_sample(self._values)[slots]
+
+    def measure(self, rows: Iterable[Array]) -> Statistics:
+        references = Projection(self._slots, OnDemandSequences.reference_dtype)
+        parts = self._rows.sweep(references, lambda _, values: self._joined(values[:, 0]), "Measuring")
+        measured = (Statistics.of(part.astype(np.float64)) for part in parts if len(part))
+        return reduce(Statistics.merged, measured)
+
+    def where(self, row: int) -> str:
+        return "one of the rows that were looked at"
+
+    def _joined(self, rows: Iterable[Array]) -> Array:
+        return np.concatenate([row.reshape(len(row), self.schema.slot_count) for row in rows])
+
+
 def steps_of(rows: Selection, name: str) -> Selection:
     """The steps that these rows have in a ragged column."""
     position = rows.schema.position(name)
     assert position is not None
-    return Selection(Steps(rows, position), rows.resources)
+    is_stored = isinstance(rows.schema[position].sequences, StoredSequences)
+    return Selection(Steps(rows, position) if is_stored else SampledSteps(rows, position), rows.resources)

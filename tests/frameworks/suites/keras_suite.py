@@ -318,3 +318,29 @@ def test_any_order_of_requests_is_served_from_the_prefetching_stream():
     assert len(seen) == 7
     np.testing.assert_equal(got, [x for x, _ in numbered_rows().batches(8, seed=0)])
     np.testing.assert_equal(dataset[3][0], got[0])
+
+
+def tagger(length, loss):
+    embedding = layers.Embedding(10, 4)
+    return sequential((length,), embedding, layers.Conv1D(4, 1), softmax(), loss=loss, dtype="int32")
+
+
+def tagged_tokens():
+    """In order, the first two batches of 2 are equally long."""
+    rows = [[1, 2], [3], [4], [5, 6], [7, 8, 9, 1], [2], [3, 3, 3], [4]]
+    return nextbatch.load(rows, [[token % 3 for token in row] for row in rows], pad=0)
+
+
+@pytest.mark.parametrize(("length", "lengths"), [(None, [2, 2, 4, 3]), (6, [6] * 4)])
+def test_ragged_rows_train_at_a_free_or_a_fixed_length(length, lengths):
+    model = tagger(length, keras.losses.SparseCategoricalCrossentropy(ignore_class=-1))
+    loader = tagged_tokens().batches(2, shuffle=False, model=model)
+    assert [x.shape[1] for x, _ in loader] == lengths
+    assert sum((y >= 0).sum() for _, y in loader) == 15
+    assert np.isfinite(model.fit(loader.to_keras(), epochs=2, verbose=0).history["loss"]).all()
+
+
+def test_padding_that_the_embedding_or_the_loss_lacks_is_refused():
+    data = nextbatch.load([[1], [2, 3]], [[0], [1, 2]], pad=-1)
+    with pytest.raises(ShapeError, match=r"(?s)embedding has rows only.*not one of the model's 3 classes"):
+        data.batches(2, model=tagger(None, SPARSE))
