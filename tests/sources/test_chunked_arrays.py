@@ -126,6 +126,16 @@ def test_the_cache_never_serves_rows_that_have_changed(library, path):
     same(before[:][0], X)
 
 
+def test_nor_those_of_a_file_that_a_virtual_array_points_to(path, tmp_path):
+    layout = h5py.VirtualLayout(X.shape, X.dtype)
+    layout[:] = h5py.VirtualSource(str(tmp_path / "b.h5"), "x", X.shape)
+    with h5py.File(path, "w") as file:
+        file.create_virtual_dataset("x", layout)
+    for values in (X, X + 1):
+        save(tmp_path / "b.h5", x=values)
+        same(load(path, memory=1000)[:][0], values)
+
+
 def test_a_zarr_group_and_its_folder(tmp_path):
     group = zarr.open_group(tmp_path / "a.zarr", mode="w")
     group["x"], group["y"] = X, Y

@@ -169,21 +169,22 @@ def joined_rows(
             row, out = row + count, out[count:]
 
     path = getattr(first, "name", None)
+    if files is None and (own_file := _read_only_file(first)) is not None:
+        files = [own_file]
     encoded = Encoded(
         names[0],
         (starts[-1], *first.shape[1:]),
         dtype.newbyteorder("="),
         decode,
         _rows_per_job(first, resources),
-        key=lambda: [path, None if files else _content_key(first)],
+        key=lambda: [path, None if files and not any(map(_lies_elsewhere, parts)) else _content_key(first)],
         made_from=files or (),
         place=["array", [file.path for file in files] if files else _location(first), path],
     )
     if len(parts) == 1 and not decoder.fits(encoded.nbytes):
         offset = _plain_offset(first)
-        file = files[0] if files else _read_only_file(first)
-        if offset is not None and file is not None:
-            return decoder.mapped(file, dtype, encoded.shape, offset)
+        if offset is not None and files:
+            return decoder.mapped(files[0], dtype, encoded.shape, offset)
     return decoder.array(encoded)
 
 
@@ -211,6 +212,11 @@ def _read_only_file(array: Any) -> LocalFile | None:
     return LocalFile(path) if is_same else None
 
 
+def _lies_elsewhere(array: Any) -> bool:
+    """An HDF5 file may only point to the values, in other files."""
+    return is_from(array, "h5py") and bool(array.is_virtual or array.external)
+
+
 def _zarr_folder(array: Any) -> Path | None:
     root = getattr(array.store, "root", None) or getattr(array.store, "path", None)
     return Path(root, array.path) if root and os.path.isdir(root) else None
@@ -222,11 +228,8 @@ def _location(array: Any) -> str:
 
 def _content_key(array: Any) -> object:
     """One that never comes again, unless files vouch for the content."""
-    if is_from(array, "h5py"):
-        file = _read_only_file(array)
-        if file is not None and not array.is_virtual and not array.external:
-            return file.identity()
-    elif (folder := _zarr_folder(array)) is not None:
+    folder = _zarr_folder(array) if is_from(array, "zarr") else None
+    if folder is not None:
         stamps = ((str(path), path.stat()) for path in sorted(folder.rglob("*")))
         return [(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for path, status in stamps]
     return os.urandom(16).hex()

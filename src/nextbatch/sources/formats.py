@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -534,11 +535,13 @@ def _listings(paths: list[Any], options: ReadOptions) -> list[Listing]:
 def _find_files(located: list[Listing], options: ReadOptions) -> _Found:
     from nextbatch.storage.archives import unpack_all
 
+    packed = [file for listing in located for file in listing.files]
+    unpacked = unpack_all(packed, options.resources, _is_one_document)  # all at once, for ranks to share
     listings = []
     examples: dict[FileFormat, tuple[Listing, LocalFile]] = {}  # the first file of each format
     for listing in located:
         files = []
-        for file, members in unpack_all(listing.files, options.resources, _is_one_document):
+        for file, members in islice(unpacked, len(listing.files)):
             if file.size or not listing.is_folder:  # Spark writes a file even for a part without rows
                 examples.setdefault(_format_of(file, members), (listing, file))
                 files.append(file)

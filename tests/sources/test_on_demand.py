@@ -1,0 +1,265 @@
+"""`read=` and datasets: the user's code runs for each row in each epoch, and for little else."""
+
+import itertools
+import threading
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pytest
+import torch
+from PIL import Image
+from support import same
+
+from nextbatch import DataError, ShapeError, Spec, check, load
+
+ROWS = 500
+CLASSIFIER = Spec((None, 3), (None, 4), "categorical_crossentropy")
+
+
+class Made:
+    """It never raises IndexError, and it notes each call."""
+
+    def __init__(self, make, count=ROWS):
+        self.make, self.count, self.calls, self.threads = make, count, [], set()
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, row):
+        self.calls.append(row)
+        self.threads.add(threading.current_thread())
+        return self.make(row)
+
+
+def vector(row):
+    return np.full(3, row, np.float32)
+
+
+def pair(row):
+    return vector(row), row % 4
+
+
+def record(row):
+    return {
+        "id": f"r{row}",
+        "picture": np.full((2, 2), row, np.int16),
+        "a": row,
+        "b": row / 2,
+        "label": row % 4,
+    }
+
+
+def refusal(match, *arguments, **options):
+    with pytest.raises(DataError, match=match) as caught:
+        list(load(*arguments, **options).batches(7, shuffle=False))
+    return caught.value
+
+
+@pytest.mark.parametrize("memory", ["1GB", 0])
+def test_each_row_is_made_anew_in_each_epoch_on_workers(memory):
+    counter = itertools.count()
+    dataset = Made(lambda row: (np.array([row, next(counter)]), row))
+    loader = load(dataset, memory=memory).batches(16)
+    dataset.calls.clear()
+    dataset.threads.clear()
+    epochs = [np.concatenate([x for x, _ in loader]) for _ in range(3)]
+    assert sorted(dataset.calls) == sorted([*range(ROWS)] * 3)
+    assert len(set(np.concatenate(epochs)[:, 1])) == 3 * ROWS
+    assert threading.current_thread() not in dataset.threads
+
+
+def test_windows_keep_no_rows_either():
+    counter = itertools.count()
+    loader = load(Made(lambda _: [next(counter)], 50)).windows(3).batches(8, shuffle=False)
+    first, second = (np.concatenate([x for x, _ in loader]) for _ in range(2))
+    assert second.min() > first.max()
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        repr,
+        lambda data: data.batches(8).state_dict(),
+        lambda data: data.batches(8, model=CLASSIFIER),
+        lambda data: data.batches(8, model=torch.nn.Linear(3, 4), loss=torch.nn.CrossEntropyLoss()),
+        lambda data: data.batches(8, dtype="int32"),
+        lambda data: check(data, model=CLASSIFIER),
+        lambda data: data.next_batch(8),
+        lambda data: data.split(0.8, 0.2, stratify=False)[1].batches(8, model=CLASSIFIER),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"classes": range(4)}, {"scale": 255}, {"missing": 0}])
+def test_no_pass_is_made_just_to_check(work, options):
+    dataset = Made(lambda row: (vector(row % 2 * 255), row % 4), 20_000)
+    data = load(dataset, threads=2, **options)
+    load(dataset, like=data)
+    work(data)
+    assert len(dataset.calls) < 400
+
+
+def test_labels_beside_the_items_are_split_and_balanced_without_a_call():
+    dataset = Made(vector)
+    data = load(range(ROWS), ["a", "b", "b", "b"] * (ROWS // 4), read=dataset.__getitem__)
+    dataset.calls.clear()
+    train, _ = data.split(0.8, 0.2)
+    train.batches(8, balance=True, one_hot=True)
+    assert (train.class_weights[0], dataset.calls) == (2, [])
+
+
+def test_the_report_says_that_most_values_are_unchecked():
+    assert "few rows" in str(load(Made(pair)).batches(8, model=CLASSIFIER).report)
+
+
+@pytest.mark.parametrize("error", [KeyError("gone"), StopIteration("gone"), OSError("gone")])
+def test_an_error_comes_with_the_row_and_the_item(error):
+    def read(name):
+        if name == "clip-33":
+            raise error
+        return [1.0]
+
+    caught = refusal("gone", [f"clip-{row}" for row in range(ROWS)], read=read)
+    assert (caught.where, caught.__cause__) == ("row 33, item 'clip-33'", error)
+    assert refusal("gone", Made(lambda row: read(f"clip-{row}"))).where == "Made, row 33"
+
+
+@pytest.mark.parametrize(
+    ("odd", "match"),
+    [
+        ((np.zeros(4, np.float32), 0), r"shape \(4,\) here, but \(3,\)"),
+        ((np.float32(1), 0), r"shape \(\) here"),
+        ((np.zeros(3), 0), "float64 here, but float32"),
+        ((vector(0), 0.5), "float64 here, but int64"),
+        ((vector(0), "cat"), "'cat', which is not numbers"),
+        ((vector(0), None), "this sample has 'x', but"),
+        (None, "this sample has"),
+    ],
+)
+def test_a_row_unlike_the_first_is_an_error(odd, match):
+    assert refusal(match, Made(lambda row: odd if row == 33 else pair(row))).where == "Made, row 33"
+
+
+def test_a_cast_that_would_change_an_unchecked_row_is_an_error():
+    data = load(Made(lambda row: [0.5 if row == 33 else 1.0]))
+    with pytest.raises(DataError, match=r"row 33: x holds 0\.5, which int32 cannot"):
+        list(data.batches(8, dtype="int32"))
+
+
+@pytest.mark.parametrize("label", [-1, 4])
+def test_an_unchecked_label_that_the_model_lacks_is_an_error(label):
+    data = load(Made(lambda row: (vector(0), label if row == 33 else row % 4)))
+    with pytest.raises(ShapeError, match=f"label {label}"):
+        list(data.batches(8, model=CLASSIFIER))
+
+
+def test_gaps_in_unchecked_rows_are_filled_or_dropped():
+    dataset = Made(lambda row: [np.nan if row == 33 else 1.0])
+    assert load(dataset, missing=7)[33][0] == 7
+    assert load(dataset, missing="mean")[33][0] == 1
+    assert len(load(dataset, missing="drop")) == ROWS - 1
+
+
+def test_minmax_sees_every_row():
+    assert load(Made(lambda row: [1000.0 if row == 33 else float(row)]), scale="minmax")[:][0].max() == 1
+
+
+def test_text_labels_need_their_classes():
+    dataset = Made(lambda row: (vector(row), "eel" if row == 33 else "cat"))
+    by_name, by_a_pass = refusal("only reading every row", dataset).fix.options
+    assert list(by_name) == ["classes"]
+    assert load(dataset, **by_a_pass).classes == ["cat", "eel"]
+    assert load(dataset, classes=["eel", "cat"])[32:34][1].tolist() == [1, 0]
+    assert refusal("'eel' is not among", dataset, classes=["cat"]).where == "Made, row 33"
+
+
+def test_one_hot_needs_the_classes():
+    with pytest.raises(DataError, match="classes="):
+        load(Made(pair)).batches(8, one_hot=True)
+    same(load(Made(pair), classes=range(4)).next_batch(4, shuffle=False, one_hot=True)[1], np.eye(4))
+
+
+def test_a_dict_is_named_columns():
+    dataset = Made(record)
+    x, y = load(dataset, features=["a", "b"], label="label")[4:6]
+    assert (x.dtype, x.tolist(), y.tolist()) == (np.float32, [[4, 2], [5, 2.5]], [0, 1])
+    x, y = load(dataset, features="picture", label="b")[4:6]
+    assert (x.dtype, x.shape, y.tolist()) == (np.int16, (2, 2, 2), [2, 2.5])
+    data = load(dataset, label="label", **refusal("not numbers", dataset, label="label").fix.options[0])
+    assert {name: array.shape for name, array in data[:5][0].items()} == {
+        "picture": (5, 2, 2),
+        "a": (5, 1),
+        "b": (5, 1),
+    }
+    assert data.column("id")[33] == "r33"
+    assert load(Made(lambda row: {"b": 1.0, "a": row}), like=load(dataset, features=["a", "b"]))[7][
+        0
+    ].tolist() == [7, 1]
+
+
+def test_several_inputs_and_outputs():
+    (first, second), y = load(Made(lambda row: ((vector(row), [row]), {"a": row, "b": 0.5})))[:2]
+    assert (first.shape, second.tolist(), y["a"].tolist(), y["b"].tolist()) == (
+        (2, 3),
+        [[0], [1]],
+        [0, 1],
+        [0.5] * 2,
+    )
+
+
+def test_unclear_samples_are_refused():
+    triples = torch.utils.data.TensorDataset(*torch.zeros(3, 10, 2))
+    refusal("tuple of 3 parts", triples)
+    assert len(load(triples, read=lambda item: (item[:2], item[2]))[0][0]) == 2
+    refusal("y is given too", Made(pair), np.zeros(ROWS))
+    refusal("is no dict", Made(pair), label="y")
+    refusal("no rows", Made(pair, 0))
+    refusal("sep= has no effect", Made(pair), sep=",")
+    refusal("in an order", {1, 2}, read=vector)
+    refusal("takes a function", [1, 2], read="rows.npy")
+    refusal("is a DataLoader", torch.utils.data.DataLoader(triples))
+    refusal("x holds datasets", [Made(pair), Made(pair)])
+
+
+def test_a_dataset_as_y_ends_at_its_length():
+    assert load(np.zeros((5, 2)), Made(int, 5))[:][1].tolist() == [0, 1, 2, 3, 4]
+
+
+def test_a_list_of_pairs():
+    x, y = load([pair(row) for row in range(5)])[:]
+    assert (x.shape, y.tolist()) == ((5, 3), [0, 1, 2, 3, 0])
+
+
+@pytest.mark.parametrize(
+    "items", [range(3), np.arange(3), pandas.Series(range(3), [2, 1, 0]), iter([0, 1, 2]), torch.arange(3)]
+)
+def test_items_go_by_position(items):
+    assert load(items, read=lambda item: [int(item)])[:][0].tolist() == [[0], [1], [2]]
+
+
+def test_the_items_of_a_table_are_its_rows():
+    assert load(pandas.DataFrame({"a": [4, 5]}), read=lambda row: [row["a"]])[:][0].tolist() == [[4], [5]]
+
+
+def test_the_items_of_a_folder_are_its_files_and_its_subfolders_the_classes(tmp_path):
+    for value, name in enumerate(["no", "yes"]):
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "1.npy", [value])
+    data = load(tmp_path, read=np.load)
+    assert (data.classes, data[:][0].tolist(), data[:][1].tolist()) == (["no", "yes"], [[0], [1]], [0, 1])
+
+
+def test_pillow_images_are_resized():
+    dataset = Made(lambda row: (Image.new("P" if row % 2 else "RGB", (5 + row, 4), (9, 8, 7)), 0), 20)
+    data = load(dataset, **refusal("has shape", dataset).fix.options[0])
+    assert (data[:][0].shape, data[1][0][0, 0].tolist()) == ((20, 96, 96, 3), [9, 8, 7])
+    assert load(dataset, like=data)[:][0].shape == (20, 96, 96, 3)
+
+
+def test_a_state_knows_its_items_but_not_their_folder():
+    def loader(folder, names):
+        return load([Path(folder, name) for name in names], read=lambda _: [np.random.rand()]).batches(2)
+
+    state = loader("here", "abcd").state_dict()
+    loader("moved", "abcd").load_state_dict(state)
+    with pytest.raises(DataError, match="content"):
+        loader("here", "abdc").load_state_dict(state)
