@@ -14,6 +14,7 @@ from nextbatch import DataError
 from nextbatch.core.resources import Resources
 from nextbatch.storage import archives
 from nextbatch.storage.cache import Cache
+from nextbatch.storage.locks import Busy
 
 pytestmark = pytest.mark.filterwarnings("ignore:epoch .* has been served")
 
@@ -154,3 +155,20 @@ def test_a_file_that_changed_is_not_unpacked_in_place_of_the_old_one(path, write
     write(gzip.compress(table().replace("id", "no").encode(), 1), "data.csv.gz")
     with pytest.raises(DataError, match="changed since it was loaded"):
         data.column("id")
+
+
+@pytest.mark.parametrize("given", ["a list", "a pattern"])
+def test_a_file_that_another_process_unpacks_is_put_off(given, write, tmp_path, monkeypatch):
+    paths = [write(gzip.compress(b"a,b\n%d,1\n" % number), f"{number}.csv.gz") for number in range(3)]
+    order, unpack = [], archives.unpack
+
+    def first_is_busy(file, resources, is_one_document, wait):
+        if file.name.endswith("0.csv.gz") and not wait:
+            raise Busy
+        order.append(file.name)
+        return unpack(file, resources, is_one_document, wait)
+
+    monkeypatch.setattr(archives, "unpack", first_is_busy)
+    x, _ = nextbatch.load(paths if given == "a list" else tmp_path / "*.gz")[:]
+    assert x[:, 0].tolist() == [0, 1, 2]
+    assert order == [str(paths[number]) for number in (1, 2, 0)]
