@@ -24,11 +24,11 @@ from nextbatch.sources.csv.kernels.packed_rows import DAMAGED, MAPPED, PADDING, 
 from nextbatch.sources.csv.kernels.parse import SPAN
 from nextbatch.sources.csv.packing import RowPacker, RowUnpacker
 from nextbatch.sources.csv.parser import pread_address, read_only
-from nextbatch.sources.csv.readahead import ask_for_rows, rows_are_cached
 from nextbatch.sources.row_store import Job, Reader
 from nextbatch.sources.source import CacheKey, Source, arrays_for
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.mapping import MAPPED_BEYOND_MEMORY
+from nextbatch.storage.readahead import ask_for_rows, rows_are_cached
 from nextbatch.storage.shared_file import SharedFile
 
 _FEWEST_PIECES = 64  # so that one is a small part of a rank's share

@@ -3,17 +3,7 @@
 import os
 
 from nextbatch.sources.csv.kernels.interface import Request
-from nextbatch.storage.readahead import (
-    are_cached,
-    ask,
-    ask_for_rows,
-    ask_for_stretch,
-    probes,
-    rows_are_cached,
-    stretches,
-)
-
-__all__ = ["ask_ahead", "ask_for_rows", "ask_for_stretch", "is_cached", "rows_are_cached"]
+from nextbatch.storage.readahead import are_cached, ask, probes, stretches
 
 
 def is_cached(descriptor: int, request: Request) -> bool:

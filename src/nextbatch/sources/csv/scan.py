@@ -39,13 +39,13 @@ from nextbatch.sources.csv.parser import (
     read_only,
     widths_of,
 )
-from nextbatch.sources.csv.readahead import ask_for_stretch
 from nextbatch.sources.csv.records import LONGEST_ROW
 from nextbatch.sources.csv.scanned_rows import ScannedRows
 from nextbatch.sources.csv.suspect_rows import Suspects, refuse_shifted_row, refuse_swallowed_rows
 from nextbatch.storage.cache import Cache, NotesAndArrays
 from nextbatch.storage.divided_work import DividedEntry, cut
 from nextbatch.storage.local import HASHED_AT_ONCE, LocalFile
+from nextbatch.storage.readahead import ask_for_stretch
 
 PIECE = HASHED_AT_ONCE  # loader states hold a hash of the pieces' hashes, so this must never change
 MOST_TEXT_BYTES = 1 << 30  # of distinct texts, in one thread's dictionary
