@@ -22,6 +22,7 @@ from nextbatch.loader.loader import Loader
 from nextbatch.loader.next_batch import NO_ORDER_OPTIONS, NO_OUTPUT_OPTIONS, NextBatch
 from nextbatch.order.window_layout import WindowShape
 from nextbatch.sources.groups import Groups, column_values, groups_of, names_a_column
+from nextbatch.sources.row_choices import mask_of, row_numbers, subset_numbers
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.splits import Split
 from nextbatch.sources.windows import Series, Windows
@@ -81,7 +82,7 @@ class Dataset:
             >>> x.tolist(), y.tolist()
             ([[3, 4], [5, 6]], [1, 0])
         """
-        encoder, chosen = self._encoder, _row_numbers(rows, len(self))
+        encoder, chosen = self._encoder, row_numbers(rows, len(self))
         arrays = encoder.read_padded(chosen.reshape(-1))
         shaped = (array.reshape((*chosen.shape, *array.shape[1:]))[()] for array in arrays)
         return rebuild(encoder.x, shaped), rebuild(encoder.y, shaped)
@@ -375,8 +376,28 @@ class Dataset:
         """
         self._next_batch.load_state_dict(state, self._checked_encoder())
 
+    def subset(self, rows: Any) -> "Dataset":
+        """A Dataset of some rows, with the same recipe, so that each row keeps its x and y.
+
+        Args:
+            rows: A mask with a boolean for each row, a slice, or row numbers in the order that you want.
+
+        Example:
+            >>> data = nextbatch.load(np.arange(5)[:, None], scale="minmax")
+            >>> data.subset(data.column(0) < 3)[:][0].tolist()
+            [[0.0], [0.25], [0.5]]
+        """
+        encoder = self._checked_encoder()
+        chosen = encoder.samples.narrowed([subset_numbers(rows, len(self))])
+        return Dataset(
+            replace(encoder, samples=chosen),
+            trains=self._trains,
+            scattered=self._scattered,
+            other_parts=self._other_parts,
+        )
+
     def split(
-        self, *sizes: float, seed: int = 0, shuffle: bool = True, stratify: Any = None, group: Any = None
+        self, *sizes: Any, seed: int = 0, shuffle: bool = True, stratify: Any = None, group: Any = None
     ) -> tuple["Dataset", ...]:
         """Cut the data into Datasets that share no row, such as for training and validation.
 
@@ -398,6 +419,10 @@ class Dataset:
             >>> len(train), len(validation)
             (80, 20)
         """
+        if len(sizes) == 1 and np.ndim(sizes[0]):
+            mask, rows = mask_of(sizes[0], len(self), (), "split")[:, 0], self._checked_encoder().samples
+            parts = [rows.narrowed([subset_numbers(side, len(self))]) for side in (mask, ~mask)]
+            return self._parts(parts, self._scattered, None)
         counts_windows = all(isinstance(size, int) for size in sizes) and sum(sizes) == len(self)
         if self._windows is not None and counts_windows:
             sizes = tuple(size / len(self) for size in sizes)
@@ -548,18 +573,3 @@ class Dataset:
 def encoder_of(data: Dataset) -> Encoder:
     """The samples and the recipe behind a Dataset, for `check` and the command line."""
     return data._checked_encoder()
-
-
-def _row_numbers(rows: Any, count: int) -> Array:
-    if isinstance(rows, slice):
-        return np.arange(*rows.indices(count))
-    chosen = np.asarray(rows)
-    if chosen.dtype == bool and chosen.shape == (count,):
-        return np.flatnonzero(chosen)
-    if isinstance(rows, tuple) or (chosen.size and chosen.dtype.kind not in "iu"):
-        raise TypeError(
-            "data[...] takes a row number, a slice, a list of them or a mask; data.column() takes a name"
-        )
-    if chosen.size and not (-count <= chosen.min() and chosen.max() < count):
-        raise IndexError(f"row {max(chosen.min(), chosen.max(), key=abs)} is beyond the {count:,} rows")
-    return chosen.astype(np.int64) % count
