@@ -1,5 +1,6 @@
 """Your own data in, right mini-batches out."""
 
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,10 @@ _HOMES = {
     "check": "checking",
     "load": "loading",
 }
+
+# fsspec and Arrow need this, and a thread can no longer import it once the main script has ended.
+with suppress(RuntimeError):
+    import_module("concurrent.futures.thread")
 
 
 def __getattr__(name: str) -> Any:

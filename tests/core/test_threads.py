@@ -23,6 +23,23 @@ def test_a_training_thread_outlives_the_main_script():
     assert run_python(code).stdout == "6000 6000\n"
 
 
+@pytest.mark.parametrize("at_the_top", ["import nextbatch", ""])
+def test_a_thread_may_first_load_after_the_main_script_has_ended(at_the_top, write):
+    code = f"""
+        import sys, threading
+        {at_the_top}
+
+        def train():
+            threading.main_thread().join()
+            import nextbatch
+            print(sum(len(x) for x, _ in nextbatch.load(sys.argv[1]).batches(8)))
+
+        threading.Thread(target=train).start()
+    """
+    done = run_python(code, write("a,b\n" + "1,2\n" * 50))
+    assert done.stdout == "50\n", done.stderr
+
+
 def test_at_exit_no_thread_is_left_and_a_late_loop_still_works():
     code = """
         import atexit, threading

@@ -363,12 +363,11 @@ def test_a_member_is_read_again_when_its_archive_changes(server, write, protocol
 
 def test_a_thread_downloads_after_the_main_script_has_ended(server):
     code = """
-        import sys, threading
-        from nextbatch import load
+        import sys, threading, nextbatch
 
         def train():
             threading.main_thread().join()
-            print(len(load(sys.argv[1])))
+            print(len(nextbatch.load(sys.argv[1])))
 
         threading.Thread(target=train).start()
     """

@@ -10,8 +10,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -92,7 +91,7 @@ class Workers:
             if self._is_cancelled:
                 queued[1].cancel()
             else:
-                _run(*queued)
+                run_for(*queued)
             del queued  # it holds a chunk's memory
         self._jobs.put(None)  # for the next thread
 
@@ -108,7 +107,8 @@ class Workers:
         Workers._with_threads.discard(self)
 
 
-def _run(job: Callable[[], T], future: Future[T]) -> None:
+def run_for(job: Callable[[], T], future: Future[T]) -> None:
+    """Do the job, and give the future its result or its error."""
     if not future.set_running_or_notify_cancel():
         return
     try:
@@ -121,16 +121,6 @@ def _run(job: Callable[[], T], future: Future[T]) -> None:
 # The last to register runs first, and threads have to end before `weakref.finalize` closes their files.
 weakref.finalize(Workers, int)  # the first one made registers them all
 atexit.register(Workers.end_all)
-
-
-class LateExecutor(ThreadPoolExecutor):
-    """For an event loop, which looks up hosts in an executor, once the main script has ended."""
-
-    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
-        future: Future[T] = Future()
-        job = partial(function, *arguments, **keywords)
-        threading.Thread(target=_run, args=(job, future), daemon=True).start()
-        return future
 
 
 def in_order(jobs: Iterable[Callable[[], T]], threads: int) -> Generator[T, None, None]:

@@ -3,13 +3,17 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any, BinaryIO
+from functools import partial
+from typing import Any, BinaryIO, TypeVar
 
-from nextbatch.core.threads import LateExecutor
+from nextbatch.core.threads import run_for
 from nextbatch.storage.copying import BLOCK
 from nextbatch.storage.retries import CutShort
+
+T = TypeVar("T")
 
 # What file systems call the facts that change with a file's content.
 _CHECKSUMS = {"etag", "content-md5", "md5hash", "digest", "crc", "generation", "sha", "blob_id"}
@@ -88,13 +92,23 @@ class Download:
         self.size, self.resumes_if = 0, None
 
 
+class _LateExecutor(ThreadPoolExecutor):
+    """For an event loop, which looks up hosts in an executor, once the main script has ended."""
+
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
+        future: Future[T] = Future()
+        job = partial(function, *arguments, **keywords)
+        threading.Thread(target=run_for, args=(job, future), daemon=True).start()
+        return future
+
+
 class Store:
     """Any fsspec file system."""
 
     def __init__(self, system: Any) -> None:
         self.system = system
         if getattr(system, "async_impl", False) and not threading.main_thread().is_alive():
-            system.loop.set_default_executor(LateExecutor())  # its own takes no more jobs
+            system.loop.set_default_executor(_LateExecutor())  # its own takes no more jobs
 
     def refresh(self) -> None:
         """fsspec keeps each file system for the life of the process, and s3fs each listing."""
