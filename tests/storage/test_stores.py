@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pickle
+import threading
 import time
 import traceback
 import zipfile
@@ -71,6 +72,29 @@ def test_objects_that_change_after_a_listing_are_seen(s3, sent):
     assert s3.column("t") == [1, 3, 4]
     s3.put("t/2.csv", b"a\n5\n")
     assert s3.column("t/2.csv") == [5]
+
+
+def test_an_object_that_another_rank_is_downloading_is_put_off(s3, monkeypatch):
+    for number in (1, 2, 3):
+        s3.put(f"t/{number}.csv", b"a\n%d\n" % number)
+    has_begun, has_the_rest, order, send = threading.Event(), threading.Event(), [], stores.Store.send
+
+    def first_is_slow(store, path, download):
+        if path.endswith("1.csv"):
+            has_begun.set()
+            has_the_rest.wait(20)
+        send(store, path, download)
+        order.append(path[-5:])
+        if path.endswith("3.csv"):
+            has_the_rest.set()
+
+    monkeypatch.setattr(stores.Store, "send", first_is_slow)
+    other = threading.Thread(target=s3.column, args=("t",))
+    other.start()
+    assert has_begun.wait(20)
+    assert s3.column("t") == [1, 2, 3]
+    other.join()
+    assert order == ["2.csv", "3.csv", "1.csv"]
 
 
 def test_new_credentials_spare_the_download_and_offline_only_the_same_store_has_a_copy(s3, sent):

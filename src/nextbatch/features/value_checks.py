@@ -26,10 +26,7 @@ def complete_rows(rows: Selection, positions: Sequence[int] | Array) -> Selectio
     missing = rows.source.ranges(slots).missing
     if not missing.any():
         return rows
-    with_gaps = Projection(slots[missing > 0], np.dtype(np.float64))
-    kept = rows.narrowed(
-        rows.sweep(with_gaps, lambda numbers, values: numbers[~np.isnan(values).any(axis=1)])
-    )
+    kept = rows.narrowed(rows.complete_rows(slots[missing > 0]))
     if not len(kept):
         worst = rows.schema.column_at(slots[missing.argmax()]).name
         raise DataError.of(

@@ -15,6 +15,7 @@ from nextbatch.core.progress import progress
 from nextbatch.core.resources import Resources
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.copying import explained
+from nextbatch.storage.divided_work import in_turns
 from nextbatch.storage.listing import data_files, in_numeric_order
 from nextbatch.storage.local import Listing, LocalFile, local_files
 from nextbatch.storage.retries import CutShort, causes, may_pass, retried, status_of
@@ -87,7 +88,7 @@ class _Remote:
             if earlier is None:
                 raise
             return earlier, _cause_of(error)
-        copies = [self._copy_of(file) for file in found.files]
+        copies = list(in_turns([partial(self._copy_of, file) for file in found.files]))
         if found.files[0].part != _THE_FILE_ITSELF:
             self._remember(found)
         return Listing(self.name, copies, found.is_folder, found.is_reordered), None
@@ -163,14 +164,16 @@ class _Remote:
 
     # Their copies in the cache.
 
-    def _copy_of(self, file: _RemoteFile) -> LocalFile:
+    def _copy_of(self, file: _RemoteFile, wait: bool = True) -> LocalFile:
         for _ in range(_MOST_VERSIONS):
             version, address = file.version, self._address(file.part, [file])
             proof = version.marks or os.urandom(16).hex()
             key = ["download", address, version.size, proof]
             write = partial(self._write, file)
             try:
-                return self._cache.file(key, file.name, write, version.size or 0, newest_of=address)
+                return self._cache.file(
+                    key, file.name, write, version.size or 0, newest_of=address, wait=wait
+                )
             except Changed as change:
                 file = file._replace(version=change.version)
         raise DataError.of(
