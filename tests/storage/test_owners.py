@@ -92,4 +92,3 @@ def test_what_was_made_from_a_discarded_copy_stays(cache, write):
     del copy
     cache.discard_file("copy", made_from=packed)
     assert names(cache) == ["its scan"]
-    assert cache.find_file("copy", "copy", made_from=packed) is None

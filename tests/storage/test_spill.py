@@ -31,13 +31,13 @@ def little_memory(monkeypatch):
 
 @pytest.mark.parametrize(("count", "on_disk"), [(0, False), (100, False), (101, True), (5000, True)])
 def test_pieces_are_joined_in_memory_or_on_disk(count, on_disk, little_memory):
-    values = spilled(np.array_split(np.arange(count), 7), np.int64)
+    values = spilled(np.array_split(np.arange(count), 7), np.int64, Resources(memory=0))
     assert isinstance(values, np.memmap) == on_disk
     same(values, np.arange(count), np.int64)
 
 
 def test_pieces_can_be_put_in_any_place(little_memory):
-    values = Spill(np.uint32)
+    values = Spill(np.uint32, Resources(memory=0))
     for start in (4000, 0, 2000, 1000, 3000):
         values.append(np.arange(start, start + 1000), at=start)
     same(np.concatenate(list(pieces_of(values.finish()))), np.arange(5000), np.uint32)

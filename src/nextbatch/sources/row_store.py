@@ -161,9 +161,8 @@ class RowStore:
             StoredArray(allocate((rows, len(holds.slots)), holds.dtype), holds) for holds in layout
         ]
         store = cls(stored_arrays, copy_rows)
-        if (
-            allocate is np.empty
-        ):  # others belong to a pool, for which `_share_out_maps` leaves all of `memory`
+        # Any other belongs to a pool, for which `_share_out_maps` leaves all of `memory`.
+        if allocate is np.empty:
             _kept_bytes[id(store)] = store.nbytes
             weakref.finalize(store, _kept_bytes.pop, id(store)).atexit = False
         return store

@@ -129,10 +129,6 @@ class Cache:
                 fix=another_disk(),
             ) from None
 
-    def find_file(self, key: object, name: str, *, made_from: Sequence[LocalFile] = ()) -> LocalFile | None:
-        """It builds nothing, and waits for no builder."""
-        return _find_file(self._store, self._origin("file", key, made_from), name)
-
     def discard_file(self, key: object, *, made_from: Sequence[LocalFile] = ()) -> None:
         """As `discard_arrays`. What was made from the file stays."""
         self._store.discard(self._origin("file", key, made_from).digest)

@@ -25,8 +25,6 @@ from nextbatch.storage.local import HASHED_AT_ONCE, Stamp
 from nextbatch.storage.locks import Busy, locked
 from nextbatch.storage.owners import Owner, Owners, private, replace_whole
 
-__all__ = ["Busy", "CacheFolder", "Entry", "Stored", "require_space"]
-
 VERSION = 2  # raise it whenever anything that is cached changes its form or meaning
 DEFAULT_GB = 50
 KEPT_FREE = 0.1  # of the disk, by entries that only save time

@@ -18,10 +18,9 @@ _IN_MEMORY = 16 << 20  # bytes, however small `memory` is
 _SHARES_OF_MEMORY = 16  # an array may take one, since a split or a grouping makes several
 _TOUCHED_AT_ONCE = 32 << 20
 _PAGES_A_FAULT = 64 << 10  # Linux maps this much round each page that is touched
-_DEFAULTS = Resources(memory=0)
 
 
-def spilled(parts: Iterable[Array], dtype: Any, resources: Resources = _DEFAULTS) -> Array:
+def spilled(parts: Iterable[Array], dtype: Any, resources: Resources) -> Array:
     """Join 1-D pieces: in memory while they are small, else in a nameless file that is mapped."""
     spill = Spill(dtype, resources)
     for piece in parts:
@@ -30,7 +29,7 @@ def spilled(parts: Iterable[Array], dtype: Any, resources: Resources = _DEFAULTS
 
 
 class Spill:
-    def __init__(self, dtype: Any, resources: Resources = _DEFAULTS) -> None:
+    def __init__(self, dtype: Any, resources: Resources) -> None:
         self._dtype, self._resources = np.dtype(dtype), resources
         self._most_in_memory = max(_IN_MEMORY, resources.memory // _SHARES_OF_MEMORY)
         self._file: IO[bytes] = io.BytesIO()
