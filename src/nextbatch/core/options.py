@@ -21,6 +21,8 @@ class ReadOptions:
     label: Sequence[Reference] = ()
     features: Sequence[Reference] | None = None
     drop: Sequence[Reference] = ()
+    weight: Sequence[Reference] = ()  # the column of weights, which is read as a dropped one is
+    tags: str | None = None  # what separates them in the label, which is then text
     # The columns of each array, where `label=` or `features=` was a dict.
     label_groups: Mapping[str, Sequence[Reference]] | None = None
     feature_groups: Mapping[str, Sequence[Reference]] | None = None
@@ -57,7 +59,7 @@ class ReadOptions:
 
     @property
     def chooses_columns(self) -> bool:
-        return bool(self.label or self.drop) or self.features is not None
+        return bool(self.label or self.drop or self.weight) or self.features is not None
 
     @property
     def follows_recipe(self) -> bool:
@@ -74,6 +76,8 @@ class ReadOptions:
             text=[name] if as_text else [],
             label=(),
             drop=(),
+            weight=(),
+            tags=None,
             optional=(),
             hash={},
             kinds={},
@@ -100,10 +104,11 @@ class ReadOptions:
         labels = find(self.label, names, "label", where)
         labels += find([name for name in self.optional if name in names], names, "label", where)
         dropped = set(find(self.drop, names, "drop", where))
+        weight = find(self.weight, names, "weight", where)
         if self.features is None:
             row_id = {0} if len(names) > 1 and names[0] in ROW_ID_NAMES else set()
             index = {names.index(name) for name in INDEX_NAMES.intersection(names)}
-            left_out = dropped | row_id | index | set(labels)
+            left_out = dropped | row_id | index | {*labels, *weight}
             features = [position for position in range(len(names)) if position not in left_out]
         else:
             features = [at for at in find(self.features, names, "features", where) if at not in dropped]
@@ -131,6 +136,8 @@ class ReadOptions:
             at: (self.kinds[name], 0) for at, name in enumerate(names) if name in self.kinds
         }
         forced |= dict.fromkeys(find(self.text, names, "text", where), ("text", 0))
+        if self.tags is not None:
+            forced |= dict.fromkeys(find(self.label, names, "label", where), ("text", 0))
         hashed = zip(find(self.hash, names, "hash", where), self.hash.values(), strict=True)
         return forced | {at: ("hash", buckets) for at, buckets in hashed}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -30,6 +30,20 @@ class Scaling:
         values -= self.shift
         values /= self.divisor
 
+    def __getitem__(self, places: Array) -> "Scaling":
+        return Scaling(self.fill[places], self.shift[places], self.divisor[places])
+
+
+class Rewrite(Protocol):
+    """A change to some slots that no source makes by itself, such as a logarithm or other codes."""
+
+    @property
+    def digest(self) -> bytes:
+        """Equal for those that do the same."""
+
+    def __call__(self, values: Array) -> None:
+        """Change `(rows, slots)` in place."""
+
 
 @dataclass(frozen=True, eq=False)
 class Projection:
@@ -41,6 +55,22 @@ class Projection:
     slots: Array  # int64
     dtype: np.dtype[Any]
     scaling: Scaling | None = None
+    # A source is asked for `as_read`, and the selection around it then makes these changes.
+    rewrites: tuple[Rewrite, ...] = ()
+    rewritten_in: np.dtype[Any] | None = None  # where that needs a wider dtype than the result
+
+    @cached_property
+    def as_read(self) -> "Projection":
+        return (
+            Projection(self.slots, self.rewritten_in or self.dtype, self.scaling) if self.rewrites else self
+        )
+
+    def rewrite(self, values: Array, out: Array) -> None:
+        """From what `as_read` gave. `out` may be the same array."""
+        for rewrite in self.rewrites:
+            rewrite(values)
+        if out is not values:
+            out[:] = values
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Projection) and self._key == other._key
@@ -49,9 +79,14 @@ class Projection:
         return hash(self._key)
 
     @cached_property
-    def _key(self) -> tuple[Any, ...]:
+    def changes(self) -> list[bytes]:
+        """Stands for all that is done to the values before the cast."""
         statistics = () if self.scaling is None else vars(self.scaling).values()
-        return self.slots.tobytes(), self.dtype, *(values.tobytes() for values in statistics)
+        return [*(values.tobytes() for values in statistics), *(rewrite.digest for rewrite in self.rewrites)]
+
+    @cached_property
+    def _key(self) -> tuple[Any, ...]:
+        return self.slots.tobytes(), self.dtype, *self.changes
 
 
 def row_bytes(projections: Iterable[Projection]) -> int:

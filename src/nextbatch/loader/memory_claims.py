@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable
 
 from nextbatch.core.projection import row_bytes
 from nextbatch.loader.collation import Collator
+from nextbatch.sources.sample_readers import is_worth_keeping
 
 _FOR_CHUNKS = 100 << 20  # bytes beside `memory`, which one row store may fill
 _POOLS_SHARE, _SMALLEST_POOLS = 0.75, 50 << 20  # two pools and a spare buffer, each a quarter of `memory`
@@ -77,7 +78,7 @@ def _row_store(collator: Collator) -> tuple[Hashable, int]:
     samples = collator.host.samples
     projections = tuple(collator.host.projections)
     memory, are_windows = samples.resources.memory, bool(samples.steps)
-    if samples.in_memory and not are_windows:
+    if not is_worth_keeping(samples, projections) and not are_windows:
         return None, 0
     of_all_parts = len(samples.source) * row_bytes(projections)
     if of_all_parts <= memory and not are_windows:

@@ -12,7 +12,7 @@ import xxhash
 
 from nextbatch.core.errors import DataError, Fix, listed, plural, warn
 from nextbatch.core.options import ReadOptions, find
-from nextbatch.core.projection import Projection, Scaling
+from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.schema import Column, Kind, Schema
 from nextbatch.core.trees import Array
@@ -66,7 +66,7 @@ class Partitions:
             if key in of_folders and key not in shared:
                 raise self._not_shared(key)
         named = {*options.label, *(options.features or ()), *options.drop, *options.text, *options.hash}
-        named.update(options.optional)
+        named.update(options.optional, options.weight)
         self.columns = [key for key in shared if key in of_folders or key in named]
 
     def open(self, open_files: Callable[[ReadOptions], Source]) -> Source:
@@ -299,9 +299,7 @@ def _part_of(projection: Projection, is_chosen: Array) -> _Split | None:
     places = np.flatnonzero(is_chosen)
     if not len(places):
         return None
-    scaling = projection.scaling
-    if scaling is not None:
-        scaling = Scaling(scaling.fill[places], scaling.shift[places], scaling.divisor[places])
+    scaling = None if projection.scaling is None else projection.scaling[places]
     part = replace(projection, slots=projection.slots[places], scaling=scaling)
     first, last = int(places[0]), int(places[-1])
     are_neighbours = last - first + 1 == len(places)  # NumPy copies a slice several times faster
@@ -333,6 +331,8 @@ def _options_for(key: str, forced: tuple[Kind, int] | None, options: ReadOptions
         features=[key],
         label=(),
         drop=(),
+        weight=(),
+        tags=None,
         optional=(),
         text=[key] if kind == "text" and key not in options.kinds else [],
         hash={key: buckets} if kind == "hash" else {},

@@ -204,6 +204,9 @@ class RowStore:
             ]
         return RowStore(stored_arrays, self._copy_rows)
 
+    def __contains__(self, projection: Projection) -> bool:
+        return projection in self._by_projection
+
     def values(self, projection: Projection) -> Array:
         """All rows of a projection that the store was made for."""
         return self._by_projection[projection].values

@@ -59,6 +59,11 @@ def reader_for(samples: Selection, x: Sequence[Projection], y: Sequence[Projecti
     return _RowReader(samples, [*x, *y])
 
 
+def is_worth_keeping(rows: Selection, projections: Sequence[Projection]) -> bool:
+    """Rows in memory gain by a second copy only if it spares each epoch the rewriting."""
+    return not rows.in_memory or any(projection.rewrites for projection in projections)
+
+
 class _RowReader:
     def __init__(
         self, rows: Selection, projections: Sequence[Projection], store: RowStore | None = None
@@ -80,7 +85,7 @@ class _RowReader:
         )
 
     def stored(self, upcoming: int | None = None) -> "_RowReader":
-        if self.rows.in_memory:
+        if not is_worth_keeping(self.rows, self.projections):
             return self
         whole = _RowReader(self.rows.widened(), self.projections)
         if not whole.fits_in_memory:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import xxhash
 
+from nextbatch.core.buffers import allocate
 from nextbatch.core.counting import pieces
 from nextbatch.core.progress import progress
 from nextbatch.core.projection import Projection
@@ -68,7 +69,10 @@ class Selection(Source):
         return self.source.read(self.source_rows(rows), entries)
 
     def reader(self, rows: Array, projections: Sequence[Projection], into: list[Array]) -> Job:
-        return self.source.reader(self.source_rows(rows), projections, into)
+        rows = self.source_rows(rows)
+        if any(projection.rewrites and not self.source.has_stored(projection) for projection in projections):
+            return _rewriting(self.source, rows, projections, into)
+        return self.source.reader(rows, projections, into)
 
     def ranges(self, slots: Array) -> Ranges:
         return self.source.ranges(slots) if self.is_whole else self.statistics.ranges[slots]
@@ -189,14 +193,26 @@ class Selection(Source):
         known = self.source.measure(map(self.source_rows, pieces(len(self))))
         if known is not None:
             return known
-        slots = np.arange(self.schema.slot_count)
-        projection = Projection(slots, np.dtype(np.float64))
+        return self.statistics_of(Projection(np.arange(self.schema.slot_count), np.dtype(np.float64)))
+
+    def statistics_of(self, projection: Projection) -> Statistics:
+        """Of what a float64 projection gives."""
         key = self._pass_key("statistics", projection)
         if key is not None:
             return self._cached_statistics(key, projection)
-        exact = self.source.ranges(slots)
+        exact = self.source.ranges(projection.slots)
         measured = self.sweep(projection, _measured, "Measuring")
         return reduce(Statistics.merged, measured).with_integers_of(exact)
+
+    def remembered(self, what: str, projection: Projection, find: Callable[[], Array]) -> Array:
+        """What `find` works out from those values. For large files, one process does it for all."""
+        key = self._pass_key(what, projection)
+        if key is None:
+            return find()
+        _, arrays = Cache(self.resources).arrays(
+            key.reading, f"{self.name} (statistics)", lambda: ({}, {"found": find()}), made_from=key.files
+        )
+        return np.array(arrays["found"])
 
     def _rows_per_piece(self, projection: Projection) -> int:
         """A sparse source reads many rows at once, which must not all become dense together."""
@@ -243,9 +259,8 @@ class Selection(Source):
         if values is None:
             return None
         asked = xxhash.xxh3_128(projection.slots.astype("<i8").tobytes())
-        if projection.scaling is not None:
-            for statistic in vars(projection.scaling).values():
-                asked.update(statistic.tobytes())
+        for change in projection.changes:
+            asked.update(change)
         rows = [self.digest, self._rows_per_piece(projection)]
         reading = [what, values.reading, rows, asked.hexdigest(), projection.dtype.str]
         return CacheKey(values.files, reading)
@@ -322,6 +337,24 @@ class Selection(Source):
         if self.can_be_read_in_any_order:
             return None
         return Mixing.choose(len(self), self.schema.cells, self.resources.memory)
+
+
+def _rewriting(source: Source, rows: Array, projections: Sequence[Projection], into: list[Array]) -> Job:
+    """A job that reads the rows and then makes the projections' own changes, so that kept rows have them."""
+    as_read = [projection.as_read for projection in projections]
+    arrays = [
+        out if out.dtype == projection.dtype else allocate(out.shape, projection.dtype)
+        for projection, out in zip(as_read, into, strict=True)
+    ]
+    read = source.reader(rows, as_read, arrays)
+
+    def job() -> list[Array]:
+        read()
+        for projection, values, out in zip(projections, arrays, into, strict=True):
+            projection.rewrite(values, out)
+        return into
+
+    return job
 
 
 def _measured(_: Array, values: Array) -> Statistics:

@@ -132,6 +132,10 @@ class Source(ABC):
 
     # For sources that can decode rows ahead of their use.
 
+    def has_stored(self, projection: Projection) -> bool:
+        """Whether it has that very projection, and so nothing is left to rewrite."""
+        return False
+
     def take_decoded(self) -> RowStore | None:
         """All rows, if opening the source had to decode them anyway. They are handed over once."""
         return None

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from nextbatch.core.counting import pieces
@@ -38,6 +39,9 @@ class StoredSource(Source):
 
     def reader(self, rows: Array, projections: Sequence[Projection], into: list[Array]) -> Job:
         return self.store.reader(rows, projections, into)
+
+    def has_stored(self, projection: Projection) -> bool:
+        return projection in self.store
 
     @property
     def cache_key(self) -> CacheKey | None:
@@ -111,7 +115,7 @@ class KeptRows:
         pace = 0.0
         if self._served_beyond_memory >= len(source):
             pace = _PACE if world == 1 else _PACE_OF_A_RANK
-        source.use_cache(projections, pace)
+        source.use_cache([projection.as_read for projection in projections], pace)
 
     def _filled(self, source: Source, projections: Sequence[Projection]) -> RowStore:
         for projection in projections:
@@ -137,7 +141,7 @@ def _cast(source: Source, projections: Sequence[Projection]) -> RowStore | None:
     if decoded is None or len(decoded.arrays) != len(projections):
         return None
     for stored, projection in zip(decoded.arrays, projections, strict=True):
-        if stored.holds != Projection(projection.slots, stored.holds.dtype, projection.scaling):
+        if stored.holds != replace(projection, dtype=stored.holds.dtype):
             return None
         ranges = source.ranges(projection.slots)
         if projection.dtype != stored.holds.dtype and (ranges.fractional | ranges.rounds32).any():
