@@ -263,3 +263,107 @@ def test_a_state_knows_its_items_but_not_their_folder():
     loader("moved", "abcd").load_state_dict(state)
     with pytest.raises(DataError, match="content"):
         loader("here", "abdc").load_state_dict(state)
+
+
+def tokens(row):
+    return list(range(1, row % 7 + 1))
+
+
+def padded(rows, value=0):
+    length = max(1, *map(len, rows))
+    return [[*row, *[value] * (length - len(row))] for row in rows]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: load(range(ROWS), np.arange(ROWS) % 4, read=tokens, pad=0),
+        lambda: load(Made(lambda row: (torch.tensor(tokens(row), dtype=torch.int64), row % 4)), pad=0),
+        lambda: load(Made(lambda row: {"ids": tokens(row), "label": row % 4}), label="label", pad=0),
+        lambda: load([(tokens(row), row % 4) for row in range(ROWS)], pad=0),
+    ],
+)
+def test_ragged_rows_give_the_batches_that_lists_give(make):
+    lists = load(list(map(tokens, range(ROWS))), np.arange(ROWS) % 4, pad=0)
+    data = make()
+    loaders = (each.batches(8, seed=1, lengths=True) for each in (data, lists))
+    for (got, y), (expected, labels) in zip(*loaders, strict=True):
+        for array, wanted in zip((*got, y), (*expected, labels), strict=True):
+            same(array, wanted, np.int64)
+    assert data.arrays()[0].tolist() == padded(list(map(tokens, range(ROWS))))
+
+
+def test_the_ragged_columns_of_a_tokenizer_are_padded_apart():
+    def encoded(row):
+        return {"input_ids": tokens(row), "attention_mask": [1] * (row % 7), "age": row, "label": row % 2}
+
+    data = load(Made(encoded), label="label", pad=0, max_length=3)
+    x, _ = data[[2, 6]]
+    assert {name: array.tolist() for name, array in x.items()} == {
+        "input_ids": [[1, 2, 0], [1, 2, 3]],
+        "attention_mask": [[1, 1, 0], [1, 1, 1]],
+        "age": [[2], [6]],
+    }
+    assert data.column("input_ids")[2].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("classes", ["sorted", ["even", "odd"]])
+@pytest.mark.parametrize("form", [Made, lambda make: list(map(make, range(ROWS)))])
+def test_a_tag_for_each_token_is_padded_with_what_the_loss_skips(form, classes):
+    samples = form(lambda row: (tokens(row), [["even", "odd"][token % 2] for token in tokens(row)]))
+    data = load(samples, pad=0, classes=classes)
+    _, y = data.next_batch(3, shuffle=False, loss=torch.nn.CrossEntropyLoss())
+    assert y.tolist() == [[-100, -100], [1, -100], [1, 0]]
+    assert data.classes == ["even", "odd"]
+
+
+def test_steps_are_scaled_by_the_training_rows_and_like_repeats_it():
+    def frames(row):
+        return np.full((row % 5 + 1, 2), [row, 2 * row], np.float32)
+
+    train, test = load(range(40), read=frames, pad=-9, scale="standard").split(30, 10, shuffle=False)
+    steps = np.concatenate(list(map(frames, range(30))))
+    x, _ = test[:2]
+    np.testing.assert_allclose(x[1], (frames(31) - steps.mean(axis=0)) / steps.std(axis=0), rtol=1e-5)
+    assert x[0, 1].tolist() == [-9, -9]
+    same(load([30, 31], read=frames, like=train)[:][0], x)
+    same(load([frames(30), frames(31)], like=train)[:][0], x)
+
+
+def test_code_may_fill_one_array_again_and_again():
+    buffer = np.zeros(8, np.int64)
+
+    def read(row):
+        buffer[:] = row
+        return buffer[: row % 3 + 1]
+
+    assert load(range(3), read=read, pad=-1, threads=1)[:][0].tolist() == [[0, -1, -1], [1, 1, -1], [2, 2, 2]]
+
+
+def test_one_row_of_another_length_is_padded_or_names_pad():
+    def read(row):
+        return [5] * (3 if row == 17 else 2)
+
+    with pytest.raises(DataError, match=r"(?s)row 17.*pad=0"):
+        load(range(ROWS), read=read).arrays()
+    assert load(range(ROWS), read=read, pad=0)[16:18][0].tolist() == [[5, 5, 0], [5, 5, 5]]
+    with pytest.raises(ShapeError, match="max_length=2"):
+        load(range(ROWS), read=read, pad=0).arrays(model=Spec((None, 2)))
+
+
+@pytest.mark.parametrize(
+    ("odd", "message"),
+    [(np.ones((2, 4)), "steps have shape"), ("a text", "tokenizer"), (np.ones((2, 3), int), "is int64 here")],
+)
+def test_a_row_that_cannot_be_padded_is_named(odd, message):
+    data = load(range(ROWS), read=lambda row: odd if row == 17 else np.ones((row % 4, 3)), pad=0)
+    with pytest.raises(DataError, match=f"(?s)row 17.*{message}"):
+        data.arrays()
+
+
+@pytest.mark.parametrize("loss", ["sparse_categorical_crossentropy", "categorical_crossentropy"])
+def test_a_label_that_the_checks_did_not_see_is_refused_in_its_batch(loss):
+    data = load(Made(lambda row: (vector(row), 9 if row == 17 else row % 4)))
+    loader = data.batches(8, model=Spec((None, 3), (None, 4), loss))
+    with pytest.raises(ShapeError, match="label 9 in y, but the model's 4 outputs"):
+        list(loader)

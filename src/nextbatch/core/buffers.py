@@ -31,7 +31,7 @@ class Buffers:
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size = math.prod(shape) * dtype.itemsize
-        if size < _SMALLEST:
+        if size < _SMALLEST or dtype.hasobject:
             return np.empty(shape, dtype)
         block = self._reused(size)
         if block is None:

@@ -67,9 +67,8 @@ class Ranges:
         ranges = cls.of(values)
         if values.dtype.kind != "f":
             return ranges
-        return replace(
-            ranges, missing=np.maximum(ranges.missing, 1), fractional=np.ones_like(ranges.fractional)
-        )
+        gaps = np.maximum(ranges.missing, min(1, len(values) - 1))  # one row alone is all there is
+        return replace(ranges, missing=gaps, fractional=np.ones_like(ranges.fractional))
 
     @classmethod
     def side_by_side(cls, parts: Sequence["Ranges"]) -> Self:

@@ -17,7 +17,7 @@ from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.projection import Scaling
 from nextbatch.core.schema import Column, ColumnRun, Entry, NumberedNames, Schema
 from nextbatch.core.trees import Array, Tree, leaves
-from nextbatch.sources.arrays import as_array
+from nextbatch.sources.array_values import as_array
 
 FORMAT = "nextbatch recipe"
 VERSION = 2

@@ -45,7 +45,7 @@ def signature_of(encoder: Encoder, size: int | None = None, short_batch: bool = 
     return DataSignature(x, y, len(encoder.samples), encoder.some_samples, size, short_batch)
 
 
-def fit_batches(encoder: Encoder, options: OutputOptions, data: DataSignature) -> Fitted:
+def fit_batches(options: OutputOptions, data: DataSignature) -> Fitted:
     # A transform gets what it would get without a model, and it is its result that is fitted.
     if options.has_model and options.transform is not None:
         fit = _fit(data, None, options)

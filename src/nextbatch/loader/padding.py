@@ -93,7 +93,7 @@ def fit_and_pad(
         fix = Fix("leave it out; for rows that differ in length, load(..., ", {"pad": 0}, ")")
         raise DataError.of("lengths=True has no effect, since x is not padded", fix=fix)
     if not encoder.ragged:
-        return fit_batches(encoder, options, data), None
+        return fit_batches(options, data), None
     return _LengthSearch(encoder, data, options).run()
 
 
@@ -125,7 +125,7 @@ class _LengthSearch:
         return fitted.with_report(report.build()), None
 
     def _fitted(self, lengths: Lengths) -> Fitted:
-        return fit_batches(self._encoder, self._options, self._signature(lengths))
+        return fit_batches(self._options, self._signature(lengths))
 
     def _suits_other_lengths(self, padder: Padder, first: Lengths) -> bool:
         # Shorter, since a table of positions may end at the longest.

@@ -102,15 +102,8 @@ class _ArrayFit:
         return fitted if convert is None else convert(fitted)
 
     def _check_labels(self, array: Array) -> None:
-        classes = self.step.classes
-        if classes is not None and array.shape[1:] == self.tried_as.shape:
-            is_wrong = ((array < 0) | (array >= len(classes))) & (array != self.step.ignored)
-            if is_wrong.any():
-                raise ShapeError.of(
-                    f"the transform returned the label {array[is_wrong][0]} in {self.key}, but the model's "
-                    f"{len(classes)} outputs stand for the classes 0 to {len(classes) - 1}",
-                    fix="number the classes from 0, and give the model a unit for each",
-                )
+        if self.step.classes is not None and array.shape[1:] == self.tried_as.shape:
+            self.step.refuse_other_classes(array, f"the transform returned the label {{}} in {self.key}")
         becomes_class_numbers = math.prod(self.step.shape) < math.prod(self.tried_as.shape)
         if becomes_class_numbers and not np.isin(array, (0, 1)).all():
             raise ShapeError.of(

@@ -180,7 +180,7 @@ def _open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
     if is_from(x, "torch", named=("DataLoader",)):
         cause = "this is a DataLoader, which makes batches of its own"
         raise DataError.of(cause, fix="pass the dataset that it reads: load(loader.dataset)")
-    if y is None and _are_pairs(x):
+    if y is None and _are_pairs(x, options):
         x, y = ([pair[side] for pair in x] for side in (0, 1))
     if has_sparse(x, y):
         return open_sparse(x, _labels_in_memory(y, options), options)
@@ -224,15 +224,18 @@ def _is_dataset_of_samples(given: Any) -> bool:
     return True
 
 
-def _are_pairs(x: Any) -> bool:
-    """Such as list(zip(samples, labels)). Two parts of one shape are the two rows of one sample."""
+def _are_pairs(x: Any, options: ReadOptions) -> bool:
+    """Such as list(zip(samples, labels)). Two parts of one shape are the two rows of one sample.
+
+    Under `pad=` they are not, since samples that all have two steps would need no padding.
+    """
     if not isinstance(x, list) or not x or not _is_pair(x[0]):
         return False
     sample, label = x[0]
     has_axes = isinstance(sample, list) or bool(getattr(sample, "shape", ()))
     is_one_value = isinstance(label, str | int | float) or getattr(label, "shape", None) == ()
     has_other_shape = hasattr(label, "shape") and hasattr(sample, "shape") and label.shape != sample.shape
-    return has_axes and (is_one_value or has_other_shape) and all(map(_is_pair, x))
+    return has_axes and (is_one_value or has_other_shape or options.pad is not None) and all(map(_is_pair, x))
 
 
 def _is_pair(item: Any) -> bool:

@@ -23,11 +23,14 @@ from nextbatch.core.ranges import Ranges
 from nextbatch.core.schema import Column, ColumnRun, Entry, NumberedNames, Schema
 from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, named_leaves, rebuild
-from nextbatch.sources.arrays import as_array, open_arrays
+from nextbatch.sources.array_values import as_array
+from nextbatch.sources.arrays import open_arrays
 from nextbatch.sources.pixels import PictureShape, pixels_of
+from nextbatch.sources.ragged_lists import has_steps, names_to_pad
 from nextbatch.sources.roles import ColumnGroup, Roles, both_give_labels, roles_by_name
 from nextbatch.sources.row_store import Job, RowStore, StoredArray
 from nextbatch.sources.sample_files import Labels, below_shared_folder, column_source
+from nextbatch.sources.sequences import OnDemandSequences
 from nextbatch.sources.source import Source, hash_content, refuse_complex
 from nextbatch.storage.local import LocalFile
 
@@ -84,13 +87,14 @@ class Items:
 
 @dataclass(frozen=True)
 class _Part:
-    """One array of a sample, in the form that the first row gave it."""
+    """One array of a sample, in the form that the first rows gave it."""
 
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     picture: PictureShape | None = None  # if it comes as a Pillow image
     codes: Mapping[Any, int] | None = None  # if it is a label with named classes
+    is_ragged: bool = False  # all of the above is then about one step
 
 
 class OnDemandSource(Source):
@@ -102,33 +106,31 @@ class OnDemandSource(Source):
     def __init__(self, items: Items, labels: Labels, options: ReadOptions) -> None:
         self.name, self._items, self._resources = items.name, items, options.resources
         self.understood = ["rows on demand, from " + ("__getitem__" if items.read is None else "read=")]
+        self._pad, self._max_length = options.pad, options.max_length
         first = items.sample(0)
         self._form = _Form(first, labels.y is not None, options, items.where(0))
-        values = self._form.parts_of(first)
-        self._names = list(values)
-        self._parts = {
-            entry: self._part_like(name, values[name], options)
-            for entry, name in enumerate(self._names)
-            if name in self._form.used
+        self._names = list(self._form.parts_of(first))
+        looked_at = self._some_rows(first)
+        self._parts = self._parts_like(looked_at, options)
+        seen = {
+            entry: [self._checked(part, values, row) for row, values in looked_at.items()]
+            for entry, part in self._parts.items()
         }
-        entries = [self._entry(number, name) for number, name in enumerate(self._names)]
+        self._own_ranges = Ranges.side_by_side([_ranges_of(self._parts[at], seen[at]) for at in seen])
+        entries = [self._entry(number, name, seen.get(number, [])) for number, name in enumerate(self._names)]
         self._own_slots = sum(entry.width for entry in entries)
         self._given_labels: list[Array] = []
         self._label_groups: Tree[ColumnGroup] = None
         if labels.y is not None:
             entries += self._add_labels(labels, len(Schema(entries)), options)
         self.schema = Schema(entries)
-        self._own_ranges = self._measure_some_rows()
 
     def __len__(self) -> int:
         return self._items.count
 
     def read(self, rows: Array, entries: Sequence[int]) -> list[Array]:
-        arrays = {
-            entry: np.empty((len(rows), *self._parts[entry].shape), self._parts[entry].dtype)
-            for entry in entries
-            if entry in self._parts
-        }
+        """A ragged entry has objects: each row's own array."""
+        arrays = {entry: _empty(self._parts[entry], len(rows)) for entry in entries if entry in self._parts}
         if arrays:
             for place, row in enumerate(rows.tolist()):
                 values = self._values_at(row)
@@ -146,7 +148,10 @@ class OnDemandSource(Source):
             arrays = dict(zip(entries, self.read(rows, entries), strict=True))
             for projection, own in zip(projections, entries_of, strict=True):
                 for entry in self._parts.keys() & own:
-                    self._check_cast(self._parts[entry], arrays[entry], projection, rows)
+                    if not self._parts[entry].is_ragged:
+                        self._check_cast(self._parts[entry], arrays[entry], projection, rows)
+                    elif not projection.dtype.hasobject:  # a pass over all slots, which has no use for these
+                        arrays[entry] = np.zeros((len(rows), 1))
             stored_arrays = [
                 StoredArray(values, Projection(self.schema.entry_slots(entry), values.dtype))
                 for entry, values in arrays.items()
@@ -198,6 +203,35 @@ class OnDemandSource(Source):
 
     # Settling the schema
 
+    def _some_rows(self, first: Any) -> dict[int, dict[str, Any]]:
+        rows = np.unique(np.linspace(0, len(self) - 1, _ROWS_LOOKED_AT).astype(np.int64)).tolist()
+        others = in_order((partial(self._values_at, row) for row in rows[1:]), self._resources.threads)
+        return dict(zip(rows, [self._form.parts_of(first), *others], strict=True))
+
+    def _parts_like(self, rows: Mapping[int, Mapping[str, Any]], options: ReadOptions) -> dict[int, _Part]:
+        """By their entries."""
+        of_rows = {
+            name: [self._value(name, values, row) for row, values in rows.items()]
+            for name in self._names
+            if name in self._form.used
+        }
+        ragged, parts = names_to_pad(of_rows, self._form.labels, options), {}
+        for name, values in of_rows.items():
+            if name in ragged:
+                part = self._ragged_part(name, dict(zip(rows, values, strict=True)), options)
+            else:
+                part = self._part_like(name, values[0], options)
+            parts[self._names.index(name)] = part
+        return parts
+
+    def _ragged_part(self, name: str, values: Mapping[int, Any], options: ReadOptions) -> _Part:
+        """An empty list has neither a dtype nor the shape of a step, and one of floats may be all whole."""
+        rows = [steps for row, value in values.items() if len(steps := self._steps_of(value, name, row))]
+        if not rows:
+            return _Part(name, (), np.dtype(np.int64), is_ragged=True)
+        with_floats = next((steps for steps in rows if steps.dtype.kind == "f"), rows[0])
+        return replace(self._part_like(name, with_floats[0], options), is_ragged=True)
+
     def _part_like(self, name: str, value: Any, options: ReadOptions) -> _Part:
         picture = None
         if _is_picture(value):
@@ -226,7 +260,8 @@ class OnDemandSource(Source):
         if not isinstance(first.item(), str):
             return None
         if options.classes == "sorted":
-            return sorted(set(map(str, self._of_all_rows(name))))
+            of_rows = (np.ravel(labels).tolist() for labels in self._of_all_rows(name))
+            return sorted({str(label) for labels in of_rows for label in labels})
         named = Fix.described(f"classes=[{shown(first.item())}, ...]", {"classes": ...})
         raise DataError.of(
             f"the label is the text {shown(first.item())}, and only reading every row would tell the classes",
@@ -234,23 +269,17 @@ class OnDemandSource(Source):
             fix=Fix("name them all: ", named, "; or ", {"classes": "sorted"}, " reads every row once"),
         )
 
-    def _entry(self, number: int, name: str) -> Entry:
+    def _entry(self, number: int, name: str, seen: Sequence[Array]) -> Entry:
         """As for arrays, so that each can be loaded `like=` the other."""
         part = self._parts.get(number)
         if part is None:
             return Column(name, "unread", 0, dtype=np.dtype(object))
-        if part.codes is not None:
-            return Column(name, "text", 1, list(map(str, part.codes)), dtype=part.dtype, shape=part.shape)
+        if part.is_ragged:
+            sequences = OnDemandSequences(_column_of(part), seen, self._max_length)
+            return Column(name, "sequence", dtype=sequences.reference_dtype, shape=(), sequences=sequences)
         if name == "x" and len(part.shape) == 1 and not self._form.is_named:
             return ColumnRun(NumberedNames(range(part.shape[0])), dtype=part.dtype)
-        return Column(
-            name,
-            "boolean" if part.dtype == bool else "number",
-            math.prod(part.shape),
-            dtype=part.dtype,
-            shape=part.shape,
-            channel_axis=None if part.picture is None else part.picture.axis_of_channels,
-        )
+        return _column_of(part)
 
     def _add_labels(self, labels: Labels, first_position: int, options: ReadOptions) -> list[Entry]:
         arrays = open_arrays(np.empty((len(self), 1, 1), np.uint8), labels.y, options)
@@ -260,19 +289,6 @@ class OnDemandSource(Source):
             arrays.roles(ReadOptions()).y,
         )
         return labels.with_classes(arrays.schema.entries)[1:]
-
-    def _measure_some_rows(self) -> Ranges:
-        """Floats count as having fractions and a gap, which the other rows may well have."""
-        rows = np.unique(np.linspace(0, len(self) - 1, _ROWS_LOOKED_AT).astype(np.int64))
-        jobs = (partial(self.read, row, list(self._parts)) for row in rows[:, None])
-        measured = []
-        for of_rows in zip(*in_order(jobs, self._resources.threads), strict=True):
-            ranges = Ranges.of(np.concatenate(of_rows))
-            if of_rows[0].dtype.kind == "f":
-                gaps = np.maximum(ranges.missing, min(1, len(self) - 1))
-                ranges = replace(ranges, missing=gaps, fractional=np.ones_like(ranges.fractional))
-            measured.append(ranges)
-        return Ranges.side_by_side(measured)
 
     def _group_of_entry(self, entry: int) -> ColumnGroup:
         columns = len(Schema(self.schema.entries[:entry]))
@@ -293,7 +309,7 @@ class OnDemandSource(Source):
         if isinstance(groups, ColumnGroup) and len(groups.positions) > 1:
             parts = [self._parts[position] for position in groups.positions]
             differ = are_labels and len({part.dtype for part in parts}) > 1
-            if differ or any(len(part.shape) > 1 for part in parts):
+            if differ or any(len(part.shape) > 1 or part.is_ragged for part in parts):
                 groups = {self._names[position]: ColumnGroup([position]) for position in groups.positions}
         return map_tree(shaped, groups)
 
@@ -326,6 +342,8 @@ class OnDemandSource(Source):
 
     def _checked(self, part: _Part, values: Mapping[str, Any], row: int) -> Any:
         value = self._value(part.name, values, row)
+        if part.is_ragged:
+            return self._checked_steps(part, value, row)
         if part.picture is not None and _is_picture(value):
             value = pixels_of(value, part.picture)
         if not part.shape and part.dtype == np.float64 and (value is None or type(value) is int):
@@ -335,6 +353,37 @@ class OnDemandSource(Source):
             raise self._other_shape(part, array.shape, value, row)
         if part.codes is not None:
             return self._code(part.codes, array.item(), row)
+        return self._in_its_dtype(part, array, value, row)
+
+    def _checked_steps(self, part: _Part, value: Any, row: int) -> Array:
+        """A copy, since the code may fill the same array again before the batch is padded."""
+        steps = self._steps_of(value, part.name, row)[: self._max_length]
+        if not len(steps):
+            return np.empty((0, *part.shape), part.dtype)
+        if steps.shape[1:] != part.shape:
+            raise DataError.of(
+                f"pad= fills up the first axis of {part.name}, but its steps have shape {steps.shape[1:]} "
+                f"here, and {part.shape} in another row",
+                where=self.where(row),
+                fix="if time is its last axis, put that first, as np.transpose does",
+            )
+        if part.codes is not None:
+            codes = [self._code(part.codes, label, row) for label in steps.ravel().tolist()]
+            return np.array(codes, part.dtype).reshape(steps.shape)
+        return self._in_its_dtype(part, steps, value, row).astype(part.dtype)
+
+    def _steps_of(self, value: Any, name: str, row: int) -> Array:
+        if value is None:  # as in a table
+            return np.empty(0)
+        if not has_steps(value):
+            fix = "return an array or a list; turn a text into token ids first, with your model's tokenizer"
+            cause = f"{name} is {reprlib.repr(value)}, not a list of steps"
+            raise DataError.of(cause, where=self.where(row), fix=fix)
+        return self._as_array(list(value) if isinstance(value, tuple) else value, name, row)
+
+    def _in_its_dtype(self, part: _Part, array: Array, value: Any, row: int) -> Array:
+        if isinstance(value, list) and array.dtype.kind == "i" and part.dtype == np.float64:
+            return array  # JSON writes 1.0 as 1
         if array.dtype != part.dtype and array.dtype.newbyteorder("=") != part.dtype:
             if array.dtype.kind not in "biufc":
                 raise self._not_numbers(part.name, value, row)
@@ -392,10 +441,33 @@ class OnDemandSource(Source):
         fix = Fix("return one shape for every row")
         if part.picture is not None:
             fix = Fix("give them all one size and number of channels, such as ", {"shape": (96, 96, 3)})
-        elif len(shape) == len(part.shape) and shape[1:] == part.shape[1:]:
+        elif self._pad is None and len(shape) == len(part.shape) and shape[1:] == part.shape[1:]:
             fix = Fix({"pad": 0}, " pads sequences to one length; or ", fix)
         cause = f"{part.name} has shape {shape} here, but {part.shape} in the first row"
         return DataError.of(cause, where=self.where(row), fix=fix)
+
+
+def _empty(part: _Part, rows: int) -> Array:
+    return np.empty(rows, object) if part.is_ragged else np.empty((rows, *part.shape), part.dtype)
+
+
+def _ranges_of(part: _Part, seen: Sequence[Any]) -> Ranges:
+    if part.is_ragged:  # its steps are measured as a source of their own
+        return Ranges.of(np.zeros((1, 1), np.int64))
+    return Ranges.of_sample(np.array([np.ravel(value) for value in seen], part.dtype))
+
+
+def _column_of(part: _Part) -> Column:
+    if part.codes is not None:
+        return Column(part.name, "text", 1, list(map(str, part.codes)), dtype=part.dtype, shape=part.shape)
+    return Column(
+        part.name,
+        "boolean" if part.dtype == bool else "number",
+        math.prod(part.shape),
+        dtype=part.dtype,
+        shape=part.shape,
+        channel_axis=None if part.picture is None else part.picture.axis_of_channels,
+    )
 
 
 class _Form:

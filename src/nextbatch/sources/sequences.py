@@ -4,7 +4,7 @@ A ragged column holds only a reference in each row, as a text column holds a cod
 shuffled and kept like any others, and the steps are fetched when a batch is padded.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, reduce
 from typing import Any
 
@@ -125,13 +125,26 @@ class OnDemandSequences:
         return np.fromiter(map(len, references), np.int64, len(references))
 
     def rows(self, references: Array) -> list[Array]:
-        return list(references)
+        texts = np.array(self.step.texts, object)
+        return [texts[row] if len(texts) else row for row in references]
 
     def padded(self, references: Array, lengths: Array, length: int) -> Array:
         values = np.zeros((len(references), length, self.step.width), self.step.dtype)
         for out, row, count in zip(values, references, lengths.tolist(), strict=True):
             out[:count] = row[:count].reshape(count, self.step.width)
         return values
+
+
+def ragged_among(lengths: Mapping[str, Iterable[int]], labels: Collection[str]) -> list[str]:
+    """The arrays whose rows differ in length. If none do, the first of x, and all whose rows are as long."""
+    firsts, uneven = {}, []
+    for name, of_rows in lengths.items():
+        remaining = iter(of_rows)
+        firsts[name] = next(remaining)
+        if any(length != firsts[name] for length in remaining):
+            uneven.append(name)
+    of_x = [length for name, length in firsts.items() if name not in labels]
+    return uneven or [name for name, length in firsts.items() if length in of_x[:1]]
 
 
 def narrowest(values: Array) -> Array:

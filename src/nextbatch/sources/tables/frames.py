@@ -12,7 +12,7 @@ from narwhals.exceptions import DuplicateError
 
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import ReadOptions
-from nextbatch.sources.arrays import as_array
+from nextbatch.sources.array_values import as_array
 from nextbatch.sources.tables.parts import Cells, Part, RowGroup, empty, of_array, of_codes, of_objects
 from nextbatch.sources.tables.table import Table
 from nextbatch.sources.tables.table_source import TableSource, open_in_memory

@@ -1,0 +1,120 @@
+"""Lists of rows that differ in length, as sequences to pad."""
+
+import math
+from collections.abc import Collection, Mapping
+from itertools import chain, compress
+from typing import Any
+
+import numpy as np
+
+from nextbatch.cells import categories
+from nextbatch.core.errors import DataError, shown
+from nextbatch.core.options import ReadOptions
+from nextbatch.core.schema import Column, Kind
+from nextbatch.core.trees import Array
+from nextbatch.sources.array_values import as_array, as_numbers, nested_shape
+from nextbatch.sources.sequences import StoredSequences, narrowest, ragged_among
+
+_ROWS_JOINED_AT_ONCE = 512  # their steps stay in the CPU's cache until they are narrowed
+
+
+def names_to_pad(named: Mapping[str, Any], labels: Collection[str], options: ReadOptions) -> list[str]:
+    """Those of these arrays that `pad=` or a recipe is for. Each is given as all its rows, or as some."""
+    if options.pad is None:
+        return []
+    if options.follows_recipe:
+        return [name for name in named if options.kinds.get(name) == "sequence"]
+    lists = {name: rows for name, rows in named.items() if _is_list_of_lists(rows)}
+    return ragged_among({name: map(_length, rows) for name, rows in lists.items()}, labels)
+
+
+def _length(row: Any) -> int:
+    return len(row) if has_steps(row) else -1
+
+
+def _is_list_of_lists(given: Any) -> bool:
+    """Or a Series or an array of objects, which may hold lists too."""
+    if not isinstance(given, list) and len(getattr(given, "shape", ())) != 1:
+        return False
+    return has_steps(next(iter(given), None))
+
+
+def has_steps(row: Any) -> bool:
+    return isinstance(row, list | tuple | range) or bool(getattr(row, "shape", ()))
+
+
+def as_sequences(given: Any, name: str, options: ReadOptions) -> StoredSequences:
+    """A copy of a list of rows, each cut to `max_length` steps."""
+    rows = list(given) if has_steps(given) else [given]
+    lengths: list[int] = []
+    parts: list[Array] = []
+    dtypes = set()
+    for start in range(0, len(rows), _ROWS_JOINED_AT_ONCE):
+        try:
+            counts, part = _joined_steps(rows[start : start + _ROWS_JOINED_AT_ONCE], name, options.max_length)
+        except (TypeError, ValueError, IndexError, DataError):
+            raise _unlike_rows(rows, name) from None
+        lengths += counts
+        if part is None:
+            continue
+        if parts and part.shape[1:] != parts[0].shape[1:]:
+            raise _unlike_rows(rows, name)
+        dtypes.add(part.dtype)
+        parts.append(narrowest(part))
+    if not rows or not (parts or options.follows_recipe):
+        raise DataError.of(f"{name} is empty: no row has a step", fix="check the code that made it")
+    texts: list[str] = []
+    if any(dtype.kind not in "biufc" for dtype in dtypes):
+        values, texts = _steps_as_numbers(rows, np.concatenate([part.astype(object) for part in parts]), name)
+        parts, dtypes = [values], {values.dtype}
+    parts = parts or [np.zeros(0, np.uint8)]
+    dtype, shape = np.result_type(*dtypes or [np.int64]).newbyteorder("="), parts[0].shape[1:]
+    kind: Kind = "boolean" if dtype.kind == "b" else "number"
+    step = Column(name, "text" if texts else kind, math.prod(shape), texts, dtype=dtype, shape=shape)
+    return StoredSequences.of(step, parts, np.array(lengths, np.int64))
+
+
+def _joined_steps(rows: list[Any], name: str, max_length: int | None) -> tuple[list[int], Array | None]:
+    """The length of each row, and all their steps in one array; None if there are none."""
+    types = set(map(type, rows))
+    are_lists = types <= {list, tuple, range}
+    if not are_lists and types != {np.ndarray}:
+        rows = [as_array(row, name) for row in rows]  # a text or None gets no length by this
+    if max_length is not None:
+        rows = [row[:max_length] for row in rows]
+    lengths = list(map(len, rows))
+    filled = list(compress(rows, lengths))  # an empty list has neither a dtype nor the shape of a step
+    if not filled:
+        return lengths, None
+    return lengths, as_array(list(chain.from_iterable(filled)), name) if are_lists else np.concatenate(filled)
+
+
+def _steps_as_numbers(rows: list[Any], steps: Array, name: str) -> tuple[Array, list[str]]:
+    try:
+        values, texts = as_numbers(steps, name)
+    except DataError:
+        for number, row in enumerate(rows):  # so that the error names the row
+            as_numbers(as_array(list(row), name), f"{name}[{number}]")
+        raise
+    return categories.without_padding(values, texts)
+
+
+def _unlike_rows(rows: list[Any], name: str) -> DataError:
+    for number, row in enumerate(rows):
+        if not has_steps(row):
+            fix = "give each row as a list of numbers, and an empty list if it has none"
+            if isinstance(row, str):
+                fix = "turn each text into a list of token ids first, with your model's tokenizer"
+            cause = f"{name}[{number}] is {shown(row)}, not a list of steps"
+            return DataError.of(cause, where=f"row {number}", fix=fix)
+    first_row: dict[tuple[int, ...], int] = {}
+    for number, row in enumerate(rows):
+        for step in row[:1] if hasattr(row, "shape") else row:
+            first_row.setdefault(nested_shape(step), number)
+    examples = ", ".join(
+        f"row {row} has steps of shape {shape}" for shape, row in list(first_row.items())[:4]
+    )
+    return DataError.of(
+        f"pad= fills up the first axis of each row, but those of {name} differ in another: {examples}",
+        fix=f"if time is their last axis, put it first: [np.transpose(row) for row in {name}]",
+    )
