@@ -99,6 +99,13 @@ RULES = (
     Rule("dates", ("2021-03-14", "?"), "date", readers.holds_dates, readers.read_dates),
     Rule("phone numbers", ("020 7946 0100",), None, readers.holds_phone_numbers, readers.read_phone_numbers),
     Rule("bins", ("(0, 10]", "(10, 20]"), None, readers.holds_bins, readers.read_bins),
+    Rule(
+        "ragged lists",
+        ("[]", "[1]", "[1, 2]"),
+        None,
+        refusals.holds_ragged_lists,
+        refusals.refuse_ragged_lists,
+    ),
     Rule("placeholders", ("3", "#DIV/0!"), None, refusals.holds_placeholders, refusals.refuse_placeholders),
     Rule(
         "markers", ("1", "2", "3", "4", "5.5", "<0.5"), None, refusals.holds_markers, refusals.refuse_markers

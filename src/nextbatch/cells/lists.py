@@ -10,10 +10,12 @@ from functools import cache
 
 from nextbatch.cells import markers, numerals
 from nextbatch.cells.numerals import NumberMarks
+from nextbatch.core.errors import Fix
 
 BETWEEN_ITEMS = " \t\r\n()[]{};,"
 # With this share of lists a column holds lists, and its other cells are errors.
 LIST_SHARE = 0.9
+UNEQUAL_FIX = Fix({"pad": 0}, " fills them up for each batch; or pad the lists to one length yourself")
 
 _NUMBER = numerals.WITH_POINT
 _IN_BRACKETS = rf"[\[({{][\[({{\s]*{_NUMBER}(?:[\])}}\[({{\s,;]++{_NUMBER})*+[\])}}\s,]+"
@@ -67,7 +69,12 @@ def are_names(lists: Sequence[str]) -> bool:
 
 def items(text: str, marks: NumberMarks) -> list[str]:
     """The texts between the brackets and separators. A comma is no separator where it is the decimal mark."""
-    return list(filter(None, text.strip().translate(_to_spaces(marks.decimal)).split(" ")))
+    return list(filter(None, with_spaces(text.strip(), marks).split(" ")))
+
+
+def with_spaces(text: str, marks: NumberMarks) -> str:
+    """In place of its brackets and separators."""
+    return text.translate(_to_spaces(marks.decimal))
 
 
 def usual_length(lists: Sequence[str], marks: NumberMarks) -> int:

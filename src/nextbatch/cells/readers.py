@@ -107,7 +107,9 @@ def _refuse_list(column: TextColumn, text: str, length: int) -> NoReturn:
 
 
 def unequal_lists_fix(names: list[str]) -> Fix:
-    return Fix("pad the lists to one length, or ", {"text": names}, " reads them as categories")
+    return Fix(
+        {"pad": 0}, " fills the lists up for each batch, or ", {"text": names}, " reads them as categories"
+    )
 
 
 # Numbers

@@ -7,7 +7,7 @@ import re
 from itertools import compress
 from typing import NoReturn
 
-from nextbatch.cells import lists, markers, notations, numerals, quantities, times
+from nextbatch.cells import lists, markers, notations, numerals, quantities, ragged_lists, readers, times
 from nextbatch.cells.text_column import NEARLY_ALL, SAMPLE_SIZE, TextColumn, or_as_text, sample_of
 from nextbatch.core.errors import Fix, listed, shown
 
@@ -36,6 +36,22 @@ def holds_its_name(column: TextColumn) -> bool:
 def refuse_header(column: TextColumn) -> NoReturn:
     cause = "holds its own name among numbers: the header comes again"
     column.refuse(column.name, cause, "load the files apart, as a list, or take the line out")
+
+
+def holds_ragged_lists(column: TextColumn) -> bool:
+    """Many of them are empty, or one bare number. A few texts such as `1`, `2` and `1 2` are categories."""
+    if not ragged_lists.are_lists(column.sample, column.marks) or any(
+        map(ragged_lists.are_words, column.sample)
+    ):
+        return False
+    return column.sample[0][0] in "[({" or column.has_many_texts
+
+
+def refuse_ragged_lists(column: TextColumn) -> NoReturn:
+    by_length = {len(lists.items(text, column.marks)): text for text in column.sample}
+    shortest, longest = by_length[min(by_length)], by_length[max(by_length)]
+    cause = f"holds lists that differ in length, such as {shown(shortest)} and {shown(longest)}"
+    column.refuse(longest, cause, readers.unequal_lists_fix([column.name]))
 
 
 def _placeholders(column: TextColumn) -> list[str]:

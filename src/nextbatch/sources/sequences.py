@@ -4,6 +4,7 @@ A ragged column holds only a reference in each row, as a text column holds a cod
 shuffled and kept like any others, and the steps are fetched when a batch is padded.
 """
 
+import mmap
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, reduce
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 import xxhash
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nextbatch.core.counting import expand
+from nextbatch.core.counting import expand, pieces
 from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.schema import Column, Schema
@@ -20,9 +21,11 @@ from nextbatch.core.trees import Array
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import Source
 from nextbatch.sources.statistics import Statistics
+from nextbatch.storage.local import LocalFile
 
 _NARROW_INTEGERS = (np.iinfo(np.uint8), np.iinfo(np.uint16), np.iinfo(np.int16), np.iinfo(np.int32))
-_STEPS_HASHED_AT_ONCE = 1 << 16
+_VALUES_HASHED_AT_ONCE = 1 << 16
+_MOST_MAPPED, _MAPPED_BY_A_FAULT = 64 << 20, 64 << 10  # bytes
 
 
 class StoredSequences:
@@ -53,6 +56,9 @@ class StoredSequences:
         lengths: Array = self._lengths[references]
         return lengths
 
+    def steps_at(self, places: Array) -> Array:
+        return self.values.take(places, axis=0)
+
     def rows(self, references: Array) -> list[Array]:
         step, rows = self.step, []
         texts = np.array([*step.texts, np.nan], object)
@@ -81,9 +87,8 @@ class StoredSequences:
         """Of the values as they are delivered, so that it does not depend on how they are stored."""
         digest = xxhash.xxh3_128(self._lengths.astype("<i8").data)
         digest.update("\0".join(self.step.texts).encode(errors="surrogatepass"))
-        steps = self.values[: self._lengths.sum()]
-        for start in range(0, len(steps), _STEPS_HASHED_AT_ONCE):
-            digest.update(steps[start : start + _STEPS_HASHED_AT_ONCE].astype(self.step.dtype).tobytes())
+        for places in pieces(int(self._lengths.sum()), 1 + _VALUES_HASHED_AT_ONCE // self.step.width):
+            digest.update(self.steps_at(places).astype(self.step.dtype).tobytes())
         return digest.digest()
 
     @cached_property
@@ -108,6 +113,34 @@ class StoredSequences:
         halves = np.zeros((2, self.longest * size), self._words.dtype)
         halves[0] = np.iinfo(halves.dtype).max
         return sliding_window_view(halves.reshape(-1), self.longest * size)[::-size]
+
+
+class MappedSequences(StoredSequences):
+    """Steps at the start of a file in the cache. Its pages do not pile up in the process."""
+
+    def __init__(self, step: Column, file: LocalFile, dtype: np.dtype[Any], lengths: Array) -> None:
+        self._file, self._touched = file, 0
+        with file.stream() as stream:
+            self._map = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        count = (int(lengths.sum()) + max(int(lengths.max()), 1)) * step.width
+        super().__init__(step, np.frombuffer(self._map, dtype, count).reshape(-1, step.width), lengths)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MappedSequences, (self.step, self._file, self.values.dtype, self._lengths)
+
+    def steps_at(self, places: Array) -> Array:
+        self._note_reading(len(places), jumps=int(np.count_nonzero(np.diff(places) != 1)))
+        return super().steps_at(places)
+
+    def padded(self, references: Array, lengths: Array, length: int) -> Array:
+        self._note_reading(len(references) * length, jumps=len(references))
+        return super().padded(references, lengths, length)
+
+    def _note_reading(self, steps: int, jumps: int) -> None:
+        self._touched += steps * self.values[0].nbytes + jumps * _MAPPED_BY_A_FAULT
+        if min(self._touched, len(self._map)) > _MOST_MAPPED and hasattr(mmap, "MADV_DONTNEED"):
+            self._touched = 0
+            self._map.madvise(mmap.MADV_DONTNEED)
 
 
 class OnDemandSequences:
@@ -185,7 +218,7 @@ class Steps(Source):
         else:
             owners = self._rows_of(rows)
             places = self._sequences.starts[self._references[owners]] + self._offsets(rows, owners)
-        return [self._sequences.values.take(places, axis=0)]
+        return [self._sequences.steps_at(places)]
 
     def where(self, row: int) -> str:
         (owner,) = owners = self._rows_of(np.array([row]))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from nextbatch.cells import lists, markers, numerals
+from nextbatch.cells import lists, markers, numerals, ragged_lists
 from nextbatch.cells.numerals import NumberMarks
 from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions
@@ -41,6 +41,7 @@ class Dialect:
     # Guesses for the scan, which checks them.
     text_columns: frozenset[int]
     lists: tuple[tuple[int, int], ...]  # position and length
+    paddable: frozenset[int]  # under `pad=`, the columns with lists of any length
     has_line_breaks: bool
     row_bytes: int  # of the longest
     usual_row_bytes: int
@@ -52,7 +53,7 @@ class Dialect:
     @property
     def open_to_late_cells(self) -> tuple[object, ...]:
         """What late cells can change."""
-        return len(self.names), self.marks
+        return len(self.names), self.marks, self.paddable
 
     def in_words(self) -> list[str]:
         if self.separator == separators.NONE:
@@ -107,6 +108,11 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
 
     rows = [row for row in rows if len(row.cells) >= len(names)]
     marks, text_columns, list_lengths = _guess_columns(rows, names, separator, options)
+    paddable = [
+        position
+        for position in (() if options.pad is None else text_columns)
+        if ragged_lists.are_lists([row.cells[position] for row in rows], marks)
+    ]
     line_cells = max(separators.usual_width(rows), len(names)) if rows else len(names)
     usual_rows = [row for row in rows if len(row.cells) == line_cells]
     last_cells = [row.cells[len(names) - 1] for row in usual_rows]
@@ -133,6 +139,7 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
         empty_share_of_last_column=last_cells.count("") / max(len(last_cells), 1),
         text_columns=frozenset(text_columns - list_lengths.keys()),
         lists=tuple(list_lengths.items()),
+        paddable=frozenset(paddable),
         has_line_breaks=any("\n" in row.text or "\r" in row.text for row in rows),
         row_bytes=max(row_sizes, default=0),
         usual_row_bytes=sum(row_sizes) // max(len(rows), 1),

@@ -1,6 +1,6 @@
 """From files to a source: find each one's dialect, scan it unless that is cached, and settle the columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -11,7 +11,7 @@ from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.progress import progress
 from nextbatch.core.resources import Resources
-from nextbatch.core.schema import WIDE_CELLS
+from nextbatch.core.schema import WIDE_CELLS, Kind
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv import scan
 from nextbatch.sources.csv.csv_source import CsvSource
@@ -20,6 +20,7 @@ from nextbatch.sources.csv.faults import LateCell, WrongList
 from nextbatch.sources.csv.footers import FileEnd, Footer, footer_behind, without_footer
 from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.kernels.compiling import announcing_compilation
+from nextbatch.sources.csv.padded_source import PASSED_OVER, PaddedCsvSource, padded_in
 from nextbatch.sources.csv.parser import ParseSettings
 from nextbatch.sources.csv.rewriting import with_short_separator, without_final_semicolons
 from nextbatch.sources.csv.scan import JOINS, TINY_FILE, ScannedFile, Scanner
@@ -119,8 +120,33 @@ def _open_again(files: Sequence[LocalFile], dialects: Sequence[Dialect], options
 
 
 def _open(files: Sequence[LocalFile], dialects: Sequence[Dialect], options: ReadOptions) -> CsvSource:
+    names, first_name = dialects[0].names, files[0].name
+    forced = options.forced(names, first_name)
+    lists = []
+    if options.pad is not None:
+        guessed = {dialect.names[position] for dialect in dialects for position in dialect.paddable}
+        for position in options.used(names, first_name):
+            if forced[position][0] == "sequence" if position in forced else names[position] in guessed:
+                lists.append(position)
+                forced.pop(position, None)
+    source = _scanned(files, dialects, options, forced | dict.fromkeys(lists, PASSED_OVER))
+    if lists:
+        padded = padded_in(source, lists)
+        if len(padded) < len(lists):  # the others have lists of one length
+            source = _scanned(files, dialects, options, forced | dict.fromkeys(padded, PASSED_OVER))
+        source = PaddedCsvSource(source, padded)
+    source.open_again = partial(_open_again, files, dialects)
+    return source
+
+
+def _scanned(
+    files: Sequence[LocalFile],
+    dialects: Sequence[Dialect],
+    options: ReadOptions,
+    forced: Mapping[int, tuple[Kind, int]],
+) -> CsvSource:
     names, first_name, size = dialects[0].names, files[0].name, sum(file.size for file in files)
-    used, forced = options.used(names, first_name), options.forced(names, first_name)
+    used = options.used(names, first_name)
     roles = [np.searchsorted(used, role) for role in options.roles(names, first_name) if role]
     positions: dict[Dialect, list[int]] = {}
     for file, dialect in zip(files, dialects, strict=True):
@@ -147,7 +173,6 @@ def _open(files: Sequence[LocalFile], dialects: Sequence[Dialect], options: Read
             source = ScannedColumns(scanned, statistics, used, plan, options).source()
             if source is not None:
                 source.scanned_rows = scanned_rows
-                source.open_again = partial(_open_again, files, dialects)
                 return source
 
 

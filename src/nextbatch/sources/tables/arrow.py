@@ -33,6 +33,7 @@ from nextbatch.sources.tables.parts import (
     of_codes,
     of_flat_lists,
     of_objects,
+    of_one_length,
 )
 from nextbatch.storage.copying import damaged, explained
 from nextbatch.storage.local import LocalFile
@@ -45,7 +46,7 @@ _SAMPLE_BY_ROOT, _FEW_REPEATS = 8, 24
 _LONG_BATCH = 1 << 15  # rows; a row group this long is worth the work that each chunk costs
 _INT64_DIGITS, _FLOAT64_DIGITS = 18, 15  # how many decimal digits each always holds
 _FULL_DICTIONARY, _CODE_BYTES = 1 << 20, 3  # in Parquet; such a dictionary's codes take no more
-_ROWS_TO_MEASURE = 16  # lists have one length, so a few rows tell their size
+_ROWS_TO_MEASURE = 16  # a few rows tell roughly the size of lists
 _STRING_TYPES = {pa.string().id, pa.large_string().id, pa.string_view().id}
 _NANOSECONDS_END = 2**63 / 1e9  # seconds from 1970, either way
 _INTERVAL, _HIDDEN_INTERVAL = b"pandas.interval", b"pandas_interval"
@@ -72,7 +73,7 @@ def _cells_of_field(field: Any, column: Any, categorical: set[str]) -> Cells:
         intervals = partial(_intervals, closed=json.loads(settings)["closed"])
         return _dictionary_cells(column, intervals) if types.is_dictionary(column.type) else intervals(column)
     cells = cells_of(column)
-    if field.name in categorical and cells.width == 1:  # Parquet keeps only a dictionary of strings
+    if field.name in categorical and cells.items is None:  # Parquet keeps only a dictionary of strings
         cells.is_categorical = True
     return cells
 
@@ -110,12 +111,12 @@ def cells_of(column: Any) -> Cells:
         return cells_of(column.cast(pa.string()).cast(pa.float64()))
     if _is_list(kind):
         lengths: Array = pc.list_value_length(column).fill_null(-1).to_numpy()
-        items = cells_of(pc.list_flatten(column))
+        items = of_one_length(cells_of(pc.list_flatten(column)))
         if items.kind == "empty":
             items = Cells("number", items.values)
         return of_flat_lists(items, lengths)
     if isinstance(kind, pa.BaseExtensionType) and _is_list(kind.storage_type):  # tensors
-        return _in_logical_order(cells_of(_storage(column)), kind)
+        return _in_logical_order(of_one_length(cells_of(_storage(column))), kind)
     if getattr(kind, "extension_name", "") in ("pandas.period", "pandas.interval"):
         return _cells_of_field(pa.field("", kind), column, set())
     return of_objects(column.to_pylist())
@@ -219,7 +220,7 @@ class ArrowFile(Part):
     def row_bytes(self, positions: Sequence[int]) -> int:
         """Roughly what a row of these columns takes once it is read."""
         kinds = [self._types[self._fields[position]] for position in positions]
-        size = max(kind.bit_width // 8 if types.is_primitive(kind) else 8 for kind in kinds)
+        size = max((kind.bit_width // 8 if types.is_primitive(kind) else 8 for kind in kinds), default=0)
         nested = [
             at
             for at, kind in zip(positions, kinds, strict=True)

@@ -28,7 +28,9 @@ def open_frames(tables: Sequence[Any], y: Any, y_is_table: bool, options: ReadOp
     name = frames[0].name if len(frames) == 1 else f"{len(frames)} tables"
     _refuse_another_order(tables[0], y)
     labels = [] if y is None else frames[0].add_labels(y, y_is_table)
-    source = open_in_memory(Table(frames, name, options, labels), options)
+    table = Table(frames, name, options, labels)
+    table.read_lists()
+    source = open_in_memory(table, options)
     source.label_count = len(labels)
     # The user may go on changing the tables, so the columns that the source does not hold are copied too.
     schema = source.schema

@@ -13,13 +13,14 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from nextbatch.cells import times
+from nextbatch.cells.lists import UNEQUAL_FIX
 from nextbatch.core.errors import Fix, shown
 from nextbatch.core.ranges import FLOAT64_EXACT
 from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import KEEP_CODES, Change
 from nextbatch.sources.tables.distinct_texts import TextNumbers
 
-CellKind = Literal["number", "boolean", "date", "text", "empty"]
+CellKind = Literal["number", "boolean", "date", "text", "list", "empty"]
 
 _READ_AS_TEXT = (
     str,
@@ -48,7 +49,7 @@ class Cells:
     """Some rows of one column."""
 
     kind: CellKind
-    values: Array  # (rows,), or (rows, width) for lists; for text, positions in `texts`
+    values: Array  # (rows,) or (rows, width); for text, positions in `texts`; for lists, their lengths
     missing: Array | None = None  # where `values` means nothing; floats may use NaN instead
     texts: Sequence[str] = field(default_factory=list)  # "" is missing
     ordered: bool = False  # the texts are distinct and sorted
@@ -57,6 +58,7 @@ class Cells:
     order: "Cells | None" = None  # the categories of an ordered one, from the lowest up
     unit: str | None = None  # as a verdict has it
     ordinals: "Cells | None" = None  # of periods in a file, which is what release 0.1.0 read
+    items: "Cells | None" = None  # of all its lists, end to end
     change: Change | None = None  # from that release; its `what` continues "column 'a' ..."
 
     @property
@@ -116,7 +118,7 @@ def of_codes(codes: Array, categories: Cells, is_ordered: bool) -> Cells:
     """A categorical column, from its distinct values and each cell's position there; -1 for missing."""
     if categories.kind == "empty" or not len(categories.values):
         return empty(len(codes))
-    is_missing = codes < 0
+    categories, is_missing = of_one_length(categories), codes < 0
     values = categories.values[codes]
     if categories.kind == "text":
         values[is_missing] = len(categories.texts)
@@ -133,16 +135,28 @@ def of_codes(codes: Array, categories: Cells, is_ordered: bool) -> Cells:
 
 def of_flat_lists(items: Cells, lengths: Array) -> Cells:
     """From the items of all lists in a row, and each list's length; -1 for one that is missing."""
+    return Cells("list", lengths, items=items) if (lengths >= 0).any() else empty(len(lengths))
+
+
+def of_one_length(cells: Cells) -> Cells:
+    """Lists as rows of numbers, for a column that is not padded. Any other cells stay as they are."""
+    if cells.items is None:
+        return cells
+    return replace(_as_rows(cells.items, cells.values), change=cells.change)
+
+
+def _as_rows(items: Cells, lengths: Array) -> Cells:
     present = lengths >= 0
-    if not present.any():
-        return empty(len(lengths))
     first = int(present.argmax())
     if items.kind not in ("number", "boolean") or not lengths.max():
-        raise BadCells("holds lists that are not of numbers", first)
+        fix = (
+            Fix({"pad": 0}, " if it is the label, with a tag for each step") if items.kind == "text" else None
+        )
+        raise BadCells("holds lists that are not of numbers", first, fix)
     odd = present & (lengths != lengths[first])
     if odd.any():
         row = int(odd.argmax())
-        raise ragged(int(lengths[row]), int(lengths[first]), row)
+        raise ragged(int(lengths[row]) * items.width, int(lengths[first]) * items.width, row)
     values = items.values.reshape(int(present.sum()), -1)
     missing = None if items.missing is None else items.missing.reshape(values.shape)
     if present.all():
@@ -154,7 +168,7 @@ def of_flat_lists(items: Cells, lengths: Array) -> Cells:
 
 def ragged(length: int, expected: int, row: int) -> BadCells:
     cause = f"holds a list of {length} numbers, where earlier rows have {expected}"
-    return BadCells(cause, row, "pad the lists to one length")
+    return BadCells(cause, row, UNEQUAL_FIX)
 
 
 def as_text(cells: Cells, first_release: bool = False) -> Cells:
@@ -182,19 +196,36 @@ def as_text(cells: Cells, first_release: bool = False) -> Cells:
 
 
 def _of_lists(objects: list[Any]) -> Cells:
-    lists, lengths = [], np.full(len(objects), -1)
+    cells, lengths = {}, np.full(len(objects), -1)
     for row, cell in enumerate(objects):
         if isinstance(cell, _LISTS):
-            lists.append(_numbers_in(cell, row))
-            lengths[row] = len(lists[-1])
+            cells[row] = cell
         elif _cell_as_text(cell, row):
             raise BadCells(f"holds {shown(cell)} among lists", row)
-    items = Cells("number", np.concatenate(lists))
+    if all(_are_words(cell) for cell in cells.values()) and any(map(any, cells.values())):
+        lengths[list(cells)] = list(map(len, cells.values()))
+        return of_flat_lists(of_objects([word for cell in cells.values() for word in cell]), lengths)
+    lists = {row: _numbers_in(cell, row) for row, cell in cells.items()}
+    filled = {row: values for row, values in lists.items() if values.size}  # an empty list has no dtype
+    widths = {values.size // len(values) for values in filled.values()} or {1}
+    if len(widths) > 1 and len({values.size for values in lists.values()}) > 1:
+        width = next(iter(filled.values()))[0].size
+        row = next(row for row, values in filled.items() if values[0].size != width)
+        cause = f"holds steps of {filled[row][0].size} numbers, where earlier rows have {width}"
+        raise BadCells(cause, row, "if time is their last axis, put it first, as np.transpose does")
+    width = widths.pop() if len(widths) == 1 else 1
+    lengths[list(lists)] = [values.size // width for values in lists.values()]
+    flat = np.concatenate([values.ravel() for values in (filled or lists).values()])
+    items = Cells("number", flat.reshape(-1, width) if width > 1 else flat)
     if not any(map(np.ma.is_masked, objects)):
         return of_flat_lists(items, lengths)
-    masks = [np.ma.getmaskarray(np.asanyarray(cell)).ravel() for cell in objects if isinstance(cell, _LISTS)]
-    items.missing = np.concatenate(masks)
+    masks = [np.ma.getmaskarray(np.asanyarray(cell)).ravel() for cell in cells.values()]
+    items.missing = np.concatenate(masks).reshape(items.values.shape)
     return replace(of_flat_lists(items, lengths), change=_MASKS_COUNT)
+
+
+def _are_words(cell: Any) -> bool:
+    return bool(getattr(cell, "ndim", 1)) and all(isinstance(item, str | None) for item in cell)
 
 
 def _numbers_in(cell: Any, row: int) -> Array:
@@ -205,7 +236,7 @@ def _numbers_in(cell: Any, row: int) -> Array:
         if values.dtype == object:  # None among numbers
             values = values.astype(float)
         if values.dtype.kind in "biuf":
-            return values.ravel()
+            return np.atleast_1d(values)
     except (TypeError, ValueError):
         pass
     raise BadCells("holds a list that is not of numbers alone", row)

@@ -19,10 +19,12 @@ from nextbatch.core.schema import Column
 from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import Change
-from nextbatch.sources.tables import first_release
-from nextbatch.sources.tables.packing import layout, pack
+from nextbatch.sources.list_columns import ListColumn, Lists, padded_columns
+from nextbatch.sources.tables import first_release, list_cells
+from nextbatch.sources.tables.packing import Need, layout, pack
 from nextbatch.sources.tables.parts import BadCells, Cells, Part
 from nextbatch.sources.tables.table_column import TableColumn
+from nextbatch.storage.local import LocalFile
 
 T = TypeVar("T")
 
@@ -131,6 +133,7 @@ class Table:
         self.positions = self._reader.positions
         forced = options.forced(own, parts[0].name)
         forced |= {at: (options.kinds[names[at]], 0) for at in labels if names[at] in options.kinds}
+        self._forced = forced
         self._table_columns = {
             at: TableColumn(names[at], forced.get(at), options, len(parts)) for at in self.used
         }
@@ -138,6 +141,7 @@ class Table:
         self._marks = NumberMarks()
         self._held: list[Rows] = []
         self.columns = [Column(name, "unread", 0) for name in names]
+        self.padded: dict[int, Column] = {}  # each holds its rows' numbers, as references to their steps
         self.packing: list[tuple[Array, np.dtype[Any]]] = []  # the slots and dtype of each
         self._members: list[list[int]] = []  # the columns of each packed array
 
@@ -155,6 +159,40 @@ class Table:
         of_columns = [change for column in self._table_columns.values() for change in column.changes]
         return [*inference.changes(self._verdicts(), self._own_names, self._options), *of_columns]
 
+    def read_lists(self, rows_a_chunk: int | None = None, files: Sequence[LocalFile] = ()) -> None:
+        """Settle `padded`, before the survey."""
+        options, names = self._options, self.parts[0].names
+        if options.pad is None:
+            return
+        held: dict[int, Rows] = {}  # of a table that is one chunk
+
+        def chunks(positions: Sequence[int]) -> Iterator[Rows]:
+            return self._reader.read(positions, rows_a_chunk or self.rows, lambda _, cells: cells)
+
+        def lists(position: int) -> Iterator[Lists]:
+            for rows in [held.pop(position)] if position in held else chunks([position]):
+                with self._reader.blaming(position, rows.where):
+                    yield list_cells.as_lists(rows.cells.pop(position), options, rows.where)
+
+        found = [at for at in self.used if at in self._forced and self._forced[at][0] == "sequence"]
+        unknown = [at for at in self.used if at not in self._forced and not self._reader.float_size(at)]
+        for rows in chunks(unknown) if unknown else ():
+            found += [at for at in unknown if list_cells.are_lists(rows.cells[at], options)]
+            unknown = [at for at in unknown if rows.cells[at].is_blank]
+            if rows.count == self.rows:
+                held = dict.fromkeys(rows.cells, rows)
+            if not unknown:
+                break
+        columns = {
+            at: ListColumn(names[at], partial(lists, at), at in self._roles[1]) for at in sorted(found)
+        }
+        self.padded = padded_columns(columns, options, files, [options.decimal, options.thousands])
+        for position in found:
+            del self._table_columns[position]
+            if position not in self.padded:
+                self._table_columns[position] = TableColumn(names[position], None, options, len(self.parts))
+        self._table_columns = dict(sorted(self._table_columns.items()))
+
     def survey(
         self, advance: Callable[[int], None], rows_a_chunk: int | None = None, trusts_floats: bool = False
     ) -> None:
@@ -163,14 +201,15 @@ class Table:
         With `trusts_floats`, columns that a file declares as floats are not looked at.
         """
         self._rows_a_chunk = rows_a_chunk or self.rows
-        unknown = [at for at in self.used if not trusts_floats or not self._known_as_floats(at)]
+        unknown = [at for at in self._table_columns if not trusts_floats or not self._known_as_floats(at)]
         if unknown:
             self._observe(unknown, advance, hold=not rows_a_chunk)
         self._infer_types()
         for position in self.used:
-            self.columns[position] = self._conclude(position)
+            self.columns[position] = self.padded.get(position) or self._conclude(position)
         firsts = np.cumsum([0, *(column.width for column in self.columns)]).tolist()
         needs = {at: column.need for at, column in self._table_columns.items()}
+        needs |= dict.fromkeys(self.padded, Need(high=self.rows))
         for members, dtype in layout(self._roles, needs):
             slots = [slot for at in members for slot in range(firsts[at], firsts[at + 1])]
             self.packing.append((np.array(slots, np.int64), dtype))
@@ -186,9 +225,9 @@ class Table:
         assert total is not None
         total = total[np.argsort(np.concatenate([slots for slots, _ in self.packing]))]
         first = 0
-        for position, table_column in self._table_columns.items():
-            width = self.columns[position].width
-            if table_column.knows_integers:
+        for position in self.used:
+            width, table_column = self.columns[position].width, self._table_columns.get(position)
+            if table_column and table_column.knows_integers:
                 total.replace_columns(first, table_column.corrected(total[first : first + width]))
             first += width
         return total
@@ -217,13 +256,18 @@ class Table:
 
         width = sum(len(slots) for slots, _ in self.packing)
         first, step = 0, 1 + max(_CELLS_A_JOB, _CELLS_A_COLUMN * len(self.used)) // width
-        for rows in self._held or self._read(self.used):
-            columns = self._reader.each_column(rows.count, self.used, partial(self._convert, rows))
+        plain = list(self._table_columns)
+        for rows in self._held or self._read(plain):
+            columns = self._reader.each_column(rows.count, plain, partial(self._convert, rows))
+            if self.padded:
+                columns |= dict.fromkeys(self.padded, np.arange(first, first + rows.count))
             for start in range(0, rows.count, step):
                 yield partial(job, columns, slice(start, min(start + step, rows.count)), first + start)
             first += rows.count
 
     def _read(self, positions: Sequence[int]) -> Iterator[Rows]:
+        if not positions:  # all columns are padded
+            return (Rows(part, 0, part.rows, {}) for part in self.parts if part.rows)
         return self._reader.read(
             positions, self._rows_a_chunk, lambda at, cells: self._table_columns[at].prepare(cells)
         )

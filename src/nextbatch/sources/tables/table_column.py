@@ -20,7 +20,7 @@ from nextbatch.core.upgrades import KEEP_CODES, Change
 from nextbatch.sources.tables import first_release
 from nextbatch.sources.tables.distinct_texts import DistinctTexts, TooManyTexts
 from nextbatch.sources.tables.packing import Need
-from nextbatch.sources.tables.parts import BadCells, CellKind, Cells, as_text, empty, ragged
+from nextbatch.sources.tables.parts import BadCells, CellKind, Cells, as_text, empty, of_one_length, ragged
 
 _NAN = Need(floats=4)  # what a missing cell asks of a dtype
 _IS_CATEGORICAL = Change(
@@ -73,6 +73,7 @@ class TableColumn:
         return self._cell_kind == "text"
 
     def prepare(self, cells: Cells) -> Cells:
+        cells = of_one_length(cells)
         if cells.ordinals is not None:
             cells = self._periods(cells, cells.ordinals)
         self._note_change(cells.change)
@@ -161,6 +162,7 @@ class TableColumn:
             cause = f"has {self._cell_kind} cells, where {self._forced_kind} cells are expected"
             raise BadCells(cause, fix="give it the type that it has in the data that like= stands for")
         else:
+            assert self._cell_kind != "list"  # `prepare` has made rows of them
             column = Column(self.name, self._cell_kind, self._width)
         trained_unit = self._options.trained.get("units", {}).get(self.name)
         if self.unit and trained_unit not in (None, self.unit):

@@ -120,6 +120,11 @@ def open_table_files(files: Sequence[LocalFile], format_name: str, options: Read
     row_bytes = parts[0].row_bytes(table.used)
     texts = [part.text_size(positions) for part, positions in zip(parts, table.positions, strict=True)]
     chunk = _rows_a_chunk(row_bytes + max(size.a_row for size in texts), resources.memory)
+    table.read_lists(chunk, files)
+    if table.padded:
+        row_bytes = parts[0].row_bytes([at for at in table.used if at not in table.padded]) + 8 * len(
+            table.padded
+        )
     room = resources.memory - 2 * table.rows * row_bytes  # it is held twice while its columns become rows
     with progress(f"Reading {name}", 2 * table.rows * row_bytes, resources) as advance:
 
@@ -181,7 +186,8 @@ def _write(table: Table, rows_a_chunk: int, advance: Callable[[int], None], out:
 
 def _open_cached(table: Table, file: LocalFile, options: ReadOptions) -> TableSource:
     store, notes = RowStore.from_file(file)
-    schema = Schema.of(_column_of(fields, file) for fields in notes["columns"])
+    columns = enumerate(notes["columns"])
+    schema = Schema.of(table.padded.get(at) or _column_of(fields, file) for at, fields in columns)
     ranges = Ranges(**{field: np.array(values, dtype) for field, (values, dtype) in notes["ranges"].items()})
     source = TableSource(table, schema, store, ranges, options)
     source.inferred = notes["inferred"]
