@@ -107,9 +107,7 @@ def _refuse_list(column: TextColumn, text: str, length: int) -> NoReturn:
 
 
 def unequal_lists_fix(names: list[str]) -> Fix:
-    return Fix(
-        {"pad": 0}, " fills the lists up for each batch, or ", {"text": names}, " reads them as categories"
-    )
+    return Fix(lists.UNEQUAL_FIX, "; ", {"text": names}, " reads them as categories")
 
 
 # Numbers
