@@ -123,8 +123,9 @@ USES = {
     "part": lambda data: (data.split(0.7, 0.3, seed=1)[0], {}),
     "groups": lambda data: (data.split(0.5, 0.5, group="small")[0], {}),
     "balanced": lambda data: (data, {"balance": True}),
-    "windows": lambda data: (data.windows(2, horizon=2, stride=3), {}),
-    "series": lambda data: (data.windows(2, group="open").split(0.8, 0.2)[0], {}),
+    # The days are out of order, so time=False is the upgrade step.
+    "windows": lambda data: (data.windows(2, horizon=2, stride=3, time=False), {}),
+    "series": lambda data: (data.windows(2, group="open", time=False).split(0.8, 0.2)[0], {}),
     "ranks": lambda data: (data, {"shard": (1, 3)}),
 }
 VARIED = ["csv beyond memory", "several csv", "prepared csv", "parquet beyond memory", "pandas"]

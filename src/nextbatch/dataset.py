@@ -1,18 +1,18 @@
 """The Dataset: a source, some of its rows, and the recipe that makes them x and y."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nextbatch import summary
-from nextbatch.core.errors import DataError, Fix
+from nextbatch import splitting, summary, windowing
+from nextbatch.core.errors import DataError
 from nextbatch.core.foreign_names import explains_batch_size, hint_for_attribute
 from nextbatch.core.options import Reference, whole_number
 from nextbatch.core.trees import Array, leaves, map_tree, rebuild
 from nextbatch.features.changed_arrays import measured_again
-from nextbatch.features.classes import MOST_STRATA, Weights, label_classes, required
+from nextbatch.features.classes import Weights, required
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.recipe import Recipe, classes_of
 from nextbatch.loader.batch_options import Batch, OrderOptions, OutputOptions, Shard, Transform
@@ -21,11 +21,10 @@ from nextbatch.loader.epochs import Epochs
 from nextbatch.loader.loader import Loader
 from nextbatch.loader.next_batch import NO_ORDER_OPTIONS, NO_OUTPUT_OPTIONS, NextBatch
 from nextbatch.order.window_layout import WindowShape
-from nextbatch.sources.groups import Groups, column_values, groups_of, names_a_column
-from nextbatch.sources.row_choices import mask_of, row_numbers, subset_numbers
-from nextbatch.sources.selection import Selection
-from nextbatch.sources.splits import Split
-from nextbatch.sources.windows import Series, Windows
+from nextbatch.sources.groups import column_values
+from nextbatch.sources.row_choices import has_repeats, row_numbers, subset_numbers
+from nextbatch.splitting import SplitOptions
+from nextbatch.windowing import SeriesOptions
 
 
 class Dataset:
@@ -50,6 +49,7 @@ class Dataset:
         self._trains = trains  # it is shuffled by default, and the first part of a split gives the statistics
         self._scattered = scattered  # its rows were drawn at random
         self._other_parts = other_parts  # their sizes, if it is a later part that is larger than the first
+        self._has_repeats = False  # a subset chose some rows twice
         self._next_batch = NextBatch(len(encoder.samples), trains)
         self._served: set[Hashable] = set()
 
@@ -150,7 +150,8 @@ class Dataset:
     def column(self, name: Reference) -> Array:
         """One column's own values, in the order of unshuffled batches.
 
-        It is for matching predictions to rows. For windows, the values are those of each label's row.
+        It is for matching predictions to rows. For windows, the values are those of each label's row, so
+        several horizons give them the shape `(windows, horizons)`.
 
         Args:
             name: The column's name or position. It may be one that `drop=` left out.
@@ -377,7 +378,7 @@ class Dataset:
         self._next_batch.load_state_dict(state, self._checked_encoder())
 
     def subset(self, rows: Any) -> "Dataset":
-        """A Dataset of some rows, with the same recipe, so that each row keeps its x and y.
+        """A Dataset of some rows or windows, with the same recipe, so that each keeps its x and y.
 
         Args:
             rows: A mask with a boolean for each row, a slice, or row numbers in the order that you want.
@@ -388,30 +389,38 @@ class Dataset:
             [[0.0], [0.25], [0.5]]
         """
         encoder = self._checked_encoder()
-        chosen = encoder.samples.narrowed([subset_numbers(rows, len(self))])
-        return Dataset(
-            replace(encoder, samples=chosen),
-            trains=self._trains,
-            scattered=self._scattered,
-            other_parts=self._other_parts,
-        )
+        numbers = subset_numbers(rows, len(self), encoder.samples.label_steps)
+        subset = self._with(replace(encoder, samples=encoder.samples.narrowed([numbers])))
+        subset._has_repeats |= has_repeats(numbers)
+        return subset
 
     def split(
-        self, *sizes: Any, seed: int = 0, shuffle: bool = True, stratify: Any = None, group: Any = None
+        self,
+        *sizes: Any,
+        seed: int = 0,
+        shuffle: bool = True,
+        stratify: Any = None,
+        group: Any = None,
+        time: Any = None,
     ) -> tuple["Dataset", ...]:
         """Cut the data into Datasets that share no row, such as for training and validation.
 
         The first part is the one to train on. It alone gives the statistics for `scale=` and `missing=`, and
-        it alone is shuffled by default. Windows are always cut by position, or else by `group`.
+        it alone is shuffled by default. Windows are cut by their `time=`, or else by position, unless `group`
+        is given. Cut by time, a later window may look back at earlier rows, but no label crosses the cut.
 
         Args:
             sizes: The size of each part: fractions that add up to 1, or counts that add up to the rows.
+                Or one mask, with a boolean for each row, which gives `(chosen, rest)`.
             seed: A whole number that fixes which rows go where.
             shuffle: False cuts by position, so that earlier rows train and later ones validate.
             stratify: What each part gets its fair share of. By default that is the label, if it names
                 classes. True insists on that, False turns it off, and a column or an array says by what.
-            group: A column, or an array with a value for each row. Rows with the same value stay in one part,
-                so that one patient or customer is never on both sides.
+            group: A column, a list of names, or an array with a value for each row. Rows with the same value
+                stay in one part, so that one patient or customer is never on both sides.
+            time: A column or an array of dates or numbers. The past then trains and the future validates.
+                Rows of one moment stay together, so the sizes are approximate. False lets `shuffle=False`
+                cut by position although the newest rows come first.
 
         Example:
             >>> data = nextbatch.load(np.zeros((100, 3)), np.arange(100) % 2)
@@ -419,23 +428,29 @@ class Dataset:
             >>> len(train), len(validation)
             (80, 20)
         """
+        encoder, options = self._encoder_to_split(), SplitOptions(seed, shuffle, stratify, group, time)
         if len(sizes) == 1 and np.ndim(sizes[0]):
-            mask, rows = mask_of(sizes[0], len(self), (), "split")[:, 0], self._checked_encoder().samples
-            parts = [rows.narrowed([subset_numbers(side, len(self))]) for side in (mask, ~mask)]
-            return self._parts(parts, self._scattered, None)
-        counts_windows = all(isinstance(size, int) for size in sizes) and sum(sizes) == len(self)
-        if self._windows is not None and counts_windows:
-            sizes = tuple(size / len(self) for size in sizes)
-        split, scattered = self._split(sizes, seed, shuffle, stratify, group)
+            parts = splitting.split_by_mask(encoder.samples, sizes[0], options)
+            sizes = tuple(map(len, parts.samples))
+        else:
+            parts = splitting.split(encoder, sizes, options)
         self._refuse_to_train_a_later_part([size / sum(sizes) for size in sizes])
-        return self._parts([split.only(part) for part in range(len(sizes))], scattered, group)
+        return self._datasets_of(parts)
 
     def folds(
-        self, k: int, *, seed: int = 0, shuffle: bool = True, stratify: Any = None, group: Any = None
+        self,
+        k: int,
+        *,
+        seed: int = 0,
+        shuffle: bool = True,
+        stratify: Any = None,
+        group: Any = None,
+        time: Any = None,
     ) -> list[tuple["Dataset", ...]]:
         """Pairs `(train, validation)` for cross-validation, in which each row validates once.
 
-        Each pair has statistics of its own, from its training part.
+        Each pair has statistics of its own, from its training part. With `time=`, and for windows, a pair
+        trains only on the past: there are `k + 1` periods, and each but the first validates once.
 
         Args:
             k: The number of pairs, at least 2.
@@ -443,57 +458,92 @@ class Dataset:
             shuffle: False makes each validation part a stretch of consecutive rows.
             stratify: What each part gets its fair share of, as for `split`.
             group: A column or an array whose equal values stay in one part, as for `split`.
+            time: A column or an array of dates or numbers to cut by, as for `split`.
 
         Example:
             >>> data = nextbatch.load(np.zeros((90, 3)), np.arange(90) % 2)
             >>> [(len(train), len(validation)) for train, validation in data.folds(3)]
             [(60, 30), (60, 30), (60, 30)]
+            >>> [(len(train), len(validation)) for train, validation in data.folds(2, time=np.arange(90))]
+            [(30, 30), (60, 30)]
         """
         k = whole_number(k, "the number of folds", 2)
         self._refuse_to_train_a_later_part([1])
-        split, scattered = self._split([1 / k] * k, seed, shuffle, stratify, group)
-        return [self._parts([split.without(fold), split.only(fold)], scattered, group) for fold in range(k)]
+        pairs = splitting.folds(
+            self._encoder_to_split(), k, SplitOptions(seed, shuffle, stratify, group, time)
+        )
+        return [self._datasets_of(pair) for pair in pairs]
 
-    def windows(self, length: int, horizon: int = 1, stride: int = 1, *, group: Any = None) -> "Dataset":
+    def windows(
+        self,
+        length: int,
+        horizon: int | Iterable[int] = 1,
+        stride: int = 1,
+        *,
+        group: Any = None,
+        time: Any = None,
+        freq: Any = None,
+    ) -> "Dataset":
         """A Dataset whose samples are runs of consecutive rows, for forecasting and other sequence models.
 
-        No window crosses from one file or series to the next, or over a row that was left out.
+        No window crosses from one series to the next, or over a row that was left out. Without `time=`, none
+        crosses from one file to the next either.
 
         Args:
             length: The rows in a window.
-            horizon: How many rows after a window's last its label lies.
+            horizon: How many rows after a window's last its label lies. Several, such as `range(1, 8)`, give
+                y an axis with a label for each.
             stride: How many rows after one window's start the next starts.
-            group: A column, or an array with a value for each row, that tells several series apart.
+            group: A column, a list of names, or an array with a value for each row, that tells several
+                series apart.
+            time: A column or an array of dates or numbers. It orders each series, and splits then cut by it.
+                Without it the rows are taken as they stand; False insists on that, whatever their dates say.
+            freq: The step from one row of a series to the next, so that no window spans a gap: such as "1D",
+                "h", "15min", "W", "B" for working days, "MS" for months, a timedelta, or a number.
 
         Example:
-            >>> days = np.arange(10)
-            >>> x, y = nextbatch.load(days[:, None], 10 * days).windows(3)[0]
-            >>> x.tolist(), int(y)
-            ([[0], [1], [2]], 30)
+            >>> days = np.arange(10)[::-1]
+            >>> x, y = nextbatch.load(days[:, None], 10 * days).windows(3, horizon=[1, 2], time=days)[0]
+            >>> x.tolist(), y.tolist()
+            ([[0], [1], [2]], [30, 40])
         """
-        if self._windows is not None or self._scattered:
-            what = "were drawn at random by a split" if self._windows is None else "are windows already"
-            raise DataError.of(
-                f"windows need consecutive rows, but these {what}",
-                fix=f"make them once, and split them afterwards: data.windows({length}).split(0.8, 0.2)",
-            )
-        encoder = self._checked_encoder()
-        if encoder.ragged:
-            cause = "windows are runs of rows that have one size, but these rows differ in length"
-            raise DataError.of(cause, fix="load the steps as rows, and tell the series apart with group=")
-        horizon = whole_number(horizon, "horizon", 0)
-        if not encoder.has_labels:
-            if horizon > 1 and encoder.unfitted.y is None:  # data to predict on may just lack its labels
-                fix = Fix("name the column to forecast: load(..., ", {"label": ...}, ")")
-                raise DataError.of("horizon= says where the label lies, but the data has no labels", fix=fix)
-            horizon = 0
-        shape = WindowShape(whole_number(length, "length", 1), horizon, whole_number(stride, "stride", 1))
-        series = None if group is None else Series.of(encoder.samples, group)
-        windows = Windows(encoder.samples, shape, series)
-        own = replace(
-            encoder, samples=windows, grouped_by_column=encoder.grouped_by_column or names_a_column(group)
+        shape, options = WindowShape.of(length, horizon, stride), SeriesOptions(group, time, freq)
+        return self._with(windowing.windows(self._checked_encoder(), shape, options, self._scattered))
+
+    def last_windows(
+        self,
+        length: int | None = None,
+        *,
+        group: Any = None,
+        time: Any = None,
+        freq: Any = None,
+        drop_short: bool = False,
+    ) -> "Dataset":
+        """The newest window of each series, to forecast what follows it. Its y is None.
+
+        Each ends with the series' last row in this Dataset, and `column` gives the values of that row. Call
+        it on the last part of a split of windows, or on rows that were loaded with `like=`: both have the
+        statistics that the model was trained with.
+
+        Args:
+            length: The rows in a window. A Dataset of windows knows it already, as it does the next three.
+            group: What tells the series apart, as for `windows`.
+            time: What orders each series, as for `windows`.
+            freq: The step from one row to the next, as for `windows`.
+            drop_short: Whether to leave out a series that has too few rows since its start or its last gap.
+                By default that is refused, so that no series goes without a forecast unnoticed.
+
+        Example:
+            >>> data = nextbatch.load([[1, 10], [2, 20], [1, 11], [2, 21], [1, 12]], features=1)
+            >>> latest = data.last_windows(2, group=0)
+            >>> latest.column(0).tolist(), latest[:][0].tolist()
+            ([1, 2], [[[11], [12]], [[20], [21]]])
+        """
+        options = SeriesOptions(group, time, freq)
+        encoder = windowing.last_windows(
+            self._checked_encoder(), length, options, drop_short, self._scattered
         )
-        return Dataset(own, trains=self._trains, other_parts=self._other_parts)
+        return Dataset(encoder, trains=False)
 
     @property
     def _encoder(self) -> Encoder:
@@ -507,34 +557,27 @@ class Dataset:
         self._latest_encoder.samples.source.look_for_changes()
         return self._encoder
 
-    @property
-    def _windows(self) -> Windows | None:
-        samples = self._encoder.samples
-        return samples if isinstance(samples, Windows) else None
+    def _with(self, encoder: Encoder) -> "Dataset":
+        """Other samples, in the same role."""
+        dataset = Dataset(
+            encoder, trains=self._trains, scattered=self._scattered, other_parts=self._other_parts
+        )
+        dataset._has_repeats = self._has_repeats
+        return dataset
 
-    def _split(
-        self, sizes: Sequence[float], seed: int, shuffle: bool, stratify: Any, group: Any
-    ) -> tuple[Split, bool]:
-        """It is the rows that are split, also for windows. Gives too whether the parts are scattered."""
-        rows, windows = self._checked_encoder().samples.feature_rows, self._windows
-        groups = None if group is None else groups_of(rows, group, "group")
-        is_random = bool(shuffle) and (windows is None or groups is not None)
-        strata = None
-        if is_random and windows is None:
-            strata = self._strata(stratify)
-        elif stratify is not None and stratify is not False:
-            cause = "a split by position, as any of windows is, cannot be stratified"
-            raise DataError.of(cause, fix="stratify=None")
-        elif windows is not None and windows.series is not None and groups is None:
-            strata = windows.series.within(rows)  # each series is cut by itself
-        split = Split(rows, sizes, whole_number(seed, "seed") if is_random else None, strata, groups)
-        return split, self._scattered or (is_random and groups is None)
+    def _encoder_to_split(self) -> Encoder:
+        if self._has_repeats:
+            raise DataError.of(
+                "this subset has some rows more than once, so a split could put one row on both sides",
+                fix="split first, and then take the subset of the training part",
+            )
+        return self._checked_encoder()
 
     def _refuse_to_train_a_later_part(self, shares: Sequence[float]) -> None:
         """Who cuts a test set off first, and splits the rest, would scale by the test set and not shuffle."""
         if not self._other_parts:
             return
-        own = len(self._encoder.samples.feature_rows)
+        own = len(splitting.own_rows(self._encoder.samples))
         counts = [*(share * own for share in shares), *self._other_parts]
         fractions = [float(f"{count / sum(counts):.3g}") for count in counts]
         fractions[0] = round(1 - sum(fractions[1:]), 9)
@@ -544,28 +587,22 @@ class Dataset:
             fix=f"split once, with the part that trains first: data.split({', '.join(map(str, fractions))})",
         )
 
-    def _strata(self, stratify: Any) -> Groups | None:
+    def _datasets_of(self, parts: splitting.Parts) -> tuple["Dataset", ...]:
+        all_rows = [splitting.own_rows(samples) for samples in parts.samples]
         encoder = self._encoder
-        if stratify is None:
-            return label_classes(encoder.y_fields(), MOST_STRATA)
-        if stratify is True:
-            return required(encoder.classes, encoder.has_labels, "stratify=True")
-        if stratify is False:
-            return None
-        return groups_of(encoder.samples, stratify, "stratify")
-
-    def _parts(self, parts: Sequence[Selection], scattered: bool, group: Any) -> tuple["Dataset", ...]:
-        encoder, windows = self._encoder, self._windows
-        grouped = encoder.grouped_by_column or names_a_column(group)
-        training = parts[0] if self._trains else encoder.training
-        datasets = []
-        for rows in parts:
-            samples = rows if windows is None else Windows(rows, windows.shape, windows.series)
-            own = replace(encoder, samples=samples, training=training, grouped_by_column=grouped)
+        encoder = replace(
+            encoder,
+            training=all_rows[0] if self._trains else encoder.training,
+            grouped_by_column=encoder.grouped_by_column or parts.rest_on_a_column,
+            changes=[*encoder.changes, *parts.changes],
+        )
+        datasets, scattered = [], self._scattered or parts.are_scattered
+        for samples, rows in zip(parts.samples, all_rows, strict=True):
             others = []
-            if self._trains and len(rows) > len(parts[0]):
-                others = [len(other) for other in parts if other is not rows]
-            trains = self._trains and rows is parts[0]
+            if self._trains and len(rows) > len(all_rows[0]):
+                others = [len(other) for other in all_rows if other is not rows]
+            trains = self._trains and rows is all_rows[0]
+            own = replace(encoder, samples=samples)
             datasets.append(Dataset(own, trains=trains, scattered=scattered, other_parts=others))
         return tuple(datasets)
 

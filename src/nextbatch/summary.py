@@ -100,7 +100,7 @@ def _likely_projections(encoder: Encoder) -> list[Projection]:
 def _arrays(encoder: Encoder) -> list[_Fact]:
     facts, schema = [], encoder.samples.schema
     for role, arrays in (("x", encoder.unfitted.x), ("y", encoder.label_recipes)):
-        steps = encoder.samples.steps if role == "x" else ()
+        steps = encoder.samples.steps if role == "x" else encoder.samples.label_steps
         for name, array in named_leaves(arrays, role):
             axes = [*steps, *array.shape] if array.padding is None else ["steps", *array.shape]
             fact = f"{array.dtype} (n, {', '.join(map(str, axes))})" if axes else f"{array.dtype} (n,)"

@@ -49,9 +49,11 @@ def test_a_label_may_be_a_feature_only_in_windows_that_end_before_it(write):
         data = nextbatch.load(source, label="a", features=["a"])
         x, y = whole(data.windows(2))
         assert (x[0].tolist(), y.tolist()) == ([[0], [1]], [2, 3, 4, 5])
-        for leaky in (data, data.windows(2, horizon=0)):
-            with pytest.raises(DataError, match="given its answer"):
-                leaky.batches(2)
+        with pytest.raises(DataError, match="given its answer"):
+            data.batches(2)
+        for horizon, fix in ((0, "horizon=1 "), (range(3), r"horizon=range\(1, 4\)")):
+            with pytest.raises(DataError, match=f"(?s)given its answer.*{fix}"):
+                data.windows(2, horizon)
 
 
 def test_windows_by_group_on_rows_that_were_dropped_with_their_group(write):

@@ -18,12 +18,12 @@ def expand(firsts: Array, sizes: Array) -> Array:
 
 def by_value(codes: Array) -> Iterator[tuple[int, Array]]:
     """Each code that occurs, with its rising positions."""
-    order = _stable_order(codes)
+    order = stable_order(codes)
     for positions in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
         yield int(codes[positions[0]]), positions
 
 
-def _stable_order(codes: Array) -> Array:
+def stable_order(codes: Array) -> Array:
     """NumPy sorts 16-bit integers by radix, in linear time, so larger codes go in two halves."""
     largest = codes.max()
     if largest >= 1 << 32:
@@ -73,7 +73,7 @@ def next_places(codes: Array, free: Array) -> tuple[Array, Array]:
 
     `free` holds each code's next free place, and is brought up to date.
     """
-    order = _stable_order(codes)
+    order = stable_order(codes)
     in_order = codes[order]
     run_starts = np.append(0, np.flatnonzero(in_order[1:] != in_order[:-1]) + 1)
     run_codes, run_sizes = in_order[run_starts], np.diff(run_starts, append=len(codes))

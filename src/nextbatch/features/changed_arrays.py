@@ -11,7 +11,9 @@ from nextbatch.features.value_checks import check_dtype
 def measured_again(earlier: Encoder) -> Encoder:
     """The new values must suit what `load` settled from the old ones."""
     if earlier.grouped_by_column:
-        raise _changed("their rows may no longer be in the groups that group= found")
+        raise _changed(
+            "their rows may no longer be in the groups that group= found, or in the order of time="
+        )
     source = earlier.samples.source
     training = None if earlier.training is None else earlier.training.over(source)
     encoder = replace(

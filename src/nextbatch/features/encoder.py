@@ -1,5 +1,6 @@
 """A recipe at work on some samples of a source: it gives their x and y."""
 
+import math
 from collections.abc import Iterator, Sequence, Set
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -98,7 +99,21 @@ class Encoder:
     @cached_property
     def classes(self) -> Groups | None:
         """The samples grouped by label, if the labels are classes."""
+        if self.samples.label_steps:
+            cause = "this needs one class a window, but several horizons give each window several labels"
+            raise DataError.of(cause, fix="make the windows with one horizon, such as horizon=1")
         return label_classes(self.y_fields())
+
+    @property
+    def labels_among_features(self) -> list[str]:
+        schema = self.samples.schema
+
+        def positions(arrays: Tree[ArrayRecipe]) -> Array:
+            return np.concatenate([schema.positions(array.columns) for array in leaves(arrays)])
+
+        is_label, features = np.zeros(len(schema), bool), positions(self.unfitted.x)
+        is_label[positions(self.unfitted.y)] = True
+        return [schema[position].name for position in features[is_label[features]]]
 
     @cached_property
     def unseen(self) -> list[Unseen]:
@@ -154,15 +169,18 @@ class Encoder:
     def _field(self, key: str, array: ArrayEncoder, is_label: bool, for_checks: bool) -> Field:
         recipe = array.recipe
         rows = self.samples if is_label else self.samples.feature_rows
-        steps = () if is_label else self.samples.steps
+        steps = self.samples.label_steps if is_label else self.samples.steps
         is_sample = for_checks and rows.source.is_sampled(array.slots)
         if isinstance(array, SequenceEncoder):
             steps, rows, array = (array.sequences.longest,), array.steps, array.step_encoder
         elif is_sample:
-            rows = rows.feature_rows
+            rows = rows if steps else rows.feature_rows
             rows = rows.narrowed([np.unique(spread(_ROWS_CHECKED, len(rows)))])
         values = _Values(array, rows, is_sample, is_label)
         classes, id_like = None, []
+        names = None if rows.schema.are_arrays else recipe.names
+        if names is not None and is_label and self.samples.label_steps:
+            names = list(names) * steps[0]
         if is_label and recipe.size == 1 and not recipe.one_hot:
             classes = recipe.categories.get(recipe.columns[0].name)
         if not is_label:
@@ -174,11 +192,11 @@ class Encoder:
             cache(values.ranges),
             values.chunks,
             where=rows.where,
-            names=None if rows.schema.are_arrays else recipe.names,
+            names=names,
             classes=classes,
             codes=_code_counts(recipe),
             id_like=id_like,
-            is_windows=bool(steps),
+            is_windows=bool(steps) and not (is_label and self.samples.label_steps),
             padding=None if recipe.padding is None else recipe.padding.value,
             is_sample=is_sample,
         )
@@ -213,7 +231,7 @@ class _Values:
 
     def _read(self, dtype: np.dtype[Any]) -> Iterator[Array]:
         # One-hot rows can be far wider than those that were read, so they are finished a few at a time.
-        together = max(1, CELLS_PER_JOB // self._array.recipe.size)
+        together = max(1, CELLS_PER_JOB // (self._array.recipe.size * math.prod(self._rows.label_steps)))
         with closing(self._rows.sweep(self._array.projection(dtype), lambda _, values: values)) as parts:
             for values in parts:
                 for start in range(0, len(values), together):

@@ -197,12 +197,7 @@ def _refuse_undone_one_hot(data: DataSignature, fit: Fit) -> None:
 def _refuse_label_among_features(encoder: Encoder) -> None:
     if not encoder.has_labels or not encoder.samples.label_row_is_in_x:
         return
-    schema = encoder.samples.schema
-    is_label = np.zeros(len(schema), bool)
-    for array in leaves(encoder.y):
-        is_label[array.positions] = True
-    features = np.concatenate([array.positions for array in leaves(encoder.x)])
-    if both := [schema[position].name for position in features[is_label[features]]]:
+    if both := encoder.labels_among_features:
         raise DataError.of(
             f"{listed(both)} is in both label= and features=, so the model would be given its answer",
             fix="take it out of features=; or, to forecast it from its own past, data.windows(length)",

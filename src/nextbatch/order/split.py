@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from nextbatch.core.counting import apportion, by_value, next_places, pieces
-from nextbatch.core.errors import DataError
+from nextbatch.core.errors import DataError, plural
 from nextbatch.core.trees import Array
 from nextbatch.order.permutation import Permutation, derive, noise
 
@@ -111,3 +111,29 @@ def _ranking(group_classes: Array, key: int) -> Array:
         drawn = members[luck[members].argsort()]
         spread[drawn] = (np.arange(len(drawn)) + luck[members[0]] % np.uint64(1024) / 1024) / len(drawn)
     return np.lexsort((luck, spread))
+
+
+def between_moments(moments: Array, sizes: Array) -> Array:
+    """Where each later part begins among sorted moments: near its place, but never among equal ones."""
+    # Each cut leaves a moment for each part after it.
+    latest = [len(moments)]
+    for _ in sizes[1:]:
+        latest.append(int(moments.searchsorted(moments[latest[-1] - 1])))
+        if not latest[-1]:
+            count = len(latest) - 1
+            raise empty_part(count, f"the rows have only {count} different {plural('time', count)}")
+    cuts = [0]
+    for wanted, last in zip(sizes.cumsum()[:-1].tolist(), latest[:0:-1], strict=True):
+        before, after = (int(moments.searchsorted(moments[wanted], side)) for side in ("left", "right"))
+        nearest = before if wanted - before < after - wanted else after
+        earliest = int(moments.searchsorted(moments[cuts[-1]], "right"))
+        cuts.append(min(max(nearest, earliest), last))
+    return np.array(cuts[1:], np.int64)
+
+
+def growing_folds(k: int, count: int) -> list[int]:
+    """The sizes of a first part and of `k` that validate in turn, as in scikit-learn's TimeSeriesSplit."""
+    size = count // (k + 1)
+    if not size:
+        raise empty_part(count, f"there are only {count:,} rows")
+    return [count - k * size] + [size] * k

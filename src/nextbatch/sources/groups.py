@@ -3,7 +3,7 @@
 import numbers
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import chain, count
 from typing import Any, Self
 
@@ -23,6 +23,7 @@ from nextbatch.storage.spill import Spill, pieces_of, spilled, take_rows
 _NO_RESOURCES = Resources(memory=0)
 _SORTED_AT_ONCE = 1 << 22  # samples
 _TEXTS_AT_ONCE = 1 << 12
+_MOST_COLUMNS = 8  # a longer list of texts is sooner an array of the wrong length
 
 
 class Groups:
@@ -50,6 +51,12 @@ class Groups:
 
         distinct, sizes = tally(noted(), limit)
         return cls(spill.finish(), distinct, sizes, resources)
+
+    def crossed(self, other: "Groups") -> "Groups":
+        """The same samples, grouped by both values at once."""
+        pairs = zip(self.codes(), other.codes(), strict=True)
+        codes = (own * len(other.values) + others for own, others in pairs)
+        return Groups.of(codes, np.dtype(np.int64), resources=self._resources)
 
     def codes(self) -> Iterator[Array]:
         """Each sample's position in `values`, in pieces."""
@@ -131,9 +138,18 @@ def names_a_column(by: Any) -> bool:
     return isinstance(by, str | numbers.Integral)
 
 
+def names_columns(by: Any, count: int) -> bool:
+    """One or several. A list that is as long as the `count` rows has their values, and no names."""
+    if isinstance(by, list | tuple) and 0 < len(by) <= _MOST_COLUMNS and len(by) != count:
+        return all(isinstance(name, str) for name in by)
+    return names_a_column(by)
+
+
 def groups_of(rows: Selection, by: Any, option: str) -> Groups:
-    """The rows grouped by a column, or by an array with a value for each of them."""
+    """The rows grouped by one column or several, or by an array with a value for each of them."""
     if not names_a_column(by):
+        if names_columns(by, len(rows)):
+            return reduce(Groups.crossed, (groups_of(rows, name, option) for name in by))
         return _groups_of_array(_exact_array(by), rows, option)
     rows, column, slots = _with_exact_column(rows, by if isinstance(by, str) else int(by), option)
     if column.sequences is not None:
@@ -158,7 +174,7 @@ def column_values(rows: Selection, reference: Reference) -> Array:
     whole = is_whole(ranges)
     values = np.concatenate(list(read_rows.values(slots, np.int64 if whole else np.float64)))
     if column.width == 1:
-        values = values[:, 0]
+        values = values[..., 0]
     present = values == values
     if column.kind == "text":
         codes = np.where(present, values, len(column.texts)).astype(np.int64)
@@ -172,14 +188,14 @@ def column_values(rows: Selection, reference: Reference) -> Array:
 
 def _with_exact_column(rows: Selection, reference: Reference, option: str) -> tuple[Selection, Column, Array]:
     """As text, if it has integers that no dtype holds."""
-    read_rows, column, slots = _with_column(rows, reference, option)
+    read_rows, column, slots = with_column(rows, reference, option)
     ranges = read_rows.source.ranges(slots)
     if ranges.rounds64.any() and not is_whole(ranges):
-        return _with_column(rows, reference, option, as_text=True)
+        return with_column(rows, reference, option, as_text=True)
     return read_rows, column, slots
 
 
-def _with_column(
+def with_column(
     rows: Selection, reference: Reference, option: str, as_text: bool = False
 ) -> tuple[Selection, Column, Array]:
     """The same rows in a source that has read the column, the column, and its slots there."""

@@ -54,7 +54,7 @@ class SampleReader(Protocol):
 def reader_for(samples: Selection, x: Sequence[Projection], y: Sequence[Projection]) -> SampleReader:
     if isinstance(samples, Windows):
         return _WindowReader(
-            _RowReader(samples.ordered, [*x, *y]), len(x), samples.shape, samples.layout.starts
+            _RowReader(samples.ordered, [*x, *y]), len(x), samples.shape, samples.layout_in_ordered.starts
         )
     return _RowReader(samples, [*x, *y])
 
@@ -130,21 +130,26 @@ class _RowReader:
 
 
 class _Cover(NamedTuple):
-    """The rows that some windows need, and where among those each window starts and has its label."""
+    """The rows that some windows need, and where among those each window starts and has its labels."""
 
     runs: Runs
     starts: Array
-    labels: Array
+    labels: Array  # for each window, the first of each of the shape's `label_clusters`
 
     @classmethod
     def of(cls, starts: Array, shape: WindowShape) -> "_Cover":
         runs, places = Runs.covering(starts, shape.span)
-        if len(runs) > len(starts) * 2 and shape.horizon > 1:  # the rows before a far label may be of no use
+        skips_rows = shape.horizons[-1] > len(shape.horizons)
+        if len(runs) > len(starts) * 2 and skips_rows:  # those before a far label may be of no use
             own_runs, own_places = Runs.covering(starts, shape.length)
-            label_runs, label_places = Runs.covering(starts + shape.span - 1, 1)
-            if len(own_runs) + len(label_runs) < len(runs):
-                return cls(own_runs + label_runs, own_places, len(own_runs) + label_places)
-        return cls(runs, places, places + shape.span - 1)
+            labels = []
+            for cluster in shape.label_clusters:
+                label_runs, label_places = Runs.covering(starts + cluster[0], cluster[-1] + 1 - cluster[0])
+                labels.append(len(own_runs) + label_places)
+                own_runs += label_runs
+            if len(own_runs) < len(runs):
+                return cls(own_runs, own_places, np.column_stack(labels))
+        return cls(runs, places, _first_labels(places, shape))
 
 
 class _WindowReader:
@@ -162,7 +167,7 @@ class _WindowReader:
     def fetch(self, samples: Array, allocate: Allocate) -> Job:
         starts = self._starts(samples)
         if self._rows.store is not None:
-            return self.gathering(self._rows.store, starts, starts + self._shape.span - 1, allocate)
+            return self.gathering(self._rows.store, starts, _first_labels(starts, self._shape), allocate)
         cover = _Cover.of(starts, self._shape)
         store, (read,) = self._rows.stored_runs([cover.runs], allocate)
         gather = self.gathering(store, cover.starts, cover.labels, allocate)
@@ -200,11 +205,15 @@ class _WindowReader:
     def gathering(self, store: RowStore, starts: Array, labels: Array, allocate: Allocate) -> Job:
         """A job that gives the windows that start, and have their labels, at these rows of a store."""
         x, y = self._rows.projections[: self._inputs], self._rows.projections[self._inputs :]
-        read_labels = store.reader(labels, y, arrays_for(y, len(starts), allocate))
-        length = self._shape.length
-        return lambda: (
-            [_windows_at(store.values(projection), starts, length) for projection in x] + read_labels()
-        )
+        shape = self._shape
+        # With several horizons, each array of y is a window of its own.
+        stepped, single = (y, y[:0]) if shape.label_steps else (y[:0], y)
+        read_single = store.reader(labels[:, 0], single, arrays_for(single, len(starts), allocate))
+        return lambda: [
+            *(_windows_at(store.values(projection), starts, shape.length) for projection in x),
+            *(_labels_at(store.values(projection), labels, shape) for projection in stepped),
+            *read_single(),
+        ]
 
 
 class _WindowPool(NamedTuple):
@@ -237,6 +246,18 @@ def _run_all(jobs: Iterable[Job]) -> list[Array]:
     for job in jobs:
         job()
     return []
+
+
+def _first_labels(starts: Array, shape: WindowShape) -> Array:
+    return np.asarray(starts[:, None] + [cluster[0] for cluster in shape.label_clusters])
+
+
+def _labels_at(rows: Array, labels: Array, shape: WindowShape) -> Array:
+    parts = []
+    for firsts, cluster in zip(labels.T, shape.label_clusters, strict=True):
+        part = _windows_at(rows, firsts, cluster[-1] + 1 - cluster[0])
+        parts.append(part if part.shape[1] == len(cluster) else part.take(cluster - cluster[0], axis=1))
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
 
 def _windows_at(rows: Array, starts: Array, length: int) -> Array:

@@ -46,6 +46,7 @@ class Selection(Source):
     """It wraps a source, and numbers the chosen rows from 0. With none chosen, it has them all."""
 
     steps: tuple[int, ...] = ()  # the axes that a sample's x has before those of a row
+    label_steps: tuple[int, ...] = ()  # and those that its y has
     label_row_is_in_x = True
 
     def __init__(

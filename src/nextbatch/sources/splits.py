@@ -1,8 +1,8 @@
 """Deals a selection's rows to the parts of a split, keeping groups whole and classes in proportion."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,38 +20,43 @@ _SEARCH_COST = 16  # searching for a row takes about as long as listing this man
 
 
 class Split:
-    """The rows of each part. With `seed` None, parts follow each other within each stratum."""
+    """The rows of each part."""
 
-    def __init__(
-        self,
-        rows: Selection,
-        sizes: Sequence[float],
-        seed: int | None,
-        strata: Groups | None,
-        groups: Groups | None,
-    ) -> None:
-        counts = split.part_sizes(sizes, len(rows))
-        if groups is None:
-            parts = _deal_rows(rows, counts, seed, strata)
-        else:
-            parts = _deal_groups(groups, counts, seed, strata)
-        dtype = np.min_scalar_type(len(counts))
-        by_part, sizes_found = spilled(parts, dtype, rows.resources), np.zeros(len(counts), np.int64)
+    def __init__(self, rows: Selection, parts: Iterable[Array], count: int) -> None:
+        """`parts` has the part of each row, in pieces, and `count` is how many parts there are."""
+        by_part = spilled(parts, np.min_scalar_type(count), rows.resources)
+        sizes_found = np.zeros(count, np.int64)
         for piece in pieces_of(by_part):
-            sizes_found += np.bincount(piece, minlength=len(counts))
+            sizes_found += np.bincount(piece, minlength=count)
         if not sizes_found.all():
             raise split.empty_part(int(sizes_found.argmin()), "each series is too short")
         self._rows, self._starts = rows, np.append(0, sizes_found.cumsum()).tolist()
         # Every part is a slice of these, so that a hundred parts take no more memory than two.
-        self._members = Groups(by_part, np.arange(len(counts)), sizes_found, rows.resources).members
+        self._members = Groups(by_part, np.arange(count), sizes_found, rows.resources).members
         self._lists = _RowLists()
 
+    @classmethod
+    def dealt(
+        cls, rows: Selection, counts: Array, seed: int | None, strata: Groups | None, groups: Groups | None
+    ) -> Self:
+        """With `seed` None, parts follow each other within each stratum."""
+        if groups is None:
+            return cls(rows, _deal_rows(rows, counts, seed, strata), len(counts))
+        return cls(rows, _deal_groups(groups, counts, seed, strata), len(counts))
+
     def only(self, part: int) -> Selection:
-        chosen = self._source_members[self._starts[part] : self._starts[part + 1]]
-        return Selection(self._rows.source, self._rows.resources, chosen, self._rows.kept)
+        return self._members_between(self._starts[part], self._starts[part + 1])
+
+    def before(self, part: int) -> Selection:
+        """The rows of all earlier parts, one part after the other."""
+        return self._members_between(0, self._starts[part])
 
     def without(self, part: int) -> Selection:
         return _Complement(self._rows, self._gaps[self._starts[part] : self._starts[part + 1]], self._lists)
+
+    def _members_between(self, start: int, stop: int) -> Selection:
+        chosen = self._source_members[start:stop]
+        return Selection(self._rows.source, self._rows.resources, chosen, self._rows.kept)
 
     @cached_property
     def _source_members(self) -> Array:

@@ -1,99 +1,126 @@
-"""Windows over the rows of a selection, which cross no file, series or gap."""
+"""Windows over rows in the order of their series: all that fit, or those that a split or a subset picked."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import xxhash
 
 from nextbatch.core.counting import pieces
-from nextbatch.core.errors import DataError
+from nextbatch.core.errors import DataError, plural, shown
+from nextbatch.core.projection import Projection
 from nextbatch.core.trees import Array
 from nextbatch.order.shuffle import Mixing
 from nextbatch.order.window_layout import WindowLayout, WindowShape
-from nextbatch.sources.groups import Groups, groups_of, names_a_column
 from nextbatch.sources.selection import Selection
-from nextbatch.sources.source import Source
-from nextbatch.storage.spill import pieces_of, take_rows
+from nextbatch.sources.series import SeriesOrder, Stretches, listed_rows, marks_of
+from nextbatch.sources.sorting import sorted_by
+from nextbatch.sources.source import CELLS_PER_JOB, Source, arrays_for
+from nextbatch.sources.times import Times
+from nextbatch.storage.spill import spilled, take_rows
+
+T = TypeVar("T")
 
 _LONGEST_POOLED_WINDOW = 1 << 14  # cells; past this, the overlap between blocks would outweigh them
-_LONG_STRETCH = (
-    16  # rows; from here on, knowing where each stretch starts takes less room than a list of rows
-)
-
-
-@dataclass(frozen=True, eq=False)
-class Series:
-    """The series that each row of a source belongs to. Every part of a split shares it."""
-
-    groups: Groups
-    unknown_rows: Array  # left out of the Dataset, and of no known series, so that they interrupt them all
-
-    @classmethod
-    def of(cls, rows: Selection, group: Any) -> Self:
-        own, none = groups_of(rows, group, "group"), np.empty(0, np.int64)
-        if rows.is_whole:
-            return cls(own, none)
-        if names_a_column(group):
-            with suppress(DataError):  # the other rows may lack a group
-                return cls(groups_of(rows.widened(), group, "group"), none)
-        codes = np.full(len(rows.source), -1)
-        codes[rows.source_rows(np.arange(len(rows)))] = np.concatenate(list(own.codes()))
-        return cls(
-            Groups.of(pieces_of(codes), codes.dtype, resources=rows.resources), np.flatnonzero(codes < 0)
-        )
-
-    def within(self, rows: Selection) -> Groups:
-        """Just these rows, grouped by series."""
-        codes = (self.groups.codes_at(rows.source_rows(piece)) for piece in pieces(len(rows)))
-        return Groups.of(codes, np.dtype(np.int64), resources=rows.resources)
-
-    @cached_property
-    def places(self) -> Array:
-        """Each row's place when all are sorted by series, where a row that was left out shows as a jump."""
-        return self.groups.places()
+_SCATTERED_COST = 64  # reading a row of a file by itself takes about as long as reading this many in order
 
 
 class Windows(Selection):
-    """A sample for each window. As a selection it is their label rows, and x gets the rows before each."""
+    """A sample for each window. As a selection it is the rows of their first labels."""
 
-    def __init__(self, rows: Selection, shape: WindowShape, series: Series | None) -> None:
-        super().__init__(rows.source, rows.resources)
-        self.is_whole, self.steps = False, (shape.length,)
-        self.label_row_is_in_x = shape.horizon == 0
-        self.shape, self.series, self._rows = shape, series, rows
-        if series is None:
-            self.ordered, starts = rows, np.append(0, _breaks(rows, _is_jump))
-        else:
-            self.ordered, starts = _in_series_order(rows, series)
-        self.layout = WindowLayout(shape, starts, len(rows))
-        if not self.layout.count:
+    def __init__(
+        self,
+        order: SeriesOrder,
+        layout: WindowLayout,
+        own_rows: Selection | None = None,
+        *,
+        is_picked: bool = True,
+        reaches_back: bool = False,
+    ) -> None:
+        """`own_rows` are those that a split cuts and measures; by default, all that the windows cover.
+
+        The windows lie within them, unless `reaches_back` says that their inputs may begin earlier.
+        """
+        super().__init__(order.rows.source, order.rows.resources, kept=order.rows.kept)
+        self.order, self.layout, self.shape = order, layout, layout.shape
+        self.is_whole, self.is_picked, self._reaches_back = False, is_picked, reaches_back
+        self.steps, self.label_steps = (self.shape.length,), self.shape.label_steps
+        self.label_row_is_in_x = self.shape.horizons[0] == 0
+        # The rows that a loader reads, and the windows among those.
+        self.ordered, self.layout_in_ordered = order.rows, layout
+        if is_picked:
+            covered, self.layout_in_ordered = layout.compacted()
+            self.ordered = Stretches(order.rows, covered)
+        self._feature_rows = own_rows if own_rows is not None and not reaches_back else self._covered_rows()
+        self.own_rows = self._feature_rows if own_rows is None else own_rows
+
+    @classmethod
+    def filling(cls, order: SeriesOrder, shape: WindowShape, rows: Selection) -> Self:
+        """All that fit. `order` has just these rows."""
+        layout = WindowLayout.filling(shape, order.stretch_starts, len(rows))
+        if not layout.count:
+            fix = "a shorter length, or larger parts"
+            if order.frequency is not None:
+                fix += f"; or check freq={shown(order.frequency.given)}, since a longer step counts as a gap"
+            elif order.times is None and len(rows.source.file_starts) > 1:
+                fix += "; or time=, with which windows go on from file to file"
             raise DataError.of(
                 f"a window needs {shape.span} rows in a row, label included, but the longest unbroken "
-                f"stretch has {self.layout.longest_stretch}",
-                fix="a shorter length, or larger parts",
+                f"stretch has {order.longest_stretch}",
+                fix=fix,
             )
+        return cls(order, layout, rows, is_picked=False)
+
+    @classmethod
+    def last(cls, order: SeriesOrder, length: int, rows: Selection, drop_short: bool) -> Self:
+        """For each series that has any of these rows, the window that ends with the last of them."""
+        marks, ends = marks_of(rows), np.full(len(order.series_starts), -1)
+        for places in pieces(len(order.rows)):
+            own = places[marks[order.rows.source_rows(places)]]
+            series = order.series_starts.searchsorted(own, side="right") - 1
+            is_last = np.diff(series, append=-1) != 0
+            ends[series[is_last]] = own[is_last]
+        ends = ends[ends >= 0]
+        lengths = ends + 1 - order.stretch_starts[order.stretch_starts.searchsorted(ends, side="right") - 1]
+        is_short = lengths < length
+        if is_short.all() or (is_short.any() and not drop_short):
+            first, fix = int(is_short.argmax()), "give it more rows, or fill its gaps"
+            raise DataError.of(
+                f"a window needs {length} rows in a row, but the series that ends here has only "
+                f"{lengths[first]} since its start or its last gap ({is_short.sum():,} of {len(ends):,} "
+                "series have too few)",
+                where=order.rows.where(int(ends[first])),
+                fix=fix if is_short.all() else f"drop_short=True leaves such series out; or {fix}",
+            )
+        return cls(order, WindowLayout.at(WindowShape(length, 0, 1), [ends[~is_short] - (length - 1)]))
+
+    # As a selection.
 
     def __len__(self) -> int:
         return self.layout.count
 
     def source_rows(self, rows: Array) -> Array:
-        return self.ordered.source_rows(self.layout.starts(rows) + self.shape.span - 1)
+        return self.order.rows.source_rows(self.layout.starts(rows) + self.shape.label_offsets[0])
 
     def over(self, source: Source) -> Selection:
-        return Windows(self._rows.over(source), self.shape, self.series)
+        order, own_rows = self.order.over(source), self.own_rows.over(source)
+        return Windows(
+            order, self.layout, own_rows, is_picked=self.is_picked, reaches_back=self._reaches_back
+        )
+
+    def narrowed(self, rows: Iterable[Array]) -> "Windows":
+        return Windows(self.order, WindowLayout.at(self.shape, map(self.layout.starts, rows)))
 
     @property
     def feature_rows(self) -> Selection:
-        return self._rows
+        return self._feature_rows
 
     def description(self) -> dict[str, Any]:
-        stretches = xxhash.xxh3_64_hexdigest(json.dumps(self.layout.first_starts.tolist()).encode())
-        windows = [self.shape.length, self.shape.horizon, self.shape.stride, stretches]
+        layout, shape = self.layout_in_ordered, self.shape
+        places = layout.first_starts.tolist() + (layout.counts.tolist() if self.is_picked else [])
+        horizon = list(shape.horizons) if shape.label_steps else shape.horizon
+        windows = [shape.length, horizon, shape.stride, xxhash.xxh3_64_hexdigest(json.dumps(places).encode())]
         return self.ordered.description() | {"rows": len(self), "windows": windows}
 
     def mixing(self) -> Mixing | None:
@@ -103,72 +130,90 @@ class Windows(Selection):
         new_cells = cells * min(self.shape.stride, self.shape.span)
         return Mixing.choose(len(self), new_cells, self.resources.memory)
 
+    def sweep(
+        self, projection: Projection, work: Callable[[Array, Array], T], doing: str = "Reading"
+    ) -> Generator[T, None, None]:
+        """With several horizons, the values are `(windows, horizons, slots)`."""
+        if not self.label_steps and (self.in_memory or self.order.is_file_order):
+            yield from super().sweep(projection, work, doing)
+            return
+        offsets, width = self.shape.label_offsets, len(projection.slots)
+        read = self._reading(projection, len(self) * len(offsets), doing)
+        for windows in pieces(len(self), max(1, CELLS_PER_JOB // (len(offsets) * width))):
+            rows = self.order.rows.source_rows((self.layout.starts(windows)[:, None] + offsets).reshape(-1))
+            yield work(windows, read(rows).reshape(len(windows), *self.label_steps, width))
 
-class _Stretches(Selection):
-    """Some rows in the order of their series, as stretches of a list that all folds share."""
+    # Parts.
 
-    def __init__(self, rows: Selection, members: Array, starts: Array, first_places: Array) -> None:
-        super().__init__(rows.source, rows.resources, kept=rows.kept)
-        self.is_whole = False
-        self._rows, self._members, self._starts, self._first_places = rows, members, starts, first_places
+    def within(self, rows: Selection) -> "Windows":
+        """Those that lie wholly in these rows."""
+        marks, ordered, layout = marks_of(rows), self.ordered, self.layout_in_ordered
 
-    def __len__(self) -> int:
-        return len(self._rows)
+        def outsiders_before() -> Iterable[Array]:
+            count = np.zeros(1, np.int64)
+            yield count
+            for places in pieces(len(ordered)):
+                count = count[-1] + (~marks[ordered.source_rows(places)]).cumsum()
+                yield count
 
-    def source_rows(self, rows: Array) -> Array:
-        stretches = self._starts.searchsorted(rows, side="right") - 1
-        places = rows - self._starts[stretches] + self._first_places[stretches]
-        return take_rows(self._members, places).astype(np.int64)
+        outsiders = spilled(outsiders_before(), np.int64, self.resources)
 
-    def over(self, source: Source) -> Selection:
-        return _Stretches(self._rows.over(source), self._members, self._starts, self._first_places)
+        def inside(windows: Array) -> Array:
+            starts = layout.starts(windows)
+            is_inside = take_rows(outsiders, starts) == take_rows(outsiders, starts + self.shape.span)
+            return self.layout.starts(windows[is_inside])
 
+        layout_inside = WindowLayout.at(self.shape, map(inside, pieces(len(self))))
+        if not layout_inside.count:
+            cause = f"a part of {len(rows):,} {plural('row', len(rows))} holds no whole window"
+            raise DataError.of(cause, fix="a shorter length, or larger parts")
+        return Windows(self.order, layout_inside, rows)
 
-def _in_series_order(rows: Selection, series: Series) -> tuple[Selection, Array]:
-    """The rows, series after series, and where each run of them begins that nothing interrupts.
+    def between(self, since: Any, until: Any, own_rows: Selection) -> "Windows":
+        """Those whose labels all lie from one moment to just before another. None sets no limit."""
+        order, layout, times = self.order, self.layout, self.order.times
+        assert times is not None
 
-    All is carried along while sorting, since looking it up afterwards would jump about in files.
-    """
-    groups = series.groups if rows.is_whole else series.within(rows)
-    dtype = np.uint32 if len(rows.source) < 2**32 else np.int64
-    in_order = groups.members
-    if not rows.is_whole:
-        in_order = groups.in_group_order(map(rows.source_rows, pieces(len(rows))), dtype)
-    ordered = Selection(rows.source, rows.resources, in_order, rows.kept)
+        def labelled_before(moment: Any, offset: int) -> Array:
+            return layout.leading(lambda starts: times.at(order.rows.source_rows(starts + offset)) < moment)
 
-    def passes_unknown_row(source_rows: Array) -> Array:
-        return np.asarray(np.diff(series.unknown_rows.searchsorted(source_rows)) != 0)
+        first, last = self.shape.label_offsets[[0, -1]]
+        skipped = np.zeros_like(layout.counts) if since is None else labelled_before(since, first)
+        kept = layout.between(skipped, layout.counts if until is None else labelled_before(until, last))
+        if not kept.count:
+            limits = [] if since is None else [f"from {times.spelt(since)} on"]
+            limits += [] if until is None else [f"before {times.spelt(until)}"]
+            raise DataError.of(
+                f"a part would be empty: no window has all its labels {' and '.join(limits)}",
+                fix="a shorter length or horizon, or fewer and larger parts",
+            )
+        return Windows(order, kept, own_rows, reaches_back=since is not None or self._reaches_back)
 
-    starts = np.union1d(groups.sizes.cumsum() - groups.sizes, _breaks(ordered, passes_unknown_row))
-    if rows.is_whole:
-        return ordered, starts
-    own_places = (take_rows(series.places, rows.source_rows(piece)) for piece in pieces(len(rows)))
-    places = groups.in_group_order(own_places, dtype)
-    jumps = [
-        piece[1:][_is_jump(take_rows(places, piece).astype(np.int64))]
-        for piece in _overlapping_pieces(len(rows))
-    ]
-    starts = np.union1d(starts, np.concatenate(jumps))
-    if len(starts) * _LONG_STRETCH > len(rows):
-        return ordered, starts
-    return _Stretches(rows, series.groups.members, starts, take_rows(places, starts).astype(np.int64)), starts
+    def cut_by(self, times: Times) -> "Windows":
+        """The same windows, whose splits go by these times."""
+        order = self.order.with_times(times)
+        return Windows(
+            order, self.layout, self.own_rows, is_picked=self.is_picked, reaches_back=self._reaches_back
+        )
 
+    def blind_to(self, chosen: Array, others: Array) -> Array:
+        """Those of the chosen windows that hold no row which is a label of the others."""
+        starts, other_starts = self.layout.starts(chosen), np.sort(self.layout.starts(others))
+        first, last = self.shape.label_offsets[[0, -1]]
+        earliest = other_starts.searchsorted(starts - last)
+        return np.asarray(chosen[earliest == other_starts.searchsorted(starts + last - first, side="right")])
 
-def _breaks(ordered: Selection, is_break: Callable[[Array], Array]) -> Array:
-    """The rows that begin a file, or that `is_break` parts from the one before. It gets source rows."""
-    file_starts = np.array(ordered.source.file_starts)
-    found = []
-    for piece in _overlapping_pieces(len(ordered)):
-        rows = ordered.source_rows(piece)
-        changes_file = np.diff(file_starts.searchsorted(rows, side="right")) != 0
-        found.append(piece[1:][changes_file | is_break(rows)])
-    return np.concatenate(found)
+    def _covered_rows(self) -> Selection:
+        """In the order of the files, since passes go over them."""
+        (source_rows,) = sorted_by(listed_rows(self.ordered), [], self.resources)
+        return Selection(self.source, self.resources, source_rows, self.kept)
 
-
-def _is_jump(numbers: Array) -> Array:
-    return np.asarray(np.diff(numbers) > 1)
-
-
-def _overlapping_pieces(count: int) -> Iterator[Array]:
-    """Each with the first number of the next."""
-    return (np.append(piece, min(piece[-1] + 1, count - 1)) for piece in pieces(count))
+    def _reading(self, projection: Projection, count: int, doing: str) -> Callable[[Array], Array]:
+        """A way to read `count` scattered rows. Of files, many are sooner taken from one pass in order."""
+        whole = self.widened()
+        if self.in_memory or count * _SCATTERED_COST < len(whole):
+            self.watch(projection.slots)
+            return lambda rows: whole.reader(rows, [projection], arrays_for([projection], len(rows)))()[0]
+        all_values = whole.sweep(projection, lambda _, values: values.reshape(-1), doing)
+        values = spilled(all_values, projection.dtype, self.resources).reshape(len(whole), -1)
+        return lambda rows: take_rows(values, rows)

@@ -1,0 +1,128 @@
+"""Refuses to take the order of the rows for time, where their dates say otherwise."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nextbatch.core.counting import stable_order
+from nextbatch.core.errors import DataError, shown
+from nextbatch.core.trees import Array
+from nextbatch.sources.groups import with_column
+from nextbatch.sources.selection import Selection
+from nextbatch.sources.series import Series
+from nextbatch.sources.sorting import overlapping_pieces
+
+# What a dropped column holds shows only once it is read, which takes a pass over the data for each.
+_TIME_LIKE_NAME = re.compile(
+    r"dat[eau]|time|day|stamp|month|week|period|^(ds|dt|ts)$|_(at|on|dt|ts)$", re.IGNORECASE
+)
+_MOST_COLUMNS_OPENED = 16
+_BYTES_FOR_OTHER_NAMES = 256 << 20
+
+_AS_THEY_STAND = "time=False takes the rows as they stand"
+
+
+class _Course(NamedTuple):
+    """How a column of dates runs from row to row."""
+
+    name: str
+    rises: bool
+    first_fall: int | None  # a row
+
+
+def refuse_reordered_rows(rows: Selection) -> None:
+    for places in overlapping_pieces(0 if rows.is_whole else len(rows)):
+        if (np.diff(rows.source_rows(places)) <= 0).any():
+            raise DataError.of(
+                "windows need consecutive rows, but a subset or a fold has put these in another order",
+                fix="say what orders them: data.windows(length, time=...)",
+            )
+
+
+def refuse_windows_against_dates(rows: Selection, series: Series | None) -> None:
+    """Dates that never change, such as the day on which a shop opened, say nothing either way."""
+    falling = []
+    for name, dates in _date_columns(rows):
+        course = _course(name, dates, rows, series, np.array(rows.source.file_starts))
+        if course.first_fall is not None:
+            falling.append(course)
+        elif course.rises:
+            return
+    if falling:
+        name, _, row = falling[0]
+        series_too = "" if series is not None else ", with group= if there are several series"
+        raise DataError.of(
+            f"windows take the rows in their order, but {shown(name)} goes back in time here",
+            where=rows.where(row or 0),
+            fix=f"time={shown(name)} sorts them by it{series_too}; {_AS_THEY_STAND}",
+        )
+
+
+def refuse_split_against_dates(rows: Selection) -> None:
+    """For a split by position, whose first part would be the future."""
+    falling = []
+    for name, dates in _date_columns(rows):
+        course = _course(name, dates, rows, None, np.zeros(1, np.int64))
+        if course.rises and course.first_fall is None:
+            return
+        if not course.rises and course.first_fall is not None:
+            falling.append(name)
+    if falling:
+        raise DataError.of(
+            f"the newest rows come first, by {shown(falling[0])}, so a split by position would train on the "
+            "future and validate on the past",
+            fix=f"time={shown(falling[0])} cuts by it; {_AS_THEY_STAND}",
+        )
+
+
+def _date_columns(rows: Selection) -> Iterator[tuple[str, Iterator[Array]]]:
+    """Each one's name, and its values in pieces. Dropped ones come last, the likeliest first."""
+    schema = rows.schema
+    if schema.are_arrays:
+        return
+    dropped = schema.positions_of_kind("unread").tolist()
+    likely = [position for position in dropped if _TIME_LIKE_NAME.search(schema.names[position])]
+    affordable = int(_BYTES_FOR_OTHER_NAMES // (len(rows.source) * rows.row_bytes))
+    opened = list(dict.fromkeys(likely + dropped[:affordable]))[:_MOST_COLUMNS_OPENED]
+    for position in [*schema.positions_of_kind("date").tolist(), *opened]:
+        try:
+            read_rows, column, slots = with_column(rows, position, "time")
+        except DataError:  # it may have been dropped because it cannot be read
+            continue
+        if column.kind == "date" and column.width == 1:
+            yield column.name, (values[:, 0] for values in read_rows.values(slots, np.float64))
+
+
+def _course(
+    name: str, all_dates: Iterator[Array], rows: Selection, series: Series | None, file_starts: Array
+) -> _Course:
+    """Each date is compared with the one before it in its series and its file."""
+    count = 1 if series is None else len(series.groups.values)
+    last_dates, last_files = np.full(count, np.nan), np.full(count, -1)
+    rises, first_fall, done = False, None, 0
+    for dates in all_dates:
+        own = done + np.flatnonzero(dates == dates)
+        dates, done = dates[own - done], done + len(dates)
+        if not len(own):
+            continue
+        source_rows = rows.source_rows(own)
+        codes = np.zeros(len(own), np.int64) if series is None else series.groups.codes_at(source_rows)
+        order = stable_order(codes)
+        codes, dates, files = (
+            codes[order],
+            dates[order],
+            file_starts.searchsorted(source_rows[order], "right"),
+        )
+        opens = np.diff(codes, prepend=-1) != 0
+        earlier_dates = np.where(opens, last_dates[codes], np.roll(dates, 1))
+        same_file = files == np.where(opens, last_files[codes], np.roll(files, 1))
+        closes = np.roll(opens, -1)
+        last_dates[codes[closes]], last_files[codes[closes]] = dates[closes], files[closes]
+        rises = rises or bool((same_file & (dates > earlier_dates)).any())
+        if first_fall is None and len(falls := own[order][same_file & (dates < earlier_dates)]):
+            first_fall = int(falls.min())
+        if rises and first_fall is not None:
+            break
+    return _Course(name, rises, first_fall)

@@ -1,0 +1,141 @@
+"""`time=`: the moment of each row, from a column or an array, and the moments at which a split cuts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from nextbatch.core.counting import pieces
+from nextbatch.core.errors import DataError, shown
+from nextbatch.core.options import ReadOptions
+from nextbatch.core.projection import exact_dtype, is_whole
+from nextbatch.core.trees import Array
+from nextbatch.order import split
+from nextbatch.order.frequency import Frequency
+from nextbatch.sources.groups import names_a_column, with_column
+from nextbatch.sources.selection import Selection
+from nextbatch.sources.sorting import sorted_by
+from nextbatch.sources.tables.parts import Part, RowGroup, of_objects
+from nextbatch.sources.tables.table import Table
+from nextbatch.sources.tables.table_source import open_in_memory
+from nextbatch.storage.spill import spilled, take_rows
+
+_NO_TIME = np.iinfo(np.int64).min  # NumPy's own NaT
+
+
+@dataclass(frozen=True, eq=False)
+class Times:
+    """A moment for each row of a source. Every part of a split shares it."""
+
+    values: Array  # int64, or float64 for fractions; dates in microseconds. Unknown ones are the lowest.
+    are_dates: bool
+    is_a_column: bool  # an array says nothing of the rows that were left out
+
+    @classmethod
+    def of(cls, rows: Selection, time: Any) -> Self:
+        """Each of these rows must have one."""
+        if time is True:
+            raise DataError.of("time=True does not say where the times are", fix='name a column: time="date"')
+        if names_a_column(time):
+            times = cls(*_of_column(rows.widened(), time), is_a_column=True)
+            fix = f"take the row out: data = data.subset(~np.isnan(data.column({shown(time)})))"
+        else:
+            own, are_dates = _of_array(time, rows)
+            values = np.full(len(rows.source), _unknown(own.dtype))
+            values[rows.source_rows(np.arange(len(rows)))] = own
+            times = cls(values, are_dates, is_a_column=False)
+            fix = "take the row out, with data.subset"
+        for piece in pieces(len(rows)):
+            unknown = times.are_unknown(times.at(rows.source_rows(piece)))
+            if unknown.any():
+                where = rows.where(int(piece[unknown.argmax()]))
+                raise DataError.of("time= has no value here", where=where, fix=f"fill it in, or {fix}")
+        return times
+
+    def at(self, source_rows: Array) -> Array:
+        return take_rows(self.values, source_rows)
+
+    def within(self, rows: Selection) -> Iterator[Array]:
+        """Those of these rows, in pieces."""
+        return (self.at(rows.source_rows(piece)) for piece in pieces(len(rows)))
+
+    def are_unknown(self, moments: Array) -> Array:
+        return np.asarray(moments == _unknown(self.values.dtype))
+
+    def frequency(self, freq: Any) -> Frequency:
+        if self.are_dates:
+            return Frequency.of_dates(freq)
+        return Frequency.of_numbers(freq, are_whole=self.values.dtype.kind == "i")
+
+    def spelt(self, moment: Any) -> str:
+        if not self.are_dates:
+            return str(moment)
+        return str(np.datetime_as_string(np.datetime64(int(moment), "us"), unit="auto"))
+
+    def cuts(self, rows: Selection, counts: Sequence[int] | Array) -> Array:
+        """The first moment of each part but the first, so that the parts have about these many rows."""
+        (moments,) = sorted_by(
+            spilled(self.within(rows), self.values.dtype, rows.resources), [], rows.resources
+        )
+        return take_rows(moments, split.between_moments(np.asarray(moments), np.asarray(counts)))
+
+
+def _unknown(dtype: np.dtype[Any]) -> Any:
+    return -np.inf if dtype.kind == "f" else _NO_TIME
+
+
+def _of_column(rows: Selection, reference: Any) -> tuple[Array, bool]:
+    """All its values, and whether they are dates."""
+    rows, column, slots = with_column(
+        rows, reference if isinstance(reference, str) else int(reference), "time"
+    )
+    if column.kind not in ("date", "number") or column.width != 1:
+        holds = {"text": "text", "boolean": "booleans"}.get(column.kind, "several values a row")
+        raise DataError.of(
+            f"time= takes dates or numbers, but {shown(column.name)} is read as {holds}",
+            fix="name a column of dates such as 2024-01-31, which is not in text= or hash=; or pass an array "
+            "with the time of each row",
+        )
+    ranges, are_dates = rows.source.ranges(slots), column.kind == "date"
+    dtype = np.dtype(np.int64 if are_dates or not ranges.fractional.any() else np.float64)
+    read_as = exact_dtype(ranges) if is_whole(ranges) else np.dtype(np.float64)
+    moments = (
+        _as_moments(values[:, 0] * (1e6 if are_dates else 1), dtype) for values in rows.values(slots, read_as)
+    )
+    return spilled(moments, dtype, rows.resources), are_dates
+
+
+def _as_moments(values: Array, dtype: np.dtype[Any]) -> Array:
+    if values.dtype.kind != "f":
+        return values.astype(dtype)
+    values = values.astype(np.float64) if dtype.kind == "f" else np.rint(values)
+    return np.where(np.isfinite(values), values, _unknown(dtype)).astype(dtype)
+
+
+def _of_array(given: Any, rows: Selection) -> tuple[Array, bool]:
+    has_zone = getattr(getattr(given, "dtype", None), "tz", None) is not None  # pandas would make objects
+    values = np.asarray(given, "datetime64[us]" if has_zone else None)
+    if values.shape != (len(rows),):
+        raise DataError.of(
+            f"time= takes one column or {len(rows):,} values, one a row, not shape {values.shape}",
+            fix='make one array of several columns: time=12 * data.column("year") + data.column("month")',
+        )
+    if values.dtype.kind in "Mm":
+        return values.astype(f"{values.dtype.kind}8[us]").astype(np.int64), True
+    if values.dtype.kind in "iuf":
+        return _as_moments(values, np.dtype(np.float64 if values.dtype.kind == "f" else np.int64)), False
+    options = ReadOptions(features=["time"], lenient=True, resources=rows.resources)
+    table = open_in_memory(Table([_Objects(values.tolist())], "time=", options), options)
+    return _of_column(Selection(table, rows.resources), "time")
+
+
+class _Objects(Part):
+    """Texts or Python's dates as a table of one column, so that they mean what they would in a file."""
+
+    def __init__(self, objects: list[Any]) -> None:
+        self.name, self.names, self.rows, self._objects = "time=", ["time"], len(objects), objects
+
+    def chunks(self, positions: Sequence[int], rows: int) -> Iterator[RowGroup]:
+        yield self.rows, [partial(of_objects, self._objects)]
