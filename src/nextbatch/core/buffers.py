@@ -54,6 +54,9 @@ class Buffers:
             self._idle.appendleft(block)
         return None
 
+    def free_idle(self) -> None:
+        self._idle.clear()
+
     def keep(self, block: Array) -> None:
         self._idle.append(block)
         with contextlib.suppress(IndexError):
@@ -93,4 +96,5 @@ def joined(chunks: Iterable[list[Any]], rows: int, empty: Callable[[Any, tuple[i
 
 
 # A batch that is kept holds its whole block, so that must be little larger than the chunk.
-allocate = Buffers(96 << 20, oversize=9 / 8).allocate
+_shared = Buffers(96 << 20, oversize=9 / 8)
+allocate, free_idle_blocks = _shared.allocate, _shared.free_idle

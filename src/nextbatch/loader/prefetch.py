@@ -30,7 +30,7 @@ T = TypeVar("T")
 _CHUNK_BYTES = 4 << 20
 _CHUNK_ROWS = 1 << 15  # their row numbers stay in the CPU's cache
 _FEWEST_LARGE_CHUNKS = 16  # in an epoch, so that the threads share it evenly
-_LARGE_CHUNKS_BYTES = 64 << 20  # of all that are in the making at once
+_LARGE_CHUNKS_BYTES = 64 << 20  # of those in the making and the one being served
 _LEAST_CELL_BYTES = 2  # what a cell counts for, also one that is only passed over
 SMALLEST_CHUNK = 1024  # rows; `next_batch` on tiny data then gets several epochs at once
 _SMALL_BYTES = 1 << 20  # an epoch that is gathered sooner than a thread is woken
@@ -63,7 +63,7 @@ class Prefetcher:
         self.in_memory = self._reader.in_memory
         # Handing a chunk from thread to thread has a fixed cost, so much data comes in larger ones.
         share_of_epoch = len(self.samples) * self.sample_bytes // _FEWEST_LARGE_CHUNKS
-        share_of_ahead = _LARGE_CHUNKS_BYTES // (max(self.samples.resources.threads, 2) + 2)
+        share_of_ahead = _LARGE_CHUNKS_BYTES // (max(self.samples.resources.threads, 2) + 3)
         self._chunk_bytes = max(_CHUNK_BYTES, min(share_of_epoch, share_of_ahead))
 
     def rows_a_chunk(self) -> int:

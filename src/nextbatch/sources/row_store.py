@@ -32,6 +32,7 @@ Reader: TypeAlias = Callable[[Array, Sequence[Projection], list[Array]], Job]
 CopyRows: TypeAlias = Callable[[Array, Array, Array], object]  # as `out[:] = values[rows]`
 
 _CELLS_PER_TILE = 1 << 16  # cast and scaled together, within the CPU's cache
+_TILES_PER_READ = 8  # of a file, where each read begins with several system calls
 # Of a map that the user has made. Letting go of its pages costs more than the copy, so up to this size they
 # are left, like any array that the user holds.
 LEFT_MAPPED = 4 << 30
@@ -308,14 +309,10 @@ def _convert(
     rows: Array, wanted: list[tuple[Projection, list[_Copy], Array]], takes: Mapping[StoredArray, TakeRows]
 ) -> None:
     """Choose, scale and cast columns, a tile of rows at a time."""
-    step = max(1, _CELLS_PER_TILE // sum(len(stored.holds.slots) for stored in takes))
     divisors = [_float32_divisor(projection, copies) for projection, copies, _ in wanted]
-    for start in range(0, len(rows), step):
-        tiles = {
-            stored: stored.taken_with(take, rows[start : start + step]) for stored, take in takes.items()
-        }
+    for places, tiles in _tiles(rows, takes):
         for (projection, copies, out), divisor in zip(wanted, divisors, strict=True):
-            target = out[start : start + step]
+            target = out[places]
             if projection.scaling is not None and _are_small_integers(projection, copies):
                 integers = tiles[copies[0].stored][:, copies[0].origin]  # which have no gaps to fill
                 if divisor is None:
@@ -329,6 +326,20 @@ def _convert(
             if projection.scaling is not None:
                 projection.scaling.apply(values)
                 target[:] = values
+
+
+def _tiles(
+    rows: Array, takes: Mapping[StoredArray, TakeRows]
+) -> Iterator[tuple[slice, dict[StoredArray, Array]]]:
+    """A few places among the rows, and each array's values there."""
+    step = max(1, _CELLS_PER_TILE // sum(len(stored.holds.slots) for stored in takes))
+    taken_at_once = step * _TILES_PER_READ if any(stored.in_file for stored in takes) else step
+    for first in range(0, len(rows), taken_at_once):
+        some_rows = rows[first : first + taken_at_once]
+        taken = {stored: stored.taken_with(take, some_rows) for stored, take in takes.items()}
+        for start in range(0, len(some_rows), step):
+            tiles = {stored: values[start : start + step] for stored, values in taken.items()}
+            yield slice(first + start, first + start + step), tiles
 
 
 def _are_small_integers(projection: Projection, copies: list[_Copy]) -> bool:

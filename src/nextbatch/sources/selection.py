@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import xxhash
 
-from nextbatch.core.buffers import allocate
+from nextbatch.core.buffers import allocate, free_idle_blocks
 from nextbatch.core.counting import pieces
 from nextbatch.core.progress import progress
 from nextbatch.core.projection import Projection
@@ -199,11 +199,14 @@ class Selection(Source):
     def statistics_of(self, projection: Projection) -> Statistics:
         """Of what a float64 projection gives."""
         key = self._pass_key("statistics", projection)
-        if key is not None:
-            return self._cached_statistics(key, projection)
-        exact = self.source.ranges(projection.slots)
-        measured = self.sweep(projection, _measured, "Measuring")
-        return reduce(Statistics.merged, measured).with_integers_of(exact)
+        if key is None:
+            exact = self.source.ranges(projection.slots)
+            measured = self.sweep(projection, _measured, "Measuring")
+            statistics = reduce(Statistics.merged, measured).with_integers_of(exact)
+        else:
+            statistics = self._cached_statistics(key, projection)
+        free_idle_blocks()  # the pieces' blocks would fit no chunk, and stay for the whole run
+        return statistics
 
     def remembered(self, what: str, projection: Projection, find: Callable[[], Array]) -> Array:
         """What `find` works out from those values. For large files, one process does it for all."""

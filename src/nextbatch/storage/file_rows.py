@@ -24,7 +24,7 @@ TakeRows: TypeAlias = Callable[[Array, Array], object]  # as `out[:] = values[ro
 
 COPIED_BYTES = 16 << 20  # read in a few milliseconds, after which no file this small needs the compiler
 _FEW_STRETCHES = 16  # Python reads so few sooner than the compiler is imported
-_LEAST_MAPPED_SHARE = 0.4  # a smaller part of the rows would swell the process, and gain little
+_LEAST_MAPPED_SHARE = 1 / 3  # a smaller part of the rows would swell the process, and gain little
 _NOTHING_MAPPED = np.frombuffer(b"", np.uint8)
 
 

@@ -19,10 +19,10 @@ import numpy as np
 
 from nextbatch.core.trees import Array
 
-# Mapped pages count towards the size of the process, which may exceed `memory` by 400 MB. A third of that
-# goes to them, a third to the compiler, and a third to Python and the batches in the making.
-MAPPED_BEYOND_MEMORY = 128 << 20
-COMPILER_BYTES = 128 << 20
+# Mapped pages count towards the size of the process, which may exceed `memory` by 400 MB. Python and the
+# chunks in the making take 150 MB of that, and these two share the rest.
+MAPPED_BEYOND_MEMORY = 96 << 20
+COMPILER_BYTES = 144 << 20
 
 # Only here does every write pass through this machine's kernel, which can then hold it off.
 _LOCAL_SYSTEMS = {"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}

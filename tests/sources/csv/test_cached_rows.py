@@ -92,7 +92,7 @@ def roomy_disk(monkeypatch):
 def either_way(request, monkeypatch):
     """A small file of parsed rows is mapped, and a large one is read."""
     if request.param == "read":
-        monkeypatch.setattr(cached_rows, "MAPPED_BEYOND_MEMORY", -(10**12))
+        monkeypatch.setattr(cached_rows, "_MAPPED_BEYOND_MEMORY", -(10**12))
 
 
 @pytest.fixture

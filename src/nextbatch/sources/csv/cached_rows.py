@@ -27,10 +27,10 @@ from nextbatch.sources.csv.parser import pread_address, read_only
 from nextbatch.sources.row_store import Job, Reader
 from nextbatch.sources.source import CacheKey, Source, arrays_for
 from nextbatch.storage.cache import Cache
-from nextbatch.storage.mapping import MAPPED_BEYOND_MEMORY
 from nextbatch.storage.readahead import ask_for_rows, rows_are_cached
 from nextbatch.storage.shared_file import SharedFile
 
+_MAPPED_BEYOND_MEMORY = 120 << 20  # what Python, the compiler and the chunks leave of 400 MB
 _FEWEST_PIECES = 64  # so that one is a small part of a rank's share
 _MOST_LEFT_OUT = 0.1  # of a piece's rows; with more, unpacking the rest would gain little
 _WRITTEN, _WRITTEN_IN_PART = 1, 2  # a piece's byte, which is 0 until then
@@ -52,7 +52,7 @@ class CachedRows:
         self._rows_start = math.ceil(self._pieces / PAGE) * PAGE
         self.nbytes = self._rows_start + len(source) * self._packer.row_bytes + PADDING
         # A map spares a system call for each row, but its pages count towards the size of the process.
-        most_mapped = MAPPED_BEYOND_MEMORY
+        most_mapped = _MAPPED_BEYOND_MEMORY
         if source.schema.cells >= WIDE_CELLS:  # narrow rows spend `memory` on the pools of the shuffle
             most_mapped += resources.memory
         # Without pread, threads could not share the descriptor.
