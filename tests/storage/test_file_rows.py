@@ -120,6 +120,15 @@ def test_kept_rows_and_mapped_pages_share_the_memory(tmp_path, monkeypatch):
     assert allowed[-1] == 190_000
 
 
+@pytest.mark.usefixtures("nothing_copied")
+def test_scaled_rows_are_right_across_tiles_and_reads(tmp_path, monkeypatch):
+    monkeypatch.setattr(row_store, "_CELLS_PER_TILE", 21)
+    np.save(tmp_path / "a.npy", VALUES)
+    rows = ROWS["scattered"]
+    x, _ = nextbatch.load(tmp_path / "a.npy", scale=4, memory=0)[rows]
+    same(x, VALUES[rows] / 4)
+
+
 @pytest.mark.parametrize("values", [VALUES.reshape(50, 4, 30), VALUES.astype(">f8")])
 def test_a_file_in_fortran_order_is_read_by_rows(values, tmp_path, monkeypatch):
     monkeypatch.setattr("nextbatch.sources.numpy_files._BYTES_JOINED_AT_ONCE", 5000)

@@ -59,7 +59,8 @@ class Prefetcher:
         finished = sum(size * dtype.itemsize for size, dtype in zip(sizes, fit.dtypes, strict=True))
         self.projections = tuple(encoder.projections(fit.dtypes))
         largest_row = max(finished, row_bytes(self.projections))
-        self.sample_bytes = max(math.prod(self.samples.steps) * largest_row, fit.row_bytes)
+        steps = max(math.prod(self.samples.steps), math.prod(self.samples.label_steps))
+        self.sample_bytes = max(steps * largest_row, fit.row_bytes)
         self.in_memory = self._reader.in_memory
         # Handing a chunk from thread to thread has a fixed cost, so much data comes in larger ones.
         share_of_epoch = len(self.samples) * self.sample_bytes // _FEWEST_LARGE_CHUNKS
@@ -72,6 +73,8 @@ class Prefetcher:
         )
         if not self.in_memory:
             rows = min(rows, self._chunk_bytes // _LEAST_CELL_BYTES // self.samples.schema.cells)
+        if self.samples.source.on_demand:  # the user's code may be slow, so threads share it in small jobs
+            rows = min(rows, self.samples.rows_per_job // math.prod(self.samples.steps))
         return max(1, rows)
 
     def batches_a_chunk(self, size: int) -> int:
@@ -88,7 +91,8 @@ class Prefetcher:
         self, spans: Iterable[tuple[T, Span]], world: int, device: Device | None = None
     ) -> Generator[tuple[T, list[Any]], None, None]:
         """Each span's tag and arrays. The caller's thread works out the rows, and workers read them."""
-        if device is None and self.in_memory and len(self.samples) * self.sample_bytes <= _SMALL_BYTES:
+        is_small = self.in_memory and len(self.samples) * self.sample_bytes <= _SMALL_BYTES
+        if is_small and device is None and not self.samples.source.on_demand:
             reader = self._reader.stored(upcoming=len(self.samples))
             for tag, span in spans:
                 yield tag, self._finish(reader.fetch(samples_of(span), allocate), None)
