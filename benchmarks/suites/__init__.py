@@ -4,6 +4,7 @@ from benchmarks.suites import (
     arrays,
     csv,
     edges,
+    forecasting,
     gpu,
     growth,
     huge,
@@ -15,6 +16,6 @@ from benchmarks.suites import (
     tables,
 )
 
-_BY_DEFAULT = (runs, csv, tables, arrays, kinds, sequences, prepare)
+_BY_DEFAULT = (runs, csv, tables, arrays, kinds, sequences, prepare, forecasting)
 SUITES = [module.SUITE for module in (*_BY_DEFAULT, edges, growth, ranks, huge, gpu)]
 DEFAULT = [module.SUITE.name for module in _BY_DEFAULT]

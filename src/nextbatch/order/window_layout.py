@@ -24,7 +24,7 @@ class WindowShape:
     @classmethod
     def of(cls, length: Any, horizon: Any, stride: Any) -> Self:
         """From a user's arguments."""
-        if isinstance(horizon, Iterable) and not isinstance(horizon, str) and getattr(horizon, "ndim", 1):
+        if np.iterable(horizon) and not isinstance(horizon, str):
             steps = tuple(whole_number(step, "each step of horizon=", 0) for step in horizon)
             if not steps or list(steps) != sorted(set(steps)):
                 raise DataError.of(
