@@ -20,6 +20,7 @@ from nextbatch.dataset import Dataset
 from nextbatch.features.applying import apply_recipe
 from nextbatch.features.learning import RecipeOptions, learn_recipe
 from nextbatch.features.recipe import Missing, Recipe, Scale, read_recipe
+from nextbatch.storage.local import started_over_if_unsure
 
 Columns: TypeAlias = Reference | Iterable[Reference] | None
 ColumnsByArray: TypeAlias = Columns | Mapping[str, Columns]
@@ -161,7 +162,8 @@ def load(
     )
     if like is None:
         with _fixes_adjusted(partial(_added_to_own_options, options)):
-            return Dataset(learn_recipe(source, y, options, asked), trains=True)
+            encoder = started_over_if_unsure(partial(learn_recipe, source, y, options, asked))
+        return Dataset(encoder, trains=True)
     preparing: dict[str, Any] = {
         "features": features,
         "text": text,
@@ -174,7 +176,8 @@ def load(
         cause = f"like= settles {settled} as the training data had it"
         raise DataError.of(cause, fix=f"pass {settled} only where the training data is loaded")
     with _fixes_adjusted(_if_like_accepts):
-        encoder = apply_recipe(source, y, options, _recipe_of(like), drops_rows=missing == "drop")
+        apply = partial(apply_recipe, source, y, options, _recipe_of(like), drops_rows=missing == "drop")
+        encoder = started_over_if_unsure(apply)
     return Dataset(encoder, trains=False)
 
 

@@ -4,6 +4,7 @@ import gzip
 import os
 import pickle
 import threading
+from itertools import count
 
 import numpy as np
 import pytest
@@ -123,6 +124,28 @@ def test_a_rewrite_that_hides_behind_its_old_mtime_is_caught(make, tmp_path):
     with pytest.raises(DataError, match="rewritten"):
         data[:]
     assert np.count_nonzero(load(path, options)[:][0] != before) == 1
+
+
+@pytest.mark.parametrize("make", [npy, csv, csv_with_footer])
+def test_a_harmless_change_at_any_moment_of_load_is_outlasted(make, tmp_path, monkeypatch):
+    stamp_of, looks_left = Stamp.of, [0]
+
+    def of(descriptor):
+        looks_left[0] -= 1
+        if looks_left[0] == 0:
+            path.chmod(0o600)
+        return stamp_of(descriptor)
+
+    monkeypatch.setattr(Stamp, "of", of)
+    for moment in count(1):
+        path, options = make(tmp_path)
+        looks_left[0] = moment
+        data = load(path, options)
+        has_come, looks_left[0] = looks_left[0] <= 0, 0
+        assert all_rows(data)
+        if not has_come:
+            break
+    assert moment > 5
 
 
 def test_the_scan_gives_the_hash_of_a_csv_file(tmp_path, hashed):

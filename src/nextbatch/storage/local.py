@@ -32,12 +32,25 @@ _MOST_NAMES = 10_000  # of a folder that are searched for a hint, so that an err
 _READ_FOR_HASHING = 4 * HASHED_AT_ONCE  # each system call may be a wait for the GIL
 _STALE_TRIES = 3  # NFS finds a file again at once, or never
 _HASH_TRIES = 8  # while its ctime keeps changing
+_MOST_STARTS = 4  # of a load; a chown, a chmod and a backup's attribute may each come in another
 
 _MAGIC = re.compile(r"[*?\[]")
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _one_check_at_a_time = Lock()  # all threads notice a chmod at once, and one hash serves them all
 
 T = TypeVar("T")
+
+
+class _PerhapsChanged(DataError):
+    """The file's ctime or inode is another, and there is no earlier hash to compare its content with."""
+
+
+def started_over_if_unsure(load: Callable[[], T]) -> T:
+    """A chmod that comes before a file is hashed looks like a rewrite. Reading afresh is right for both."""
+    for _ in range(_MOST_STARTS - 1):
+        with suppress(_PerhapsChanged):
+            return load()
+    return load()
 
 
 class Stamp(NamedTuple):
@@ -217,6 +230,7 @@ class LocalFile:
         how = "rewritten" if now.inode == self.stamp.inode else "replaced"
         if is_same is None:
             how += ", or else given other permissions or links before nextbatch had read all of it"
+            raise self.changed(how, _PerhapsChanged)
         raise self.changed(how)
 
     def note_content_hash(self, content_hash: str) -> None:
@@ -317,8 +331,8 @@ class LocalFile:
                 digest.update(xxhash.xxh3_64_digest(filled[start : start + HASHED_AT_ONCE]))
         return digest.hexdigest()
 
-    def changed(self, how: str) -> DataError:
-        return DataError.of(
+    def changed(self, how: str, kind: type[DataError] = DataError) -> DataError:
+        return kind.of(
             f"the file has changed since it was loaded: it was {how}",
             where=self.name,
             fix="call nextbatch.load() again once nothing is writing to it, or load a copy",

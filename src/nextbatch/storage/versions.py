@@ -70,6 +70,8 @@ def remember_contents(files: Sequence[LocalFile], owners: Owners) -> None:
         if file.stamp.size <= allowance:
             allowance -= file.stamp.size
             file.take_content_hash()
+            if file.content.hash is None:
+                os.close(file.open())  # it changed meanwhile; raising now lets `load` start over
         else:
             later.append((copy(file), weakref.ref(file)))  # a copy shares what is learnt of the content
     if later:
