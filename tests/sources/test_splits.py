@@ -119,3 +119,44 @@ def test_a_test_part_that_is_cut_off_first_is_refused_with_the_right_call(again,
     assert refusal.value.fix.endswith(call)
     assert len(eval(call)[-1]) == 100
     assert len(again(nextbatch.load(np.zeros((1000, 1)), like=data).split(0.1, 0.9)[1])) > 1
+
+
+@pytest.mark.parametrize(
+    "rows", [[4, 1, -1], slice(2, None, 3), range(3), np.arange(10) % 3 == 0, [2, 2, 0]], ids=str
+)
+def test_a_subset_has_those_rows_with_the_same_recipe(rows):
+    train, _ = nextbatch.load(np.arange(12.0)[:, None] ** 2, scale="standard").split(10, 2)
+    subset = train.subset(rows)
+    np.testing.assert_array_equal(subset[:][0], train[rows][0])
+    np.testing.assert_array_equal(subset.column(0), train.column(0)[rows])
+    assert "shuffled" in repr(subset)
+
+
+def test_a_mask_splits_into_the_chosen_rows_which_give_the_statistics_and_the_rest():
+    data = nextbatch.load(np.arange(6)[:, None], scale="minmax")
+    chosen, rest = data.split(data.column(0) % 2 == 0)
+    assert (chosen[:][0].ravel().tolist(), rest[:][0].ravel().tolist()) == ([0, 0.5, 1], [0.25, 0.75, 1.25])
+    assert ["shuffled" in repr(part) for part in (chosen, rest)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda data: data.subset([0, 1, 1, 0]), "mask == 1"),
+        (lambda data: data.split([0, 1, 1, 0]), "mask == 1"),
+        (lambda data: data.subset([0.5]), "holds float64"),
+        (lambda data: data.subset([True, False]), "has 4 samples"),
+        (lambda data: data.subset([False] * 4), "no rows"),
+        (lambda data: data.subset([]), "no rows"),
+        (lambda data: data.subset(2), "single value"),
+        (lambda data: data.subset([4]), "beyond the 4 rows"),
+        (lambda data: data.split([True] * 4), "part 2 would be empty: the mask is True for all"),
+        (lambda data: data.split([0.5, 0.5]), r"split\(0.5, 0.5\)"),
+        (lambda data: data.split([True, False] * 2, group=0), "no effect"),
+        (lambda data: data.split([True, False] * 2, time=0), "no effect"),
+        (lambda data: data.subset([0, 0, 2]).subset([0, 1]).folds(2), "more than once"),
+    ],
+)
+def test_a_choice_of_rows_that_is_in_doubt_is_refused(call, message):
+    with pytest.raises(nextbatch.DataError, match=message):
+        call(nextbatch.load(np.arange(4)[:, None]))

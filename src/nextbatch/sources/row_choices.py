@@ -7,6 +7,8 @@ import numpy as np
 from nextbatch.core.errors import DataError
 from nextbatch.core.trees import Array
 
+_SIZES_IN_A_FIX = 8
+
 
 def row_numbers(rows: Any, count: int) -> Array:
     """For `data[rows]`, with Python's own errors."""
@@ -53,6 +55,8 @@ def mask_of(given: Any, count: int, label_steps: tuple[int, ...], call: str) -> 
         fix = f'compare a column, as in data.{call}(data.column("year") < 2024)'
         if _is_mask_of_numbers(mask, count):
             fix = f"data.{call}(mask == 1)"
+        elif call == "split" and mask.ndim == 1 and mask.dtype.kind in "iuf" and mask.sum() in (1, count):
+            fix = f"sizes go one by one: data.split({', '.join(map(str, mask[:_SIZES_IN_A_FIX]))})"
         raise DataError.of(f"{call} takes a mask of True and False, but this one holds {mask.dtype}", fix=fix)
     if mask.shape not in ((count,), (count, *label_steps)):
         raise DataError.of(

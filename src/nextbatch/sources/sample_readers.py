@@ -11,6 +11,7 @@ from nextbatch.core.buffers import Allocate
 from nextbatch.core.projection import Projection, row_bytes
 from nextbatch.core.trees import Array
 from nextbatch.order.window_layout import Runs, WindowShape
+from nextbatch.sources.reordered_rows import ReadInFileOrder, are_scattered, cached_in_order
 from nextbatch.sources.row_store import Job, RowStore, StoredArray
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import arrays_for
@@ -97,12 +98,21 @@ class _RowReader:
         if not self.in_memory:
             self.rows.kept.use_cache(self.rows.source, self.projections, count, world)
 
-    def kept_alone(self, upcoming: int | None) -> "_RowReader":
+    def kept_alone(self, upcoming: int | None, scattered: bool = False) -> "_RowReader":
         """As `stored`, from a store that has just these rows."""
         if not self.fits_in_memory or self.rows.source.on_demand:
             return self
-        store = self.rows.kept.store(self.rows, self.rows.digest, self.projections, upcoming)
+        rows = ReadInFileOrder(self.rows, self.projections) if scattered else self.rows
+        store = self.rows.kept.store(rows, self.rows.digest, self.projections, upcoming)
         return self if store is None else self._from(store)
+
+    def cached_in_order(self) -> "_RowReader":
+        """For scattered rows beyond `memory`: a reader of a copy in the cache, if one can be made."""
+        store = cached_in_order(self.rows, self.projections)
+        if store is None:
+            return self
+        source = StoredSource(self.rows.name, self.rows.schema, store, in_memory=False)
+        return _RowReader(Selection(source, self.rows.resources), self.projections)
 
     def pooled(
         self, parts: Iterable[Array], count: int, allocate: Allocate
@@ -159,6 +169,7 @@ class _WindowReader:
         self, rows: _RowReader, inputs: int, shape: WindowShape, starts: Callable[[Array], Array]
     ) -> None:
         self._rows, self._inputs, self._shape, self._starts = rows, inputs, shape, starts
+        self._are_scattered = are_scattered(rows.rows)
 
     @property
     def in_memory(self) -> bool:
@@ -179,7 +190,12 @@ class _WindowReader:
         return job
 
     def stored(self, upcoming: int | None = None) -> "_WindowReader":
-        kept = self._rows.kept_alone(upcoming)
+        if self._are_scattered and upcoming is not None and not self.in_memory:
+            self._rows, self._are_scattered = (
+                self._rows.cached_in_order(),
+                False,
+            )  # the pools read by this one
+        kept = self._rows.kept_alone(upcoming, self._are_scattered)
         return self if kept is self._rows else _WindowReader(kept, self._inputs, self._shape, self._starts)
 
     def note_served(self, count: int, world: int) -> None:
