@@ -60,7 +60,7 @@ class SequenceEncoder(ArrayEncoder):
         """
         lengths = self.sequences.lengths(references)
         if length is None:
-            length = int(lengths.max(initial=1))
+            length = max(lengths.item(lengths.argmax()), 1) if len(lengths) else 1  # `max` takes far longer
         elif cuts:
             lengths = np.minimum(lengths, length)
         elif self._is_sampled and lengths.max(initial=0) > length:

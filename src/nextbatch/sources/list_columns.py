@@ -19,7 +19,13 @@ from nextbatch.core.options import ReadOptions
 from nextbatch.core.ranges import FLOAT32_EXACT
 from nextbatch.core.schema import Column, Kind
 from nextbatch.core.trees import Array
-from nextbatch.sources.sequences import MappedSequences, StoredSequences, narrowest, ragged_among
+from nextbatch.sources.sequences import (
+    MappedSequences,
+    StepBuffer,
+    StoredSequences,
+    narrowest_dtype,
+    ragged_among,
+)
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile
 
@@ -69,10 +75,11 @@ def _read(
     """With the length of its shortest and its longest row, before they were cut."""
     resources, size = options.resources, sum(file.size for file in files)
     if size <= min(_SMALL_FILES, resources.memory // _SHARES_OF_MEMORY):
-        steps = _Steps(column, options)
+        steps, buffer = _Steps(column, options), StepBuffer()
         parts = list(steps.parts())
-        finished = list(map(steps.finished, parts)) or [np.zeros(0, np.uint8)]
-        return StoredSequences.of(steps.step(), finished, steps.lengths()), steps.span
+        for part in parts:
+            buffer.append(steps.finished(part), expected=sum(map(len, parts)) + steps.span[1])
+        return buffer.finish(steps.step(), steps.lengths()), steps.span
     key = [
         "steps",
         column.name,
@@ -152,7 +159,7 @@ class _Steps:
         )
 
     def _numbered(self, words: Array) -> Array:
-        return narrowest(np.fromiter(map(self._word_numbers.__getitem__, words), np.int64, len(words)))
+        return np.fromiter(map(self._word_numbers.__getitem__, words), np.int32, len(words))
 
     def _settle_codes(self) -> None:
         words = categories.cleaned(list(self._word_numbers), self._options.na_values)
@@ -160,7 +167,7 @@ class _Steps:
         codes = {text: float(code) for code, text in enumerate(self._texts)} | {"": np.nan}
         self._codes = np.array([codes[word] for word in words], np.float32)
         if "" not in words:
-            self._codes = narrowest(self._codes.astype(np.int64))
+            self._codes = self._codes.astype(narrowest_dtype(np.array([len(codes)])))
         self._dtypes = {self._codes.dtype}
 
     def _narrowed(self, steps: Array) -> Array:
@@ -169,7 +176,7 @@ class _Steps:
             steps = np.where(is_absent, np.nan, steps)
         finite = steps[np.isfinite(steps)] if steps.dtype.kind == "f" else steps
         self._largest = max(self._largest, float(finite.max(initial=0)), -float(finite.min(initial=0)))
-        steps = narrowest(steps)
+        steps = steps.astype(narrowest_dtype(steps), copy=False)
         self._dtypes.add(steps.dtype)
         return steps
 

@@ -39,8 +39,9 @@ class _PictureFiles:
     files: SampleFiles
     names: Sequence[str]  # for messages, and for `data.column("file")`
     content: Callable[[int], bytes]  # of the file in this row
-    key: Callable[[], object]  # stands for all of their content
+    key: Callable[[], object]  # with `first`, it stands for all of their content
     others: Sequence[str]  # the files beside them that are no pictures
+    first: LocalFile  # the first picture, or the archive; the cache drops the pixels once that is gone
 
 
 class PictureSource(ArraySource):
@@ -76,7 +77,7 @@ def open_pictures(listings: Sequence[Listing], others: Sequence[str], y: Any, op
         return xxhash.xxh3_128_hexdigest(repr(stamps).encode())
 
     names = [file.name for file in files]
-    return _open(_PictureFiles(SampleFiles.of(listings), names, content, key, others), y, options)
+    return _open(_PictureFiles(SampleFiles.of(listings), names, content, key, others, files[0]), y, options)
 
 
 def open_zipped_pictures(archives: Sequence[LocalFile], y: Any, options: ReadOptions) -> Source:
@@ -93,8 +94,9 @@ def open_zipped_pictures(archives: Sequence[LocalFile], y: Any, options: ReadOpt
             SampleFiles(file.name, paths, True, template),
             [f"{file.name}/{path}" for path in paths],
             lambda row: archive.read(paths[row]),
-            file.identity,
+            lambda: None,
             others,
+            file,
         )
         return _open(pictures, y, options)
 
@@ -115,6 +117,7 @@ def _open(pictures: _PictureFiles, y: Any, options: ReadOptions) -> Source:
         rows_per_job=min(_MOST_IN_A_JOB, 1 + _BYTES_IN_A_JOB // math.prod(shape.axes)),
         key=lambda: [pictures.key(), reader.resizes, reader.pillow.__version__],
         place=["pictures", os.path.abspath(name), count, shape.axes],
+        made_from=[pictures.first],
     )
     decoder = Decoder(options.resources)
     arrays = open_arrays(decoder.array(encoded), labels.y, options, decoder.files)

@@ -13,7 +13,7 @@ from nextbatch.core.options import ReadOptions
 from nextbatch.core.schema import Column, Kind
 from nextbatch.core.trees import Array
 from nextbatch.sources.array_values import as_array, as_numbers, nested_shape
-from nextbatch.sources.sequences import StoredSequences, narrowest, ragged_among
+from nextbatch.sources.sequences import StepBuffer, StoredSequences, ragged_among
 
 _ROWS_JOINED_AT_ONCE = 512  # their steps stay in the CPU's cache until they are narrowed
 
@@ -47,8 +47,7 @@ def as_sequences(given: Any, name: str, options: ReadOptions) -> StoredSequences
     """A copy of a list of rows, each cut to `max_length` steps."""
     rows = list(given) if has_steps(given) else [given]
     lengths: list[int] = []
-    parts: list[Array] = []
-    dtypes = set()
+    buffer, dtypes, shape = StepBuffer(), set[np.dtype[Any]](), tuple[int, ...]()
     for start in range(0, len(rows), _ROWS_JOINED_AT_ONCE):
         try:
             counts, part = _joined_steps(rows[start : start + _ROWS_JOINED_AT_ONCE], name, options.max_length)
@@ -57,21 +56,23 @@ def as_sequences(given: Any, name: str, options: ReadOptions) -> StoredSequences
         lengths += counts
         if part is None:
             continue
-        if parts and part.shape[1:] != parts[0].shape[1:]:
+        if dtypes and part.shape[1:] != shape:
             raise _unlike_rows(rows, name)
         dtypes.add(part.dtype)
-        parts.append(narrowest(part))
-    if not rows or not (parts or options.follows_recipe):
+        shape = part.shape[1:]
+        expected = (buffer.count + len(part)) * len(rows) // len(lengths) * 9 // 8
+        buffer.append(part if part.dtype.kind in "biufc" else part.astype(object), expected)
+    if not rows or not (dtypes or options.follows_recipe):
         raise DataError.of(f"{name} is empty: no row has a step", fix="check the code that made it")
     texts: list[str] = []
-    if any(dtype.kind not in "biufc" for dtype in dtypes):
-        values, texts = _steps_as_numbers(rows, np.concatenate([part.astype(object) for part in parts]), name)
-        parts, dtypes = [values], {values.dtype}
-    parts = parts or [np.zeros(0, np.uint8)]
-    dtype, shape = np.result_type(*dtypes or [np.int64]).newbyteorder("="), parts[0].shape[1:]
+    if buffer.steps.dtype == object:
+        values, texts = _steps_as_numbers(rows, buffer.steps, name)
+        buffer, dtypes = StepBuffer(), {values.dtype}
+        buffer.append(values)
+    dtype = np.result_type(*dtypes or [np.int64]).newbyteorder("=")
     kind: Kind = "boolean" if dtype.kind == "b" else "number"
     step = Column(name, "text" if texts else kind, math.prod(shape), texts, dtype=dtype, shape=shape)
-    return StoredSequences.of(step, parts, np.array(lengths, np.int64))
+    return buffer.finish(step, np.array(lengths, np.int64))
 
 
 def _joined_steps(rows: list[Any], name: str, max_length: int | None) -> tuple[list[int], Array | None]:

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import xxhash
-from numpy.lib.stride_tricks import sliding_window_view
 
 from nextbatch.core.counting import expand, pieces
 from nextbatch.core.projection import Projection
@@ -25,6 +24,7 @@ from nextbatch.storage.local import LocalFile
 
 _NARROW_INTEGERS = (np.iinfo(np.uint8), np.iinfo(np.uint16), np.iinfo(np.int16), np.iinfo(np.int32))
 _VALUES_HASHED_AT_ONCE = 1 << 16
+_MOST_RESERVED = 1 << 30  # bytes, on an estimate; the first rows may be by far the longest
 _MOST_MAPPED, _MAPPED_BY_A_FAULT = 64 << 20, 64 << 10  # bytes
 
 
@@ -38,13 +38,8 @@ class StoredSequences:
         self.step, self.values, self._lengths = step, values, lengths
         self.starts = lengths.cumsum() - lengths
         self.longest = max(int(lengths.max()), 1)
-
-    @classmethod
-    def of(cls, step: Column, parts: Iterable[Array], lengths: Array) -> "StoredSequences":
-        """From the steps of all rows, in parts of any size and dtype."""
-        stored = [part.reshape(len(part), step.width) for part in parts]
-        spare = np.zeros((max(int(lengths.max()), 1), step.width), stored[-1].dtype)
-        return cls(step, np.concatenate([*stored, spare]), lengths)
+        self._word = np.dtype(f"u{min(values.itemsize, 8)}")  # as which they can be cleared by a mask
+        self._runs: dict[int, tuple[Array, Array]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredSequences, (self.step, self.values, self._lengths)
@@ -53,8 +48,7 @@ class StoredSequences:
         return len(self._lengths)
 
     def lengths(self, references: Array) -> Array:
-        lengths: Array = self._lengths[references]
-        return lengths
+        return self._lengths.take(references)
 
     def steps_at(self, places: Array) -> Array:
         return self.values.take(places, axis=0)
@@ -74,10 +68,11 @@ class StoredSequences:
 
     def padded(self, references: Array, lengths: Array, length: int) -> Array:
         """Each row is one copy, of its own steps and of those after them. The latter are then cleared."""
-        copied = min(length, self.longest) * self._words_per_step
-        words = self._runs[self.starts[references], :copied]
-        words &= self._masks[lengths, :copied]
-        steps: Array = words.view(self.values.dtype).reshape(len(references), -1, self.step.width)
+        copied = min(length, self.longest)
+        runs, masks = self._runs.get(copied) or self._runs_of(copied)
+        words = runs[self.starts.take(references)].view(self._word)
+        words &= masks[lengths].view(self._word)
+        steps: Array = words.view(self.values.dtype).reshape(len(references), copied, self.step.width)
         if length <= self.longest:
             return steps
         return np.pad(steps, [(0, 0), (0, length - self.longest), (0, 0)])
@@ -91,28 +86,51 @@ class StoredSequences:
             digest.update(self.steps_at(places).astype(self.step.dtype).tobytes())
         return digest.digest()
 
-    @cached_property
-    def _words(self) -> Array:
-        """The values as unsigned integers, which can be cleared by a mask."""
-        return self.values.view(f"u{min(self.values.itemsize, 8)}")
+    def _runs_of(self, count: int) -> tuple[Array, Array]:
+        """Views whose items are so many steps: those from each step on, and a mask for each length.
+
+        NumPy gathers such items in half the time that it takes for the rows of a matrix.
+        """
+        size = self.step.width * self.values.itemsize
+        run = np.dtype((np.void, count * size))
+        runs = np.ndarray((len(self.values) - count + 1,), run, self.values, strides=(size,))
+        masks = np.ndarray((self.longest + 1,), run, self._ones_and_zeros, self.longest * size, (-size,))
+        self._runs[count] = runs, masks
+        return runs, masks
 
     @cached_property
-    def _words_per_step(self) -> int:
-        return int(self._words.shape[1])
+    def _ones_and_zeros(self) -> Array:
+        return np.array([0xFF, 0], np.uint8).repeat(self.longest * self.step.width * self.values.itemsize)
 
-    @cached_property
-    def _runs(self) -> Array:
-        """For each step, a view of the longest row's worth of words from there on."""
-        size = self._words_per_step
-        return sliding_window_view(self._words.reshape(-1), self.longest * size)[::size]
 
-    @cached_property
-    def _masks(self) -> Array:
-        """For each length, a view of as many words whose bits are all set, and then zeros."""
-        size = self._words_per_step
-        halves = np.zeros((2, self.longest * size), self._words.dtype)
-        halves[0] = np.iinfo(halves.dtype).max
-        return sliding_window_view(halves.reshape(-1), self.longest * size)[::-size]
+class StepBuffer:
+    """Joins the steps of all rows in the narrowest dtype. Many small arrays would cost a page fault each."""
+
+    def __init__(self) -> None:
+        self._values, self.count = np.empty(0, np.uint8), 0
+
+    def append(self, steps: Array, expected: int = 0) -> None:
+        """`expected` is about how many steps there will be in all."""
+        dtype, stop = narrowest_dtype(steps), self.count + len(steps)
+        if self.count:
+            dtype = np.promote_types(dtype, self._values.dtype)
+        if stop > len(self._values) or dtype != self._values.dtype:
+            before = self.steps
+            expected = min(expected, _MOST_RESERVED // max(steps[:1].nbytes, 1))
+            self._values = np.empty((max(expected, stop * 3 // 2), *steps.shape[1:]), dtype)
+            if self.count:
+                self._values[: self.count] = before
+        self._values[self.count : stop] = steps
+        self.count = stop
+
+    @property
+    def steps(self) -> Array:
+        return self._values[: self.count]
+
+    def finish(self, step: Column, lengths: Array) -> StoredSequences:
+        shape = self._values.shape[1:] if self.count else (step.width,)
+        self.append(np.zeros((max(int(lengths.max()), 1), *shape), self._values.dtype))
+        return StoredSequences(step, self.steps.reshape(self.count, step.width), lengths)
 
 
 class MappedSequences(StoredSequences):
@@ -180,15 +198,17 @@ def ragged_among(lengths: Mapping[str, Iterable[int]], labels: Collection[str]) 
     return uneven or [name for name, length in firsts.items() if length in of_x[:1]]
 
 
-def narrowest(values: Array) -> Array:
+def narrowest_dtype(values: Array) -> np.dtype[Any]:
     """Token ids need a quarter of the bytes that they come in, which makes each batch quicker to copy."""
-    if values.dtype.kind not in "iu" or not values.size:
-        return values
-    low, high = values.min(), values.max()
-    for limits in _NARROW_INTEGERS:
-        if limits.bits < 8 * values.itemsize and limits.min <= low and high <= limits.max:
-            return values.astype(limits.dtype)
-    return values
+    if values.dtype.kind in "iu" and values.size:
+        # One pass is enough where none is negative, since only the highest bit counts.
+        low, high = 0, np.bitwise_or.reduce(values, axis=None)
+        if high < 0:
+            low, high = values.min(), values.max()
+        for limits in _NARROW_INTEGERS:
+            if limits.bits < 8 * values.itemsize and limits.min <= low and high <= limits.max:
+                return limits.dtype
+    return values.dtype.newbyteorder("=")
 
 
 class Steps(Source):

@@ -149,9 +149,7 @@ def is_sparse(given: Any) -> bool:
 
 def has_sparse(x: Any, y: Any) -> bool:
     """A list counts if it begins with a matrix."""
-    for given in (x, y):
-        if isinstance(given, Mapping):
-            given = tuple(given.values())
+    for given in map(_without_dok, (x, y)):
         parts = given[:1] if isinstance(given, list) else leaves(given)
         if any(map(is_sparse, parts)):
             return True
@@ -159,7 +157,7 @@ def has_sparse(x: Any, y: Any) -> bool:
 
 
 def open_sparse(x: Any, y: Any, options: ReadOptions) -> SparseSource:
-    x, y = as_trees(x, y)
+    x, y = as_trees(*map(_without_dok, (x, y)))
     matrices, stand_ins = {}, []
     for entry, given in enumerate(leaves(x) + leaves(y)):
         if isinstance(given, list) and given and is_sparse(given[0]):
@@ -171,6 +169,15 @@ def open_sparse(x: Any, y: Any, options: ReadOptions) -> SparseSource:
         stand_ins.append(given)
     in_order = iter(stand_ins)
     return SparseSource(open_arrays(rebuild(x, in_order), rebuild(y, in_order), options), matrices)
+
+
+def _without_dok(given: Any) -> Any:
+    """A matrix in that format is a dict, and would pass for several inputs."""
+    if is_sparse(given):
+        return given.tocoo() if given.format == "dok" else given
+    if isinstance(given, Mapping):
+        return {name: _without_dok(part) for name, part in given.items()}
+    return tuple(map(_without_dok, given)) if isinstance(given, tuple) else given
 
 
 def _as_csr(given: Any) -> Any:
