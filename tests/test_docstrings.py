@@ -11,7 +11,7 @@ from support import run_python
 
 import nextbatch
 from nextbatch.core.errors import Fix
-from nextbatch.features.recipe import Recipe
+from nextbatch.features.serving import Recipe
 
 PETS = """\
 id,weight,colour,kind

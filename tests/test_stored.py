@@ -215,8 +215,20 @@ def test_a_recipe_gives_the_same_rows_and_is_saved_whole(source, pinned):
     assert_batch(loaded(source, like="again.json")[[0, 3, -1]], saved["served"])
     again = json.loads(Path("again.json").read_text())
     assert (again.pop("inferred"), again.pop("first_release")) == ({}, True)
+    assert [again.pop(key) for key in ("scale_label", "min_count", "has_horizons")] == [None, None, False]
     for tree in filter(None, (again["x"], again["y"])):
-        assert [array.pop("nulls") for array in tree["arrays"]] == [{}] * len(tree["arrays"])
+        fills = tree is again["x"] and again["missing"] not in (None, "drop")
+        for array in tree["arrays"]:
+            assert [array.pop(key) for key in ("nulls", "logarithm", "tags", "padding")] == [
+                {},
+                None,
+                None,
+                None,
+            ]
+            coded = {column["name"] for column in array["columns"] if column["buckets"]} | set(
+                array["categories"]
+            )
+            assert array.pop("filled") == dict.fromkeys(coded if fills else ())
     again["spelling"] = again.pop("cell_options")
     again["binary"] = again.pop("class_count") == 2
     assert again == saved["recipe"] | {"version": 2}

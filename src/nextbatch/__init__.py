@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from nextbatch.checking import check
     from nextbatch.contract import Report, Spec
     from nextbatch.dataset import Dataset
+    from nextbatch.features.serving import Recipe
     from nextbatch.loader.loader import Loader
     from nextbatch.loading import load
 
@@ -19,6 +20,7 @@ __all__ = [
     "Loader",
     "NextbatchError",
     "NextbatchWarning",
+    "Recipe",
     "Report",
     "ShapeError",
     "Spec",
@@ -30,6 +32,7 @@ __all__ = [
 _HOMES = {
     "Dataset": "dataset",
     "Loader": "loader.loader",
+    "Recipe": "features.serving",
     "Report": "contract",
     "Spec": "contract",
     "check": "checking",

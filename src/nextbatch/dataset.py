@@ -14,7 +14,8 @@ from nextbatch.core.trees import Array, leaves, map_tree, rebuild
 from nextbatch.features.changed_arrays import measured_again
 from nextbatch.features.classes import Weights, required
 from nextbatch.features.encoder import Encoder
-from nextbatch.features.recipe import Recipe, classes_of
+from nextbatch.features.recipe import classes_of
+from nextbatch.features.serving import Recipe
 from nextbatch.loader.batch_options import Batch, OrderOptions, OutputOptions, Shard, Transform
 from nextbatch.loader.collation import Collator
 from nextbatch.loader.epochs import Epochs
@@ -83,9 +84,9 @@ class Dataset:
             ([[3, 4], [5, 6]], [1, 0])
         """
         encoder, chosen = self._encoder, row_numbers(rows, len(self))
-        arrays = encoder.read_padded(chosen.reshape(-1))
+        arrays = encoder.weighted(encoder.read_padded(chosen.reshape(-1)), chosen.reshape(-1))
         shaped = (array.reshape((*chosen.shape, *array.shape[1:]))[()] for array in arrays)
-        return rebuild(encoder.x, shaped), rebuild(encoder.y, shaped)
+        return rebuild(encoder.x, shaped), rebuild(encoder.y, shaped), *shaped
 
     @property
     def features(self) -> Any:
@@ -122,6 +123,19 @@ class Dataset:
         return {name: list(values) for array in arrays for name, values in array.categories.items()}
 
     @property
+    def cardinalities(self) -> dict[str, int]:
+        """For each feature that is delivered as codes, how many rows its embedding needs.
+
+        That is more than its `categories`, since other data may have values that training did not.
+
+        Example:
+            >>> nextbatch.load("pets.csv", label="kind").cardinalities
+            {'colour': 4}
+        """
+        arrays = leaves(self._encoder.recipe.x)
+        return {name: count for array in arrays for name, count in array.cardinalities.items()}
+
+    @property
     def class_weights(self) -> dict[int, float]:
         """A weight for each label, under which all classes count alike in a loss.
 
@@ -143,9 +157,11 @@ class Dataset:
 
         Example:
             >>> nextbatch.load("pets.csv", label="kind", scale="standard").recipe
-            Recipe(3 features, scale='standard', missing=None)
+            Recipe(3 features, scale='standard')
         """
-        return self._encoder.recipe
+        recipe = self._encoder.recipe
+        assert isinstance(recipe, Recipe)
+        return recipe
 
     def column(self, name: Reference) -> Array:
         """One column's own values, in the order of unshuffled batches.
@@ -185,7 +201,8 @@ class Dataset:
     ) -> Loader:
         """Make a Loader. Each `for` loop over it is one epoch of `(x, y)` pairs, with every row once.
 
-        y is None if the data has no labels. The arrays of a batch are yours to keep and to change.
+        y is None if the data has no labels. With `weight=`, a batch is `(x, y, weight)`. Its arrays are
+        yours to keep and to change.
 
         Args:
             size: The rows in a batch. With `shard=`, that is on each rank.

@@ -19,14 +19,32 @@ from nextbatch.core.resources import resources_of
 from nextbatch.dataset import Dataset
 from nextbatch.features.applying import apply_recipe
 from nextbatch.features.learning import RecipeOptions, learn_recipe
-from nextbatch.features.recipe import Missing, Recipe, Scale, read_recipe
+from nextbatch.features.serving import Recipe
+from nextbatch.features.treatments import Missing, Scale, checked_missing, checked_scale, only_drops
+from nextbatch.sources.groups import names_a_column
+from nextbatch.sources.library_types import is_from
 from nextbatch.storage.local import started_over_if_unsure
 
 Columns: TypeAlias = Reference | Iterable[Reference] | None
 ColumnsByArray: TypeAlias = Columns | Mapping[str, Columns]
 _Choice: TypeAlias = Mapping[str, Any]  # options of `load` that a fix offers together
 
-_PREPARING = ("features", "text", "classes", "shape", "scale", "missing", "one_hot", "hash", "pad")
+_PREPARING = frozenset(
+    {
+        "features",
+        "text",
+        "classes",
+        "tags",
+        "shape",
+        "pad",
+        "scale",
+        "scale_label",
+        "missing",
+        "one_hot",
+        "hash",
+        "min_count",
+    }
+)
 
 
 @explains_batch_size("give the size afterwards: load(...).batches({0}) or load(...).next_batch({0})")
@@ -39,6 +57,8 @@ def load(
     drop: Columns = None,
     text: Columns = None,
     classes: Iterable[Any] | Literal["sorted"] | None = None,
+    tags: str | None = None,
+    weight: Any = None,
     shape: int | Sequence[int] | None = None,
     read: Callable[[Any], Any] | None = None,
     pad: float | None = None,
@@ -55,8 +75,10 @@ def load(
     na_values: Any = None,
     dayfirst: bool | None = None,
     scale: Scale = None,
+    scale_label: Scale = None,
     missing: Missing = None,
     one_hot: bool | Columns = False,
+    min_count: int | None = None,
     hash: Mapping[Reference, int] | None = None,
     like: Dataset | Recipe | str | os.PathLike[str] | None = None,
     memory: int | float | str = "1GB",
@@ -80,6 +102,10 @@ def load(
         drop: Columns to leave out of x, such as ids. `Dataset.column` can still read them.
         text: Columns to read as categories, even if they look like numbers or dates.
         classes: The labels in the order in which to number them from 0, or "sorted".
+        tags: The mark, such as "|", between the tags of a label that has several. y then has a 0 or 1 for
+            each tag, and `classes` are the tags.
+        weight: A column, or an array, that says how much each row counts. Batches are then
+            `(x, y, weight)`, and the column is no feature.
         shape: The shape of one row of x, such as (28, 28, 1). One axis may be -1. Pictures are resized to
             it: (height, width, channels).
         read: A function that gives the sample for one item of `source`, such as a path. It runs on several
@@ -99,11 +125,17 @@ def load(
         encoding: The file's encoding, such as "utf-8" or "cp1252".
         na_values: Further spellings of a missing cell, such as [-999, "unknown"].
         dayfirst: Whether the date 01/02/2024 lies in February.
-        scale: "standard" gives each feature mean 0 and spread 1, "minmax" puts it into 0..1, and a number
-            such as 255 divides by it. After a split, the statistics come from the training part.
-        missing: What becomes of missing cells, which otherwise are NaN. "mean" or a number fills them, and
-            "drop" leaves out their rows.
+        scale: "standard" gives each feature mean 0 and spread 1, "minmax" puts it into 0..1, "robust" goes by
+            the median and the quartiles, "log1p" takes log(1 + value), and a number such as 255 divides by
+            it. A list is applied in turn. A dict gives each column or input its own: {"area": "log1p"},
+            where "x" stands for all other features. After a split, only the training part is measured.
+        scale_label: The same for labels that are amounts, such as prices. `recipe.decode` undoes it.
+        missing: What becomes of missing cells, which otherwise are NaN. "mean", "median", "mode" or a number
+            fills them, and "drop" leaves out their rows. A dict gives each column or input its own:
+            {"x": "median", "y": "drop"} fills the features, and drops the rows that have no label.
         one_hot: The columns that get a 0/1 feature for each of their values, or True for all text columns.
+        min_count: Categories that come less often than this in the training rows share the code of unseen
+            ones, so that the model learns what to do with those.
         hash: A number of buckets for each column whose texts are too many to number: {"user": 100_000}.
         like: A Dataset, its recipe, or the path of a saved one. The data is then prepared just as that was,
             which is what test data and data to predict on need.
@@ -131,6 +163,8 @@ def load(
         label=_references(label, "label"),
         features=None if features is None else _references(features, "features"),
         drop=_references(drop, "drop"),
+        weight=_references(weight, "weight") if names_a_column(weight) else (),
+        tags=_separator(tags),
         label_groups=_groups(label, "label"),
         feature_groups=_groups(features, "features"),
         text=_references(text, "text"),
@@ -156,10 +190,17 @@ def load(
     asked = RecipeOptions(
         classes=options.classes,
         shape=options.shape,
-        scale=_plain(scale),
-        missing=_plain(missing),
+        scale=checked_scale(scale, "scale"),
+        scale_label=checked_scale(scale_label, "scale_label"),
+        missing=checked_missing(missing),
+        min_count=None if min_count is None else whole_number(min_count, "min_count", 1),
+        weight=options.weight[0] if options.weight else weight,
         one_hot=one_hot if isinstance(one_hot, bool) else _references(one_hot, "one_hot"),
     )
+    if is_from(weight, "pandas"):
+        from nextbatch.sources.tables.frames import refuse_another_order
+
+        refuse_another_order(source, weight, "weight")
     if like is None:
         with _fixes_adjusted(partial(_added_to_own_options, options)):
             encoder = started_over_if_unsure(partial(learn_recipe, source, y, options, asked))
@@ -172,11 +213,12 @@ def load(
         "scale": scale,
     }
     preparing |= {"missing": missing, "one_hot": one_hot or None, "hash": hash, "pad": pad}
+    preparing |= {"tags": tags, "scale_label": scale_label, "min_count": min_count}
     if settled := ", ".join(f"{name}=" for name in _settled_by_like(preparing)):
         cause = f"like= settles {settled} as the training data had it"
         raise DataError.of(cause, fix=f"pass {settled} only where the training data is loaded")
     with _fixes_adjusted(_if_like_accepts):
-        apply = partial(apply_recipe, source, y, options, _recipe_of(like), drops_rows=missing == "drop")
+        apply = partial(apply_recipe, source, y, options, _recipe_of(like), asked.missing, asked.weight)
         encoder = started_over_if_unsure(apply)
     return Dataset(encoder, trains=False)
 
@@ -213,13 +255,13 @@ def _if_like_accepts(choice: _Choice) -> _Choice | None:
 def _settled_by_like(options: _Choice) -> list[str]:
     """Those of these options that a recipe takes the place of. Rows may still be dropped."""
     given = [name for name, value in options.items() if name in _PREPARING and value is not None]
-    return [name for name in given if not (name == "missing" and options[name] == "drop")]
+    return [name for name in given if not (name == "missing" and only_drops(options[name]))]
 
 
 def _recipe_of(like: Dataset | Recipe | str | os.PathLike[str]) -> Recipe:
     if isinstance(like, Dataset):
         return like.recipe
-    return like if isinstance(like, Recipe) else read_recipe(like)
+    return like if isinstance(like, Recipe) else Recipe.load(like)
 
 
 def _are_several(value: Any) -> TypeGuard[Iterable[Any]]:
@@ -280,6 +322,14 @@ def _for_fsspec(storage_options: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(storage_options, Mapping | None):  # what was given is not shown, since it may be a key
         raise DataError.of("storage_options= takes a dict", fix=Fix({"storage_options": {"anon": True}}))
     return dict(storage_options or {})
+
+
+def _separator(tags: Any) -> str | None:
+    if tags is not None and (not isinstance(tags, str) or not tags):
+        raise DataError.of(
+            f"tags={shown(tags)} is not the mark between a label's tags", fix=Fix({"tags": "|"})
+        )
+    return tags
 
 
 def _padding_value(pad: Any) -> float | None:

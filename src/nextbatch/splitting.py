@@ -184,7 +184,7 @@ class _Cutter:
     def _strata(self) -> Groups | None:
         encoder, stratify = self._encoder, self._options.stratify
         if stratify is None:
-            return label_classes(encoder.y_fields(), MOST_STRATA)
+            return label_classes(encoder.plain_labels(), MOST_STRATA)
         if stratify is True:
             return required(encoder.classes, encoder.has_labels, "stratify=True")
         if stratify is False:

@@ -11,7 +11,7 @@ from nextbatch.core.projection import Projection
 from nextbatch.core.schema import Schema
 from nextbatch.core.trees import leaves, named_leaves
 from nextbatch.features.encoder import Encoder
-from nextbatch.features.recipe import Recipe, classes_of
+from nextbatch.features.recipe import RecipeData, classes_of
 
 _KINDS = {
     "text": "text as codes",
@@ -75,10 +75,9 @@ def _facts(encoder: Encoder, trains: bool) -> list[_Fact]:
                 f"{shown(unseen.column.name)}: {values} in {rows}: {listed(unseen.spelt(), _NAMES_SHOWN)}",
             )
         )
-    if left_out := _left_out(source.schema):
+    if left_out := _left_out(source.schema, encoder.weights.column if encoder.weights else None):
         facts.append(("left out", left_out))
-    options = {"scale": recipe.scale, "missing": recipe.missing}
-    if given := [f"{name}={value!r}" for name, value in options.items() if value is not None]:
+    if given := [f"{name}={value!r}" for name, value in recipe.options.items()]:
         facts.append(("prepared", ", ".join(given)))
     if cached := source.cached_bytes(_likely_projections(encoder)):
         facts.append(("cache", f"{amount(cached)} of parsed rows"))
@@ -91,7 +90,7 @@ def _likely_projections(encoder: Encoder) -> list[Projection]:
     schema, recipe = encoder.samples.schema, encoder.unfitted
     projections = []
     for array in leaves(recipe.x) + leaves(encoder.label_recipes):
-        is_scaled = recipe.scale is not None and array in leaves(recipe.x)
+        is_scaled = array.rescaled.any() or any(treatment.scale for treatment in array.treatments.all)
         slots = schema.slots(schema.positions(array.columns))
         projections.append(Projection(slots, np.dtype(np.float64) if is_scaled else array.dtype))
     return projections
@@ -113,10 +112,13 @@ def _arrays(encoder: Encoder) -> list[_Fact]:
             facts.append((name, fact))
     if not encoder.has_labels:
         facts.append(("y", "None"))
+    if encoder.weights is not None:
+        column = encoder.weights.column
+        facts.append(("weight", "float32 (n,)" + ("" if column is None else f" from {shown(column)}")))
     return facts
 
 
-def _special_columns(recipe: Recipe) -> list[_Fact]:
+def _special_columns(recipe: RecipeData) -> list[_Fact]:
     """The features that are not plain numbers, by what becomes of them."""
     names = defaultdict(list)
     for array in leaves(recipe.x):
@@ -128,10 +130,11 @@ def _special_columns(recipe: Recipe) -> list[_Fact]:
     return [(kind, listed(of_kind, _NAMES_SHOWN)) for kind, of_kind in names.items()]
 
 
-def _left_out(schema: Schema) -> str:
+def _left_out(schema: Schema, weight: str | None) -> str:
     unread = [schema.names[position] for position in schema.positions_of_kind("unread")]
+    unread = [name for name in unread if name != weight]
     parts = []
-    if schema[0].kind == "unread" and unread[0] in ROW_ID_NAMES:
+    if schema[0].kind == "unread" and schema[0].name != weight and unread[0] in ROW_ID_NAMES:
         parts.append(f"{shown(unread.pop(0))} (a row id)")
     if unread:
         parts.append(listed(unread, _NAMES_SHOWN))

@@ -65,6 +65,20 @@ def buckets(text: str) -> dict[Any, Any]:
     return counts
 
 
+def treatment(text: str) -> Any:
+    """`standard`, `log1p,standard`, `age=median,price=drop`, or as Python writes it."""
+    if "=" in text and not text.startswith("{"):
+        pairs = [pair.rpartition("=") for pair in text.split(",")]
+        if not all(equals for _, equals, _ in pairs):
+            raise ArgumentTypeError(f"expected COLUMN=HOW, such as age=median, not {shown(text)}")
+        return {_whole_or_word(name): number_or_word(how) for name, _, how in pairs}
+    written = _written(text)
+    if not isinstance(written, list):
+        return written
+    steps = [number_or_word(step) if isinstance(step, str) else step for step in written]
+    return steps[0] if len(steps) == 1 else steps
+
+
 def python_dict(text: str) -> dict[str, Any]:
     """A dict as Python writes it. It may hold a key, so the error does not repeat it."""
     written = _written(text)
@@ -169,6 +183,8 @@ _SECTIONS = {
         Option("drop", "COLS", items, "leave these columns out"),
         Option("text", "COLS", items, "read these as text, even if they look like numbers"),
         Option("classes", "LIST", classes, "number the labels from 0: 'sorted', or in this order"),
+        Option("tags", "CHAR", separator, "what separates the tags of a label that has several"),
+        Option("weight", "COL", _whole_or_word, "the column that says how much each row counts"),
         Option("shape", "SIZES", row_shape, "the shape of one row of x, such as 28,28,1"),
         Option("y", "FILE", str, "a .npy file of labels, beside a .npy file of features"),
     ],
@@ -186,9 +202,11 @@ _SECTIONS = {
         Option("dayfirst", None, bool, "whether 01/02/2024 is in February"),
     ],
     "preparation": [
-        Option("scale", "HOW", number_or_word, "'standard', 'minmax', or a divisor such as 255"),
-        Option("missing", "HOW", number_or_word, "'mean', 'drop' (the row), or a number to fill in"),
+        Option("scale", "HOW", treatment, "standard, minmax, robust, log1p, a divisor; or COL=HOW"),
+        Option("scale_label", "HOW", treatment, "the same for labels that are amounts"),
+        Option("missing", "HOW", treatment, "mean, median, mode, drop (the row), a number; or COL=HOW"),
         Option("one_hot", "COLS", items, "one-hot these columns; alone, all text columns", alone=True),
+        Option("min_count", "N", number_or_word, "rarer categories share the code of unseen ones"),
         Option("hash", "COL=N", buckets, "hash a column's text into N buckets"),
         Option("pad", "N", number_or_word, "fill up rows of different lengths with this number"),
         Option("max_length", "N", number_or_word, "keep only the first N steps of such rows"),

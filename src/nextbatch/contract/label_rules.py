@@ -190,6 +190,9 @@ class _LabelForm:
     def for_binary(self, low: int = 0) -> Step | None:
         """A value from `low` to 1 for each output, as binary_crossentropy takes."""
         step = self._shaped_like_output()
+        has_a_sigmoid_for_each = step is None and low == 0 and self.model_output.activation != "softmax"
+        if has_a_sigmoid_for_each and not label_values.check_not_joined(self.field, self.report):
+            return None
         if step is not None:
             if not label_values.check_between(self.field, low, self.loss.name, self.words, self.report):
                 return None
@@ -235,6 +238,7 @@ class _LabelForm:
         if step is None:
             return self._refuse_shape(self.output or ())
         check_reach(self.field, self.model_output, self.report)
+        label_values.note_scale(self.field, self.loss, self.report)
         return self._deliver(step, self.floats)
 
     def for_classes(self) -> Step | None:

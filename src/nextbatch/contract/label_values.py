@@ -1,17 +1,26 @@
 """The rules for the values of y: whether they are classes that the model has, or lie where its loss needs."""
 
+import re
+from collections import Counter
+from itertools import chain
+
 import numpy as np
 
+from nextbatch.contract.losses import Loss
 from nextbatch.contract.report import ReportBuilder, load_with
 from nextbatch.contract.signatures import Row
 from nextbatch.contract.value_rules import first_wrong, number_text
 from nextbatch.contract.wording import Wording
-from nextbatch.core.errors import Fix, listed, plural
+from nextbatch.core.errors import Fix, listed, plural, shown
 from nextbatch.core.field import Field
 from nextbatch.core.trees import Array
 
 _MOST_DISTINCT = 100_000  # labels are counted no further, since that many are quantities
 _RENUMBER = load_with(classes="sorted")
+_TAG_MARKS, _WORD_MARKS = ("|", ";", ","), (" ", "/", "+")  # the second are found in single names too
+_LARGE_TARGET, _SMALL_TARGET = 100, 0.01  # a hundred times what a new model gives, and a hundredth
+_SKEWED = 10  # times the lowest, which only amounts with a long tail reach
+_NEEDS_OWN_UNITS = re.compile("percentage|mape|logarithmic|msle|poisson")  # losses that need y above 0
 
 
 def _described(field: Field, labels: Array) -> str:
@@ -160,6 +169,49 @@ def check_one_class_a_row(
             return False
         start += len(chunk)
     return True
+
+
+def check_not_joined(field: Field, report: ReportBuilder) -> bool:
+    """Whether the classes are no joins of one another, such as "a", "a|b" and "b|c". Those are tags."""
+    classes = [name for name in field.classes or () if isinstance(name, str)]
+    for separator in _TAG_MARKS + _WORD_MARKS:
+        parts = [set(map(str.strip, name.split(separator))) - {""} for name in classes]
+        uses = Counter(chain.from_iterable(parts))
+        joins = [
+            name
+            for name, own in zip(classes, parts, strict=True)
+            if len(own) > 1 and max(map(uses.__getitem__, own)) > 1
+        ]
+        # "New York" beside "York" is chance, but few words that make many classes are not.
+        if joins and (separator in _TAG_MARKS or len(uses) < len(classes)):
+            report.refuse(
+                f"the labels of {field.key}, such as {shown(joins[0])}, look like several tags in one, but "
+                "each distinct text would be a class of its own",
+                Fix(
+                    load_with(tags=separator),
+                    "; or, if they are single classes, `batches(..., one_hot=True)`",
+                ),
+            )
+            return False
+    return True
+
+
+def note_scale(field: Field, loss: Loss, report: ReportBuilder) -> None:
+    """A new model gives outputs of about 1, and its steps are too small to get far from there."""
+    if not field.can_be_scaled or not loss.is_distance or _NEEDS_OWN_UNITS.search(loss.name.lower()):
+        return
+    ranges = field.ranges()
+    low, high, largest = float(ranges.low.min()), float(ranges.high.max()), float(ranges.largest.max())
+    if not (_LARGE_TARGET < largest < np.inf or 0 < largest < _SMALL_TARGET):
+        return
+    fix = load_with(scale_label="standard")
+    if low >= 0 and high > _SKEWED * max(low, 1):
+        fix = Fix(fix, ", or for amounts such as prices ", load_with(scale_label=["log1p", "standard"]))
+    report.note(
+        f"{field.key} runs from {number_text(low)} to {number_text(high)}, but a new model's outputs are "
+        "about 1, so it would learn slowly or not at all",
+        Fix(fix, "; `recipe.decode` turns predictions back"),
+    )
 
 
 def check_known(field: Field, known: tuple[object, ...] | None, report: ReportBuilder) -> None:

@@ -3,11 +3,11 @@
 import math
 
 from nextbatch.contract.losses import Loss
-from nextbatch.contract.report import ReportBuilder
+from nextbatch.contract.report import ReportBuilder, load_with
 from nextbatch.contract.signatures import ModelOutput
 from nextbatch.contract.value_rules import number_text
 from nextbatch.contract.wording import Wording
-from nextbatch.core.errors import plural
+from nextbatch.core.errors import Fix, plural
 from nextbatch.core.field import Field
 
 _GIVES = {
@@ -134,7 +134,9 @@ def check_reach(field: Field, model_output: ModelOutput, report: ReportBuilder) 
         f"{_GIVES[activation]}, so it can never reach some of the targets"
     )
     fix = f"remove the {activation} from the model"
-    if ceiling > 0 and low < high:
+    if ceiling > 0 and low < high and field.can_be_scaled:
+        fix = Fix(fix, ", or bring them into 0..1: ", load_with(scale_label="minmax"))
+    elif ceiling > 0 and low < high:
         shifted = key if low >= 0 else f"({key} + {number_text(-low)})"
         fix += f", or bring them into 0..1: `{key} = {shifted} / {number_text(high - min(low, 0))}`"
     if beyond > _NOISE * (high - low):

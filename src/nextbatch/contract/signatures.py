@@ -84,6 +84,7 @@ class DataSignature:
     sample: Callable[..., list[Array]]  # from a count, that many rows of each leaf; dtypes may follow
     batch_size: int | None = None  # None in `check`
     short_batch: bool = False  # the last batch has fewer rows than the others
+    is_weighted: bool = False  # each batch has the rows' weights after x and y
 
 
 def is_bfloat16(dtype: object) -> bool:

@@ -263,8 +263,9 @@ def _check_cast_to_float(field: Field, dtype: Dtype, report: ReportBuilder, wide
     rounded = first_wrong(field, rounds, lambda values: _is_changed_by_cast(values, dtype))
     if rounded:
         fix = widen.format(field.dtype if dtype == np.float64 else "float64")
-        if field.key.startswith("x"):  # labels cannot be scaled
-            fix = Fix("scale it before the cast, ", load_with(scale="standard"), ", or ", fix)
+        if field.key.startswith("x") or field.can_be_scaled:
+            option = "scale_label" if field.can_be_scaled else "scale"
+            fix = Fix("scale it before the cast, ", load_with(**{option: "standard"}), ", or ", fix)
         report.warn(f"{dtype} rounds the integers above {exact_up_to} in {field.key}, such as {rounded}", fix)
 
 

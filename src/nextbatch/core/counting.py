@@ -42,11 +42,11 @@ def tally(parts: Iterable[Array], limit: float = np.inf) -> tuple[Array, Array]:
         found.append(np.unique(piece, return_counts=True))
         entries += len(found[-1][0])
         if len(found) > 1 and entries >= 2 * len(found[0][0]):
-            found = [_joined(found)]
+            found = [joined_tallies(found)]
             entries = len(found[0][0])
         if len(found[0][0]) > limit:
             break
-    return _joined(found)
+    return joined_tallies(found)
 
 
 def apportion(total: int, weights: Array, ties: Array | None = None) -> Array:
@@ -58,7 +58,7 @@ def apportion(total: int, weights: Array, ties: Array | None = None) -> Array:
     return shares  # type: ignore[no-any-return]
 
 
-def _joined(found: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+def joined_tallies(found: list[tuple[Array, Array]]) -> tuple[Array, Array]:
     values, inverse = np.unique(np.concatenate([values for values, _ in found]), return_inverse=True)
     return values, np.bincount(inverse, np.concatenate([counts for _, counts in found])).astype(np.int64)
 

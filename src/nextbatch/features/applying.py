@@ -10,26 +10,35 @@ from nextbatch.cells import markers
 from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.schema import Column, ColumnRun, Schema
-from nextbatch.core.trees import leaves, map_tree
+from nextbatch.core.trees import Array, leaves, map_tree
 from nextbatch.core.upgrades import Change
 from nextbatch.features.encoder import Encoder
-from nextbatch.features.recipe import ArrayRecipe, Recipe, classes_of, column_names
+from nextbatch.features.recipe import ArrayRecipe, RecipeData, classes_of, column_names
 from nextbatch.features.sequence_encoder import rows_for
+from nextbatch.features.treatments import Missing, apart_from_weight, assign, dropping
 from nextbatch.features.value_checks import check_dtype, check_labels, check_nulls, complete_rows
+from nextbatch.features.weights import with_weights
 from nextbatch.sources.formats import open_source
+from nextbatch.sources.roles import ColumnGroup, Roles
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import Source
 
 _SAME_COLUMNS = "give it the columns that the training data had"
 
 
-def apply_recipe(given: Any, y: Any, options: ReadOptions, recipe: Recipe, drops_rows: bool) -> Encoder:
-    source = open_source(given, y, _options_for(recipe, options), typed=options)
+def apply_recipe(
+    given: Any, y: Any, options: ReadOptions, recipe: RecipeData, missing: Missing = None, weight: Any = None
+) -> Encoder:
+    """`missing` may only leave rows out."""
+    source = open_source(given, y, options_for(recipe, options), typed=options)
     _refuse_dropped_columns(source, recipe, options)
-    return _encoder(source, y is not None, recipe, Selection(source, options.resources), drops_rows)
+    missing, drops_unweighted = apart_from_weight(missing, options.weight)
+    encoder = _encoder(source, y is not None, recipe, Selection(source, options.resources), missing)
+    rows, weights = with_weights(encoder.samples, weight, drops_unweighted)
+    return replace(encoder, samples=rows, weights=weights)
 
 
-def _encoder(source: Source, has_y: bool, recipe: Recipe, rows: Selection, drops_rows: bool) -> Encoder:
+def _encoder(source: Source, has_y: bool, recipe: RecipeData, rows: Selection, missing: Missing) -> Encoder:
     has_labels = _has_labels(source, recipe)
     if has_y and not has_labels:
         cause = "y was given, but the recipe has no labels of that form"
@@ -48,16 +57,20 @@ def _encoder(source: Source, has_y: bool, recipe: Recipe, rows: Selection, drops
     labels = leaves(recipe.y if has_labels else None)
     arrays = leaves(recipe.x) + labels
     is_used = np.zeros(len(source.schema), bool)
-    for array in arrays:
-        is_used[source.schema.positions(array.columns)] = True
+    is_used[_dropping(source, recipe, has_labels, "drop" if missing is None else missing)] = True
     # A null that stands for a category is no gap.
     are_categories = [name for array in arrays for name in array.nulls if array.null_is_a_category(name)]
     is_used[[source.schema.names.index(name) for name in are_categories]] = False
     used = np.flatnonzero(is_used)
     changes = []
-    if drops_rows and len(used):
+    if missing is not None and len(used):
         rows = complete_rows(rows, used)
-    elif recipe.missing == "drop" and len(used) and source.ranges(source.schema.slots(used)).missing.any():
+    elif (
+        missing is None
+        and recipe.missing == "drop"
+        and len(used)
+        and source.ranges(source.schema.slots(used)).missing.any()
+    ):
         changes.append(Change("like= has stopped leaving out rows unasked", Fix({"missing": "drop"})))
     for array in arrays:
         check_nulls(rows_for(array, rows), array)
@@ -68,7 +81,18 @@ def _encoder(source: Source, has_y: bool, recipe: Recipe, rows: Selection, drops
     return Encoder(rows, recipe, training=None, has_labels=has_labels, changes=changes)
 
 
-def _refuse_dropped_columns(source: Source, recipe: Recipe, options: ReadOptions) -> None:
+def _dropping(source: Source, recipe: RecipeData, has_labels: bool, missing: Missing) -> Array:
+    """The positions of the columns that `missing` is for."""
+    schema = source.schema
+    x, y = (
+        map_tree(lambda array: ColumnGroup(schema.positions(array.columns)), arrays)
+        for arrays in (recipe.x, recipe.y if has_labels else None)
+    )
+    of_x, of_y = assign(schema, Roles(x, y), source.name, scale=None, scale_label=None, missing=missing)
+    return np.concatenate([dropping(schema, x, of_x), dropping(schema, y, of_y)])
+
+
+def _refuse_dropped_columns(source: Source, recipe: RecipeData, options: ReadOptions) -> None:
     """Other columns are left out anyway, so training's own `drop=` may be given again."""
     if not options.drop:
         return
@@ -84,7 +108,7 @@ def _refuse_dropped_columns(source: Source, recipe: Recipe, options: ReadOptions
         )
 
 
-def _options_for(recipe: Recipe, options: ReadOptions) -> ReadOptions:
+def options_for(recipe: RecipeData, options: ReadOptions) -> ReadOptions:
     """The recipe says which columns to read and as what, so nothing is inferred again."""
     labels = column_names(recipe.y)
     if strangers := [name for name in options.label if isinstance(name, str) and name not in labels]:
@@ -132,14 +156,14 @@ def _columns_to_check(array: ArrayRecipe) -> Iterator[Column]:
             yield from Schema([entry])
 
 
-def _feature_names(recipe: Recipe) -> Sequence[str]:
+def _feature_names(recipe: RecipeData) -> Sequence[str]:
     entry, *others = (entry for array in leaves(recipe.x) for entry in array.columns.entries)
     if isinstance(entry, ColumnRun) and not others:
         return entry.names
     return list(dict.fromkeys(column_names(recipe.x)))
 
 
-def _null_markers(recipe: Recipe) -> dict[str, list[str]]:
+def _null_markers(recipe: RecipeData) -> dict[str, list[str]]:
     """For hashed columns: a marker that training did not have is a null, if it settled what a null is."""
     found = {}
     for array in leaves(recipe.x) + leaves(recipe.y):
@@ -150,7 +174,7 @@ def _null_markers(recipe: Recipe) -> dict[str, list[str]]:
     return found
 
 
-def _letters_of(recipe: Recipe) -> str:
+def _letters_of(recipe: RecipeData) -> str:
     letters: set[str] = set()
     for array in leaves(recipe.x) + leaves(recipe.y):
         for _, column in array.columns.single_columns():
@@ -160,7 +184,7 @@ def _letters_of(recipe: Recipe) -> str:
     return "".join(sorted(letter for letter in letters if not letter.isascii()))
 
 
-def _has_labels(source: Source, recipe: Recipe) -> bool:
+def _has_labels(source: Source, recipe: RecipeData) -> bool:
     """A test file may lack the label's column, or have it with nothing in it."""
     positions = []
     for name in column_names(recipe.y):
@@ -173,7 +197,7 @@ def _has_labels(source: Source, recipe: Recipe) -> bool:
     )
 
 
-def _check_unnamed_columns(source: Source, recipe: Recipe) -> None:
+def _check_unnamed_columns(source: Source, recipe: RecipeData) -> None:
     """Without names, one column more or less may shift all the others. Only a last label can be absent."""
     count, expected = source.schema.count_unnamed(), recipe.unnamed_columns
     absent, labels = range(count, expected), column_names(recipe.y)

@@ -3,39 +3,74 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from nextbatch.cells import markers
 from nextbatch.cells.categories import as_id, as_seen, may_have_look_alikes
 from nextbatch.core.counting import tally
 from nextbatch.core.errors import shown
-from nextbatch.core.projection import Projection, Scaling, exact_dtype
+from nextbatch.core.projection import Projection, Rewrite, Scaling, exact_dtype
 from nextbatch.core.schema import Column
 from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import START_AFRESH, Change
 from nextbatch.features.recipe import ArrayRecipe
+from nextbatch.features.tags import MultiHot
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import Source
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recoding:
     """From the values that a source gives for one column to the recipe's codes."""
 
     place: int  # among the array's slots
-    values: Array  # sorted
+    values: Array | None  # sorted; None for 0, 1, 2, ..., as texts are numbered
     codes: Array
     unseen_code: int
     missing_code: float
 
-    def __call__(self, given: Array) -> Array:
+    @cached_property
+    def digest(self) -> bytes:
+        arrays = [np.array([self.place, self.unseen_code, self.missing_code]), self.codes]
+        if self.values is not None:
+            arrays.append(self.values)
+        return xxhash.xxh3_128_digest(b"".join(array.tobytes() for array in arrays))
+
+    def __call__(self, values: Array) -> None:
+        codes = self.codes_of(values[:, self.place])
+        values[:, self.place] = codes if values.dtype.kind == "f" else np.nan_to_num(codes, nan=-1)
+
+    def codes_of(self, given: Array) -> Array:
+        if self.values is None:
+            return self._table.take(np.fmin(given, len(self.codes)).astype(np.intp), mode="clip")
         otherwise = np.where(given == given, self.unseen_code, self.missing_code)
         if not len(self.values):
             return otherwise
         nearest = np.minimum(self.values.searchsorted(given), len(self.values) - 1)
         return np.where(self.values[nearest] == given, self.codes[nearest], otherwise)
+
+    @cached_property
+    def _table(self) -> Array:
+        return np.append(self.codes, self.missing_code)
+
+
+@dataclass(frozen=True)
+class _NullBucket:
+    """For a hashed column whose nulls stand for a marker of training."""
+
+    place: int
+    bucket: int
+
+    @property
+    def digest(self) -> bytes:
+        return repr(self).encode()
+
+    def __call__(self, values: Array) -> None:
+        values[np.isnan(values[:, self.place]), self.place] = self.bucket
 
 
 @dataclass(frozen=True)
@@ -58,16 +93,24 @@ def plain_number(value: float) -> float:
     return int(value) if float(value).is_integer() and abs(value) < 2**64 else float(value)
 
 
-class ArrayEncoder:
-    """`fills` says that a missing category gets a code, as other missing cells get a value."""
+def code_of_value(recipe: ArrayRecipe, column: Column, value: float) -> int:
+    """For a value as the source that has this column reads it."""
+    if column.kind == "hash":
+        return int(value)
+    categories = recipe.categories[column.name]
+    category = column.texts[int(value)] if column.kind == "text" else value
+    return categories.index(category) if category in categories else len(categories)
 
-    def __init__(self, recipe: ArrayRecipe, source: Source, fills: bool = False) -> None:
-        self.recipe, self._source, self._fills = recipe, source, fills
+
+class ArrayEncoder:
+    def __init__(self, recipe: ArrayRecipe, source: Source) -> None:
+        self.recipe, self._source = recipe, source
         self.positions = source.schema.positions(recipe.columns)
         self.slots = source.schema.slots(self.positions)
         self.recodings: list[Recoding] = []
         self._one_hot: list[tuple[int, int]] = []  # place, number of categories
-        self._null_buckets: list[tuple[int, int]] = []  # place, the bucket that a null gets there
+        self._null_buckets: list[_NullBucket] = []
+        self.multi_hot: MultiHot | None = None
         self._recodes_numbers = False
         self._scaling = recipe.scaling
         if self._scaling is not None:  # the fill of a coded column depends on the source
@@ -79,8 +122,8 @@ class ArrayEncoder:
 
     @property
     def is_direct(self) -> bool:
-        """Whether the source's own read gives the values, leaving only the shape."""
-        return not self.recodings and not self._one_hot and not self._null_buckets
+        """Whether each value is the source's own, at most filled and scaled."""
+        return not self.recodings and not self.recipe.one_hot and not self._null_buckets
 
     @property
     def values_in_a_chunk(self) -> int:
@@ -93,7 +136,7 @@ class ArrayEncoder:
             column = self._source.schema[self.positions[position]]
             categories = self.recipe.categories.get(column.name, ())
             strangers = list(set(column.texts).difference(map(str, categories)))
-            if (_codes_of(strangers, categories) < len(categories)).any():
+            if categories and (CodeFinder(self.recipe, column.name).find(strangers) < len(categories)).any():
                 what = f"texts in column {shown(column.name)} find their categories in other spellings"
                 yield Change(what, START_AFRESH)
 
@@ -102,24 +145,38 @@ class ArrayEncoder:
         if dtype not in self._projections:
             read_as = dtype
             if not self.is_direct and (dtype != np.float32 or self._recodes_numbers):
-                read_as = exact_dtype(self._source.ranges(self.slots))
-            self._projections[dtype] = Projection(self.slots, read_as, self._needed_scaling())
+                is_scaled = self.recipe.rescaled.any()  # which gives fractions
+                read_as = np.dtype(np.float64) if is_scaled else exact_dtype(self._source.ranges(self.slots))
+            rewrites: list[Rewrite] = [*self._null_buckets, *self.recodings]
+            rewritten_in = None
+            if self.recipe.logarithm is not None:
+                rewrites.append(self.recipe.logarithm)
+                rewritten_in = np.dtype(np.float64)
+            scaling = self._needed_scaling()
+            self._projections[dtype] = Projection(self.slots, read_as, scaling, tuple(rewrites), rewritten_in)
         return self._projections[dtype]
 
     def finish(self, values: Array, dtype: np.dtype[Any]) -> Array:
-        """Turn freshly read values, slots on the last axis, into the array. It changes `values`."""
+        """Turn what the projection gave, slots on the last axis, into the array."""
         leading_axes = values.shape[:-1]
         if not self.is_direct:
             values = values.reshape(math.prod(leading_axes), values.shape[-1])
-            for place, bucket in self._null_buckets:
-                values[np.isnan(values[:, place]), place] = bucket
-            for recoding in self.recodings:
-                codes = recoding(values[:, recoding.place])
-                values[:, recoding.place] = (
-                    codes if values.dtype.kind == "f" else np.nan_to_num(codes, nan=-1)
-                )
-            values = self._expand(values, dtype) if self._one_hot else values.astype(dtype, copy=False)
+            if self.multi_hot is not None:
+                values = self.multi_hot(values[:, 0], dtype)
+            else:
+                values = self._expand(values, dtype) if self._one_hot else values.astype(dtype, copy=False)
         return values.reshape(*leading_axes, *self.recipe.shape)
+
+    def from_values(self, values: Array, dtype: np.dtype[Any]) -> Array:
+        """The array for the source's own values, which no reader has prepared. It may change them."""
+        projection = self.projection(dtype)
+        if projection.scaling is not None:
+            values = values.astype(np.float64, copy=False)
+            projection.scaling.apply(values)
+        values = values.astype(projection.as_read.dtype, order="C", copy=False)
+        for rewrite in projection.rewrites:
+            rewrite(values.reshape(-1, values.shape[-1]))
+        return self.finish(values.astype(projection.dtype, copy=False), dtype)
 
     def unseen(self, rows: Selection) -> Iterator[Unseen]:
         """The values in these rows that the recipe has no code for, by column."""
@@ -130,98 +187,110 @@ class ArrayEncoder:
                 continue  # which spares a pass
             dtype = self.projection(self.recipe.dtype).dtype
             values, counts = tally(piece[piece == piece] for piece in rows.values(slot, dtype))
-            is_unseen = recoding(values) == recoding.unseen_code
+            is_unseen = recoding.codes_of(values) == recoding.unseen_code
             if is_unseen.any():
                 yield Unseen(column, slot, values[is_unseen], int(counts[is_unseen].sum()))
 
     def _needed_scaling(self) -> Scaling | None:
         scaling = self._scaling
-        if scaling is None or scaling.rescaled.any():
+        if scaling is None or self.recipe.rescaled.any():
             return scaling
         gets_filled = ~np.isnan(scaling.fill) & (self._source.ranges(self.slots).missing > 0)
         return scaling if gets_filled.any() else None
 
     def _add_coded_column(self, column: Column, place: int) -> None:
-        null_bucket = self.recipe.code_of_null(column.name) if column.kind == "hash" else None
+        recipe, name = self.recipe, column.name
+        if recipe.tags is not None:
+            self.multi_hot = MultiHot(column.texts, recipe.tags, recipe.categories[name])
+            return
+        null_bucket = recipe.code_of_null(name) if column.kind == "hash" else None
         if null_bucket is not None:
             if self._source.ranges(self.slots[place : place + 1]).missing[0]:
-                self._null_buckets.append((place, null_bucket))
-        elif self._fills and self._scaling is not None and column.kind in ("text", "hash"):
-            # The source then reads a missing cell as one more text, or one more bucket.
-            self._scaling.fill[place] = len(column.texts) + column.buckets
-        categories = self.recipe.categories.get(column.name)
+                self._null_buckets.append(_NullBucket(place, null_bucket))
+        elif name in recipe.filled and self._scaling is not None and column.kind in ("text", "hash"):
+            # The source then reads a missing cell as its bucket, or as one more text.
+            self._scaling.fill[place] = recipe.code_of_missing(name) if column.buckets else len(column.texts)
+        categories = recipe.categories.get(name)
         if categories is None:
             return
-        if column.name in self.recipe.one_hot:
+        if name in recipe.one_hot:
             self._one_hot.append((place, len(categories)))
-        if column.kind == "text" and categories is not column.texts:
+        if column.kind == "text" and (categories is not column.texts or recipe.filled.get(name) is not None):
             self._add_text_recoding(column, categories, place)
         elif column.kind not in ("text", "hash"):
             self._add_number_recoding(column, categories, place)
 
     def _add_text_recoding(self, column: Column, categories: Sequence[Any], place: int) -> None:
-        missing_code, unseen_code = self._missing_code(column.name, categories), len(categories)
-        codes = _codes_of(column.texts, categories)
-        if self.recipe.knows_null(column.name):
-            for position in markers.among(column.texts).values():
-                if codes[position] == unseen_code:
-                    codes[position] = missing_code
-        if self._fills:
-            codes = np.append(codes, missing_code)
-        values = np.arange(len(codes))
-        gives_nulls_a_code = not self._fills and not np.isnan(missing_code)
-        if gives_nulls_a_code or not np.array_equal(values, codes):
-            self.recodings.append(Recoding(place, values, codes, unseen_code, missing_code))
+        missing_code, fills = self.recipe.code_of_missing(column.name), column.name in self.recipe.filled
+        codes = CodeFinder(self.recipe, column.name).codes_of(column.texts)
+        is_unchanged = np.array_equal(codes, np.arange(len(codes)))
+        if not is_unchanged or (missing_code != len(codes) if fills else not np.isnan(missing_code)):
+            self.recodings.append(Recoding(place, None, codes, len(categories), missing_code))
 
     def _add_number_recoding(self, column: Column, categories: Sequence[Any], place: int) -> None:
         numbers = map(_number, categories)
         code_of = {number: code for code, number in enumerate(numbers) if number is not None}
         values = sorted(code_of)
         codes = np.array([code_of[value] for value in values])
-        missing_code = self._missing_code(column.name, categories)
+        missing_code = self.recipe.code_of_missing(column.name)
         self.recodings.append(Recoding(place, np.array(values), codes, len(categories), missing_code))
         self._recodes_numbers = True
 
-    def _missing_code(self, name: str, categories: Sequence[Any]) -> float:
-        """A null is the category that its marker was. Else filling makes it the last, or an unseen one."""
-        code = self.recipe.code_of_null(name)
-        if code is not None:
-            return code
-        if not self._fills:
-            return np.nan
-        if len(categories) and categories[-1] is None:
-            return len(categories) - 1
-        return len(categories)
-
     def _expand(self, values: Array, dtype: np.dtype[Any]) -> Array:
         wide = np.zeros((len(values), self.recipe.size), dtype)
-        flat, row_starts = wide.reshape(-1), np.arange(len(wide)) * wide.shape[1]
-        origin = target = 0
-        for place, count in self._one_hot:
-            wide[:, target : target + place - origin] = values[:, origin:place]
-            target += place - origin
-            known = np.flatnonzero((values[:, place] >= 0) & (values[:, place] < count))
-            flat[row_starts[known] + target + values[known, place].astype(np.int64)] = 1
-            origin, target = place + 1, target + count
-        wide[:, target:] = values[:, origin:]
+        places, counts, targets, others = self._one_hot_layout
+        for origin, target in others:
+            wide[:, target] = values[:, origin]
+        codes = values.take(places, axis=1)
+        with np.errstate(invalid="ignore"):
+            marks = codes.astype(np.int64) + targets + np.arange(0, wide.size, wide.shape[1])[:, None]
+        wide.reshape(-1)[marks[(codes >= 0) & (codes < counts)]] = 1
         return wide
 
+    @cached_property
+    def _one_hot_layout(self) -> tuple[Array, Array, Array, list[tuple[slice, slice]]]:
+        """The one-hot slots, their widths and their first places in a row; and where the other slots go."""
+        places, counts = np.array(self._one_hot).T
+        added = np.append(0, (counts - 1).cumsum())
+        stretches = zip([0, *(places + 1)], [*places, len(self.slots)], added, strict=True)
+        others = [(slice(a, b), slice(a + shift, b + shift)) for a, b, shift in stretches if a < b]
+        return places, counts, places + added[:-1], others
 
-def _codes_of(texts: Sequence[str], categories: Sequence[Any]) -> Array:
-    codes = {str(value): code for code, value in enumerate(categories) if value is not None}
-    unseen = len(categories)
-    found = np.array([codes.get(text, unseen) for text in texts], np.float64)
-    strangers = np.flatnonzero(found == unseen).tolist()
-    if strangers:
+
+class CodeFinder:
+    """The codes that a recipe gives to the texts of one column."""
+
+    def __init__(self, recipe: ArrayRecipe, name: str) -> None:
+        self._recipe, self._name = recipe, name
+        categories = recipe.categories[name]
+        self.exact = {str(value): code for code, value in enumerate(categories) if value is not None}
+        self._unseen = len(categories)
+
+    def codes_of(self, texts: Sequence[str]) -> Array:
+        """A marker that training did not have is a missing cell, if training settled what those are."""
+        recipe, name, codes = self._recipe, self._name, self.find(texts)
+        if recipe.knows_null(name):
+            for marker, position in markers.among(texts).items():
+                if codes[position] == self._unseen and marker not in recipe.nulls[name]:
+                    codes[position] = recipe.code_of_missing(name)
+        return codes
+
+    def find(self, texts: Sequence[str]) -> Array:
+        unseen = self._unseen
+        found = np.array([self.exact.get(text, unseen) for text in texts], np.float64)
+        strangers = np.flatnonzero(found == unseen).tolist()
         # A text that is no category as it stands finds one that is only spelt otherwise.
-        alike = codes
-        if _may_have_other_spellings(codes):
-            alike = {_usual_spelling(name): code for name, code in codes.items()} | codes
-        if alike is not codes or _may_have_other_spellings(texts):
+        if strangers and (self._alike is not self.exact or _may_have_other_spellings(texts)):
             for place in strangers:
                 trimmed = texts[place].strip()
-                found[place] = alike.get(trimmed, alike.get(_usual_spelling(trimmed), unseen))
-    return found
+                found[place] = self._alike.get(trimmed, self._alike.get(_usual_spelling(trimmed), unseen))
+        return found
+
+    @cached_property
+    def _alike(self) -> dict[str, int]:
+        if not _may_have_other_spellings(self.exact):
+            return self.exact
+        return {_usual_spelling(name): code for name, code in self.exact.items()} | self.exact
 
 
 def _usual_spelling(text: str) -> str:

@@ -22,9 +22,11 @@ def measured_again(earlier: Encoder) -> Encoder:
     rows = encoder.samples.feature_rows
     if encoder.training is not None:
         for array in encoder.arrays:
-            if encoder.recipe.missing == "drop" and rows.ranges(array.slots).missing.any():
-                raise _changed('a row that missing="drop" kept now has a missing cell')
-            for unseen in array.unseen(rows):
+            for treatment, columns in array.recipe.treatments.groups(array.recipe.columns):
+                slots = rows.schema.slots(array.positions[columns])
+                if treatment.missing == "drop" and rows.ranges(slots).missing.any():
+                    raise _changed('a row that missing="drop" kept now has a missing cell')
+            for unseen in array.unseen(rows) if encoder.loaded.min_count is None else ():
                 name, value = shown(unseen.column.name), unseen.spelt()[0]
                 raise _changed(f"column {name} now holds {value}, which has no code")
     for array in encoder.arrays:

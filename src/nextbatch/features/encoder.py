@@ -19,9 +19,11 @@ from nextbatch.core.upgrades import Change
 from nextbatch.features.array_encoder import ArrayEncoder, Unseen
 from nextbatch.features.classes import label_classes
 from nextbatch.features.one_hot_labels import one_hot_recipe
-from nextbatch.features.recipe import ArrayRecipe, Recipe, is_filling
-from nextbatch.features.scaling import fit_scaling, ranges_after
+from nextbatch.features.rare_categories import without_rare_categories
+from nextbatch.features.recipe import ArrayRecipe, RecipeData
+from nextbatch.features.scaling import check_logarithm, ranges_after, with_statistics
 from nextbatch.features.sequence_encoder import SequenceEncoder, rows_for
+from nextbatch.features.weights import RowWeights
 from nextbatch.sources.groups import Groups
 from nextbatch.sources.sample_readers import SampleReader, reader_for
 from nextbatch.sources.selection import Selection
@@ -35,7 +37,7 @@ class Encoder:
     """Nothing is measured until it is needed, so that a split can first say which rows train."""
 
     samples: Selection
-    unfitted: Recipe  # without its statistics, unless it came whole from other data
+    loaded: RecipeData  # with nothing that depends on which rows train, unless it came whole from other data
     training: Selection | None  # the rows that give the statistics; None under `like=`
     has_labels: bool
     id_like: Set[str] = frozenset()  # text columns that differ in most rows
@@ -43,37 +45,50 @@ class Encoder:
     grouped_by_column: bool = False  # a column's values decided which rows the samples have
     revision: int = 0  # of the source, when this was made
     makes_one_hot: bool = False  # of the labels
+    weights: RowWeights | None = None
 
     @cached_property
-    def recipe(self) -> Recipe:
-        recipe, training = self.unfitted, self.training
-        if training is None or (recipe.scale is None and not is_filling(recipe.missing)):
+    def unfitted(self) -> RecipeData:
+        """With its final codes and shapes, but without the statistics, which take a pass over all columns."""
+        recipe, training, min_count = self.loaded, self.training, self.loaded.min_count
+        if training is None or min_count is None:
             return recipe
+        x = map_tree(
+            lambda array: without_rare_categories(array, rows_for(array, training), min_count), recipe.x
+        )
+        return replace(recipe, x=x)
 
-        def fitted(array: ArrayRecipe) -> ArrayRecipe:
-            return replace(array, scaling=fit_scaling(rows_for(array, training), array, recipe))
-
-        return replace(recipe, x=map_tree(fitted, recipe.x))
+    @cached_property
+    def recipe(self) -> RecipeData:
+        if self.training is None:
+            return self.loaded
+        x = map_tree(lambda array: self._fitted(array, is_label=False), self.unfitted.x)
+        has_horizons = bool(self.samples.label_steps)
+        return replace(self.unfitted, x=x, y=self._fitted_labels, has_horizons=has_horizons)
 
     @cached_property
     def x(self) -> Tree[ArrayEncoder]:
-        fills = is_filling(self.recipe.missing)
-        return map_tree(lambda array: self._encoder_of(array, fills), self.recipe.x)
+        return map_tree(self._encoder_of, self.recipe.x)
 
     @cached_property
     def y(self) -> Tree[ArrayEncoder]:
-        return map_tree(lambda array: self._encoder_of(array, fills=False), self.label_recipes)
+        is_scaled = self.has_labels and self.loaded.scale_label is not None
+        return map_tree(self._encoder_of, self._fitted_labels if is_scaled else self.label_recipes)
 
     @cached_property
     def label_recipes(self) -> Tree[ArrayRecipe]:
+        """Their statistics may be left out."""
         if self.makes_one_hot:
-            assert isinstance(self.unfitted.y, ArrayRecipe)
-            return one_hot_recipe(self.unfitted, rows_for(self.unfitted.y, self.samples.widened()).source)
-        return self.unfitted.y if self.has_labels else None
+            assert isinstance(self.loaded.y, ArrayRecipe)
+            return one_hot_recipe(self.loaded, rows_for(self.loaded.y, self.samples.widened()).source)
+        return self.loaded.y if self.has_labels else None
 
     @cached_property
     def with_one_hot_labels(self) -> "Encoder":
         labels = self.label_recipes
+        if self.loaded.scale_label is not None:
+            cause = "one_hot=True is for classes, but scale_label= makes the labels amounts"
+            raise DataError.of(cause, fix="leave out one of the two")
         if isinstance(labels, ArrayRecipe) and labels.size == 1:
             return replace(self, makes_one_hot=True)
         if self.classes is not None:  # they are one-hot already
@@ -102,7 +117,15 @@ class Encoder:
         if self.samples.label_steps:
             cause = "this needs one class a window, but several horizons give each window several labels"
             raise DataError.of(cause, fix="make the windows with one horizon, such as horizon=1")
-        return label_classes(self.y_fields())
+        return label_classes(self.plain_labels())
+
+    def plain_labels(self) -> Tree[Field]:
+        """y before any scaling, so that `scale_label=` changes no split."""
+        plain = map_tree(lambda array: replace(array, scaling=None, logarithm=None), self.label_recipes)
+        arrays = map_tree(self._encoder_of, plain)
+        return rebuild(
+            arrays, (self._field(key, array, True, False) for key, array in named_leaves(arrays, "y"))
+        )
 
     @property
     def labels_among_features(self) -> list[str]:
@@ -111,8 +134,8 @@ class Encoder:
         def positions(arrays: Tree[ArrayRecipe]) -> Array:
             return np.concatenate([schema.positions(array.columns) for array in leaves(arrays)])
 
-        is_label, features = np.zeros(len(schema), bool), positions(self.unfitted.x)
-        is_label[positions(self.unfitted.y)] = True
+        is_label, features = np.zeros(len(schema), bool), positions(self.loaded.x)
+        is_label[positions(self.loaded.y)] = True
         return [schema[position].name for position in features[is_label[features]]]
 
     @cached_property
@@ -148,6 +171,10 @@ class Encoder:
             arrays[place], _ = array.padded(arrays[place], dtypes[place], None, array.padding.value)
         return arrays
 
+    def weighted(self, arrays: list[Array], samples: Array) -> list[Array]:
+        """With the weights of these samples as a last array, if there are any."""
+        return arrays if self.weights is None else [*arrays, self.weights.of(self.samples, samples)]
+
     def some_samples(self, count: int, dtypes: Sequence[np.dtype[Any]] | None = None) -> list[Array]:
         """To try a model or a transform on."""
         return self.read_padded(spread(count, len(self.samples)), dtypes)
@@ -161,10 +188,23 @@ class Encoder:
         fields = (self._field(key, array, True, for_checks) for key, array in named_leaves(self.y, "y"))
         return rebuild(self.y, fields)
 
-    def _encoder_of(self, recipe: ArrayRecipe, fills: bool) -> ArrayEncoder:
+    @cached_property
+    def _fitted_labels(self) -> Tree[ArrayRecipe]:
+        return map_tree(lambda array: self._fitted(array, is_label=True), self.loaded.y)
+
+    def _fitted(self, array: ArrayRecipe, is_label: bool) -> ArrayRecipe:
+        if self.training is None or not array.treatments.change_values:
+            return array
+        na_values = self.loaded.cell_options["na_values"]
+        fitted = with_statistics(array, rows_for(array, self.training), na_values, is_label)
+        if fitted.logarithm is not None:
+            check_logarithm(rows_for(array, self.samples.feature_rows), fitted)
+        return fitted
+
+    def _encoder_of(self, recipe: ArrayRecipe) -> ArrayEncoder:
         if recipe.padding is None:
-            return ArrayEncoder(recipe, self.samples.source, fills)
-        return SequenceEncoder(recipe, self.samples, fills)
+            return ArrayEncoder(recipe, self.samples.source)
+        return SequenceEncoder(recipe, self.samples)
 
     def _field(self, key: str, array: ArrayEncoder, is_label: bool, for_checks: bool) -> Field:
         recipe = array.recipe
@@ -199,6 +239,7 @@ class Encoder:
             is_windows=bool(steps) and not (is_label and self.samples.label_steps),
             padding=None if recipe.padding is None else recipe.padding.value,
             is_sample=is_sample,
+            can_be_scaled=is_label and not recipe.categories and recipe.scaling is None,
         )
 
 
@@ -220,7 +261,9 @@ class _Values:
         array, rows = self._array, self._rows
         # A part's labels are few enough to read again, which spares a pass over every feature.
         if array.is_direct and not self._is_sample and (rows.is_whole or not self._is_label):
-            return ranges_after(rows.ranges(array.slots), array.projection(array.recipe.dtype).scaling)
+            return ranges_after(
+                rows.ranges(array.slots), array.projection(array.recipe.dtype).scaling, array.recipe
+            )
         chunks = self._sample if self._is_sample else self._read(self._exact)
         return reduce(Ranges.merged, (Ranges.of(chunk.reshape(len(chunk), -1)) for chunk in chunks))
 

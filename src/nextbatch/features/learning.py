@@ -1,8 +1,7 @@
 """Learns a recipe from a source: the codes, shape and dtype of each array of x and y."""
 
 import math
-import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -14,19 +13,32 @@ from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions, Reference, find
 from nextbatch.core.projection import Projection, exact_dtype, holds, is_whole
 from nextbatch.core.ranges import FLOAT32_EXACT, Ranges
-from nextbatch.core.schema import Schema
-from nextbatch.core.trees import Array, Tree, leaves, map_tree
+from nextbatch.core.trees import Array, Tree, leaves, rebuild
 from nextbatch.core.upgrades import START_AFRESH, Change
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.one_hot_labels import count_classes
-from nextbatch.features.recipe import ArrayRecipe, Missing, Padding, Recipe, Scale, is_filling
+from nextbatch.features.rare_categories import refuse_wide_one_hot
+from nextbatch.features.recipe import ArrayRecipe, Padding
 from nextbatch.features.sequence_encoder import rows_for
+from nextbatch.features.serving import Recipe
+from nextbatch.features.tags import all_tags
+from nextbatch.features.treatments import (
+    Missing,
+    Scale,
+    Treatments,
+    apart_from_weight,
+    assign,
+    dropping,
+    fills_any,
+    with_text_keys,
+)
 from nextbatch.features.value_checks import (
     check_labels,
     complete_rows,
     warn_of_twin_categories,
     warn_of_twin_classes,
 )
+from nextbatch.features.weights import with_weights
 from nextbatch.sources.formats import open_source
 from nextbatch.sources.roles import ColumnGroup
 from nextbatch.sources.selection import Selection
@@ -35,7 +47,6 @@ from nextbatch.sources.source import Source, arrays_for
 
 _CELL_OPTIONS = ("decimal", "thousands", "na_values", "dayfirst")
 _FEWEST_IDS = 8  # fewer distinct texts than this say nothing, however short the table
-_MOST_ONE_HOT = 100_000
 _ROWS_SAMPLED, _CELLS_SAMPLED, _FEWEST_SAMPLED, _STRETCHES = 1 << 16, 1 << 20, 256, 16
 # Among that many amounts of about a billion, float32 merges a few in a thousand, which does no harm.
 _MERGED_BY_CHANCE = 0.01
@@ -49,22 +60,14 @@ class RecipeOptions:
     classes: Sequence[Any] | Literal["sorted"] | None = None
     shape: Sequence[int] | None = None
     scale: Scale = None
+    scale_label: Scale = None
     missing: Missing = None
     one_hot: bool | Sequence[Reference] = False
+    min_count: int | None = None
+    weight: Any = None
 
     def __post_init__(self) -> None:
-        is_divisor = _is_finite(self.scale) and self.scale != 0
-        if not is_divisor and not _is_none_or(self.scale, "standard", "minmax"):
-            fix = Fix(
-                {"scale": "standard"}, ", ", {"scale": "minmax"}, ", or a divisor such as ", {"scale": 255}
-            )
-            raise DataError.of(f"scale={shown(self.scale)} is not a way to scale", fix=fix)
-        if not _is_finite(self.missing) and not _is_none_or(self.missing, "mean", "drop"):
-            fix = Fix(
-                {"missing": "mean"}, ", ", {"missing": "drop"}, ", or a number such as ", {"missing": 0}
-            )
-            raise DataError.of(f"missing={shown(self.missing)} is not a way to treat missing cells", fix=fix)
-        if not isinstance(self.classes, list) and not _is_none_or(self.classes, "sorted"):
+        if not isinstance(self.classes, list | None) and str(self.classes) != "sorted":
             in_order = Fix("the labels in the order to number them: ", {"classes": ["no", "yes"]})
             fix = Fix({"classes": "sorted"}, ", or ", in_order)
             raise DataError.of(f"classes={shown(self.classes)} is not a list of classes", fix=fix)
@@ -72,27 +75,36 @@ class RecipeOptions:
 
 def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions) -> Encoder:
     """The statistics are left for later, when it is known which rows train."""
-    values_unchanged = asked.scale is None and not is_filling(asked.missing) and not options.feature_groups
+    values_unchanged = asked.scale is None and not fills_any(asked.missing) and not options.feature_groups
     source = open_source(given, y, replace(options, values_unchanged=values_unchanged))
     roles = source.roles(options)
     _refuse_unused_hash(source, options)
+    missing, drops_unweighted = apart_from_weight(asked.missing, options.weight)
+    of_x, of_y = assign(
+        source.schema, roles, source.name, scale=asked.scale, scale_label=asked.scale_label, missing=missing
+    )
     rows = Selection(source, options.resources)
-    if asked.missing == "drop":
-        rows = complete_rows(rows, np.concatenate([_positions(roles.x), _positions(roles.y)]))
+    dropped = np.concatenate([dropping(source.schema, roles.x, of_x), dropping(source.schema, roles.y, of_y)])
+    if len(dropped):
+        rows = complete_rows(rows, dropped)
+    rows, weights = with_weights(rows, asked.weight, drops_unweighted)
     _refuse_unused_padding(source, options)
-    learner = _Learner(rows, asked, options, _id_like(source, options))
-    labels = learner.labels(roles.y)
+    # Under min_count=, a text that few rows have gets no code of its own.
+    learner = _Learner(rows, asked, options, _id_like(source, options) if asked.min_count is None else set())
+    labels = learner.labels(roles.y, of_y)
     for array, group in zip(leaves(labels), leaves(roles.y), strict=True):
         are_an_array = group.array_shape is not None or array.padding is not None
-        check_labels(rows_for(array, rows), array, are_an_array)
+        check_labels(rows_for(array, rows), array, are_an_array, asked.missing)
         if asked.classes is None:
             warn_of_twin_classes(array)
     recipe = Recipe(
-        x=learner.features(roles.x),
+        x=learner.features(roles.x, of_x),
         y=labels,
-        scale=asked.scale,
-        missing=asked.missing,
-        class_count=_class_count(rows, labels),
+        scale=with_text_keys(asked.scale),
+        missing=with_text_keys(asked.missing),
+        scale_label=with_text_keys(asked.scale_label),
+        min_count=asked.min_count,
+        class_count=_class_count(rows, labels) if asked.scale_label is None else None,
         unnamed_columns=source.schema.count_unnamed(),
         cell_options={name: getattr(options, name) for name in _CELL_OPTIONS},
         inferred=dict(source.inferred),
@@ -107,6 +119,7 @@ def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions)
         has_labels=labels is not None,
         id_like=learner.id_like,
         changes=learner.changes,
+        weights=weights,
     )
 
 
@@ -120,13 +133,29 @@ class _Learner:
         self._asked, self._options, self.id_like = asked, options, id_like
         self.changes: list[Change] = []  # in the dtypes, from release 0.1.0
 
-    def features(self, groups: Tree[ColumnGroup]) -> Tree[ArrayRecipe]:
+    def features(self, groups: Tree[ColumnGroup], treatments: Tree[Treatments]) -> Tree[ArrayRecipe]:
         one_hot = self._one_hot_columns(_positions(groups))
-        arrays = map_tree(lambda group: self._feature_array(group, one_hot), groups)
+        pairs = zip(leaves(groups), leaves(treatments), strict=True)
+        arrays = rebuild(groups, (self._feature_array(group, own, one_hot) for group, own in pairs))
+        if self._asked.min_count is not None and not any(array.categories for array in leaves(arrays)):
+            raise DataError.of(
+                "min_count= has no effect, since no feature has categories",
+                where=self._source.name,
+                fix=Fix("leave it out; or read numbers that stand for categories as such: ", {"text": [...]}),
+            )
+        if isinstance(self._asked.scale, Mapping):
+            for key, array in (
+                arrays.items() if isinstance(arrays, dict) else [("x", one) for one in leaves(arrays)]
+            ):
+                _refuse_scaled_codes(array, "scale", is_named=key != "x" and key in self._asked.scale)
         return arrays if self._asked.shape is None else _reshaped(arrays, self._asked.shape)
 
-    def labels(self, groups: Tree[ColumnGroup]) -> Tree[ArrayRecipe]:
-        arrays = map_tree(self._label_array, groups)
+    def labels(self, groups: Tree[ColumnGroup], treatments: Tree[Treatments]) -> Tree[ArrayRecipe]:
+        if self._options.tags is not None:
+            return self._tag_array(groups, treatments, self._options.tags)
+        arrays = rebuild(groups, map(self._label_array, leaves(groups), leaves(treatments)))
+        for array in leaves(arrays):
+            _refuse_scaled_codes(array, "scale_label", is_named=True)
         has_one_label = isinstance(arrays, ArrayRecipe) and arrays.size == 1
         if self._asked.classes is not None and not has_one_label:
             has = "no labels" if arrays is None else "more than one label a row"
@@ -134,34 +163,34 @@ class _Learner:
             raise DataError.of(cause, fix=Fix({"label": -1}))
         return arrays
 
-    def _feature_array(self, group: ColumnGroup, one_hot: Array) -> ArrayRecipe:
+    def _feature_array(self, group: ColumnGroup, treatments: Treatments, one_hot: Array) -> ArrayRecipe:
         if steps := self._steps_in(group, "features"):
-            return self._padded(steps._feature_array(steps._whole_step, one_hot[:0]), group)
+            return self._padded(steps._feature_array(steps._whole_step, treatments, one_hot[:0]), group)
         positions = np.asarray(group.positions)
         columns = self._schema.select(positions)
         is_one_hot = self._are_among(positions, one_hot)
         is_text = self._are_among(positions, self._schema.positions_of_kind("text"))
-        with_missing = is_filling(self._asked.missing)
+        categories = {}
+        for position in positions[is_one_hot | is_text].tolist():
+            name = self._schema[position].name
+            with_missing = treatments.of(name).fills and treatments.of(name).missing != "mode"
+            categories[name] = self._categories(position, with_missing)
+        coded = [*categories, *(column.name for _, column in columns.single_columns() if column.buckets)]
         array = ArrayRecipe(
             columns,
             shape=(),
             dtype=_FLOAT32,
-            categories={
-                self._schema[position].name: self._categories(position, with_missing)
-                for position in positions[is_one_hot | is_text].tolist()
-            },
+            categories=categories,
             one_hot=frozenset(self._schema[position].name for position in positions[is_one_hot].tolist()),
             array_shape=group.array_shape,
-            nulls=self._nulls(positions),
+            nulls=self._nulls(positions, treatments),
+            filled=dict.fromkeys(name for name in coded if treatments.of(name).fills),
+            treatments=treatments,
         )
-        for name in array.one_hot:
-            if (count := len(array.categories[name])) > _MOST_ONE_HOT:
-                cause = f"one-hot rows for the {count:,} values of column {shown(name)} would be too wide"
-                fix = Fix({"hash": {name: 1000}}, ", or keep codes")
-                raise DataError.of(cause, where=self._source.name, fix=fix)
+        if self._asked.min_count is None:
+            refuse_wide_one_hot(array, self._source.name)
         shape = (array.size,) if group.array_shape is None or array.one_hot else group.array_shape
-        # A one-hot column delivers only 0 and 1, whatever it held.
-        return replace(array, shape=shape, dtype=self._feature_dtype(group, columns, positions[~is_one_hot]))
+        return replace(array, shape=shape, dtype=self._feature_dtype(group, array, is_one_hot))
 
     def _steps_in(self, group: ColumnGroup, option: str) -> "_Learner | None":
         """If the group is a ragged column, a learner for its steps."""
@@ -200,28 +229,90 @@ class _Learner:
         is_chosen[chosen] = True
         return is_chosen[positions]
 
-    def _feature_dtype(self, group: ColumnGroup, columns: Schema, plain_columns: Array) -> np.dtype[Any]:
-        if self._asked.scale is not None:
-            has_large_codes = any(column.buckets >= FLOAT32_EXACT for _, column in columns.single_columns())
-            return _FLOAT64 if has_large_codes else _FLOAT32
+    def _feature_dtype(self, group: ColumnGroup, array: ArrayRecipe, is_one_hot: Array) -> np.dtype[Any]:
+        if _is_scaled(array):
+            return self._scaled_dtype(group, array)
         if group.array_shape is not None:
-            return np.dtype(columns[0].dtype)
-        if not len(plain_columns):
+            return np.dtype(array.columns[0].dtype)
+        if is_one_hot.all():  # such a column delivers only 0 and 1, whatever it held
             return _FLOAT32
-        slots, missing = self._schema.slots(plain_columns), self._asked.missing
-        ranges = self._ranges_for_dtype(slots)
-        if missing == "drop":
-            ranges = replace(ranges, missing=np.zeros_like(ranges.missing))
-        elif isinstance(missing, int | float):
-            filled = ranges.with_fill(np.where(ranges.missing > 0, float(missing), np.nan))
-            ranges = replace(
-                ranges, rounds32=filled.rounds32, released32=filled.released32, overflows32=filled.overflows32
-            )
-        return self._compared_dtype(ranges, slots, "x")
+        slots = self._schema.slots(np.asarray(group.positions)[~is_one_hot])
+        return self._compared_dtype(self._treated_ranges(group, array, ~is_one_hot), slots, "x")
 
-    def _label_array(self, group: ColumnGroup) -> ArrayRecipe:
+    def _scaled_dtype(self, group: ColumnGroup, array: ArrayRecipe) -> np.dtype[Any]:
+        """float32, unless that would change a value in one of the columns that are not scaled."""
+        columns = array.columns
+        if any(column.buckets >= FLOAT32_EXACT for _, column in columns.single_columns()):
+            return _FLOAT64
+        is_unscaled = np.zeros(len(columns), bool)
+        for treatment, positions in array.treatments.groups(columns):
+            is_unscaled[positions] = not treatment.scale
+        is_unscaled[array.coded_columns] = False
+        if not is_unscaled.any():
+            return _FLOAT32
+        slots = self._schema.slots(np.asarray(group.positions)[is_unscaled])
+        ranges = self._treated_ranges(group, array, is_unscaled)
+        dtype = self._table_dtype(
+            replace(ranges, missing=ranges.missing + 1), slots
+        )  # which rules out integers
+        return _FLOAT64 if dtype == _FLOAT32 and self._merges(ranges, slots) else dtype
+
+    def _treated_ranges(self, group: ColumnGroup, array: ArrayRecipe, is_chosen: Array) -> Ranges:
+        """Of some of an array's columns, as far as they decide its dtype."""
+        columns = array.columns
+        fill, drops = np.full(columns.slot_count, np.nan), np.zeros(columns.slot_count, bool)
+        for treatment, positions in array.treatments.groups(columns):
+            if isinstance(treatment.missing, int | float):
+                fill[columns.slots(positions)] = treatment.missing
+            drops[columns.slots(positions)] = treatment.missing == "drop"
+        places = columns.slots(np.flatnonzero(is_chosen))
+        ranges = self._ranges_for_dtype(self._schema.slots(group.positions)[places])
+        if drops.any():
+            ranges = replace(ranges, missing=np.where(drops[places], 0, ranges.missing))
+        if np.isnan(fill).all():
+            return ranges
+        filled = ranges.with_fill(np.where(ranges.missing > 0, fill[places], np.nan))
+        return replace(
+            ranges, rounds32=filled.rounds32, released32=filled.released32, overflows32=filled.overflows32
+        )
+
+    def _tag_array(
+        self, groups: Tree[ColumnGroup], treatments: Tree[Treatments], separator: str
+    ) -> ArrayRecipe:
+        if not isinstance(groups, ColumnGroup) or len(groups.positions) != 1:
+            has = "no labels" if groups is None else "several"
+            raise DataError.of(
+                f"tags= cuts up one column of labels, but the data has {has}", fix=Fix({"label": -1})
+            )
+        assert isinstance(treatments, Treatments)
+        columns, where = self._schema.select(groups.positions), self._source.name
+        name, texts, classes = columns[0].name, columns[0].texts, self._asked.classes
+        if columns[0].kind != "text" or columns[0].width != 1:
+            cause = f"tags= cuts up texts, but the label {shown(name)} is not one text a row"
+            fix = f"join each row's tags first: [{separator!r}.join(map(str, tags)) for tags in y]"
+            raise DataError.of(cause, where=where, fix=fix)
+        if not isinstance(classes, list) and not any(separator in text for text in texts):
+            raise DataError.of(
+                f"no label has {shown(separator)} in it; they are {listed(texts)}",
+                where=where,
+                fix="give tags= the mark between them; or leave it out, if each row has one class",
+            )
+        tags = _checked_classes(classes) if isinstance(classes, list) else all_tags(texts, separator)
+        array = ArrayRecipe(
+            columns,
+            (len(tags),),
+            _FLOAT32,
+            {name: tags},
+            frozenset([name]),
+            tags=separator,
+            treatments=treatments,
+        )
+        _refuse_scaled_codes(array, "scale_label", is_named=True)
+        return array
+
+    def _label_array(self, group: ColumnGroup, treatments: Treatments) -> ArrayRecipe:
         if steps := self._steps_in(group, "label"):
-            return self._padded(steps._label_array(steps._whole_step), group)
+            return self._padded(steps._label_array(steps._whole_step, treatments), group)
         columns = self._schema.select(group.positions)
         first, classes, is_one_value = columns[0], self._asked.classes, columns.slot_count == 1
         categories: dict[str, Sequence[Any]] = {
@@ -241,16 +332,18 @@ class _Learner:
             dtype = _INT64 if is_one_value and categories else self._label_dtype(group)
             if dtype.kind == "f" and first.dtype is not None:  # columns of an array, which keeps its dtype
                 dtype = first.dtype
-        return ArrayRecipe(columns, shape, dtype, categories, nulls=self._nulls(np.asarray(group.positions)))
+        nulls = self._nulls(np.asarray(group.positions), treatments)
+        array = ArrayRecipe(columns, shape, dtype, categories, nulls=nulls, treatments=treatments)
+        return replace(array, dtype=self._scaled_dtype(group, array)) if _is_scaled(array) else array
 
-    def _nulls(self, positions: Array) -> dict[str, list[str | None]]:
+    def _nulls(self, positions: Array, treatments: Treatments) -> dict[str, list[str | None]]:
         of_text = np.concatenate([self._schema.positions_of_kind(kind) for kind in ("text", "hash")])
         nulls = {}
         for position in positions[self._are_among(positions, of_text)].tolist():
             column = self._schema[position]
             found: list[str | None] = [*markers.among(column.texts), *column.markers]
             has_gaps = self._source.ranges(self._schema.slots([position])).missing[0] > 0
-            if has_gaps and self._asked.missing == "drop":
+            if has_gaps and treatments.of(column.name).missing == "drop":
                 continue  # the model has seen no null, so a null stays one
             if has_gaps:
                 found.append(None)
@@ -277,16 +370,18 @@ class _Learner:
         """The dtype of a table's columns. It is noted if release 0.1.0 chose another."""
         dtype = self._table_dtype(ranges, slots)
         has_own_dtype = self._schema.are_arrays
-        if dtype == _FLOAT32 and not has_own_dtype:
-            large = slots[ranges.fractional & (ranges.largest > FLOAT32_EXACT)]
-            if len(large) and _float32_merges(self._source, large):
-                dtype = _FLOAT64
+        if dtype == _FLOAT32 and not has_own_dtype and self._merges(ranges, slots):
+            dtype = _FLOAT64
         was_float32 = not ranges.released32.any() and not ranges.overflows32.any()
         if was_float32 != (dtype == _FLOAT32) and not has_own_dtype:
             old = "float32" if was_float32 else "float64"
             step = Fix(f'pass dtype="{old}" to batches or next_batch') if role == "x" else START_AFRESH
             self.changes.append(Change(f"{role} has become {dtype}", step, is_of_x_dtype=role == "x"))
         return dtype
+
+    def _merges(self, ranges: Ranges, slots: Array) -> bool:
+        large = slots[ranges.fractional & (ranges.largest > FLOAT32_EXACT)]
+        return len(large) > 0 and _float32_merges(self._source, large)
 
     def _table_dtype(self, ranges: Ranges, slots: Array) -> np.dtype[Any]:
         """float32, unless that would change a value."""
@@ -361,6 +456,23 @@ class _Learner:
             "one_hot=True encodes the text among the features, and they have none",
             where=self._source.name,
             fix=fix,
+        )
+
+
+def _is_scaled(array: ArrayRecipe) -> bool:
+    """An input of codes alone counts too if `scale=` is for all, as it did in release 0.1.0."""
+    return any(treatment.scale for treatment, _ in array.treatments.groups(array.columns))
+
+
+def _refuse_scaled_codes(array: ArrayRecipe, option: str, is_named: bool) -> None:
+    """`is_named` says that scaling was asked for this very array, and not for all there are."""
+    coded = [array.columns[position].name for position in array.coded_columns]
+    usual, by_name = array.treatments.usual, array.treatments.by_name
+    named = [name for name in coded if name in by_name and by_name[name].scale not in ((), usual.scale)]
+    if named or (is_named and usual.scale and len(coded) == len(array.columns)):
+        raise DataError.of(
+            f"{option}= is for {listed(named or coded)}, but codes and classes are never scaled",
+            fix=f"leave it out; a dict such as {option}={{'price': 'standard'}} scales only what it names",
         )
 
 
@@ -445,11 +557,3 @@ def _reshaped(x: Tree[ArrayRecipe], shape: Sequence[int]) -> ArrayRecipe:
             fix="give the shape of one row, without the batch axis; label= and drop= take out other columns",
         )
     return replace(x, shape=full)
-
-
-def _is_none_or(value: object, *words: str) -> bool:
-    return value is None or (isinstance(value, str) and value in words)
-
-
-def _is_finite(value: object) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)

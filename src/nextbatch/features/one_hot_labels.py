@@ -6,7 +6,7 @@ import numpy as np
 
 from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.trees import Array
-from nextbatch.features.recipe import ArrayRecipe, Recipe, classes_of
+from nextbatch.features.recipe import ArrayRecipe, RecipeData, classes_of
 from nextbatch.sources.source import Source
 
 _MOST_CLASSES = 100_000  # a higher label is an id or an amount
@@ -30,7 +30,7 @@ def count_classes(source: Source, slots: Array) -> int | None:
     return int(ranges.high[0]) + 1
 
 
-def one_hot_recipe(recipe: Recipe, source: Source) -> ArrayRecipe:
+def one_hot_recipe(recipe: RecipeData, source: Source) -> ArrayRecipe:
     """All parts of a split, and all data that is read `like=` it, get rows of the same width."""
     labels = recipe.y
     assert isinstance(labels, ArrayRecipe)

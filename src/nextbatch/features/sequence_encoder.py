@@ -18,7 +18,7 @@ from nextbatch.sources.sequences import SampledSteps, Steps, steps_of
 class SequenceEncoder(ArrayEncoder):
     """As an ArrayEncoder it reads the references. The recipe applies to the steps, through `step_encoder`."""
 
-    def __init__(self, recipe: ArrayRecipe, rows: Selection, fills: bool = False) -> None:
+    def __init__(self, recipe: ArrayRecipe, rows: Selection) -> None:
         assert recipe.padding is not None
         super().__init__(ArrayRecipe(recipe.columns, (), recipe.dtype), rows.source)
         self.recipe, self.padding = recipe, recipe.padding
@@ -26,7 +26,7 @@ class SequenceEncoder(ArrayEncoder):
         assert sequences is not None
         self.sequences = sequences
         self.steps = steps_of(rows, recipe.columns[0].name)
-        self.step_encoder = ArrayEncoder(recipe, self.steps.source, fills)
+        self.step_encoder = ArrayEncoder(recipe, self.steps.source)
         self._is_sampled = rows.source.is_sampled(self.slots)
 
     @property
@@ -72,10 +72,7 @@ class SequenceEncoder(ArrayEncoder):
         projection = self.step_encoder.projection(dtype)
         if self._is_sampled and projection.scaling is None:
             _refuse_lossy_cast(values, dtype, self.sequences.step.name)
-        if projection.scaling is not None:
-            values = values.astype(np.float64)
-            projection.scaling.apply(values)
-        values = self.step_encoder.finish(values.astype(projection.dtype, copy=False), dtype)
+        values = self.step_encoder.from_values(values, dtype)
         is_padded_already = value == 0 and projection.scaling is None and self.step_encoder.is_direct
         if not is_padded_already:
             values[np.arange(length) >= lengths[:, None]] = value

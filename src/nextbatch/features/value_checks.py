@@ -1,7 +1,7 @@
 """What `load` refuses in the rows, or drops on request, once it knows each column's role."""
 
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,8 @@ from nextbatch.core.projection import Projection, exact_dtype
 from nextbatch.core.trees import Array
 from nextbatch.features.array_encoder import ArrayEncoder, plain_number
 from nextbatch.features.recipe import ArrayRecipe
+from nextbatch.features.scaling import check_logarithm
+from nextbatch.features.treatments import Missing
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.sequences import steps_of
 
@@ -55,11 +57,13 @@ def _with_complete_steps(rows: Selection, position: int) -> Selection:
     return kept
 
 
-def check_labels(rows: Selection, recipe: ArrayRecipe, are_an_array: bool) -> None:
+def check_labels(rows: Selection, recipe: ArrayRecipe, are_an_array: bool, missing: Missing = None) -> None:
     """Refuse a missing label, and one that is not among the classes. An array of amounts may have gaps."""
     encoder = ArrayEncoder(recipe, rows.source)
     if recipe.categories or not are_an_array:
-        _refuse_missing_labels(rows, encoder.slots[~recipe.takes_nulls()])
+        _refuse_missing_labels(rows, encoder.slots[~recipe.takes_nulls()], missing)
+    if encoder.multi_hot is not None:
+        _refuse_unknown_tags(rows, encoder, encoder.multi_hot.strangers)
     for unseen in encoder.unseen(rows):
         classes, spelt = recipe.categories[unseen.column.name], unseen.spelt()
         close = nearest(str(spelt[0]), map(str, classes))
@@ -70,6 +74,16 @@ def check_labels(rows: Selection, recipe: ArrayRecipe, are_an_array: bool) -> No
             f"the labels {listed(spelt)} are not among the classes {listed(classes, 20)}{hint}",
             where=rows.where(first.row),
             fix="correct the labels, or name every class in classes= where the training data is loaded",
+        )
+
+
+def _refuse_unknown_tags(rows: Selection, encoder: ArrayEncoder, strangers: Mapping[int, str]) -> None:
+    if strangers and (cell := rows.first(encoder.slots, lambda texts: np.isin(texts, list(strangers)))):
+        (tags,) = encoder.recipe.categories.values()
+        raise DataError.of(
+            f"the tag {shown(strangers[int(cell.value)])} is not among the classes {listed(tags, 20)}",
+            where=rows.where(cell.row),
+            fix="correct it, or name every tag in classes= where the training data is loaded",
         )
 
 
@@ -106,9 +120,11 @@ def _twins(values: Sequence[Any]) -> str | None:
 def check_dtype(rows: Selection, recipe: ArrayRecipe) -> None:
     """Refuse values that the dtype, which was chosen for other values, cannot hold."""
     dtype, scaling = recipe.dtype, recipe.scaling
-    if dtype.kind == "c" or (scaling is not None and scaling.rescaled.any()):
+    plain = ~recipe.coded_slots & ~recipe.rescaled
+    check_logarithm(rows, recipe)
+    if dtype.kind == "c" or (dtype.kind == "f" and not plain.any()):
         return
-    slots, plain = rows.schema.slots(rows.schema.positions(recipe.columns)), ~recipe.coded_slots
+    slots = rows.schema.slots(rows.schema.positions(recipe.columns))
     ranges = rows.source.ranges(slots)
     low, high = _limits(dtype)
     if dtype.kind == "f":
@@ -167,14 +183,17 @@ def check_nulls(rows: Selection, recipe: ArrayRecipe) -> None:
             )
 
 
-def _refuse_missing_labels(rows: Selection, slots: Array) -> None:
+def _refuse_missing_labels(rows: Selection, slots: Array, asked: Missing) -> None:
     missing = rows.source.ranges(slots).missing if len(slots) else np.zeros(0)
     if missing.any() and (gap := rows.first(slots, np.isnan)):
+        name = rows.schema.column_at(slots[gap.place]).name
         others = f", and in {missing[gap.place] - 1:,} more rows" if missing[gap.place] > 1 else ""
+        fix = Fix({"missing": "drop"}, " leaves out the rows with a missing cell")
+        if asked is not None:
+            for_features = dict(asked) if isinstance(asked, Mapping) else {"x": asked}
+            fix = Fix({"missing": for_features | {name: "drop"}}, " leaves out those rows")
         raise DataError.of(
-            f"the label {shown(rows.schema.column_at(slots[gap.place]).name)} is missing here{others}",
-            where=rows.where(gap.row),
-            fix=Fix({"missing": "drop"}, " leaves out the rows with a missing cell"),
+            f"the label {shown(name)} is missing here{others}", where=rows.where(gap.row), fix=fix
         )
 
 

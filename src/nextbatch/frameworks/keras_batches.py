@@ -11,7 +11,7 @@ from nextbatch.core.errors import DataError
 from nextbatch.core.forks import Lock
 from nextbatch.core.trees import map_tree
 from nextbatch.frameworks import keras_ranks
-from nextbatch.frameworks.handover import Batches, refuse_resumed
+from nextbatch.frameworks.handover import Batches, for_keras, refuse_resumed
 
 
 def sequence_of(loader: Batches, packages: tuple[str, ...], owner: int | None = None) -> Any:
@@ -39,7 +39,7 @@ class _Sequence:
         super().__init__()
         self._loader, self._packages, self._owner = loader, packages, owner
         self._lock = Lock()
-        self._stream: Generator[tuple[Any, Any], None, None] | None = None
+        self._stream: Generator[tuple[Any, ...], None, None] | None = None
         self._ends_early = False
         self._backend = sys.modules["keras"].backend.backend() if "keras" in packages else "tensorflow"
         self._count = len(loader)
@@ -80,7 +80,7 @@ class _Sequence:
                 batch = self._take(index)
         else:  # worker processes cannot agree on who asked first
             batch = self._loader.batch(self._loader.epoch, index)
-        parts = [part for part in batch if part is not None]
+        parts = list(for_keras(batch))
         if self._backend == "jax":
             from nextbatch.frameworks.jax_batches import unwrapped
 
@@ -114,7 +114,7 @@ class _Sequence:
         self._places: dict[int, int] = {}
         self._asked: set[int] = set()
 
-    def _take(self, index: int) -> tuple[Any, Any]:
+    def _take(self, index: int) -> tuple[Any, ...]:
         if self._epoch != self._loader.epoch:
             self._begin()
         self._asked.add(index)

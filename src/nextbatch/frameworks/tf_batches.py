@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from nextbatch.core.trees import Array
-from nextbatch.frameworks.handover import Batches, refuse_resumed
+from nextbatch.frameworks.handover import Batches, for_keras, refuse_resumed
 
 _BYTES_A_CALL = 1 << 20
 
@@ -71,9 +71,7 @@ def _stacked(elements: Iterator[Any], together: int) -> Iterator[Any]:
             yield tf.nest.pack_sequence_as(form, stacks)
 
 
-def _element(batch: tuple[Any, Any]) -> Any:
-    x, y = batch
-    if y is not None:
-        return x, y
+def _element(batch: tuple[Any, ...]) -> Any:
+    parts = for_keras(batch)
     # Keras would take a bare tuple of inputs for (x, y).
-    return (x,) if isinstance(x, tuple) else x
+    return parts if len(parts) > 1 or isinstance(parts[0], tuple) else parts[0]

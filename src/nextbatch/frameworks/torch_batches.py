@@ -99,7 +99,7 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self.loader.follow_job()  # a spawned worker cannot see the job that its parent belongs to
         return self.__dict__
 
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
         worker = torch.utils.data.get_worker_info()
         if worker is None:
             if served := self._epochs.served(self.loader.epoch):
@@ -111,14 +111,14 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         epoch = self._epochs.claim(f"{worker.seed - worker.id} {self._loops}", worker.id, self.loader.epoch)
         return self._share(epoch, worker.id, worker.num_workers)
 
-    def _share(self, epoch: int, worker: int, workers: int) -> Iterator[tuple[Any, Any]]:
+    def _share(self, epoch: int, worker: int, workers: int) -> Iterator[tuple[Any, ...]]:
         with closing(self.loader.stream(epoch, worker, workers)) as batches:
-            for x, y in _tensors(batches):
+            for x, y, *weights in _tensors(batches):
                 tensors = leaves(x) + leaves(y)
                 for position in self.loader.bfloat16:
                     tensors[position] = to_bfloat16(tensors[position])
                 in_order = iter(tensors)
-                yield rebuild(x, in_order), rebuild(y, in_order)
+                yield rebuild(x, in_order), rebuild(y, in_order), *weights
 
 
 def _refuse_device_for_workers(loader: Batches) -> None:
@@ -131,6 +131,6 @@ def _refuse_device_for_workers(loader: Batches) -> None:
         )
 
 
-def _tensors(batches: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
-    for x, y in batches:
-        yield map_tree(_tensor, x), map_tree(_tensor, y)
+def _tensors(batches: Iterable[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
+    for batch in batches:
+        yield tuple(map_tree(_tensor, part) for part in batch)

@@ -8,8 +8,8 @@ from nextbatch import frameworks
 from nextbatch.core.errors import DataError, shown
 from nextbatch.features.classes import Weights
 
-Batch: TypeAlias = tuple[Any, Any]
-Transform: TypeAlias = Callable[..., Batch]  # from x, y and perhaps rng
+Batch: TypeAlias = tuple[Any, ...]  # x and y, and then the weights if the data has any
+Transform: TypeAlias = Callable[..., Batch]  # from a batch's parts, and perhaps rng
 Shard: TypeAlias = tuple[int, int] | bool | None
 
 

@@ -19,7 +19,7 @@ from nextbatch.loader.devices import DevicePrefetcher
 from nextbatch.loader.fitting import signature_of
 from nextbatch.loader.padding import Padder, fit_and_pad
 from nextbatch.loader.prefetch import Prefetcher
-from nextbatch.loader.transforms import ResultFit, as_pair
+from nextbatch.loader.transforms import ResultFit, as_batch
 
 _STACK = 64  # batches that are converted at once; always as many, since JAX compiles for each number
 _SMALL_BATCH = 128 << 10  # bytes; for more, the copy that unstacking makes costs as much as it spares
@@ -74,6 +74,10 @@ class Collator:
         return self.prefetcher
 
     @property
+    def is_weighted(self) -> bool:
+        return self.encoder.weights is not None
+
+    @property
     def varies_in_length(self) -> bool:
         """Whether each batch is padded to its own longest row."""
         return self.padder is not None and self.padder.lengths is None
@@ -101,8 +105,10 @@ class Collator:
         batches: Iterator[Batch]
         if self._is_nested:
             batches = map(self._arranged, zip(*views, strict=True))
+        elif self.fit.y is None:
+            batches = zip(views[0], repeat(None), *views[1:], strict=False)
         else:
-            batches = zip(views[0], repeat(None) if self.fit.y is None else views[1], strict=False)
+            batches = zip(*views, strict=False)
         if transform is None:
             return batches
         # In a generator, a StopIteration from the transform is an error rather than the end of the chunk.
@@ -146,10 +152,10 @@ class Collator:
         if transform is None:
             arrays = self._cast(arrays)
         if self._is_nested:
-            x, y = self._arranged(arrays)
+            batch = self._arranged(arrays)
         else:
-            x, y = arrays[0], None if self.fit.y is None else arrays[1]
-        return (x, y) if transform is None else self._converted(transform(x, y))
+            batch = (arrays[0], None, *arrays[1:]) if self.fit.y is None else tuple(arrays)
+        return batch if transform is None else self._converted(transform(*batch))
 
     @cached_property
     def _is_nested(self) -> bool:
@@ -157,19 +163,20 @@ class Collator:
 
     def _arranged(self, arrays: Sequence[Any]) -> Batch:
         in_order = iter(arrays)
-        return rebuild(self.fit.x, in_order), rebuild(self.fit.y, in_order)
+        return rebuild(self.fit.x, in_order), rebuild(self.fit.y, in_order), *in_order
 
     def _converted(self, batch: Batch) -> Batch:
         """What a transform returned, handed over."""
-        x, y = as_pair(batch)
+        x, y, *weights = as_batch(batch, self.is_weighted)
         if self.result_fit is not None:
             x, y = self.result_fit(x, y)
         if self.convert is None:
-            return x, y
+            return x, y, *weights
+        weights = [map_tree(self.convert, weight) for weight in weights]
         if not self.casts:
-            return map_tree(self.convert, x), map_tree(self.convert, y)
+            return map_tree(self.convert, x), map_tree(self.convert, y), *weights
         tensors = iter(self._cast([self.convert(array) for array in leaves(x) + leaves(y)]))
-        return rebuild(x, tensors), rebuild(y, tensors)
+        return rebuild(x, tensors), rebuild(y, tensors), *weights
 
     def _cast(self, tensors: list[Any]) -> list[Any]:
         if not self.casts:

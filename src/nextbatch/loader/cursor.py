@@ -11,7 +11,7 @@ from nextbatch.loader.collation import Collator
 from nextbatch.loader.memory_claims import Claim
 from nextbatch.loader.schedule import Schedule, Span, samples_of
 from nextbatch.loader.state import StateCodec
-from nextbatch.loader.transforms import with_rng
+from nextbatch.loader.transforms import for_batches
 
 MOST_STREAMS = 4  # each reads ahead, and so takes memory
 _MOST_CHUNKS_PASSED = 4  # a stream that has fallen further behind starts afresh
@@ -54,7 +54,9 @@ class Cursor:
     def cut(self, size: int, collator: Collator, transform: Transform | None) -> Batch:
         if transform is not None:
             epoch, position = divmod(self.position, self.schedule.count)
-            transform = with_rng(transform, self.schedule.seed, epoch, self.rank, [position])
+            transform = for_batches(
+                transform, collator.is_weighted, self.schedule.seed, epoch, self.rank, [position]
+            )
         stream = self._stream_for(collator, size)
         if stream is None:
             self._rows_without_stream += size

@@ -23,7 +23,7 @@ from nextbatch.loader.collation import Collator
 from nextbatch.loader.loops import Loops
 from nextbatch.loader.schedule import Schedule
 from nextbatch.loader.state import StateCodec
-from nextbatch.loader.transforms import with_rng
+from nextbatch.loader.transforms import for_batches
 from nextbatch.order.steps import Steps, resumable_position
 
 
@@ -191,7 +191,12 @@ class Epochs:
         positions = self._steps.positions(range(step, step + 1), self.shuffled)
         arrays = self.collator.host.read(self.schedule.epoch(epoch).samples(positions))
         starts = repeat(self._steps.position(step))
-        return arrays, with_rng(self._transform, self.schedule.seed, epoch, self._steps.rank, starts)
+        return arrays, self._transform_at(epoch, self._steps.rank, starts)
+
+    def _transform_at(self, epoch: int, rank: int, starts: Iterator[int]) -> Transform | None:
+        return for_batches(
+            self._transform, self.collator.is_weighted, self.schedule.seed, epoch, rank, starts
+        )
 
     def _move_to_rank(self, shard: tuple[int, int]) -> None:
         if shard != self._shard:
@@ -255,5 +260,5 @@ class Epochs:
                 odd_sizes = [steps.rows(step) for step in group[-2:] if step >= steps.count - 2]
                 full = len(group) - len(odd_sizes)
                 starts = map(steps.position, group)
-                transform = with_rng(self._transform, self.schedule.seed, number, steps.rank, starts)
+                transform = self._transform_at(number, steps.rank, starts)
                 yield group, collator.batches(arrays, steps.size, full, odd_sizes, transform)

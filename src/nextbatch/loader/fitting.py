@@ -42,7 +42,9 @@ class Fitted:
 def signature_of(encoder: Encoder, size: int | None = None, short_batch: bool = False) -> DataSignature:
     """The data as the checks against a model see it. A ragged array is as long as its longest row."""
     x, y = encoder.x_fields(for_checks=True), encoder.y_fields(for_checks=True)
-    return DataSignature(x, y, len(encoder.samples), encoder.some_samples, size, short_batch)
+    return DataSignature(
+        x, y, len(encoder.samples), encoder.some_samples, size, short_batch, encoder.weights is not None
+    )
 
 
 def fit_batches(options: OutputOptions, data: DataSignature) -> Fitted:
@@ -65,6 +67,12 @@ def fit_batches(options: OutputOptions, data: DataSignature) -> Fitted:
 
 def describe(options: OutputOptions, data: DataSignature) -> ModelSignature:
     model = frameworks.describe(options.model, options.loss, data)
+    if data.is_weighted and getattr(options.loss, "reduction", None) in ("mean", "sum"):
+        model.remarks.note(
+            "the loss gives one number for the whole batch, so the rows' weights cannot be applied to it",
+            "make it with `reduction='none'`, and then take "
+            "`(loss(output, y).reshape(len(y), -1).mean(1) * weight).mean()`",
+        )
     for field in leaves(data.x) + leaves(data.y):
         if field.is_sample:
             cause = "your own code gives them, so they were checked on only a few rows"

@@ -55,7 +55,8 @@ class Padder:
                 padded.append(rows)
             else:
                 padded.append(arrays[place])
-        return padded if self.adapt is None else self.adapt(padded)
+        weights = arrays[len(self.encoder.arrays) :]
+        return [*(padded if self.adapt is None else self.adapt(padded)), *weights]
 
     def at_two_lengths(self) -> Iterator["Padder"]:
         longest = [max(array.sequences.longest, _FEWEST_STEPS) for array in self.encoder.ragged.values()]

@@ -36,6 +36,7 @@ SMALLEST_CHUNK = 1024  # rows; `next_batch` on tiny data then gets several epoch
 _SMALL_BYTES = 1 << 20  # an epoch that is gathered sooner than a thread is woken
 _LEAST_AHEAD_BYTES = 128 << 20
 _TURN_FOR_WORKERS = 50e-6  # seconds
+_NO_SAMPLES = np.empty(0, np.int64)  # a pool knows its own, so only weights need them worked out
 
 # A batch that is kept holds at most this many bytes, or else this many times its own size.
 _MOST_HELD_BYTES, _MOST_HELD_BATCHES = 256_000, 32
@@ -85,7 +86,7 @@ class Prefetcher:
 
     def read(self, samples: Array) -> list[Array]:
         """Now, and on this thread."""
-        return self._adapted(self.encoder.read(samples, self._fit.dtypes))
+        return self.encoder.weighted(self._adapted(self.encoder.read(samples, self._fit.dtypes)), samples)
 
     def chunks(
         self, spans: Iterable[tuple[T, Span]], world: int, device: Device | None = None
@@ -95,7 +96,8 @@ class Prefetcher:
         if is_small and device is None and not self.samples.source.on_demand:
             reader = self._reader.stored(upcoming=len(self.samples))
             for tag, span in spans:
-                yield tag, self._finish(reader.fetch(samples_of(span), allocate), None)
+                samples = samples_of(span)
+                yield tag, self._finish(reader.fetch(samples, allocate), samples, None)
             return
         pending: deque[_Pending[T]] = deque()
         spans = iter(spans)
@@ -167,10 +169,14 @@ class Prefetcher:
                     reader = reader.stored(upcoming=count)
                 first_epoch, _ = span[0]
                 if self.in_memory or first_epoch.order.blocks is None:
-                    job = reader.fetch(samples_of(span), new)
+                    samples = samples_of(span)
+                    job = reader.fetch(samples, new)
                 else:
+                    samples = _NO_SAMPLES if self.encoder.weights is None else samples_of(span)
                     job = pools.fetch(span, new)
-                pending.append(_Pending(tag, span, workers.submit(partial(self._finish, job, device))))
+                pending.append(
+                    _Pending(tag, span, workers.submit(partial(self._finish, job, samples, device)))
+                )
                 del job  # it holds the chunk's memory
                 depth = min(max(samples_ahead // count, 1), resources.threads + 2)
             if not pending:
@@ -183,8 +189,8 @@ class Prefetcher:
             yield pending[0].tag, _received(pending.popleft().arrays.result(), device)
             reader.note_served(served, world)
 
-    def _finish(self, job: Job, device: Device | None) -> list[Any]:
-        arrays = self._adapted(self.encoder.finish(job(), self._fit.dtypes))
+    def _finish(self, job: Job, samples: Array, device: Device | None) -> list[Any]:
+        arrays = self.encoder.weighted(self._adapted(self.encoder.finish(job(), self._fit.dtypes)), samples)
         return arrays if device is None else device.upload(arrays)
 
     def _adapted(self, arrays: list[Array]) -> list[Array]:

@@ -163,8 +163,11 @@ def _of_recipe(encoder: Encoder) -> dict[str, Any]:
     recipe = encoder.unfitted
     x, y = leaves(recipe.x), leaves(encoder.label_recipes)
     features = [[[column.name, column.kind, column.buckets] for column in array.columns] for array in x]
+    scaled_labels = [array for array in y if array.scaling is not None]
     padding = [[str(array.padding.value), array.padding.max_length] for array in x + y if array.padding]
-    newer = {"pad": padding}  # left out when unused, as in the states of version 1
+    # These are left out when unused, as in the states of version 1.
+    newer = {name: value for name, value in recipe.options.items() if name not in ("scale", "missing")}
+    newer |= {"pad": padding, "weight": encoder.weights and encoder.weights.digest}
     return {name: _digest(value) for name, value in newer.items() if value} | {
         "features": _digest(features),
         "label": _digest([array.columns.names for array in y]),
@@ -173,13 +176,15 @@ def _of_recipe(encoder: Encoder) -> dict[str, Any]:
         "scale": recipe.scale,
         "missing": recipe.missing,
         "shape": _digest([array.shape for array in x]),
-        "like": _digest(list(map(_learnt, x))) if encoder.training is None else None,
+        "like": _digest(list(map(_learnt, x + scaled_labels))) if encoder.training is None else None,
     }
 
 
 def _learnt(array: ArrayRecipe) -> list[Any]:
     """Statistics are rounded, since their last bits may differ between machines."""
-    statistics = () if array.scaling is None else vars(array.scaling).values()
+    statistics = [
+        values for part in filter(None, [array.scaling, array.logarithm]) for values in vars(part).values()
+    ]
     return [
         list(map(list, array.categories.values())),
         [[f"{value:.6g}" for value in values.tolist()] for values in statistics],

@@ -32,27 +32,62 @@ _SUBJECT = "what the transform returns"
 _TENSORS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "tensorflow": "tf"}  # package, and its `to=`
 
 
-def as_pair(result: Any) -> Batch:
-    if not isinstance(result, tuple | list) or len(result) != 2:
-        cause = f"transform= must return the pair (x, y), but it returned {type(result).__name__}"
-        raise DataError.of(cause, fix="transform=lambda x, y: (x, y)")
-    return result[0], result[1]
+def as_batch(result: Any, is_weighted: bool) -> Batch:
+    """What a transform returned, checked."""
+    if isinstance(result, tuple | list) and len(result) in ((2, 3) if is_weighted else (2,)):
+        return tuple(result)
+    parts = "x, y, weight" if is_weighted else "x, y"
+    form = f"({parts})" if is_weighted else f"the pair ({parts})"
+    cause = f"transform= must return {form}, but it returned {type(result).__name__}"
+    raise DataError.of(cause, fix=f"transform=lambda {parts}: ({parts})")
 
 
-def with_rng(
-    transform: Transform | None, seed: int, epoch: int, rank: int, positions: Iterable[int]
+def for_batches(
+    transform: Transform | None, is_weighted: bool, seed: int, epoch: int, rank: int, positions: Iterable[int]
 ) -> Transform | None:
-    """A function of x and y alone, to be called once for the batch at each of these positions, in order."""
-    if transform is None or not _takes_rng(transform):
-        return transform
-    random_transform: Any = transform
-    upcoming = iter(positions)
+    """A function of a batch's parts alone, to be called once for the batch at each position, in order."""
+    if transform is None:
+        return None
+    called = transform
+    if _takes_rng(transform):
+        called = partial(_seeded, transform, (seed, epoch, rank), iter(positions))
+    return partial(_past_the_weights, called) if is_weighted and not _takes_weights(transform) else called
 
-    def seeded(x: Any, y: Any) -> Any:
-        key = derive(seed, epoch, next(upcoming), rank, "transform")
-        return random_transform(x, y, rng=np.random.default_rng(key))
 
-    return seeded
+def _seeded(
+    transform: Transform, place: tuple[int, int, int], positions: Iterator[int], *batch: Any
+) -> Batch:
+    seed, epoch, rank = place
+    return transform(
+        *batch, rng=np.random.default_rng(derive(seed, epoch, next(positions), rank, "transform"))
+    )
+
+
+def _past_the_weights(transform: Transform, x: Any, y: Any, weights: Array) -> Batch:
+    x, y = as_batch(transform(x, y), is_weighted=False)
+    rows = {len(part) for part in leaves(y) or leaves(x) if getattr(part, "shape", ())}
+    if others := rows - {len(weights)}:
+        raise DataError.of(
+            f"the transform made {max(others)} rows of {len(weights)}, so their weights no longer fit",
+            fix="let it take the weights and return them too: transform=lambda x, y, weight: (x, y, weight)",
+        )
+    return x, y, weights
+
+
+def _takes_weights(transform: Any) -> bool:
+    """Whether it has a third parameter that nothing else fills."""
+    try:
+        parameters = inspect.signature(getattr(transform, "forward", transform)).parameters.values()
+    except (TypeError, ValueError):  # it is not written in Python
+        return True
+    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
+        return True
+    others = [
+        one for one in list(parameters)[2:] if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)
+    ]
+    if not others or others[0].name == "rng":
+        return False
+    return others[0].default is others[0].empty or others[0].name == "w" or "weight" in others[0].name
 
 
 def _takes_rng(transform: Any) -> bool:
@@ -161,7 +196,7 @@ class ResultFit:
     min_rows: int = 1
     bfloat16: tuple[int, ...] = ()  # as in Fit
 
-    def __call__(self, x: Any, y: Any) -> Batch:
+    def __call__(self, x: Any, y: Any) -> tuple[Any, Any]:
         return x if self.x is None else self.x(x), y if self.y is None else self.y(y)
 
 
@@ -238,7 +273,7 @@ def _try(transform: Transform, data: DataSignature, fit: Fit, report: ReportBuil
             for position, array in enumerate(arrays):
                 array.flags.writeable = not (lock_x if position < inputs else lock_y)
             try:
-                result = _call(transform, fit, arrays)
+                result = _call(transform, data, fit, arrays)
             except Exception as error:
                 failure = error
                 continue
@@ -248,9 +283,10 @@ def _try(transform: Transform, data: DataSignature, fit: Fit, report: ReportBuil
                 for field, array, before in zip(fields, arrays, sample, strict=True)
                 if np.array_equal(array, before, equal_nan=True)
             ]
-            trial = _Trial(*as_pair(result), rows, unchanged)
+            x, y, *_ = as_batch(result, data.is_weighted)
+            trial = _Trial(x, y, rows, unchanged)
             for position in range(inputs):
-                if _wraps_round(transform, fit, sample, position):
+                if _wraps_round(transform, data, fit, sample, position):
                     report.warn(
                         f"the transform gets {fields[position].key} as {sample[position].dtype}, and gives "
                         "other values than for wider numbers: they wrap round, as in `x - 128` on bytes",
@@ -273,16 +309,20 @@ def _try(transform: Transform, data: DataSignature, fit: Fit, report: ReportBuil
     return None
 
 
-def _call(transform: Transform, fit: Fit, arrays: list[Array]) -> Any:
+def _call(transform: Transform, data: DataSignature, fit: Fit, arrays: list[Array]) -> Any:
     remaining = iter(arrays)
-    seeded = with_rng(transform, seed=0, epoch=0, rank=0, positions=[0])  # the same numbers in each trial
+    weights = [np.ones(len(arrays[0]), np.float32)] if data.is_weighted else []
+    # It gets the same random numbers in each trial.
+    seeded = for_batches(transform, data.is_weighted, seed=0, epoch=0, rank=0, positions=[0])
     assert seeded is not None
     with frameworks.random_state_kept(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch warns of read-only arrays
-        return seeded(rebuild(fit.x, remaining), rebuild(fit.y, remaining))
+        return seeded(rebuild(fit.x, remaining), rebuild(fit.y, remaining), *weights)
 
 
-def _wraps_round(transform: Transform, fit: Fit, sample: list[Array], position: int) -> bool:
+def _wraps_round(
+    transform: Transform, data: DataSignature, fit: Fit, sample: list[Array], position: int
+) -> bool:
     """Whether the transform's arithmetic overflows the small integers of that array."""
     given = sample[position]
     if given.dtype.kind not in "iu" or given.dtype.itemsize >= _WIDE.itemsize:
@@ -291,7 +331,7 @@ def _wraps_round(transform: Transform, fit: Fit, sample: list[Array], position: 
     def x_for(rows: Array) -> list[Array]:
         arrays = [np.array(array) for array in sample]
         arrays[position] = np.array(rows)
-        x, _ = _call(transform, fit, arrays)
+        x, *_ = _call(transform, data, fit, arrays)
         return [np.asarray(leaf).astype(np.float64) for leaf in leaves(x)]
 
     # Wider integers and not floats, which would also differ wherever the transform rounds on purpose.

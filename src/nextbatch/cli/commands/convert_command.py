@@ -5,7 +5,7 @@ import re
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from nextbatch.core.trees import Array, leaves, named_leaves
 from nextbatch.dataset import Dataset, encoder_of
 from nextbatch.features.array_encoder import ArrayEncoder
 from nextbatch.features.sequence_encoder import SequenceEncoder
+from nextbatch.loader.batch_options import Batch
 from nextbatch.storage.cache_folder import require_space
 
 _BATCH_BYTES = 4 << 20  # large enough that the work for each batch does not count
@@ -40,12 +41,11 @@ def run(arguments: Namespace) -> int:
         targets.append(_beside(out, "recipe.json"))
     check_targets(targets, sources, arguments.force)
     encoders = encoder_of(data).arrays
-    first_x, first_y = data[:1]
-    row_bytes = sum(array.nbytes for array in _equally_long(encoders, leaves(first_x) + leaves(first_y)))
+    row_bytes = sum(array.nbytes for array in _equally_long(encoders, data[:1]))
     size = max(1, _BATCH_BYTES // row_bytes)
     with staged(targets, arguments.force) as parts:
         with closing(data.batches(size, shuffle=False, dtype=arguments.dtype)) as loader:
-            batches = (_equally_long(encoders, leaves(x) + leaves(y)) for x, y in loader)
+            batches = (_equally_long(encoders, batch) for batch in loader)
             written = _write(data, batches, parts[: len(files)], out)
         if arguments.recipe:
             data.recipe.save(parts[-1])
@@ -60,10 +60,10 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _equally_long(encoders: Sequence[ArrayEncoder], batch: list[Array]) -> list[Array]:
+def _equally_long(encoders: Sequence[ArrayEncoder], batch: Batch) -> list[Array]:
     """A file is one array, so ragged rows are padded to the longest of all, and not of their batch."""
     arrays = []
-    for array, encoder in zip(batch, encoders, strict=True):
+    for array, encoder in zip_longest(chain(*map(leaves, batch)), encoders):  # weights have none
         if isinstance(encoder, SequenceEncoder):
             widths = [(0, 0)] * array.ndim
             widths[1] = (0, max(encoder.sequences.longest - array.shape[1], 0))
@@ -73,9 +73,8 @@ def _equally_long(encoders: Sequence[ArrayEncoder], batch: list[Array]) -> list[
 
 
 def _files(data: Dataset, out: Path) -> list[Path]:
-    """OUT.npy and OUT_y.npy; for several inputs, names such as OUT_x_ids.npy."""
-    x, y = data[:1]
-    keys = [key for key, _ in named_leaves(x, "x") + named_leaves(y, "y")]
+    """OUT.npy, OUT_y.npy and OUT_weight.npy; for several inputs, names such as OUT_x_ids.npy."""
+    keys = [key for key, _ in chain(*map(named_leaves, data[:1], ("x", "y", "weight")))]
     files = [out if key == "x" else _beside(out, "_".join(re.findall(r"\w+", key)) + ".npy") for key in keys]
     if len({file.name.casefold() for file in files}) < len(files):
         cause = f"the arrays {listed(keys)} would share a file name"

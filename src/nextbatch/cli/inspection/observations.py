@@ -13,8 +13,8 @@ from nextbatch.contract.value_rules import number_text
 from nextbatch.core.errors import Fix, listed, plural, shown
 from nextbatch.core.trees import Array, leaves, named_leaves
 from nextbatch.features.encoder import Encoder
-from nextbatch.features.recipe import is_filling
 from nextbatch.features.sequence_encoder import rows_for
+from nextbatch.features.treatments import fills_any
 
 _FAR_APART = 1000  # the widest column's range over the narrowest's
 _LOPSIDED = 10  # the largest class over the smallest
@@ -57,8 +57,8 @@ def observe(
         for kind, slots, cause in useless
         if len(slots)
     ]
-    observations += _not_finite(columns, is_filling(encoder.unfitted.missing))
-    if not is_filling(encoder.unfitted.missing):
+    observations += _not_finite(columns, fills_any(encoder.unfitted.missing))
+    if not fills_any(encoder.unfitted.missing):
         observations += _gaps_in_steps(encoder)
     if labels is not None:
         observations += [*_order(labels, len(columns.rows)), *_balance(labels)]

@@ -26,7 +26,7 @@ def open_frames(tables: Sequence[Any], y: Any, y_is_table: bool, options: ReadOp
     else:
         frames = [Frame(table, f"table {number}") for number, table in enumerate(tables)]
     name = frames[0].name if len(frames) == 1 else f"{len(frames)} tables"
-    _refuse_another_order(tables[0], y)
+    refuse_another_order(tables[0], y)
     labels = [] if y is None else frames[0].add_labels(y, y_is_table)
     table = Table(frames, name, options, labels)
     table.read_lists()
@@ -43,7 +43,7 @@ def open_frames(tables: Sequence[Any], y: Any, y_is_table: bool, options: ReadOp
     return source
 
 
-def _refuse_another_order(table: Any, y: Any) -> None:
+def refuse_another_order(table: Any, y: Any, name: str = "y") -> None:
     """Rows are paired by position, which is wrong for certain if both have the same index, shuffled."""
     pandas = sys.modules.get("pandas")
     if (
@@ -58,14 +58,15 @@ def _refuse_another_order(table: Any, y: Any) -> None:
     if not ours.isin(theirs).all() or not theirs.isin(ours).all():
         return
     row = int(np.argmax(ours.to_numpy() != theirs.to_numpy()))
-    by_position = "load(x, y.to_numpy()) pairs them as they stand"
+    call = "load(x, y" if name == "y" else f"load(x, {name}={name}"
+    by_position = f"{call}.to_numpy()) pairs them as they stand"
     if theirs.is_unique:
-        fix = f"load(x, y.loc[x.index]) pairs them by index, and {by_position}"
+        fix = f"{call}.loc[x.index]) pairs them by index, and {by_position}"
     else:
         fix = f"put both in one order; {by_position}"
     raise DataError.of(
-        f"x and y have the same index in different orders: here x has {shown(ours.tolist()[row])} "
-        f"and y has {shown(theirs.tolist()[row])}",
+        f"x and {name} have the same index in different orders: here x has {shown(ours.tolist()[row])} "
+        f"and {name} has {shown(theirs.tolist()[row])}",
         where=f"row {row}",
         fix=fix,
     )

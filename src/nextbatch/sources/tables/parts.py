@@ -105,7 +105,7 @@ def of_objects(objects: list[Any]) -> Cells:
     if any(issubclass(kind, _LISTS) for kind in kinds):
         return _of_lists(objects)
     if kinds - {str, type(None)}:
-        objects = [_cell_as_text(cell, row) for row, cell in enumerate(objects)]
+        objects = [cell_as_text(cell, row) for row, cell in enumerate(objects)]
     elif type(None) in kinds:
         objects = [text or "" for text in objects]
     numbers = TextNumbers()
@@ -200,7 +200,7 @@ def _of_lists(objects: list[Any]) -> Cells:
     for row, cell in enumerate(objects):
         if isinstance(cell, _LISTS):
             cells[row] = cell
-        elif _cell_as_text(cell, row):
+        elif cell_as_text(cell, row):
             raise BadCells(f"holds {shown(cell)} among lists", row)
     if all(_are_words(cell) for cell in cells.values()) and any(map(any, cells.values())):
         lengths[list(cells)] = list(map(len, cells.values()))
@@ -242,7 +242,7 @@ def _numbers_in(cell: Any, row: int) -> Array:
     raise BadCells("holds a list that is not of numbers alone", row)
 
 
-def _cell_as_text(cell: Any, row: int) -> str:
+def cell_as_text(cell: Any, row: int) -> str:
     if cell is None or type(cell).__name__ == "NAType":
         return ""
     if isinstance(cell, _READ_AS_TEXT) or type(cell).__name__ in ("Interval", "Period"):

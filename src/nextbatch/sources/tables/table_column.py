@@ -101,7 +101,7 @@ class TableColumn:
             return cells
         if self._forced_kind == "hash":
             return self._hashed(cells)
-        texts = self._cleaned(cells.texts)
+        texts = self.cleaned(cells.texts)
         return cells if texts is cells.texts else Cells("text", cells.values, texts=texts)
 
     def observe(self, cells: Cells) -> None:
@@ -212,7 +212,7 @@ class TableColumn:
         self._note_change(Change("is read as periods, and no longer as their ordinals", step))
         return cells
 
-    def _cleaned(self, texts: Sequence[str]) -> Sequence[str]:
+    def cleaned(self, texts: Sequence[str]) -> Sequence[str]:
         na_values = self._options.na_values
         if self._options.first_release:
             return categories.blanked(list(map(str.strip, texts)), set(na_values))
@@ -266,14 +266,14 @@ class TableColumn:
         is_held = np.bincount(cells.values, minlength=len(cells.texts)) > 0
         buckets, done = np.empty(len(cells.texts), np.int64), 0
         for block in joined_texts.in_blocks(cells.texts):
-            texts, own = self._as_hashed(block), slice(done, done + len(block))
+            texts, own = self.as_hashed(block), slice(done, done + len(block))
             self._note_hashed_markers(texts, is_held[own])
             buckets[own] = [categories.bucket(text, self._buckets) if text else -1 for text in texts]
             done = own.stop
         values = buckets[cells.values]
         return Cells("number", values, values < 0)
 
-    def _as_hashed(self, raw_texts: Sequence[str]) -> Sequence[str]:
+    def as_hashed(self, raw_texts: Sequence[str]) -> Sequence[str]:
         # Not `categories.cleaned`: whatever becomes of its rules, a cell's bucket must never change.
         absent = set(self._options.na_values)
         texts = categories.blanked(list(map(str.strip, raw_texts)), absent)

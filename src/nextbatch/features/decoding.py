@@ -1,0 +1,149 @@
+"""The way back: from a model's predictions to labels, and from scaled values to their own units."""
+
+import math
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from nextbatch.core.errors import DataError, Fix, listed
+from nextbatch.core.trees import Array, Tree, rebuild
+from nextbatch.features.recipe import ArrayRecipe, RecipeData, classes_of
+from nextbatch.sources.array_values import as_array
+
+_LONGEST_FIXED = 64  # characters
+
+
+def decode(recipe: RecipeData, predictions: Any, logits: bool) -> Any:
+    y = recipe.y
+    if isinstance(y, ArrayRecipe) and y.tags is not None:
+        return _tags(y, _scores(predictions), logits)
+    if isinstance(y, ArrayRecipe) and y.size == 1:
+        if y.padding is None and not recipe.has_horizons:
+            return _one_label(recipe, y, _scores(predictions), logits)
+        steps = np.atleast_2d(as_array(predictions, "predictions"))
+        labels = _one_label(recipe, y, _scores(steps.reshape(-1, *steps.shape[2:])), logits)
+        return labels.reshape(steps.shape[:2])
+    if y is None or recipe.scale_label is None:
+        fix = Fix("load(..., ", {"label": ...}, ")")
+        raise DataError.of("decode() needs data with one label a row, or with scale_label=", fix=fix)
+    return unscaled(y, predictions, "y")
+
+
+def unscaled(arrays: Tree[ArrayRecipe], given: Any, name: str) -> Any:
+    """All of x or y, in float64 and in the form that it is given in."""
+    if isinstance(arrays, ArrayRecipe):
+        return _unscaled_array(arrays, given, name)
+    if isinstance(arrays, dict) and isinstance(given, dict) and set(given) <= set(arrays):
+        return {key: _unscaled_array(arrays[key], given[key], f"{name}[{key!r}]") for key in given}
+    if isinstance(arrays, tuple) and isinstance(given, tuple | list) and len(given) == len(arrays):
+        return rebuild(arrays, (_unscaled_array(*pair, name) for pair in zip(arrays, given, strict=True)))
+    form = f"a dict of {listed(list(arrays))}" if isinstance(arrays, dict) else f"{len(arrays or ())} arrays"
+    raise DataError.of(f"{name} is {form}, but this is not", fix="pass it in the form that the batches have")
+
+
+def _unscaled_array(recipe: ArrayRecipe, given: Any, name: str) -> Array:
+    values = np.array(as_array(given, name), np.float64, order="C")
+    if not _ends_in_rows(values.shape, recipe):
+        raise DataError.of(
+            f"a row of {name} has shape {recipe.shape}, but this has shape {values.shape}",
+            fix="put the rows first, and keep the other axes in the order that they have without model=",
+        )
+    if recipe.scaling is None:
+        return values
+    rows = values.reshape(-1, recipe.size)
+    widths = np.ones(recipe.columns.slot_count, np.int64)  # a one-hot slot has become several values
+    for name in recipe.one_hot:
+        widths[recipe.columns.first_slots[recipe.columns.names.index(name)]] = len(recipe.categories[name])
+    places = widths.cumsum() - widths
+    slots = rows[:, places]
+    if recipe.logarithm is not None:
+        recipe.logarithm.undo(slots)
+    rows[:, places] = slots * recipe.scaling.divisor + recipe.scaling.shift
+    return values
+
+
+def _ends_in_rows(shape: tuple[int, ...], recipe: ArrayRecipe) -> bool:
+    """Whether the last axes are those of a row, or one flat row. Axes of length 1 do not count."""
+    long_axes = [size for size in shape if size != 1]
+    for row in (recipe.shape, recipe.array_shape or recipe.shape, (recipe.size,)):
+        axes = [size for size in row if size != 1]
+        if math.prod(row) == recipe.size and long_axes[len(long_axes) - len(axes) :] == axes:
+            return True
+    return False
+
+
+def _scores(predictions: Any) -> Array:
+    values = np.atleast_1d(as_array(predictions, "predictions"))
+    if values.ndim == 3 and values.shape[-1] == 1:  # one amount for each of several steps
+        values = values[..., 0]
+    if values.dtype.kind not in "biuf" or values.ndim > 2 or np.isnan(values).any():
+        cause = f"predictions must be rows of numbers with no NaN, not {values.dtype} {values.shape}"
+        raise DataError.of(cause, fix="pass the model's output for a batch")
+    return values
+
+
+def _one_label(recipe: RecipeData, y: ArrayRecipe, values: Array, logits: bool) -> Array:
+    scores_a_row = values.shape[1] if values.ndim == 2 else 1
+    if scores_a_row == 1:
+        values = values.reshape(len(values))
+    if y.scaling is not None:
+        return _unscaled_array(y, values, "y")
+    classes = classes_of(recipe)
+    if classes is None and recipe.class_count in (1, 2):
+        classes = [0, 1]
+    if scores_a_row > 1:
+        if classes is None and _are_amounts(recipe, y, scores_a_row):
+            return values
+        if classes is not None and scores_a_row < len(classes):
+            cause = f"the predictions have {scores_a_row} scores a row, but there are {len(classes)} classes"
+            raise DataError.of(cause, fix="decode with the recipe of the data that the model was trained on")
+        values = values.argmax(axis=1)
+    if classes is None:
+        return values
+    if len(classes) == 2 and values.dtype.kind == "f":
+        values = _decided(values, logits)
+    return _named(values, classes)
+
+
+def _are_amounts(recipe: RecipeData, y: ArrayRecipe, scores_a_row: int) -> bool:
+    """Whether a row of numbers cannot be a score for each class, and so is a forecast for several steps."""
+    if recipe.first_release:  # it did not count the classes
+        return False
+    return y.dtype.kind == "f" if recipe.class_count is None else scores_a_row < recipe.class_count
+
+
+def _decided(scores: Array, logits: bool) -> Array:
+    """For each score, whether it says yes."""
+    outside = np.argwhere((scores < 0) | (scores > 1))
+    if len(outside) and not logits:
+        raise DataError.of(
+            f"the score {scores[tuple(outside[0])]:g} is no probability, since it lies outside 0..1",
+            where=f"row {outside[0, 0]}",
+            fix="decode(predictions, logits=True), for every batch, if the model ends without a sigmoid",
+        )
+    return np.asarray(scores > (0 if logits else 0.5))
+
+
+def _named(numbers: Array, classes: Sequence[Any]) -> Array:
+    unknown = (numbers < 0) | (numbers >= len(classes)) | (numbers % 1 != 0)
+    if unknown.any():
+        raise DataError.of(
+            f"{numbers[unknown][0]} is not the index of one of the {len(classes)} classes",
+            where=f"row {unknown.argmax()}",
+            fix="pass indices, or scores with a row a sample (for one sample, scores[None])",
+        )
+    are_of_one_type = len(set(map(type, classes))) == 1
+    # In an array of strings, each is as long as the longest.
+    are_short = all(len(name) <= _LONGEST_FIXED for name in classes if isinstance(name, str))
+    return np.array(classes, None if are_of_one_type and are_short else object)[numbers.astype(np.int64)]
+
+
+def _tags(y: ArrayRecipe, scores: Array, logits: bool) -> Array:
+    assert y.tags is not None
+    if scores.shape[1:] != (y.size,):
+        cause = f"the predictions have shape {scores.shape}, but each row needs a score for {y.size} tags"
+        raise DataError.of(cause, fix="pass the model's output for a batch (for one sample, scores[None])")
+    tags = list(map(str, y.categories[y.columns[0].name]))
+    return np.array([y.tags.join(compress(tags, row)) for row in _decided(scores, logits).tolist()], object)

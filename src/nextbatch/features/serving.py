@@ -1,0 +1,153 @@
+"""The Recipe as users hold it: to save, to prepare single records with, and to decode predictions."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from nextbatch.core.errors import DataError
+from nextbatch.core.trees import leaves
+from nextbatch.features import decoding
+from nextbatch.features.recipe import ArrayRecipe, RecipeData
+from nextbatch.features.recipe_files import read_recipe, write_recipe
+from nextbatch.sources.library_types import is_from
+
+if TYPE_CHECKING:
+    from nextbatch.features.records import RecordReader
+
+
+class Recipe(RecipeData):
+    """What a Dataset learnt from its training rows: columns, types, codes, classes and statistics.
+
+    Other data must be prepared in just the same way before a model sees it. `data.recipe` gives the recipe.
+    `nextbatch.load(other, like=recipe)` applies it to a file, and `recipe.transform` to single records.
+
+    Example:
+        >>> train = nextbatch.load([[10.0], [20.0], [30.0]], scale="minmax")
+        >>> nextbatch.load([[15.0]], like=train.recipe)[0]
+        (array([0.25], dtype=float32), None)
+    """
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a recipe that was saved, by this release of nextbatch or by an earlier one.
+
+        Args:
+            path: The file that `save` wrote.
+
+        Example:
+            >>> nextbatch.load("pets.csv", label="kind", scale="standard").recipe.save("recipe.json")
+            >>> nextbatch.Recipe.load("recipe.json")
+            Recipe(3 features, scale='standard')
+        """
+        return cls(**read_recipe(path))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the recipe to a JSON file, which every later release of nextbatch opens.
+
+        Args:
+            path: The file to write. `Recipe.load(path)` and `nextbatch.load(other, like=path)` read it.
+
+        Example:
+            >>> nextbatch.load([[10.0], [30.0]], scale="minmax").recipe.save("recipe.json")
+            >>> nextbatch.load([[20.0]], like="recipe.json")[0]
+            (array([0.5], dtype=float32), None)
+        """
+        write_recipe(self, path)
+
+    def transform(self, records: Any) -> Any:
+        """x for new records, just as `like=` would give it. It always has a batch axis, even for one record.
+
+        Args:
+            records: A dict from column to value, a list of such dicts, or a DataFrame. Each record needs
+                every feature, with None for a missing one; other keys are ignored. If the training data was
+                arrays, pass those, or one row of them.
+
+        Example:
+            >>> recipe = nextbatch.load("pets.csv", label="kind", drop="id").recipe
+            >>> recipe.transform({"weight": 4.5, "colour": "white"}).tolist()
+            [[4.5, 2.0]]
+        """
+        from nextbatch.features.records import x_like  # training should not wait for the rules of tables
+
+        if is_from(records, "pandas", named=("Series",)) and not self._is_of_arrays:
+            records = records.to_dict()
+        if isinstance(records, list | tuple) and not records:
+            raise DataError.of("there are no records", fix="pass a dict, or a list of one or more")
+        if self._is_of_arrays:
+            return x_like(self, self._with_batch_axis(records))
+        if isinstance(records, Mapping):
+            return self._record_reader.x([records])
+        if isinstance(records, list | tuple) and isinstance(records[0], Mapping):
+            return self._record_reader.x(records)
+        return x_like(self, records)
+
+    def decode(self, predictions: Any, *, logits: bool = False) -> Any:
+        """Turn a model's predictions back into labels as the data spells them, or into its own units.
+
+        Args:
+            predictions: For classes, a class number for each sample, or a row of scores or probabilities.
+                For `tags=`, a score for each tag. For amounts, the model's output, which `scale_label=` is
+                undone on. For ragged labels and several horizons, each step of each sample has one.
+            logits: Matters only for tags, and for two classes with one score a sample. Such a score is a
+                probability, unless this says that it is a logit.
+
+        Example:
+            >>> data = nextbatch.load([[1.0], [2.0], [3.0]], ["cat", "dog", "eel"])
+            >>> data.recipe.decode([[0.1, 0.2, 0.7], [0.8, 0.1, 0.1]]).tolist()
+            ['eel', 'cat']
+            >>> prices = nextbatch.load([[1.0], [2.0]], [100, 300], scale_label="minmax")
+            >>> prices.recipe.decode([0.25]).tolist()
+            [150.0]
+        """
+        return decoding.decode(self, predictions, logits)
+
+    def inverse(self, x: Any) -> Any:
+        """Scaled features back in their own units, as float64: for what an autoencoder gives, say.
+
+        Codes and one-hot columns stay as they are.
+
+        Args:
+            x: Rows of x, or a model's output of the same shape.
+
+        Example:
+            >>> data = nextbatch.load([[10.0], [30.0]], scale="minmax")
+            >>> data.recipe.inverse([[0.5]]).tolist()
+            [[20.0]]
+        """
+        return decoding.unscaled(self.x, x, "x")
+
+    def __repr__(self) -> str:
+        features = sum(array.size for array in leaves(self.x))
+        options = "".join(f", {name}={value!r}" for name, value in self.options.items())
+        return f"Recipe({features} features{options})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_record_reader"}
+
+    @cached_property
+    def _record_reader(self) -> "RecordReader":
+        from nextbatch.features.records import RecordReader
+
+        return RecordReader(self)
+
+    @cached_property
+    def _is_of_arrays(self) -> bool:
+        """Whether x came in arrays of its own, and not in a table's columns."""
+        return all(
+            array.array_shape is not None and array.padding is None for array in leaves(self.x)
+        ) or all(
+            array.columns[0].name.partition("[")[0] == "x" and array.padding is not None
+            for array in leaves(self.x)
+        )
+
+    def _with_batch_axis(self, given: Any) -> Any:
+        if not isinstance(self.x, ArrayRecipe) or self.x.padding is not None:
+            return given
+        is_one_row = isinstance(given, list | np.ndarray) and np.shape(given) in (
+            self.x.array_shape,
+            self.x.shape,
+        )
+        return np.asarray(given)[None] if is_one_row else given

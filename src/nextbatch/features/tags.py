@@ -1,0 +1,53 @@
+"""`tags=`: a label that holds several tags becomes a row with a 1 for each."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nextbatch.cells.categories import as_seen
+from nextbatch.core.counting import expand
+from nextbatch.core.trees import Array
+
+
+def tags_in(text: str, separator: str) -> list[str]:
+    """Spaces round a tag do not count."""
+    return list(filter(None, map(str.strip, as_seen(text).split(separator))))
+
+
+def all_tags(texts: Sequence[str], separator: str) -> list[str]:
+    """Sorted; as numbers if all are, so that tag 10 is column 10."""
+    tags = sorted({tag for text in texts for tag in tags_in(text, separator)})
+    return sorted(tags, key=int) if all(map(str.isdecimal, tags)) else tags
+
+
+class MultiHot:
+    """From the numbers of a column's texts to rows of zeros and ones. A missing cell has no tags."""
+
+    def __init__(self, texts: Sequence[str], separator: str, tags: Sequence[Any]) -> None:
+        self._width = len(tags)
+        place_of = {str(tag): place for place, tag in enumerate(tags)}
+        self.strangers: dict[int, str] = {}  # for each text with a tag that is not among them, one such
+        places, counts = [], []
+        for number, text in enumerate(texts):
+            own = tags_in(text, separator)
+            known = [place_of[tag] for tag in own if tag in place_of]
+            if len(known) < len(own):
+                self.strangers[number] = next(tag for tag in own if tag not in place_of)
+            places += known
+            counts.append(len(known))
+        self._places, self._counts = np.array(places, np.int64), np.array([*counts, 0])
+        self._starts = self._counts.cumsum() - self._counts
+
+    def __call__(self, numbers: Array, dtype: np.dtype[Any]) -> Array:
+        numbers = np.fmin(numbers, len(self._counts) - 1).astype(np.int64)
+        if len(numbers) > len(self._counts):  # copying a row is quicker than marking its tags
+            return self._marked(np.arange(len(self._counts)), dtype).take(numbers, axis=0)
+        return self._marked(numbers, dtype)
+
+    def _marked(self, numbers: Array, dtype: np.dtype[Any]) -> Array:
+        rows, counts = np.zeros((len(numbers), self._width), dtype), self._counts[numbers]
+        rows[
+            np.repeat(np.arange(len(numbers)), counts), self._places[expand(self._starts[numbers], counts)]
+        ] = 1
+        return rows
