@@ -15,6 +15,7 @@ from nextbatch.core.counting import next_places, pieces
 from nextbatch.core.errors import DataError
 from nextbatch.core.progress import progress
 from nextbatch.core.projection import Projection, row_bytes
+from nextbatch.core.ranges import Ranges
 from nextbatch.core.schema import WIDE_CELLS
 from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array
@@ -54,6 +55,10 @@ class ReadInFileOrder(Selection):
 
     def source_rows(self, rows: Array) -> Array:
         return self._rows.source_rows(rows)
+
+    def ranges(self, slots: Array) -> Ranges:
+        """Those of all rows, which need no pass of their own."""
+        return self.source.ranges(slots)
 
     def take_decoded(self) -> RowStore:
         super().take_decoded()  # which frees the source's own

@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from nextbatch.core.buffers import Allocate
 from nextbatch.core.projection import Projection, row_bytes
@@ -280,5 +279,7 @@ def _windows_at(rows: Array, starts: Array, length: int) -> Array:
     width = rows.shape[1]
     if not len(starts):
         return np.empty((0, length, width), rows.dtype)
-    windows: Array = sliding_window_view(rows.reshape(-1), length * width)[starts * width]
-    return windows.reshape(-1, length, width)
+    # As one item each, NumPy copies them twice as quickly as it would the rows of a sliding view.
+    step, count = width * rows.itemsize, len(rows) - length + 1
+    items: Array = np.ndarray(count, f"V{length * step}", np.ascontiguousarray(rows), strides=(step,))
+    return items[starts].view(rows.dtype).reshape(-1, length, width)
