@@ -108,7 +108,9 @@ def _arrays(encoder: Encoder) -> list[_Fact]:
             if array.padding is not None:
                 sequences = schema[schema.positions(array.columns)[0]].sequences
                 assert sequences is not None
-                fact += f", up to {sequences.longest:,} steps padded with {array.padding.value}"
+                if array.padding.max_length or not encoder.samples.source.on_demand:  # else it is not known
+                    fact += f", up to {sequences.longest:,} steps"
+                fact += f" padded with {array.padding.value}"
             facts.append((name, fact))
     if not encoder.has_labels:
         facts.append(("y", "None"))

@@ -168,6 +168,11 @@ def test_ways_to_write_lists_in_a_csv_file(text, tmp_path):
     assert y.tolist() == [0, 1, 0]
 
 
+def test_commas_between_two_tokens_are_no_decimal_marks(tmp_path):
+    (tmp_path / "a.tsv").write_text("t\ty\n5,8,2\t0\n7\t1\n3,9\t0\n")
+    assert load(tmp_path / "a.tsv", label="y", pad=0)[:][0].tolist() == [[5, 8, 2], [7, 0, 0], [3, 9, 0]]
+
+
 def test_lists_that_start_late_and_in_another_file(tmp_path):
     (tmp_path / "1.csv").write_text("t,y\n" + ",0\n" * 5000 + '"[1, 2]",1\n"[3, 4, 5]",1\n')
     (tmp_path / "2.csv").write_text("y,t\n1,[6]\n")
@@ -190,3 +195,48 @@ def test_a_bad_list_is_named_by_its_line(usual, odd, message, tmp_path):
     (tmp_path / "a.csv").write_text("t,y\n" + f"{usual},0\n" * 30 + f"{odd},1\n")
     with pytest.raises(DataError, match=f"(?s)line 32.*{message}"):
         load(tmp_path / "a.csv", label="y", pad=0)
+
+
+@pytest.mark.parametrize("between", [" ", ",", "\t", ", "])
+def test_a_file_with_one_sequence_on_each_line(between, tmp_path):
+    rows = [[5, 8, 2], [7], [3, 9]]
+    for name, own in (("train.txt", rows), ("test.txt", rows[:1] * 2)):
+        lines = (between.join(map(str, row)) for row in own)
+        (tmp_path / name).write_text(
+            "".join(f"[{line}]\n" if between == ", " else f"{line}\n" for line in lines)
+        )
+    with pytest.raises(DataError, match="pad=0"):
+        load(tmp_path / "train.txt")
+    train = load(tmp_path / "train.txt", pad=0)
+    assert train[:][0].tolist() == [[5, 8, 2], [7, 0, 0], [3, 9, 0]]
+    assert load(tmp_path / "test.txt", like=train)[:][0].tolist() == rows[:1] * 2
+
+
+def test_a_frame_may_have_ragged_labels_beside_it_and_a_ragged_column_left_out():
+    frame = pandas.DataFrame({"tokens": [[5, 8], [3]], "age": [30, 40]})
+    assert load(frame, [[1, 0], [1]], drop="age", pad=0)[:][1].tolist() == [[1, 0], [1, 0]]
+    assert [row.tolist() for row in load(frame, drop="tokens").column("tokens")] == [[5, 8], [3]]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        lambda: torch.nested.nested_tensor(list(map(torch.tensor, [[5, 8], [3]])), layout=torch.jagged),
+        lambda: pa.array([[5, 8], [3]]),
+        lambda: pa.chunked_array([[[5, 8]], [[3]]]),
+        lambda: [((5, 8), 0), ((3,), 1)],
+        lambda: [{"ids": [5, 8]}, {"ids": [3]}],
+    ],
+)
+def test_other_holders_of_ragged_rows(rows):
+    assert load(rows(), pad=0)[:][0].tolist() == [[5, 8], [3, 0]]
+
+
+def test_rows_that_are_all_empty_have_the_steps_of_training(table):
+    train = load(table(x=[[[1.5, 2.5]], [[1.5, 2.5]] * 2], id=[1, 2]), drop="id", pad=0)
+    for new in (
+        load(table(x=[[], []], id=[3, 4]), like=train),
+        load([[], []], like=train),
+        load([0, 1], read=lambda _: [], like=train),
+    ):
+        same(new[:][0], np.zeros((2, 1, 2)), np.float32)

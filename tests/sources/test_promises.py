@@ -62,6 +62,14 @@ def table_file(save):
     return make
 
 
+def lists_file(save):
+    def make(folder, x, y):
+        save(pandas.DataFrame({"values": x.tolist(), "kind": y}), folder / "table")
+        return (folder / "table",)
+
+    return make
+
+
 def npy_files(folder, x, y):
     np.save(folder / "x.npy", x)
     np.save(folder / "y.npy", y)
@@ -124,6 +132,7 @@ def in_memory(make, **more):
 
 BY_LABEL, BY_NAMES = {"label": "label"}, {"features": "values", "label": "kind"}
 AS_PIXELS = (ROWS * 4, 3)
+TO_PAD = {"options": {"label": "kind", "pad": 0}, "scaled_as": (ROWS * WIDTH, 1)}
 CSV = table_file(lambda table, path: table.to_csv(path, index=False))
 PARQUET = table_file(pandas.DataFrame.to_parquet)
 GZIP_HDF5 = partial(hdf5_file, chunks=(7, 5), compression="gzip")
@@ -150,6 +159,11 @@ SOURCES = {
     "zarr beyond memory": in_memory(lambda x, y: (zarr.create_array({}, data=x), y), reading=SMALL),
     "idx": Kind(idx_files),
     "lists to pad": in_memory(lambda x, y: (x.tolist(), y), options={"pad": 0}, scaled_as=(ROWS * WIDTH, 1)),
+    "parquet lists to pad": Kind(lists_file(pandas.DataFrame.to_parquet), **TO_PAD),
+    "csv lists to pad": Kind(
+        lists_file(partial(pandas.DataFrame.to_csv, index=False)), reading=SMALL, **TO_PAD
+    ),
+    "dataset to pad": in_memory(lambda x, y: (Records(x, y),), **TO_PAD),
     "sparse": in_memory(lambda x, y: (scipy.sparse.csr_array(x), y)),
     "libsvm": Kind(libsvm_file),
     "matrix market": Kind(matrix_market_file),

@@ -11,6 +11,7 @@ from support import joined
 
 import nextbatch
 from nextbatch import DataError, ShapeError, Spec
+from nextbatch.core.schema import NumberedNames
 
 RNG = np.random.default_rng(0)
 DENSE = np.where(RNG.random((60, 7)) < 0.3, RNG.integers(-40, 40, (60, 7)) / 4, 0).astype("float32")
@@ -81,7 +82,8 @@ def test_a_change_to_the_matrix_is_measured_again():
     assert data.arrays()[0].tolist() == [[1], [0]]
 
 
-def test_a_million_columns_take_no_python_object_each(tmp_path):
+def test_a_million_columns_take_no_python_object_each(tmp_path, monkeypatch):
+    monkeypatch.setattr(NumberedNames, "__iter__", None)  # which would make a name for each
     rows, width = 3000, 10**6
     cells = np.ones(rows, "float32"), (np.arange(rows), np.arange(rows) * 333)
     matrix = scipy.sparse.csr_array(cells, (rows, width))
@@ -90,12 +92,10 @@ def test_a_million_columns_take_no_python_object_each(tmp_path):
     train.recipe.save(tmp_path / "recipe.json")
     test = nextbatch.load(matrix[:3], like=tmp_path / "recipe.json")
     assert "(n, 1000000)" in repr(test)
-    _, peak = tracemalloc.get_traced_memory()
     objects = len(tracemalloc.take_snapshot().traces)
     tracemalloc.stop()
     assert (tmp_path / "recipe.json").stat().st_size < 2000
     assert objects < width / 10
-    assert peak < 120e6  # a name for each column would take 60 MB more
     model = Spec((None, width), (None, 1), "binary_crossentropy")
     assert train.next_batch(4, model=model)[0].sum(axis=1).tolist() == [1] * 4
     assert pickle.loads(pickle.dumps(test))[:][0].argmax(axis=1).tolist() == [0, 333, 666]

@@ -16,6 +16,7 @@ _LONGEST_INTEGER = 18  # characters, which int64 always holds
 _OPENING = re.compile(r"[\[({\s]*")
 _OF_WORDS = re.compile(r"""\s*\[\s*['"]""")
 _WORD = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|None|null""")
+_WITH_COMMAS = re.compile(r"[-\d.]+(?:,[-\d.]+){2,}")
 _BETWEEN_CELLS = "\0"
 
 
@@ -34,12 +35,18 @@ def are_lists(cells: Sequence[str], marks: NumberMarks) -> bool:
         return False
     single = 0
     if len(found) >= _SHARE_OF_BARE_LISTS * len(filled) and not any(cell[0] in "[({" for cell in found):
-        single = sum(numerals.plain(cell, marks) is not None for cell in filled)
+        others = (cell for cell in filled if not _is_list(cell, marks))  # such as `7`, or `3,9`
+        single = sum(all(numerals.plain(item, marks) for item in lists.items(cell, marks)) for cell in others)
     return len(found) + single >= lists.LIST_SHARE * len(filled)
 
 
 def are_words(cell: str) -> bool:
     return bool(_OF_WORDS.match(cell))
+
+
+def has_only_commas(cell: str) -> bool:
+    """Whether it is three numbers or more with nothing else between them."""
+    return bool(_WITH_COMMAS.fullmatch(cell)) and not lists.may_be_one_number(cell)
 
 
 def _is_list(cell: str, marks: NumberMarks) -> bool:

@@ -23,6 +23,9 @@ def as_array(given: Any, name: str) -> Array:
     if hasattr(given, "toarray"):
         raise DataError.of(f"{name} is a sparse matrix; batches are dense", fix=f"{name} = {name}.toarray()")
     if hasattr(given, "detach"):  # a torch tensor; NumPy has no bfloat16
+        if "sparse" in str(getattr(given, "layout", "")):
+            fix = "pass a matrix of SciPy, which becomes dense a batch at a time; or call to_dense() on it"
+            raise DataError.of(f"{name} is a sparse tensor", fix=fix)
         given = given.detach().cpu()
         given = given.float() if "bfloat16" in str(given.dtype) else given
     holds_tensors = isinstance(given, list) and given and hasattr(given[0], "detach")

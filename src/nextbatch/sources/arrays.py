@@ -16,6 +16,7 @@ from nextbatch.core.schema import Column, ColumnRun, Entry, Kind, NumberedNames,
 from nextbatch.core.trees import Array, Tree, leaves, named_leaves, rebuild
 from nextbatch.core.upgrades import KEEP_CODES, Change
 from nextbatch.sources.array_values import as_array, as_numbers, has_masked_rows, rows_of_each_part
+from nextbatch.sources.library_types import is_from
 from nextbatch.sources.ragged_lists import as_sequences, names_to_pad
 from nextbatch.sources.roles import ColumnGroup, Roles, both_give_labels, roles_by_name
 from nextbatch.sources.row_store import RowStore, StoredArray
@@ -51,7 +52,12 @@ class ArraySource(StoredSource):
             raise both_give_labels(self.name)
         if not isinstance(x, ColumnGroup) or len(x.array_shape or ()) != 1:
             cause = "label=, features= and drop= choose among columns, but x is not one 2-D array"
-            raise DataError.of(cause, fix="slice the array yourself, and pass the labels as y")
+            fix = "slice the array yourself, and pass the labels as y"
+            if isinstance(x, dict):
+                fix = (
+                    "pass the labels second, as in load(x, x.pop('label')); or load(pandas.DataFrame(x), ...)"
+                )
+            raise DataError.of(cause, fix=fix)
         chosen, y = roles_by_name(self.schema.names[: len(x.positions)], options, self.name, y)
         if isinstance(chosen, ColumnGroup):
             chosen = ColumnGroup(chosen.positions, (len(chosen.positions),))
@@ -191,6 +197,10 @@ def _as_parts(arrays: Any) -> Tree[Any]:
 def _as_tree(given: Any) -> Tree[Any]:
     if isinstance(given, Mapping):
         return dict(given)
+    if is_from(given, "torch", named=("Tensor",)) and given.is_nested:
+        return list(given.unbind())
+    if is_from(given, "pyarrow", named=("ListArray", "LargeListArray", "ChunkedArray")):
+        return np.asarray(given)
     if isinstance(given, tuple) and not (given and all(getattr(item, "shape", ()) for item in given)):
         return list(given)  # rows, not several inputs
     return given

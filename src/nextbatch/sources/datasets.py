@@ -23,6 +23,8 @@ def open_dataset(dataset: Any, y: Any, options: ReadOptions) -> Source:
             where=name,
             fix="load the arrays or files that it reads, or load(items, y, read=function)",
         )
+    if isinstance(dataset, list):  # it may change later
+        return _open(Items("a list of dicts", list(map(dict, dataset)), len(dataset)), Labels(y), options)
     source = _open(Items(name, dataset, len(dataset)), Labels(y), options)
     step = Fix("pass np.array([dataset[row] for row in range(len(dataset))])")
     source.changes = [Change("a dataset is read on demand, and no longer copied into an array", step)]

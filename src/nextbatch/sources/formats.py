@@ -30,6 +30,7 @@ from nextbatch.sources.library_types import (
     is_group_of_arrays,
     is_table,
 )
+from nextbatch.sources.ragged_lists import has_steps
 from nextbatch.sources.refused_formats import (
     HDF5_SIGNATURE,
     LIBSVM_SIGNATURE,
@@ -111,7 +112,7 @@ def open_source(given: Any, y: Any, options: ReadOptions, typed: ReadOptions | N
         if all(map(kind.matches, things)):
             _refuse_useless_options(kind.useless_options, typed, kind.name)
             return kind.open(list(things), y, options)
-    if is_dataset(given) and not is_group_of_arrays(given):
+    if (is_dataset(given) and not is_group_of_arrays(given)) or _are_records(given):
         _refuse_useless_options(_NOT_FOR_OWN_CODE, typed, "a dataset")
         return _open_dataset(given, y, options)
     _refuse_useless_options(_NOT_FOR_ARRAYS, typed, "arrays")
@@ -224,6 +225,11 @@ def _is_dataset_of_samples(given: Any) -> bool:
     return True
 
 
+def _are_records(given: Any) -> bool:
+    """A list of dicts is a dataset whose samples are at hand."""
+    return isinstance(given, list) and bool(given) and all(type(row) is dict for row in given)
+
+
 def _are_pairs(x: Any, options: ReadOptions) -> bool:
     """Such as list(zip(samples, labels)). Two parts of one shape are the two rows of one sample.
 
@@ -232,10 +238,12 @@ def _are_pairs(x: Any, options: ReadOptions) -> bool:
     if not isinstance(x, list) or not x or not _is_pair(x[0]):
         return False
     sample, label = x[0]
+    if options.pad is not None:
+        return has_steps(sample) and all(map(_is_pair, x))
     has_axes = isinstance(sample, list) or bool(getattr(sample, "shape", ()))
     is_one_value = isinstance(label, str | int | float) or getattr(label, "shape", None) == ()
     has_other_shape = hasattr(label, "shape") and hasattr(sample, "shape") and label.shape != sample.shape
-    return has_axes and (is_one_value or has_other_shape or options.pad is not None) and all(map(_is_pair, x))
+    return has_axes and (is_one_value or has_other_shape) and all(map(_is_pair, x))
 
 
 def _is_pair(item: Any) -> bool:

@@ -4,6 +4,7 @@ Their steps are read once. Those of large files go to the cache, and stay there 
 """
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
@@ -25,6 +26,7 @@ from nextbatch.sources.sequences import (
     StoredSequences,
     narrowest_dtype,
     ragged_among,
+    shape_of_no_steps,
 )
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile
@@ -124,12 +126,12 @@ class _Steps:
 
     def step(self) -> Column:
         """Integers, such as token ids, stay integers. Floats are float32 unless that loses whole units."""
-        shape = self._form[1] if self._form else ()
+        shape = self._form[1] if self._form else shape_of_no_steps(self._options, self._column.is_label)
         dtype: type = np.int64
         if self.dtype.kind == "f":
             dtype = np.float32 if self._largest <= FLOAT32_EXACT else np.float64
         kind: Kind = "text" if self._texts else "number"
-        width = shape[0] if shape else 1
+        width = math.prod(shape)
         return Column(self._column.name, kind, width, self._texts, dtype=np.dtype(dtype), shape=shape)
 
     @property

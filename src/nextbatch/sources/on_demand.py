@@ -30,7 +30,7 @@ from nextbatch.sources.ragged_lists import has_steps, names_to_pad
 from nextbatch.sources.roles import ColumnGroup, Roles, both_give_labels, roles_by_name
 from nextbatch.sources.row_store import Job, RowStore, StoredArray
 from nextbatch.sources.sample_files import Labels, below_shared_folder, column_source
-from nextbatch.sources.sequences import OnDemandSequences
+from nextbatch.sources.sequences import OnDemandSequences, shape_of_no_steps
 from nextbatch.sources.source import Source, hash_content, refuse_complex
 from nextbatch.storage.local import LocalFile
 
@@ -228,7 +228,8 @@ class OnDemandSource(Source):
         """An empty list has neither a dtype nor the shape of a step, and one of floats may be all whole."""
         rows = [steps for row, value in values.items() if len(steps := self._steps_of(value, name, row))]
         if not rows:
-            return _Part(name, (), np.dtype(np.int64), is_ragged=True)
+            shape = shape_of_no_steps(options, name in self._form.labels)
+            return _Part(name, shape, np.dtype(np.int64), is_ragged=True)
         with_floats = next((steps for steps in rows if steps.dtype.kind == "f"), rows[0])
         return replace(self._part_like(name, with_floats[0], options), is_ragged=True)
 

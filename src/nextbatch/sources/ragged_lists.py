@@ -13,7 +13,7 @@ from nextbatch.core.options import ReadOptions
 from nextbatch.core.schema import Column, Kind
 from nextbatch.core.trees import Array
 from nextbatch.sources.array_values import as_array, as_numbers, nested_shape
-from nextbatch.sources.sequences import StepBuffer, StoredSequences, ragged_among
+from nextbatch.sources.sequences import StepBuffer, StoredSequences, ragged_among, shape_of_no_steps
 
 _ROWS_JOINED_AT_ONCE = 512  # their steps stay in the CPU's cache until they are narrowed
 
@@ -47,7 +47,7 @@ def as_sequences(given: Any, name: str, options: ReadOptions) -> StoredSequences
     """A copy of a list of rows, each cut to `max_length` steps."""
     rows = list(given) if has_steps(given) else [given]
     lengths: list[int] = []
-    buffer, dtypes, shape = StepBuffer(), set[np.dtype[Any]](), tuple[int, ...]()
+    buffer, dtypes, shape = StepBuffer(), set[np.dtype[Any]](), shape_of_no_steps(options, name != "x")
     for start in range(0, len(rows), _ROWS_JOINED_AT_ONCE):
         try:
             counts, part = _joined_steps(rows[start : start + _ROWS_JOINED_AT_ONCE], name, options.max_length)

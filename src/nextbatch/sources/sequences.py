@@ -13,6 +13,7 @@ import numpy as np
 import xxhash
 
 from nextbatch.core.counting import expand, pieces
+from nextbatch.core.options import ReadOptions
 from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.schema import Column, Schema
@@ -196,6 +197,11 @@ def ragged_among(lengths: Mapping[str, Iterable[int]], labels: Collection[str]) 
             uneven.append(name)
     of_x = [length for name, length in firsts.items() if name not in labels]
     return uneven or [name for name, length in firsts.items() if length in of_x[:1]]
+
+
+def shape_of_no_steps(options: ReadOptions, is_label: bool) -> tuple[int, ...]:
+    """Of a step, where all rows are empty: that of the training data."""
+    return tuple(options.shape or ()) if options.follows_recipe and not is_label else ()
 
 
 def narrowest_dtype(values: Array) -> np.dtype[Any]:

@@ -85,6 +85,9 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
     if not records:
         kept_lines = [line for number, line in enumerate(head.lines) if number not in skipped]
         raise _no_rows(kept_lines, quoting, options, file.name)
+    if _is_a_list_on_each_line(records, options):
+        separator, options = separators.NONE, replace(options, decimal=options.decimal or ".")
+        records = list(head.records(separator, quoting, skipped))
     widest = max(len(record.cells) for record in records)
     if widest > MOST_COLUMNS + 1:
         raise DataError.of(f"it has {widest:,} columns, past the limit of {MOST_COLUMNS:,}", where=file.name)
@@ -144,6 +147,15 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
         row_bytes=max(row_sizes, default=0),
         usual_row_bytes=sum(row_sizes) // max(len(rows), 1),
     )
+
+
+def _is_a_list_on_each_line(records: Sequence[Record], options: ReadOptions) -> bool:
+    """Under `pad=`, lines of numbers that differ in length are one column, as are any under its recipe."""
+    if options.pad is None or options.sep is not None:
+        return False
+    if len({len(record.cells) for record in records}) == 1 and options.kinds != {"0": "sequence"}:
+        return False
+    return ragged_lists.are_lists([record.text for record in records], NumberMarks())
 
 
 def _no_rows(lines: Sequence[str], quoting: Quoting, options: ReadOptions, where: str) -> DataError:
@@ -258,6 +270,10 @@ def _guess_columns(
         return numerals.infer_marks((), options), set(), {}
     width = len(names)
     first_cells = list(zip(*(row.cells[:width] for row in rows), strict=True)) or [()] * width
+    if options.pad is not None:  # beside the list `5,8,2`, the cell `3,9` proves no decimal comma
+        first_cells = [
+            () if any(map(ragged_lists.has_only_commas, cells)) else cells for cells in first_cells
+        ]
     marks = numerals.marks_of_columns(names, first_cells, options, separator)
 
     def is_text(cell: str) -> bool:

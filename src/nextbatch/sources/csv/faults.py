@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from nextbatch.cells import lists, readers
+from nextbatch.cells import lists, numerals, readers
 from nextbatch.core.errors import DataError, Fix, amount, shown
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.dialect import Dialect, fix_for_quotes
@@ -160,6 +160,8 @@ def _wrong_width(dialect: Dialect, text: str, cells: Sequence[str], where: str, 
     quote = dialect.quoting.quote
     if quote and quote in text and ("\\" + quote in text or _fits_without_quoting(dialect, text)):
         fixes.insert(0, fix_for_quotes(text, dialect.quoting))
+    if not dialect.header_line and not dialect.paddable and _are_numbers(text, dialect):
+        fixes.append(Fix("if each line is one sequence, ", {"pad": 0}))
     if offset == dialect.data_start and not dialect.header_line:
         line = int(where.rpartition(" ")[2])
         fixes.append(Fix("if it is a title, ", {"skiprows": line}))
@@ -170,6 +172,10 @@ def _wrong_width(dialect: Dialect, text: str, cells: Sequence[str], where: str, 
     count = f"{len(cells):,} cells" if len(cells) > 1 else "1 cell"
     cause = f"this row has {count}, but {expected} {len(names):,}: {detail}. It reads {shown(text)}"
     return DataError.of(cause, where=where, fix=Fix.joined("; ", fixes))
+
+
+def _are_numbers(line: str, dialect: Dialect) -> bool:
+    return all(numerals.plain(item, dialect.marks) for item in lists.items(line, dialect.marks))
 
 
 def _fits_without_quoting(dialect: Dialect, text: str) -> bool:

@@ -13,6 +13,7 @@ from narwhals.exceptions import DuplicateError
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.sources.array_values import as_array
+from nextbatch.sources.ragged_lists import has_steps
 from nextbatch.sources.tables.parts import Cells, Part, RowGroup, empty, of_array, of_codes, of_objects
 from nextbatch.sources.tables.table import Table
 from nextbatch.sources.tables.table_source import TableSource, open_in_memory
@@ -27,10 +28,8 @@ def open_frames(tables: Sequence[Any], y: Any, y_is_table: bool, options: ReadOp
         frames = [Frame(table, f"table {number}") for number, table in enumerate(tables)]
     name = frames[0].name if len(frames) == 1 else f"{len(frames)} tables"
     refuse_another_order(tables[0], y)
-    labels = [] if y is None else frames[0].add_labels(y, y_is_table)
-    table = Table(frames, name, options, labels)
-    table.read_lists()
-    source = open_in_memory(table, options)
+    labels = [] if y is None else frames[0].add_labels(y, y_is_table, options)
+    source = open_in_memory(Table(frames, name, options, labels), options)
     source.label_count = len(labels)
     # The user may go on changing the tables, so the columns that the source does not hold are copied too.
     schema = source.schema
@@ -89,12 +88,14 @@ class Frame(Part):
             frame = frame.with_columns(frame[np.arange(len(frame)), views].iter_columns())
         return frame.to_native()
 
-    def add_labels(self, y: Any, is_table: bool) -> list[int]:
+    def add_labels(self, y: Any, is_table: bool, options: ReadOptions) -> list[int]:
         """Append `y`, row for row, and give the positions of its columns."""
         if is_table:
             rows, names, columns = _columns_of(_plain_table(y, "y"))
         elif isinstance(series := nw.from_native(y, series_only=True, pass_through=True), nw.Series):
             rows, names, columns = len(series), ["y"], [partial(_cells_of, series)]
+        elif options.pad is not None and isinstance(y, list) and y and has_steps(y[0]):
+            rows, names, columns = len(y), ["y"], [partial(of_objects, y)]
         else:
             values = as_array(y, "y")
             rows, names, columns = len(values) if values.ndim else -1, ["y"], [partial(of_array, values)]

@@ -13,7 +13,7 @@ from nextbatch.sources.tables.parts import BadCells, Cells
 
 
 def are_lists(cells: Cells, options: ReadOptions) -> bool:
-    if cells.kind != "text" or cells.is_categorical:
+    if cells.kind != "text" or cells.is_categorical or options.pad is None:
         return cells.kind == "list"
     return ragged_lists.are_lists(sample_of(cells.texts), numerals.infer_marks((), options))
 

@@ -142,6 +142,7 @@ class Table:
         self._held: list[Rows] = []
         self.columns = [Column(name, "unread", 0) for name in names]
         self.padded: dict[int, Column] = {}  # each holds its rows' numbers, as references to their steps
+        self._has_read_lists = False
         self.packing: list[tuple[Array, np.dtype[Any]]] = []  # the slots and dtype of each
         self._members: list[list[int]] = []  # the columns of each packed array
 
@@ -160,10 +161,11 @@ class Table:
         return [*inference.changes(self._verdicts(), self._own_names, self._options), *of_columns]
 
     def read_lists(self, rows_a_chunk: int | None = None, files: Sequence[LocalFile] = ()) -> None:
-        """Settle `padded`, before the survey."""
+        """Settle `padded`, as `survey` otherwise does. `files` let the steps go to the cache."""
         options, names = self._options, self.parts[0].names
-        if options.pad is None:
+        if self._has_read_lists or (options.pad is None and not options.lenient):
             return
+        self._has_read_lists = True
         held: dict[int, Rows] = {}  # of a table that is one chunk
 
         def chunks(positions: Sequence[int]) -> Iterator[Rows]:
@@ -200,6 +202,7 @@ class Table:
 
         With `trusts_floats`, columns that a file declares as floats are not looked at.
         """
+        self.read_lists(rows_a_chunk)
         self._rows_a_chunk = rows_a_chunk or self.rows
         unknown = [at for at in self._table_columns if not trusts_floats or not self._known_as_floats(at)]
         if unknown:
