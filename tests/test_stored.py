@@ -156,8 +156,9 @@ def leaves(part):
 def assert_batch(batch, pinned):
     for found, expected in zip(as_json(batch), pinned, strict=True):
         assert found["dtype"] == expected["dtype"]
+        assert np.shape(found["values"]) == np.shape(expected["values"])
         # The last bits of a statistic may differ between machines.
-        np.testing.assert_allclose(found["values"], expected["values"], rtol=1e-6, strict=True)
+        np.testing.assert_allclose(found["values"], expected["values"], rtol=1e-6)
 
 
 def next_and_last(loader):

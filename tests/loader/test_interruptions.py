@@ -59,6 +59,7 @@ def test_a_forked_child_goes_on_where_its_parent_stood(route, tmp_path):
 
 
 def test_ctrl_c_stops_the_threads(tmp_path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
     data = load_route("blocks", tmp_path)
     before = set(threading.enumerate())
 

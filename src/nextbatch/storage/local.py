@@ -161,9 +161,13 @@ class LocalFile:
         return self.read(0, _KEPT_BYTES)
 
     def read(self, start: int, stop: int) -> bytes:
-        block = bytearray(max(0, min(stop, self.size) - start))
-        with self.opened() as descriptor:
-            filled = self.read_into(descriptor, memoryview(block), start)
+        block = memoryview(bytearray(max(0, min(stop, self.size) - start)))
+        descriptor = self.open_unverified()
+        try:
+            filled = self.read_into(descriptor, block, start)
+            self.verify(descriptor)
+        finally:
+            os.close(descriptor)
         return bytes(block[:filled])
 
     def open(self) -> int:
