@@ -88,9 +88,9 @@ def test_another_version_is_rebuilt(cache, monkeypatch):
     assert build.calls == 2
 
 
-def test_a_copy_keeps_its_identity_and_stays_valid_when_used_again(cache):
+def test_a_copy_keeps_its_origin_and_stays_valid_when_used_again(cache):
     first, second = put(cache, "a"), put(cache, "a")
-    assert first.identity() == second.identity() != put(cache, "b").identity()
+    assert first.origin == second.origin != put(cache, "b").origin
     assert first.head(3) == bytes(3)
 
 

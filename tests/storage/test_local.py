@@ -45,11 +45,11 @@ def test_a_change_is_named_at_open_and_after_reading(write, how):
     os.close(descriptor)
 
 
-def test_identity_changes_with_a_rewrite_right_after_a_look(write):
+def test_the_stamp_changes_with_a_rewrite_right_after_a_look(write):
     path = write("1,2\n" * 50_000)
     seen = set()
     for _ in range(5):
-        assert LocalFile(path).identity() == LocalFile(path).identity()
-        seen.add(LocalFile(path).identity())
+        assert LocalFile(path).stamp == LocalFile(path).stamp
+        seen.add(LocalFile(path).stamp)
         rewrite_in_place(path)
     assert len(seen) == 5

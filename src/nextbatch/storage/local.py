@@ -122,12 +122,6 @@ class LocalFile:
     def __repr__(self) -> str:
         return f"LocalFile({self.name!r})"
 
-    def identity(self) -> str:
-        """It is another as soon as the content may be, and so after a chmod or on another node too."""
-        if self.origin is not None:
-            return self.origin.digest
-        return f"{self.look}{self.stamp.digest}"
-
     @cached_property
     def look(self) -> str:
         """A hash of what is quick to see, and the same for the same content on every node."""
