@@ -7,7 +7,7 @@ import scipy.io
 import scipy.sparse
 from fitting_helpers import run_example
 from sklearn.datasets import dump_svmlight_file
-from support import joined
+from support import joined, same
 
 import nextbatch
 from nextbatch import DataError, ShapeError, Spec
@@ -141,3 +141,31 @@ def test_a_bad_file_is_refused(write, content, message):
 
 def test_the_example_learns_from_tf_idf():
     assert run_example("tfidf_linear.py")["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"dtype": "float16", "drop_last": True},
+        {"model": Spec((None, 50, 100), (None, 3), "categorical_crossentropy"), "balance": True},
+        {"transform": lambda x, y, weight: (2 * x, y, weight), "shard": (1, 2)},
+    ],
+)
+def test_large_batches_that_become_dense_one_by_one_are_those_of_the_dense_array(options):
+    matrix = scipy.sparse.random_array((300, 5000), density=0.0005, format="csr", rng=0)
+    labels, weights = np.arange(300) % 3, np.arange(300) / 100
+    sparse, dense = (
+        nextbatch.load(x, labels, weight=weights, shape=(50, 100)).split(0.9, 0.1)[0]
+        for x in (matrix, matrix.toarray())
+    )
+    loaders = [data.batches(64, seed=1, **options) for data in (sparse, dense)]
+    assert loaders[0]._epochs.collator.expander is not None
+    pairs = list(
+        zip(pickle.loads(pickle.dumps(sparse)).batches(64, seed=1, **options), loaders[1], strict=True)
+    )
+    for size in (64, 3, 500):
+        pairs.append([data.next_batch(size, seed=1, **options) for data in (sparse, dense)])
+    for batch, expected in pairs:
+        for array, other in zip(batch, expected, strict=True):
+            same(array, other, other.dtype)

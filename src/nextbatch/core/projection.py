@@ -89,6 +89,14 @@ class Projection:
         return self.slots.tobytes(), self.dtype, *self.changes
 
 
+class RowNumbers(Projection):
+    """Asks a source that has a `batch_reader` for each row's own number, in place of a slot's value."""
+
+    @cached_property
+    def _key(self) -> tuple[Any, ...]:
+        return ("row numbers",)
+
+
 def row_bytes(projections: Iterable[Projection]) -> int:
     return sum(len(projection.slots) * projection.dtype.itemsize for projection in projections)
 

@@ -1,5 +1,6 @@
 """A recipe at work on some samples of a source: it gives their x and y."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence, Set
 from contextlib import closing
@@ -144,6 +145,12 @@ class Encoder:
         if self.training is not None:
             return []
         return [found for array in leaves(self.x) for found in array.unseen(self.samples.feature_rows)]
+
+    def with_arrays(self, arrays: list[ArrayEncoder]) -> "Encoder":
+        """One that reads and finishes by these instead."""
+        other = copy.copy(self)
+        vars(other)["arrays"] = arrays
+        return other
 
     def projections(self, dtypes: Sequence[np.dtype[Any]]) -> list[Projection]:
         return [array.projection(dtype) for array, dtype in zip(self.arrays, dtypes, strict=True)]

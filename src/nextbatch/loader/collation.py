@@ -15,6 +15,7 @@ from nextbatch.core.errors import DataError, listed, shown
 from nextbatch.core.trees import Array, leaves, map_tree, rebuild
 from nextbatch.features.encoder import Encoder
 from nextbatch.loader.batch_options import Batch, OutputOptions, Transform
+from nextbatch.loader.densifying import Densifier
 from nextbatch.loader.devices import DevicePrefetcher
 from nextbatch.loader.fitting import signature_of
 from nextbatch.loader.padding import Padder, fit_and_pad
@@ -35,7 +36,7 @@ class Collator:
     casts: dict[int, Callable[[Any], Any]]  # by position, for the tensors whose dtype NumPy lacks
     result_fit: ResultFit | None  # for what a transform returns, if there is a model
     unstack: Callable[[Any], Sequence[Any]] | None = None  # as `convert`, for a stack of batches
-    padder: Padder | None = None  # if an array is ragged
+    expander: Padder | Densifier | None = None  # if chunks hold references to ragged or sparse rows
 
     @classmethod
     def of(
@@ -54,22 +55,26 @@ class Collator:
         raise_warnings(fit.report)
         if options.one_hot:
             _refuse_undone_one_hot(data, fit)
-        fit_of_chunks = fit
-        if padder is not None:  # they hold references, and are adapted only once they are padded batches
-            fit_of_chunks = replace(fit, dtypes=padder.dtypes_of_chunks, adapt=None, row_bytes=0)
-        host = Prefetcher(delivering, fit_of_chunks)
-        casts = {position: frameworks.bfloat16_caster(options.to) for position in fitted.bfloat16}
         # A transform and padding work on NumPy batches, which then have to be moved one by one.
         moves_chunks = options.transform is None and padder is None
-        if moves_chunks and (device := frameworks.accelerator(options.to, options.device)):
+        device = frameworks.accelerator(options.to, options.device) if moves_chunks else None
+        densifier = None if device else Densifier.of(delivering, fit, size)
+        if densifier is not None:
+            delivering = densifier.encoder_of_chunks
+        expander, fit_of_chunks = padder or densifier, fit
+        if expander is not None:  # they hold references, and are adapted only once they are batches
+            fit_of_chunks = replace(fit, dtypes=expander.dtypes_of_chunks, adapt=None, row_bytes=0)
+        host = Prefetcher(delivering, fit_of_chunks)
+        casts = {position: frameworks.bfloat16_caster(options.to) for position in fitted.bfloat16}
+        if device:
             return cls(encoder, host, DevicePrefetcher(host, device, sharded), fit, None, casts, None)
         unstack = frameworks.unstacker(options.to, options.device)
-        return cls(encoder, host, host, fit, convert, casts, fitted.result_fit, unstack, padder)
+        return cls(encoder, host, host, fit, convert, casts, fitted.result_fit, unstack, expander)
 
     @cached_property
     def reads(self) -> Hashable:
         """Equal for collators that can cut their batches from the same chunks."""
-        if self.fit.adapt is None and self.prefetcher is self.host and self.padder is None:
+        if self.fit.adapt is None and self.prefetcher is self.host and self.expander is None:
             return self.host.encoder, *map(str, self.fit.dtypes)
         return self.prefetcher
 
@@ -80,7 +85,7 @@ class Collator:
     @property
     def varies_in_length(self) -> bool:
         """Whether each batch is padded to its own longest row."""
-        return self.padder is not None and self.padder.lengths is None
+        return isinstance(self.expander, Padder) and self.expander.lengths is None
 
     def as_numpy(self) -> "Collator":
         return replace(self, prefetcher=self.host, convert=None, casts={})
@@ -92,11 +97,9 @@ class Collator:
 
         Only built-in iterators take part, so that no Python code runs for a plain batch.
         """
-        if self.padder is not None:
-            padded = map(
-                self.padder, zip(*(self.host.cut(a, size, full, odd_sizes) for a in arrays), strict=True)
-            )
-            return (self._batch_of(batch, transform) for batch in padded)
+        if self.expander is not None:
+            references = zip(*(self.host.cut(array, size, full, odd_sizes) for array in arrays), strict=True)
+            return (self._batch_of(batch, transform) for batch in map(self.expander, references))
         cut = self.prefetcher.cut if transform is not None else self._tensors
         views = [cut(array, size, full, odd_sizes) for array in arrays]
         if transform is None:
@@ -120,20 +123,20 @@ class Collator:
             arrays = [next(self.prefetcher.cut(array, len(array), 1, ())) for array in arrays]
         else:
             arrays = [self.host.detached(array) for array in arrays]
-        return self._batch_of(self._padded(arrays), transform)
+        return self._batch_of(self._expanded(arrays), transform)
 
     def whole(self) -> Batch:
         """All samples in order as one batch."""
-        return self._batch_of(self._padded(self.prefetcher.whole()), None)
+        return self._batch_of(self._expanded(self.prefetcher.whole()), None)
 
     def examples(self, arrays: list[Array], transform: Transform | None) -> list[Batch]:
         """Some rows as a batch; and if batches differ in length, also as a longer one."""
-        if self.padder is None or not self.varies_in_length:
+        if not isinstance(self.expander, Padder) or not self.varies_in_length:
             return [self.batch(arrays, transform)]
-        return [self._batch_of(padder(arrays), transform) for padder in self.padder.at_two_lengths()]
+        return [self._batch_of(padder(arrays), transform) for padder in self.expander.at_two_lengths()]
 
-    def _padded(self, arrays: list[Array]) -> list[Array]:
-        return arrays if self.padder is None else self.padder(arrays)
+    def _expanded(self, arrays: list[Array]) -> list[Array]:
+        return arrays if self.expander is None else self.expander(arrays)
 
     def _tensors(self, rows: Any, size: int, full: int, odd_sizes: Sequence[int]) -> Iterator[Any]:
         """As the prefetcher's `cut`, but converted."""

@@ -1,7 +1,7 @@
 """The source protocol: a length, a schema, and a way to read any rows. All else has a default."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -119,6 +119,10 @@ class Source(ABC):
 
     def measure(self, rows: Iterable[Array]) -> Statistics | None:
         """The statistics of all slots in these rows, if it has a quicker way to them than reading."""
+        return None
+
+    def batch_reader(self, projection: Projection) -> Callable[[Array], Array] | None:
+        """From rows to a projection, if that is best done for each batch. `reader` must take RowNumbers."""
         return None
 
     def is_sampled(self, slots: Array) -> bool:

@@ -1,6 +1,7 @@
 """SciPy's sparse matrices among the arrays of x and y. Their rows become dense only as they are read."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial, reduce
 from typing import Any
@@ -8,10 +9,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from nextbatch.core.counting import pieces
+from nextbatch.core.counting import expand, pieces
 from nextbatch.core.errors import DataError
 from nextbatch.core.options import ReadOptions
-from nextbatch.core.projection import Projection
+from nextbatch.core.projection import Projection, RowNumbers
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.trees import Array, leaves, rebuild
 from nextbatch.sources.arrays import ArraySource, as_trees, open_arrays
@@ -20,6 +21,7 @@ from nextbatch.sources.source import CELLS_PER_JOB, Source, hash_content, refuse
 from nextbatch.sources.statistics import Moments, Statistics
 
 _VALUES_MEASURED_AT_ONCE = 1 << 20  # or as many as there are columns, since each piece has a cost for each
+_MOST_FILLED = 1 / 32  # of the cells; for more, SciPy on the threads is quicker than NumPy for each batch
 
 
 class SparseSource(ArraySource):
@@ -30,6 +32,7 @@ class SparseSource(ArraySource):
         super().__init__(arrays.schema, arrays.store.arrays, arrays.as_given)
         self.changes, self._matrices = arrays.changes, matrices
         self.name = "a sparse matrix"
+        self._places: dict[Projection, tuple[list[int], Array | None]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle would write out the views of zeros."""
@@ -58,30 +61,33 @@ class SparseSource(ArraySource):
         return lambda: [job()[0] for job in jobs]
 
     def _reader(self, rows: Array, projection: Projection, out: Array) -> Job:
-        if projection not in self._entries_of:
-            self._entries_of[projection] = self.schema.entries_at(projection.slots)
-        entries = self._entries_of[projection]
+        if isinstance(projection, RowNumbers):
+            out[:, 0] = rows
+            return lambda: [out]
+        entries, columns = self._place_of(projection)
         if not any(entry in self._matrices for entry in entries):
             return super().reader(rows, [projection], [out])
         if len(entries) > 1 or projection.scaling is not None:
             return Source.reader(self, rows, [projection], [out])
-        return partial(_densify, self._matrices[entries[0]], rows, self._columns_of(projection), out)
+        return partial(_densify, self._matrices[entries[0]], rows, columns, out)
 
-    def _columns_of(self, projection: Projection) -> Array | None:
-        """Those of its matrix; None for all, in their order."""
-        if projection not in self._columns:
-            own = self.schema.entry_slots(self._entries_of[projection][0])
+    def batch_reader(self, projection: Projection) -> Callable[[Array], Array] | None:
+        entries, columns = self._place_of(projection)
+        matrix = self._matrices.get(entries[0])
+        if matrix is None or columns is not None or projection.scaling is not None:
+            return None
+        if matrix.nnz > _MOST_FILLED * math.prod(matrix.shape):
+            return None
+        return partial(_dense_batch, matrix, projection.dtype)
+
+    def _place_of(self, projection: Projection) -> tuple[list[int], Array | None]:
+        """Its entries, and its columns counted from the first of those; None for just that entry's."""
+        if projection not in self._places:
+            entries = self.schema.entries_at(projection.slots)
+            own = self.schema.entry_slots(entries[0])
             is_all = np.array_equal(own, projection.slots)
-            self._columns[projection] = None if is_all else projection.slots - own[0]
-        return self._columns[projection]
-
-    @cached_property
-    def _entries_of(self) -> dict[Projection, list[int]]:
-        return {}
-
-    @cached_property
-    def _columns(self) -> dict[Projection, Array | None]:
-        return {}
+            self._places[projection] = entries, None if is_all else projection.slots - own[0]
+        return self._places[projection]
 
     def ranges(self, slots: Array) -> Ranges:
         for entry in self.schema.entries_at(slots):
@@ -206,6 +212,18 @@ def _densify(matrix: Any, rows: Array, columns: Array | None, out: Array) -> lis
             chosen.data = chosen.data.astype(out.dtype, copy=False)
         chosen.toarray(out=out)
     return [out]
+
+
+def _dense_batch(matrix: Any, dtype: np.dtype[Any], rows: Array) -> Array:
+    """SciPy takes longer to choose a few rows than this does in all."""
+    width, starts = matrix.shape[1], matrix.indptr.take(rows)
+    counts = matrix.indptr[1:].take(rows) - starts
+    stored = expand(starts, counts)
+    places = np.arange(0, len(rows) * width, width).repeat(counts)
+    places += matrix.indices.take(stored)
+    dense = np.zeros(len(rows) * width, dtype)
+    dense[places] = matrix.data.take(stored)
+    return dense.reshape(len(rows), width)
 
 
 def _in_parts(rows: Iterable[Array], size: int) -> Iterator[Array]:

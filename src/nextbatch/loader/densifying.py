@@ -1,0 +1,70 @@
+"""Makes sparse rows dense for each batch. A chunk then holds only their numbers.
+
+Dense chunks would hold few rows each, and their zeros would have left the CPU's cache before they are used.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nextbatch.contract import Fit
+from nextbatch.core.projection import Projection, RowNumbers
+from nextbatch.core.trees import Array
+from nextbatch.features.array_encoder import ArrayEncoder
+from nextbatch.features.encoder import Encoder
+
+_LARGE_BATCH = 256 << 10  # bytes; smaller ones are not worth a dozen calls of NumPy each
+_INT64 = np.dtype(np.int64)
+
+
+class _RowNumberEncoder(ArrayEncoder):
+    @property
+    def values_in_a_chunk(self) -> int:
+        return 1
+
+    def projection(self, dtype: np.dtype[Any]) -> Projection:
+        return RowNumbers(self.slots[:1], _INT64)
+
+    def finish(self, values: Array, dtype: np.dtype[Any]) -> Array:
+        return values.reshape(len(values))
+
+
+@dataclass(frozen=True, eq=False)
+class Densifier:
+    """As a Padder, it turns one batch of a chunk's arrays into the arrays to deliver."""
+
+    encoder: Encoder
+    fit: Fit
+    readers: Mapping[int, Callable[[Array], Array]]  # by the places of the sparse arrays
+
+    @classmethod
+    def of(cls, encoder: Encoder, fit: Fit, size: int | None) -> "Densifier | None":
+        """None if no array gains by it."""
+        if size is None or encoder.samples.steps or encoder.ragged:
+            return None
+        readers = {}
+        for place, (array, dtype) in enumerate(zip(encoder.arrays, fit.dtypes, strict=True)):
+            is_large = size * array.recipe.size * dtype.itemsize >= _LARGE_BATCH
+            if is_large and (read := encoder.samples.source.batch_reader(array.projection(dtype))):
+                readers[place] = read
+        return cls(encoder, fit, readers) if readers else None
+
+    @property
+    def encoder_of_chunks(self) -> Encoder:
+        arrays, source = list(self.encoder.arrays), self.encoder.samples.source
+        for place in self.readers:
+            arrays[place] = _RowNumberEncoder(arrays[place].recipe, source)
+        return self.encoder.with_arrays(arrays)
+
+    @property
+    def dtypes_of_chunks(self) -> list[np.dtype[Any]]:
+        return [_INT64 if place in self.readers else dtype for place, dtype in enumerate(self.fit.dtypes)]
+
+    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+        count = len(self.fit.dtypes)
+        dense, weights = list(arrays[:count]), arrays[count:]
+        for place, read in self.readers.items():
+            dense[place] = self.encoder.arrays[place].finish(read(dense[place]), self.fit.dtypes[place])
+        return [*(dense if self.fit.adapt is None else self.fit.adapt(dense)), *weights]
