@@ -18,7 +18,7 @@ from nextbatch.features.sequence_encoder import rows_for
 from nextbatch.features.treatments import Missing, apart_from_weight, assign, dropping
 from nextbatch.features.value_checks import check_dtype, check_labels, check_nulls, complete_rows
 from nextbatch.features.weights import with_weights
-from nextbatch.sources.formats import open_source
+from nextbatch.sources.data_kinds import open_source
 from nextbatch.sources.roles import ColumnGroup, Roles
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import Source

@@ -39,7 +39,7 @@ from nextbatch.features.value_checks import (
     warn_of_twin_classes,
 )
 from nextbatch.features.weights import with_weights
-from nextbatch.sources.formats import open_source
+from nextbatch.sources.data_kinds import open_source
 from nextbatch.sources.roles import ColumnGroup
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.sequences import steps_of

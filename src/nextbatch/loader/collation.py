@@ -99,7 +99,7 @@ class Collator:
         """
         if self.expander is not None:
             references = zip(*(self.host.cut(array, size, full, odd_sizes) for array in arrays), strict=True)
-            return (self._batch_of(batch, transform) for batch in map(self.expander, references))
+            return (self._batch_of(batch, transform) for batch in self.expander.each(references))
         cut = self.prefetcher.cut if transform is not None else self._tensors
         views = [cut(array, size, full, odd_sizes) for array in arrays]
         if transform is None:

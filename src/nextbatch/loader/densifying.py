@@ -3,8 +3,9 @@
 Dense chunks would hold few rows each, and their zeros would have left the CPU's cache before they are used.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from nextbatch.core.projection import Projection, RowNumbers
 from nextbatch.core.trees import Array
 from nextbatch.features.array_encoder import ArrayEncoder
 from nextbatch.features.encoder import Encoder
+from nextbatch.sources.source import BatchReader
 
-_LARGE_BATCH = 256 << 10  # bytes; smaller ones are not worth a dozen calls of NumPy each
+_LARGE_BATCH = 256 << 10  # bytes; smaller ones are not worth Python steps of their own
+_BATCHES_AT_ONCE = 32  # of which the rows are looked up
 _INT64 = np.dtype(np.int64)
 
 
@@ -37,7 +40,7 @@ class Densifier:
 
     encoder: Encoder
     fit: Fit
-    readers: Mapping[int, Callable[[Array], Array]]  # by the places of the sparse arrays
+    readers: Mapping[int, BatchReader]  # by the places of the sparse arrays
 
     @classmethod
     def of(cls, encoder: Encoder, fit: Fit, size: int | None) -> "Densifier | None":
@@ -63,8 +66,14 @@ class Densifier:
         return [_INT64 if place in self.readers else dtype for place, dtype in enumerate(self.fit.dtypes)]
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        count = len(self.fit.dtypes)
-        dense, weights = list(arrays[:count]), arrays[count:]
-        for place, read in self.readers.items():
-            dense[place] = self.encoder.arrays[place].finish(read(dense[place]), self.fit.dtypes[place])
-        return [*(dense if self.fit.adapt is None else self.fit.adapt(dense)), *weights]
+        return next(self.each(iter([arrays])))
+
+    def each(self, batches: Iterator[Sequence[Array]]) -> Iterator[list[Array]]:
+        count, adapt = len(self.fit.dtypes), self.fit.adapt
+        while group := list(islice(batches, _BATCHES_AT_ONCE)):
+            values = {place: read([batch[place] for batch in group]) for place, read in self.readers.items()}
+            for batch in group:
+                arrays, weights = list(batch[:count]), batch[count:]
+                for place, dense in values.items():
+                    arrays[place] = self.encoder.arrays[place].finish(next(dense), self.fit.dtypes[place])
+                yield [*(arrays if adapt is None else adapt(arrays)), *weights]

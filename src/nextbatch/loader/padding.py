@@ -58,6 +58,9 @@ class Padder:
         weights = arrays[len(self.encoder.arrays) :]
         return [*(padded if self.adapt is None else self.adapt(padded)), *weights]
 
+    def each(self, batches: Iterator[Sequence[Array]]) -> Iterator[list[Array]]:
+        return map(self, batches)
+
     def at_two_lengths(self) -> Iterator["Padder"]:
         longest = [max(array.sequences.longest, _FEWEST_STEPS) for array in self.encoder.ragged.values()]
         for extra in (0, 1):

@@ -1,15 +1,14 @@
-"""Everything that `load` takes: a table of the kinds of data, and one of the file formats.
+"""The table of file formats, and the way from some paths to the one format of their files.
 
-Each reader is imported only when it is needed, so that arrays never wait for a compiler or a table library.
+Each reader is imported only when it is needed.
 """
 
 import glob
-import io
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -23,14 +22,6 @@ from nextbatch.core.upgrades import Change
 from nextbatch.sources import picture_formats
 from nextbatch.sources.arrays import open_arrays
 from nextbatch.sources.file_format import HEAD_BYTES, FileFormat
-from nextbatch.sources.library_types import (
-    is_chunked_array,
-    is_dataset,
-    is_from,
-    is_group_of_arrays,
-    is_table,
-)
-from nextbatch.sources.ragged_lists import has_steps
 from nextbatch.sources.refused_formats import (
     HDF5_SIGNATURE,
     LIBSVM_SIGNATURE,
@@ -40,247 +31,20 @@ from nextbatch.sources.refused_formats import (
     is_libsvm,
 )
 from nextbatch.sources.source import Source
-from nextbatch.sources.sparse import has_sparse, open_sparse
+from nextbatch.sources.useless_options import (
+    NOT_FOR_ARRAYS,
+    NOT_FOR_JSON,
+    NOT_FOR_PICTURES,
+    NOT_FOR_SHEETS,
+    NOT_FOR_TABLES,
+    refuse_useless_options,
+)
 from nextbatch.storage.listing import no_data_in
 from nextbatch.storage.local import Listing, LocalFile, name_of_all
 
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
 _ZARR_NOTES = ("zarr.json", ".zarray", ".zgroup")
 _SCIPY_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
-_DEFAULTS = ReadOptions()
-_MOST_INPUTS = 64  # of a model, in one list or tuple
-
-# Options that would have no effect, each with what the user probably meant.
-_NOT_FOR_SHEETS = {
-    "sep": "if one column holds whole lines, split it with Text to Columns, or load the CSV file itself",
-    "encoding": "if its texts are garbled, load the CSV file that it was made from",
-    "quotechar": "its cells are apart already",
-    "escapechar": "its cells are apart already",
-}
-_NOT_FOR_TABLES = _NOT_FOR_SHEETS | {
-    "sep": "if one column holds whole lines, load the CSV file itself",
-    "header": "its columns have their names already; if those are wrong, load the CSV file itself",
-    "skiprows": "to leave out rows, pass a slice of the table, such as table[1:]",
-    "skipfooter": "to leave out rows, pass a slice of the table, such as table[:-1]",
-}
-_FOR_TEXT_ONLY = "it is for numbers and dates that are written as text, in a CSV file or a DataFrame"
-_NOT_FOR_ARRAYS = _NOT_FOR_SHEETS | {
-    "sep": "it is for a CSV file, which you can load by its path",
-    "encoding": "it is for a CSV file, which you can load by its path",
-    "header": "if the first row is no sample, pass a slice of the array, such as x[1:]",
-    "skiprows": "to leave out rows, pass a slice of the array, such as x[1:]",
-    "skipfooter": "to leave out rows, pass a slice of the array, such as x[:-1]",
-    "decimal": _FOR_TEXT_ONLY,
-    "thousands": _FOR_TEXT_ONLY,
-    "dayfirst": _FOR_TEXT_ONLY,
-}
-_NOT_FOR_SOURCES = dict.fromkeys([*_NOT_FOR_ARRAYS, "na_values"], "a Source does its own reading")
-_NOT_FOR_OWN_CODE = dict.fromkeys(_NOT_FOR_SOURCES, "your own code does the reading")
-_NOT_FOR_PICTURES = dict.fromkeys(_NOT_FOR_SOURCES, "it is for a CSV file")
-_NOT_FOR_JSON = dict.fromkeys(
-    ["sep", "header", "skiprows", "skipfooter", "quotechar", "escapechar", "encoding"],
-    "each line is an object in UTF-8, whose keys name the columns",
-)
-
-
-@dataclass(frozen=True)
-class DataKind:
-    """What `load` may be given in place of paths, alone or several in a list."""
-
-    name: str
-    matches: Callable[[Any], bool]
-    open: Callable[[list[Any], Any, ReadOptions], Source]  # from those things, and y
-    useless_options: Mapping[str, str] = field(default_factory=dict)
-
-
-def open_source(given: Any, y: Any, options: ReadOptions, typed: ReadOptions | None = None) -> Source:
-    """`typed` has the options as the user gave them, where a recipe has added its own to `options`."""
-    typed = typed or options
-    if isinstance(given, io.IOBase):
-        cause = "the source is an open file, but shuffling needs to open it many times"
-        raise DataError.of(cause, fix="pass its path; if it has none, save it to a file first")
-    y = _with_items_read(y)
-    if options.resources.storage_options:
-        _refuse_storage_options_without_url(given, y, options)
-    if options.read is not None:
-        _refuse_useless_options(_NOT_FOR_OWN_CODE, typed, "what read= returns")
-        return _open_with_read(given, y, options)
-    if paths := _paths_in(given):
-        return _open_files(paths, y, options, typed)
-    things = given if isinstance(given, list | tuple) and given else [given]
-    for kind in DATA_KINDS:
-        if all(map(kind.matches, things)):
-            _refuse_useless_options(kind.useless_options, typed, kind.name)
-            return kind.open(list(things), y, options)
-    if (is_dataset(given) and not is_group_of_arrays(given)) or _are_records(given):
-        _refuse_useless_options(_NOT_FOR_OWN_CODE, typed, "a dataset")
-        return _open_dataset(given, y, options)
-    _refuse_useless_options(_NOT_FOR_ARRAYS, typed, "arrays")
-    return _open_arrays(given, y, options)
-
-
-def _refuse_useless_options(
-    useless: Mapping[str, str], typed: ReadOptions, what: str, where: str | None = None
-) -> None:
-    for option, meant in useless.items():
-        if getattr(typed, option) != getattr(_DEFAULTS, option):
-            raise DataError.of(
-                f"{option}= has no effect on {what}", where=where, fix=f"leave it out; {meant}"
-            )
-
-
-def _is_path(given: Any) -> bool:
-    return isinstance(given, str | os.PathLike)
-
-
-def _refuse_storage_options_without_url(given: Any, y: Any, options: ReadOptions) -> None:
-    from nextbatch.storage.locating import refuse_unused_storage_options
-
-    is_list_of_items = options.read is not None and not _is_path(given)  # which the user's code opens
-    places = [] if is_list_of_items else _paths_in(given) or []
-    refuse_unused_storage_options([*places, *(_paths_in(y) or [])], options.resources)
-
-
-def _with_items_read(given: Any) -> Any:
-    """NumPy would ask a dataset for items until it raises IndexError, which may be never."""
-    if is_dataset(given):
-        return [given[row] for row in range(len(given))]
-    return given
-
-
-def _paths_in(given: Any) -> list[Any] | None:
-    """The paths that were given, alone or several; None for other data."""
-    if _is_path(given):
-        return [given]
-    if getattr(given, "ndim", None) == 1 or is_from(given, "polars", named=("Series",)):
-        first: Any = next(iter(given), None)  # of a table's column, perhaps
-        if not (_is_path(first) and picture_formats.has_picture_suffix(os.fspath(first))):
-            return None
-        given = list(given)
-    if isinstance(given, list | tuple) and given and all(map(_is_path, given)):
-        return list(given)
-    return None
-
-
-def _open_with_read(given: Any, y: Any, options: ReadOptions) -> Source:
-    from nextbatch.sources.datasets import open_files_as_items, open_items
-
-    y = _labels_in_memory(y, options)
-    if _is_path(given):
-        return open_files_as_items(_listings([given], options)[0], y, options)
-    return open_items(given, y, options)
-
-
-def _open_dataset(dataset: Any, y: Any, options: ReadOptions) -> Source:
-    from nextbatch.sources.datasets import open_dataset
-
-    return open_dataset(dataset, _labels_in_memory(y, options), options)
-
-
-def _open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
-    if is_from(x, "torch", named=("DataLoader",)):
-        cause = "this is a DataLoader, which makes batches of its own"
-        raise DataError.of(cause, fix="pass the dataset that it reads: load(loader.dataset)")
-    if y is None and _are_pairs(x, options):
-        x, y = ([pair[side] for pair in x] for side in (0, 1))
-    if has_sparse(x, y):
-        return open_sparse(x, _labels_in_memory(y, options), options)
-    if isinstance(x, dict | list | tuple) and any(map(_is_dataset_of_samples, _parts_by_type(x))):
-        cause = "x holds datasets, where arrays are expected"
-        raise DataError.of(
-            cause,
-            fix="pass one of them, such as x['train']; or join them, as torch's ConcatDataset does",
-        )
-    # h5py's Group is also a dict of arrays, and is taken for one unless options name some of them.
-    names_arrays = options.chooses_columns and not options.follows_recipe
-    if is_group_of_arrays(x) and (names_arrays or "arrays" in options.trained or not isinstance(x, Mapping)):
-        from nextbatch.sources.chunked_arrays import open_group
-
-        return open_group(x, _labels_in_memory(y, options), options)
-    if any(map(is_chunked_array, _parts_by_type(x) + _parts_by_type(y))):
-        from nextbatch.sources.chunked_arrays import open_chunked
-
-        return open_chunked(x, _labels_in_memory(y, options), options)
-    if not _is_path(y):
-        return open_arrays(x, y, options)
-    from nextbatch.sources.numpy_files import NumpyFiles
-
-    mapped, labels = NumpyFiles(options.resources), _label_files([y], options)
-    y = mapped.array(labels.files) if labels.file_format is NPY else _idx_labels(labels.files, options)
-    source = open_arrays(x, y, options, mapped.files)
-    source.changes = [*source.changes, *labels.changes]
-    return source
-
-
-def _is_dataset_of_samples(given: Any) -> bool:
-    """Unlike a class of the user's own that only stands for a row, and that NumPy can read."""
-    if not is_dataset(given):
-        return False
-    try:
-        given[len(given)]
-    except IndexError:
-        return len(given) > 0 and isinstance(given[0], tuple | dict)
-    except Exception:
-        return True
-    return True
-
-
-def _are_records(given: Any) -> bool:
-    """A list of dicts is a dataset whose samples are at hand."""
-    return isinstance(given, list) and bool(given) and all(type(row) is dict for row in given)
-
-
-def _are_pairs(x: Any, options: ReadOptions) -> bool:
-    """Such as list(zip(samples, labels)). Two parts of one shape are the two rows of one sample.
-
-    Under `pad=` they are not, since samples that all have two steps would need no padding.
-    """
-    if not isinstance(x, list) or not x or not _is_pair(x[0]):
-        return False
-    sample, label = x[0]
-    if options.pad is not None:
-        return has_steps(sample) and all(map(_is_pair, x))
-    has_axes = isinstance(sample, list) or bool(getattr(sample, "shape", ()))
-    is_one_value = isinstance(label, str | int | float) or getattr(label, "shape", None) == ()
-    has_other_shape = hasattr(label, "shape") and hasattr(sample, "shape") and label.shape != sample.shape
-    return has_axes and (is_one_value or has_other_shape) and all(map(_is_pair, x))
-
-
-def _is_pair(item: Any) -> bool:
-    return isinstance(item, tuple) and len(item) == 2
-
-
-def _parts_by_type(given: Any) -> list[Any]:
-    """One of each type among a model's several inputs, or among the first of many rows."""
-    parts = [given]
-    if isinstance(given, Mapping):
-        parts = list(given.values())
-    elif isinstance(given, list | tuple):
-        parts = list(given[:_MOST_INPUTS])
-    return list({type(part): part for part in parts}.values())
-
-
-def _open_frames(tables: list[Any], y: Any, options: ReadOptions) -> Source:
-    from nextbatch.sources.tables.frames import open_frames
-
-    if y is not None and len(tables) > 1:
-        cause = "y cannot stand beside a list of tables"
-        raise DataError.of(cause, fix="join the tables first, or name their label column with label=")
-    _refuse_a_name_as_y(y)
-    return open_frames(tables, y, is_table(y), options)
-
-
-def _open_own_source(sources: list[Source], y: Any, options: ReadOptions) -> Source:
-    if len(sources) > 1 or y is not None:
-        cause = "a Source cannot be joined with others, or with a y"
-        raise DataError.of(cause, fix="let one Source read all rows and columns")
-    return sources[0]
-
-
-DATA_KINDS = (
-    DataKind("a table", is_table, _open_frames, _NOT_FOR_TABLES),
-    DataKind("a Source", lambda given: isinstance(given, Source), _open_own_source, _NOT_FOR_SOURCES),
-)  # anything else is taken for arrays
 
 
 def _open_text(files: list[LocalFile], _: None, options: ReadOptions) -> Source:
@@ -344,13 +108,13 @@ def _open_npz(files: list[LocalFile], y: Any, options: ReadOptions) -> Source:
 def _open_hdf5(files: list[LocalFile], y: Any, options: ReadOptions) -> Source:
     from nextbatch.sources.chunked_arrays import open_hdf5
 
-    return open_hdf5(files, _labels_in_memory(y, options), options)
+    return open_hdf5(files, labels_in_memory(y, options), options)
 
 
 def _open_idx(files: list[LocalFile], y: Any, options: ReadOptions) -> Source:
     from nextbatch.sources.idx_files import open_idx
 
-    return open_idx(files, _labels_in_memory(y, options), options)
+    return open_idx(files, labels_in_memory(y, options), options)
 
 
 def _open_json_lines(files: list[LocalFile], _: None, options: ReadOptions) -> Source:
@@ -369,13 +133,13 @@ def _open_libsvm(files: list[LocalFile], _: None, options: ReadOptions) -> Sourc
 def _open_matrix_market(files: list[LocalFile], y: Any, options: ReadOptions) -> Source:
     from nextbatch.sources.sparse_files import open_matrix_market
 
-    return open_matrix_market(files, _labels_in_memory(y, options), options)
+    return open_matrix_market(files, labels_in_memory(y, options), options)
 
 
 def _open_scipy_npz(files: list[LocalFile], y: Any, options: ReadOptions) -> Source:
     from nextbatch.sources.sparse_files import open_scipy_npz
 
-    return open_scipy_npz(files, _labels_in_memory(y, options), options)
+    return open_scipy_npz(files, labels_in_memory(y, options), options)
 
 
 def _open_pictures(listings: list[Listing], others: list[str], y: Any, options: ReadOptions) -> Source:
@@ -392,9 +156,9 @@ def _open_zipped_pictures(files: list[LocalFile], y: Any, options: ReadOptions) 
 
 def _picture_labels(y: Any, options: ReadOptions) -> Any:
     """A table of labels, or a folder of masks, is left for an error that says how to pass those."""
-    if _is_path(y) and not _names_npy(os.fspath(y)):
+    if is_path(y) and not _names_npy(os.fspath(y)):
         return y
-    return _labels_in_memory(y, options)
+    return labels_in_memory(y, options)
 
 
 def _is_workbook(members: Collection[str]) -> bool:
@@ -405,25 +169,25 @@ def _are_all_npy(members: Collection[str]) -> bool:
     return bool(members) and all(member.endswith(".npy") for member in members)
 
 
-NPY = FileFormat(".npy", _open_npy, rb"\x93NUMPY", takes_y=True, useless_options=_NOT_FOR_ARRAYS)
+NPY = FileFormat(".npy", _open_npy, rb"\x93NUMPY", takes_y=True, useless_options=NOT_FOR_ARRAYS)
 IDX = FileFormat(
-    "idx", _open_idx, rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04]\0", takes_y=True, useless_options=_NOT_FOR_ARRAYS
+    "idx", _open_idx, rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04]\0", takes_y=True, useless_options=NOT_FOR_ARRAYS
 )
 JSON_LINES = FileFormat(
-    "JSON Lines", _open_json_lines, TEXT_START + rb"\{", confirm=is_json_lines, useless_options=_NOT_FOR_JSON
+    "JSON Lines", _open_json_lines, TEXT_START + rb"\{", confirm=is_json_lines, useless_options=NOT_FOR_JSON
 )
 PICTURE = FileFormat(
     "picture",
     lambda files, y, options: _open_pictures([Listing(file.name, [file]) for file in files], [], y, options),
     picture_formats.SIGNATURE,
     takes_y=True,
-    useless_options=_NOT_FOR_PICTURES,
+    useless_options=NOT_FOR_PICTURES,
 )
 TEXT = FileFormat("text", _open_text)
 # The first that matches is taken. Some of the refused would pass for a spreadsheet or an .npz file.
 FILE_FORMATS = (
-    FileFormat("Parquet", _open_parquet, rb"PAR1\x15", useless_options=_NOT_FOR_TABLES),
-    FileFormat("Arrow", _open_arrow, rb"ARROW1\0\0|\xff\xff\xff\xff...\0", useless_options=_NOT_FOR_TABLES),
+    FileFormat("Parquet", _open_parquet, rb"PAR1\x15", useless_options=NOT_FOR_TABLES),
+    FileFormat("Arrow", _open_arrow, rb"ARROW1\0\0|\xff\xff\xff\xff...\0", useless_options=NOT_FOR_TABLES),
     NPY,
     IDX,
     JSON_LINES,
@@ -433,34 +197,34 @@ FILE_FORMATS = (
         _open_libsvm,
         TEXT_START + LIBSVM_SIGNATURE,
         confirm=is_libsvm,
-        useless_options=_NOT_FOR_ARRAYS,
+        useless_options=NOT_FOR_ARRAYS,
     ),
     FileFormat(
         "Matrix Market",
         _open_matrix_market,
         rb"%%MatrixMarket\s",
         takes_y=True,
-        useless_options=_NOT_FOR_ARRAYS,
+        useless_options=NOT_FOR_ARRAYS,
     ),
     FileFormat(
         "sparse .npz",
         _open_scipy_npz,
         has_members=_SCIPY_MEMBERS.issubset,
         takes_y=True,
-        useless_options=_NOT_FOR_ARRAYS,
+        useless_options=NOT_FOR_ARRAYS,
     ),
     *REFUSED_FORMATS,
-    FileFormat("HDF5", _open_hdf5, HDF5_SIGNATURE, takes_y=True, useless_options=_NOT_FOR_ARRAYS),
+    FileFormat("HDF5", _open_hdf5, HDF5_SIGNATURE, takes_y=True, useless_options=NOT_FOR_ARRAYS),
     FileFormat(
-        "spreadsheet", _open_spreadsheets, rb"\xd0\xcf\x11\xe0", _is_workbook, useless_options=_NOT_FOR_SHEETS
+        "spreadsheet", _open_spreadsheets, rb"\xd0\xcf\x11\xe0", _is_workbook, useless_options=NOT_FOR_SHEETS
     ),
-    FileFormat(".npz", _open_npz, has_members=_are_all_npy, takes_y=True, useless_options=_NOT_FOR_ARRAYS),
+    FileFormat(".npz", _open_npz, has_members=_are_all_npy, takes_y=True, useless_options=NOT_FOR_ARRAYS),
     FileFormat(
         "zipped picture",
         _open_zipped_pictures,
         has_members=picture_formats.holds_pictures,
         takes_y=True,
-        useless_options=_NOT_FOR_PICTURES,
+        useless_options=NOT_FOR_PICTURES,
     ),
 )  # anything else is taken for TEXT
 
@@ -480,21 +244,25 @@ class _Found(NamedTuple):
         return [_change_of_order(listing.name) for listing in self.listings if listing.is_reordered]
 
 
-def _open_files(paths: list[Any], y: Any, options: ReadOptions, typed: ReadOptions) -> Source:
+def is_path(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike)
+
+
+def open_files(paths: list[Any], y: Any, options: ReadOptions, typed: ReadOptions) -> Source:
     _refuse_a_zarr_folder(paths[0])
-    listings = _listings(paths, options)
+    listings = listings_of(paths, options)
     # Pictures go by their suffixes, since there may be a million, with a few other files among them.
     if pictures := picture_formats.pictures_among(listings, options):
-        _refuse_useless_options(_NOT_FOR_PICTURES, typed, "pictures", listings[0].name)
+        refuse_useless_options(NOT_FOR_PICTURES, typed, "pictures", listings[0].name)
         return _open_pictures(*pictures, y, options)
     found = _find_files(listings, options)
     file_format, files = found.file_format, found.files
     where = name_of_all(files)
     if y is not None and not file_format.takes_y and not file_format.is_refused:
-        _refuse_a_name_as_y(y)
+        refuse_a_name_as_y(y)
         cause = "y goes with arrays, .npy files and DataFrames, but this file has columns of its own"
         raise DataError.of(cause, where=where, fix="put the labels in a column, and name it with label=")
-    _refuse_useless_options(file_format.useless_options, typed, f"{file_format.name} files", where)
+    refuse_useless_options(file_format.useless_options, typed, f"{file_format.name} files", where)
     if file_format.is_refused or not any("=" in file.name for file in files):
         source = file_format.open(files, y, options)
     else:
@@ -514,16 +282,16 @@ def _open_partitioned(found: _Found, y: Any, options: ReadOptions) -> Source:
     from nextbatch.sources.folder_columns import Partitions
 
     partitions = Partitions(found.listings, options)
-    open_files = partial(found.file_format.open, found.files, y)
+    open_them = partial(found.file_format.open, found.files, y)
     if not found.file_format.takes_y:
-        return partitions.open(open_files)
+        return partitions.open(open_them)
     if partitions.columns and any(listing.is_folder for listing in found.listings):
         raise DataError.of(
             f"its folders give values for {listed(partitions.columns)}, but arrays cannot take more columns",
             where=found.listings[0].name,
             fix=f"name just the files: load({_pattern_for(found.listings[0], found.files[0])!r})",
         )
-    return open_files(options)
+    return open_them(options)
 
 
 def _change_of_order(pattern: str) -> Change:
@@ -537,7 +305,7 @@ def _change_of_order(pattern: str) -> Change:
     )
 
 
-def _listings(paths: list[Any], options: ReadOptions) -> list[Listing]:
+def listings_of(paths: list[Any], options: ReadOptions) -> list[Listing]:
     from nextbatch.storage.locating import locate
 
     return [locate(os.fsdecode(path), options.resources) for path in paths]
@@ -621,7 +389,7 @@ def _with_labels(
     options: ReadOptions,
 ) -> Source:
     """y may be a path or a list of them too."""
-    if _is_path(y):
+    if is_path(y):
         labels = _label_files([y], options)
     elif isinstance(y, list | tuple) and y and _names_npy(y[0]):
         labels = _label_files(list(y), options)
@@ -634,12 +402,22 @@ def _with_labels(
     return source
 
 
-def _labels_in_memory(y: Any, options: ReadOptions) -> Any:
+def open_with_label_file(x: Any, path: Any, options: ReadOptions) -> Source:
+    from nextbatch.sources.numpy_files import NumpyFiles
+
+    mapped, labels = NumpyFiles(options.resources), _label_files([path], options)
+    y = mapped.array(labels.files) if labels.file_format is NPY else _idx_labels(labels.files, options)
+    source = open_arrays(x, y, options, mapped.files)
+    source.changes = [*source.changes, *labels.changes]
+    return source
+
+
+def labels_in_memory(y: Any, options: ReadOptions) -> Any:
     """For a y that names files, their array. Any other stays as it is."""
     names_several = (
-        isinstance(y, list | tuple) and len(y) > 0 and _is_path(y[0]) and _names_npy(os.fspath(y[0]))
+        isinstance(y, list | tuple) and len(y) > 0 and is_path(y[0]) and _names_npy(os.fspath(y[0]))
     )
-    if not _is_path(y) and not names_several:
+    if not is_path(y) and not names_several:
         return y
     from nextbatch.sources.numpy_files import NumpyFiles
 
@@ -662,8 +440,8 @@ def _names_npy(label: Any) -> bool:
 
 def _label_files(paths: list[Any], options: ReadOptions) -> _Found:
     if not _names_npy(paths[0]) and not os.path.exists(paths[0]) and "://" not in paths[0]:
-        _refuse_a_name_as_y(paths[0])
-    found = _find_files(_listings(paths, options), options)
+        refuse_a_name_as_y(paths[0])
+    found = _find_files(listings_of(paths, options), options)
     if found.file_format not in (NPY, IDX):
         cause = f"y may name .npy files or idx files, but this is {found.file_format.name}"
         raise DataError.of(
@@ -672,7 +450,7 @@ def _label_files(paths: list[Any], options: ReadOptions) -> _Found:
     return found
 
 
-def _refuse_a_name_as_y(y: Any) -> None:
+def refuse_a_name_as_y(y: Any) -> None:
     if isinstance(y, str):
         cause = "y is one text, a scalar, but each row needs a label"
         raise DataError.of(cause, fix="to name a column of labels, write label= before it")

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import xxhash
@@ -23,6 +23,8 @@ from nextbatch.sources.row_store import Job, RowStore, StoredArray
 from nextbatch.sources.statistics import Statistics
 from nextbatch.storage.local import LocalFile
 from nextbatch.storage.spill import take_rows
+
+BatchReader: TypeAlias = Callable[[Sequence[Array]], Iterator[Array]]  # from each batch's rows to its values
 
 CELLS_PER_JOB = 1 << 19
 _CELLS_MEASURED_AT_ONCE = 1 << 18  # they stay in the CPU's cache
@@ -121,8 +123,8 @@ class Source(ABC):
         """The statistics of all slots in these rows, if it has a quicker way to them than reading."""
         return None
 
-    def batch_reader(self, projection: Projection) -> Callable[[Array], Array] | None:
-        """From rows to a projection, if that is best done for each batch. `reader` must take RowNumbers."""
+    def batch_reader(self, projection: Projection) -> BatchReader | None:
+        """For a projection that is best read only as each batch is due. `reader` must take RowNumbers."""
         return None
 
     def is_sampled(self, slots: Array) -> bool:

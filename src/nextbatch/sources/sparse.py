@@ -1,9 +1,10 @@
 """SciPy's sparse matrices among the arrays of x and y. Their rows become dense only as they are read."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial, reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from nextbatch.core.ranges import Ranges
 from nextbatch.core.trees import Array, leaves, rebuild
 from nextbatch.sources.arrays import ArraySource, as_trees, open_arrays
 from nextbatch.sources.row_store import Job
-from nextbatch.sources.source import CELLS_PER_JOB, Source, hash_content, refuse_complex
+from nextbatch.sources.source import CELLS_PER_JOB, BatchReader, Source, hash_content, refuse_complex
 from nextbatch.sources.statistics import Moments, Statistics
 
 _VALUES_MEASURED_AT_ONCE = 1 << 20  # or as many as there are columns, since each piece has a cost for each
@@ -71,14 +72,14 @@ class SparseSource(ArraySource):
             return Source.reader(self, rows, [projection], [out])
         return partial(_densify, self._matrices[entries[0]], rows, columns, out)
 
-    def batch_reader(self, projection: Projection) -> Callable[[Array], Array] | None:
+    def batch_reader(self, projection: Projection) -> BatchReader | None:
         entries, columns = self._place_of(projection)
         matrix = self._matrices.get(entries[0])
         if matrix is None or columns is not None or projection.scaling is not None:
             return None
         if matrix.nnz > _MOST_FILLED * math.prod(matrix.shape):
             return None
-        return partial(_dense_batch, matrix, projection.dtype)
+        return partial(_dense_batches, matrix, projection.dtype)
 
     def _place_of(self, projection: Projection) -> tuple[list[int], Array | None]:
         """Its entries, and its columns counted from the first of those; None for just that entry's."""
@@ -214,16 +215,17 @@ def _densify(matrix: Any, rows: Array, columns: Array | None, out: Array) -> lis
     return [out]
 
 
-def _dense_batch(matrix: Any, dtype: np.dtype[Any], rows: Array) -> Array:
-    """SciPy takes longer to choose a few rows than this does in all."""
-    width, starts = matrix.shape[1], matrix.indptr.take(rows)
-    counts = matrix.indptr[1:].take(rows) - starts
-    stored = expand(starts, counts)
-    places = np.arange(0, len(rows) * width, width).repeat(counts)
-    places += matrix.indices.take(stored)
-    dense = np.zeros(len(rows) * width, dtype)
-    dense[places] = matrix.data.take(stored)
-    return dense.reshape(len(rows), width)
+def _dense_batches(matrix: Any, dtype: np.dtype[Any], batches: Sequence[Array]) -> Iterator[Array]:
+    """The rows of all are chosen at once, which takes SciPy little longer than those of one."""
+    chosen, width = matrix[np.concatenate(batches)], matrix.shape[1]
+    sizes = np.array(list(map(len, batches)))
+    places = (width * expand(np.zeros_like(sizes), sizes)).repeat(np.diff(chosen.indptr))
+    places += chosen.indices
+    bounds = chosen.indptr[np.append(0, sizes.cumsum())].tolist()
+    for rows, (start, stop) in zip(batches, pairwise(bounds), strict=True):
+        dense = np.zeros(len(rows) * width, dtype)
+        dense[places[start:stop]] = chosen.data[start:stop]
+        yield dense.reshape(len(rows), width)
 
 
 def _in_parts(rows: Iterable[Array], size: int) -> Iterator[Array]:
