@@ -27,6 +27,8 @@ class SeriesOptions:
 
 def windows(encoder: Encoder, shape: WindowShape, options: SeriesOptions, scattered: bool) -> Encoder:
     _refuse_unsuited_rows(encoder, shape.length, scattered)
+    if shape.label_steps:  # so that `decode` takes a prediction for each, also for the last windows
+        encoder = replace(encoder, loaded=replace(encoder.loaded, has_horizons=True))
     if not encoder.has_labels:
         if (
             shape.horizon not in (0, 1) and encoder.unfitted.y is None
@@ -62,7 +64,7 @@ def last_windows(
         length = whole_number(length, "length", 1)
         _refuse_unsuited_rows(encoder, length, scattered)
         last = Windows.last(_ordered(encoder, options), length, samples, drop_short)
-    return replace(_with_samples(encoder, last, options), has_labels=False)
+    return replace(_with_samples(encoder, last, options), has_labels=False, weights=None)
 
 
 def _refuse_unsuited_rows(encoder: Encoder, length: int, scattered: bool) -> None:

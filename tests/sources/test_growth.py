@@ -127,6 +127,14 @@ data = nextbatch.load("a.npy", label=-1, memory="5MB")
 MEMORY = {
     "a far horizon": (IN_A_FILE.format((500_000, 16)), "next(iter(data.windows(24, 2880).batches(64)))"),
     "long windows": (IN_A_FILE.format((4_000_000, 2)), "next(iter(data.windows(8000).batches(64)))"),
+    "series in no order": (
+        """
+        rows = np.random.default_rng(0).permutation(6_000_000).astype("i4")
+        np.save("a.npy", np.column_stack([rows % 1000, rows // 1000, rows]))
+        data = nextbatch.load("a.npy", label=2, memory="5MB")
+        """,
+        "data.windows(7, range(1, 8), group=0, time=1, freq=1).split(0.8, 0.2)",
+    ),
     "many folds": (
         "data = nextbatch.load(np.zeros((1_000_000, 1), 'u1'))",
         "folds = data.folds(100)\nfor train, _ in folds: train[:100_000]",

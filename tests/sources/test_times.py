@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from fitting_helpers import run_example
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from sklearn.model_selection import TimeSeriesSplit
@@ -266,6 +267,14 @@ def test_windows_go_on_from_file_to_file(layout, tmp_path):
     )
 
 
+@pytest.mark.parametrize("options", [{"text": "date"}, {"hash": {"date": 5}}, {}], ids=str)
+def test_dates_that_are_features_as_categories_still_order_the_rows(options):
+    texts = sales()["date"].dt.strftime("%d %b %Y")
+    frame = sales().assign(date=texts if options else texts.astype("category"))
+    windows = nextbatch.load(frame, label="v", features=["v", "date"], **options).windows(3, **BY_TIME)
+    assert as_lists(windows) == as_lists(load(sales()).windows(3, **BY_TIME))
+
+
 def test_several_columns_may_tell_the_series_apart():
     frame = sales(stores=4).assign(town=lambda rows: rows["store"] // 2, item=lambda rows: rows["store"] % 2)
     windows = load(frame).windows(3, group=["town", "item"], time="date")
@@ -480,6 +489,7 @@ def test_shuffled_files_give_the_same_windows_to_ranks_and_after_a_resume(route,
     same(np.sort(2 * x[:, 0, 0]), np.add.outer(1000 * np.arange(12), np.arange(720 - 63)).ravel())
     same(2 * x[..., 0], 2 * x[:, 0] + np.arange(4))
     same(y, 2 * x[:, -1] + [1, 2, 60])
+    same(np.sort(train().column("v"), axis=0), np.sort(y, axis=0))
     names = [entry.name for entry in Cache(Resources(cache_dir=tmp_path / "cache")).entries()]
     assert sum("rows in order" in name for name in names) == (route == "copied in order")
 
@@ -503,3 +513,32 @@ def test_far_labels_are_read_without_the_rows_between(tmp_path, monkeypatch):
     )
     assert windows[[700, 10]][1].tolist() == [[703, 704, 5702, 5703, 9702], [13, 14, 5012, 5013, 9012]]
     assert sum(counts) == 2 * (3 + 5)
+
+
+# With the other ways to prepare data.
+
+
+def test_several_horizons_are_scaled_by_the_past_decoded_and_weighted_by_their_first_label():
+    frame = sales().assign(weight=lambda rows: rows["v"] + 1)
+    data = load(frame, scale_label="minmax", weight="weight")
+    train, validation = data.windows(3, [2, 4], **BY_TIME).split(0.5, 0.5)
+    _, y, weights = next(iter(validation.batches(1000, model=Spec((None, 3, 1), (None, 2), "mse"))))
+    np.testing.assert_allclose(y, validation.column("v") / 2049, 1e-6)
+    same(weights, validation.column("v")[:, 0] + 1)
+    last = validation.last_windows()
+    assert len(last[:]) == 2
+    for part in (train, last):
+        np.testing.assert_allclose(part.recipe.decode(y), validation.column("v"), 1e-6)
+
+
+def test_the_last_windows_decode_a_class_for_each_horizon():
+    windows = nextbatch.load(np.zeros((9, 1)), list("abcabcabc")).windows(2, [1, 2, 3])
+    assert windows.last_windows().recipe.decode([[2, 0, 1]]).tolist() == [["c", "a", "b"]]
+
+
+def test_the_example_beats_the_naive_forecast_and_forecasts_the_week_that_the_file_lacks():
+    example = run_example("forecast_many_series.py")
+    assert example["error"] < 0.9 * example["naive_error"]
+    withheld = example["sales"][:, example["DAYS"] :]
+    assert example["stores"].tolist() == [f"store {store:02}" for store in range(30)]
+    assert abs(example["future"] - withheld).mean() < example["naive_error"]

@@ -64,8 +64,7 @@ class Encoder:
         if self.training is None:
             return self.loaded
         x = map_tree(lambda array: self._fitted(array, is_label=False), self.unfitted.x)
-        has_horizons = bool(self.samples.label_steps)
-        return replace(self.unfitted, x=x, y=self._fitted_labels, has_horizons=has_horizons)
+        return replace(self.unfitted, x=x, y=self._fitted_labels)
 
     @cached_property
     def x(self) -> Tree[ArrayEncoder]:

@@ -3,7 +3,7 @@
 Reading a narrow row by itself costs ten times as much as reading it in order, and far more from a disk.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import BinaryIO
@@ -31,6 +31,7 @@ _ROWS_SAMPLED, _PLACES_SAMPLED = 256, 16
 _NEAR_ROWS = 16  # a step forward of so few is no jump
 _MOST_JUMPS = 1 / 16
 _BUCKET_BYTES = 32 << 20  # they are put in order at once
+_NUMBERS_BYTES = 32  # that this takes for each row
 
 
 def are_scattered(rows: Selection) -> bool:
@@ -97,9 +98,16 @@ def cached_in_order(rows: Selection, projections: Sequence[Projection]) -> RowSt
 
 
 def _write(rows: Selection, projections: Sequence[Projection], out: BinaryIO) -> None:
-    """The rows are first dealt to buckets of places, so that no single one is written to disk."""
-    writer = RowWriter(out, projections, len(rows))
-    bucket_rows = max(1, _BUCKET_BYTES // (row_bytes(projections) + 8))
+    writer, done = RowWriter(out, projections, len(rows)), 0
+    for arrays in in_own_order(rows, projections):
+        writer.write(done, arrays)
+        done += len(arrays[0])
+    writer.finish({})
+
+
+def in_own_order(rows: Selection, projections: Sequence[Projection]) -> Iterator[list[Array]]:
+    """Their values in pieces. They are first dealt to buckets of places, so that no single one is written."""
+    bucket_rows = max(1, _BUCKET_BYTES // (row_bytes(projections) + _NUMBERS_BYTES))
     bucket_starts = np.arange(0, len(rows), bucket_rows)
     free = bucket_starts.copy()
     widths = [1, *(len(projection.slots) for projection in projections)]
@@ -116,8 +124,7 @@ def _write(rows: Selection, projections: Sequence[Projection], out: BinaryIO) ->
     for bucket in pieces(len(rows), bucket_rows):
         origins = np.empty(len(bucket), np.int64)
         origins[take_rows(all_places, bucket)[:, 0]] = np.arange(len(bucket))
-        writer.write(int(bucket[0]), [take_rows(values, bucket).take(origins, 0) for values in dealt])
-    writer.finish({})
+        yield [take_rows(values, bucket).take(origins, 0) for values in dealt]
 
 
 def _in_file_order(

@@ -66,14 +66,13 @@ class SeriesOrder:
     series: Series | None
     times: Times | None = None
     frequency: Frequency | None = None
-    is_file_order: bool = False
 
     @classmethod
     def by_position(cls, rows: Selection, series: Series | None) -> Self:
         """A stretch ends with its series, with its file, and at a row that was left out."""
         if series is None:
             starts = np.append(0, _breaks(rows, _is_jump))
-            return cls(rows, starts, starts[:1], None, is_file_order=True)
+            return cls(rows, starts, starts[:1], None)
         return cls(*_in_series_order(rows, series), series)
 
     @classmethod
@@ -93,12 +92,11 @@ class SeriesOrder:
             breaks = np.append(breaks, timeline.gaps(None, rows.source, series is not None))
             if series is not None and len(series.unknown_rows):
                 breaks = np.append(breaks, timeline.passing(np.sort(times.at(series.unknown_rows))))
-        is_file_order = never_falls(timeline.source_rows)
         ordered = rows
-        if not (is_file_order and rows.is_whole):
+        if not (rows.is_whole and never_falls(timeline.source_rows)):
             ordered = Selection(rows.source, rows.resources, timeline.source_rows, rows.kept)
         starts = np.union1d(timeline.series_starts, breaks)
-        return cls(ordered, starts, timeline.series_starts, series, times, frequency, is_file_order)
+        return cls(ordered, starts, timeline.series_starts, series, times, frequency)
 
     @property
     def longest_stretch(self) -> int:

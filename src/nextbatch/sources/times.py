@@ -1,6 +1,7 @@
 """`time=`: the moment of each row, from a column or an array, and the moments at which a split cuts."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -11,6 +12,7 @@ from nextbatch.core.counting import pieces
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.projection import exact_dtype, is_whole
+from nextbatch.core.resources import Resources
 from nextbatch.core.trees import Array
 from nextbatch.order import split
 from nextbatch.order.frequency import Frequency
@@ -86,17 +88,23 @@ def _unknown(dtype: np.dtype[Any]) -> Any:
     return -np.inf if dtype.kind == "f" else _NO_TIME
 
 
-def _of_column(rows: Selection, reference: Any) -> tuple[Array, bool]:
-    """All its values, and whether they are dates."""
+def _of_column(rows: Selection, reference: Any, may_be_categories: bool = True) -> tuple[Array, bool]:
+    """All its values, and whether they are dates. Those that are read as categories count all the same."""
     rows, column, slots = with_column(
         rows, reference if isinstance(reference, str) else int(reference), "time"
     )
+    if column.kind == "text" and may_be_categories:
+        with suppress(DataError):  # the refusal below names the column
+            of_codes, are_dates = _of_objects([*column.texts, None], rows.resources)
+            codes = (np.nan_to_num(values[:, 0], nan=-1) for values in rows.values(slots, np.float64))
+            return spilled(
+                (of_codes[own.astype(np.int64)] for own in codes), of_codes.dtype, rows.resources
+            ), are_dates
     if column.kind not in ("date", "number") or column.width != 1:
         holds = {"text": "text", "boolean": "booleans"}.get(column.kind, "several values a row")
         raise DataError.of(
             f"time= takes dates or numbers, but {shown(column.name)} is read as {holds}",
-            fix="name a column of dates such as 2024-01-31, which is not in text= or hash=; or pass an array "
-            "with the time of each row",
+            fix="name a column of dates such as 2024-01-31, or pass an array with the time of each row",
         )
     ranges, are_dates = rows.source.ranges(slots), column.kind == "date"
     dtype = np.dtype(np.int64 if are_dates or not ranges.fractional.any() else np.float64)
@@ -126,9 +134,13 @@ def _of_array(given: Any, rows: Selection) -> tuple[Array, bool]:
         return values.astype(f"{values.dtype.kind}8[us]").astype(np.int64), True
     if values.dtype.kind in "iuf":
         return _as_moments(values, np.dtype(np.float64 if values.dtype.kind == "f" else np.int64)), False
-    options = ReadOptions(features=["time"], lenient=True, resources=rows.resources)
-    table = open_in_memory(Table([_Objects(values.tolist())], "time=", options), options)
-    return _of_column(Selection(table, rows.resources), "time")
+    return _of_objects(values.tolist(), rows.resources)
+
+
+def _of_objects(objects: list[Any], resources: Resources) -> tuple[Array, bool]:
+    options = ReadOptions(features=["time"], lenient=True, resources=resources)
+    table = open_in_memory(Table([_Objects(objects)], "time=", options), options)
+    return _of_column(Selection(table, resources), "time", may_be_categories=False)
 
 
 class _Objects(Part):

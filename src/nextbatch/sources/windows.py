@@ -13,17 +13,17 @@ from nextbatch.core.projection import Projection
 from nextbatch.core.trees import Array
 from nextbatch.order.shuffle import Mixing
 from nextbatch.order.window_layout import WindowLayout, WindowShape
+from nextbatch.sources.reordered_rows import are_scattered, in_own_order
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.series import SeriesOrder, Stretches, listed_rows, marks_of
 from nextbatch.sources.sorting import sorted_by
-from nextbatch.sources.source import CELLS_PER_JOB, Source, arrays_for
+from nextbatch.sources.source import CELLS_PER_JOB, Source
 from nextbatch.sources.times import Times
 from nextbatch.storage.spill import spilled, take_rows
 
 T = TypeVar("T")
 
 _LONGEST_POOLED_WINDOW = 1 << 14  # cells; past this, the overlap between blocks would outweigh them
-_SCATTERED_COST = 64  # reading a row of a file by itself takes about as long as reading this many in order
 
 
 class Windows(Selection):
@@ -134,14 +134,18 @@ class Windows(Selection):
         self, projection: Projection, work: Callable[[Array, Array], T], doing: str = "Reading"
     ) -> Generator[T, None, None]:
         """With several horizons, the values are `(windows, horizons, slots)`."""
-        if not self.label_steps and (self.in_memory or self.order.is_file_order):
+        ordered, offsets, width = self.ordered, self.shape.label_offsets, len(projection.slots)
+        if are_scattered(ordered):
+            parts = (values for (values,) in in_own_order(ordered, [projection]))
+        elif self.label_steps:  # a row is then the label of several windows, and is read only once
+            parts = ordered.sweep(projection, lambda _, values: values, doing)
+        else:
             yield from super().sweep(projection, work, doing)
             return
-        offsets, width = self.shape.label_offsets, len(projection.slots)
-        read = self._reading(projection, len(self) * len(offsets), doing)
+        values = spilled(map(np.ravel, parts), projection.dtype, self.resources).reshape(-1, width)
         for windows in pieces(len(self), max(1, CELLS_PER_JOB // (len(offsets) * width))):
-            rows = self.order.rows.source_rows((self.layout.starts(windows)[:, None] + offsets).reshape(-1))
-            yield work(windows, read(rows).reshape(len(windows), *self.label_steps, width))
+            places = self.layout_in_ordered.starts(windows)[:, None] + offsets
+            yield work(windows, take_rows(values, places.ravel()).reshape(-1, *self.label_steps, width))
 
     # Parts.
 
@@ -207,13 +211,3 @@ class Windows(Selection):
         """In the order of the files, since passes go over them."""
         (source_rows,) = sorted_by(listed_rows(self.ordered), [], self.resources)
         return Selection(self.source, self.resources, source_rows, self.kept)
-
-    def _reading(self, projection: Projection, count: int, doing: str) -> Callable[[Array], Array]:
-        """A way to read `count` scattered rows. Of files, many are sooner taken from one pass in order."""
-        whole = self.widened()
-        if self.in_memory or count * _SCATTERED_COST < len(whole):
-            self.watch(projection.slots)
-            return lambda rows: whole.reader(rows, [projection], arrays_for([projection], len(rows)))()[0]
-        all_values = whole.sweep(projection, lambda _, values: values.reshape(-1), doing)
-        values = spilled(all_values, projection.dtype, self.resources).reshape(len(whole), -1)
-        return lambda rows: take_rows(values, rows)
