@@ -21,7 +21,7 @@ from nextbatch.sources.selection import Selection
 from nextbatch.storage.spill import Spill, pieces_of, spilled, take_rows
 
 _NO_RESOURCES = Resources(memory=0)
-_SORTED_AT_ONCE = 1 << 22  # samples
+_SORTED_AT_ONCE = 1 << 21  # samples
 _TEXTS_AT_ONCE = 1 << 12
 _MOST_COLUMNS = 8  # a longer list of texts is sooner an array of the wrong length
 

@@ -94,7 +94,18 @@ def cached_in_order(rows: Selection, projections: Sequence[Projection]) -> RowSt
         return None
     store, _ = RowStore.from_file(file)
     pairs = zip(store.arrays, projections, strict=True)
-    return RowStore([StoredArray(stored.values, projection, stored.file) for stored, projection in pairs])
+    return _UnmappedStore(
+        [StoredArray(stored.values, projection, stored.file) for stored, projection in pairs]
+    )
+
+
+class _UnmappedStore(RowStore):
+    """Windows read it in long stretches. A map would gain nothing, and the source may have one already."""
+
+    def _share_out_maps(self) -> None:
+        for stored in self.arrays:
+            assert stored.in_file is not None
+            stored.in_file.allow_map(0)
 
 
 def _write(rows: Selection, projections: Sequence[Projection], out: BinaryIO) -> None:

@@ -11,7 +11,7 @@ from nextbatch.order.permutation import noise
 from nextbatch.sources.groups import Groups
 from nextbatch.storage.spill import Spill, pieces_of, take_rows
 
-_SORTED_AT_ONCE = 1 << 20
+_SORTED_AT_ONCE = 1 << 19
 _SAMPLES_A_BUCKET = 64
 
 
