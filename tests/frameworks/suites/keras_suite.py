@@ -344,3 +344,20 @@ def test_padding_that_the_embedding_or_the_loss_lacks_is_refused():
     data = nextbatch.load([[1], [2, 3]], [[0], [1, 2]], pad=-1)
     with pytest.raises(ShapeError, match=r"(?s)embedding has rows only.*not one of the model's 3 classes"):
         data.batches(2, model=tagger(None, SPARSE))
+
+
+@pytest.mark.parametrize("hand_over", ["to_keras", "to_tf"])
+def test_weights_reach_the_loss(hand_over):
+    x, y, weights = numbers(12, 3), np.arange(12.0), np.arange(12.0) % 3
+    model = sequential((3,), layers.Dense(1), loss="mse")
+    loader = nextbatch.load(x, y, weight=weights).batches(4, model=model)
+    squares = (np.asarray(model.predict(x, verbose=0))[:, 0] - y) ** 2
+    assert model.evaluate(getattr(loader, hand_over)(), verbose=0) == pytest.approx(
+        (squares * weights).mean(), 1e-4
+    )
+
+
+def test_weights_are_not_passed_off_as_labels():
+    loader = nextbatch.load(numbers(12, 3), weight=np.ones(12)).batches(4, shuffle=False)
+    with pytest.raises(nextbatch.DataError, match="weights but no labels"):
+        loader.to_keras()[0]
