@@ -41,3 +41,14 @@ def test_a_sorted_file_beyond_memory_trains_as_well_as_an_exact_shuffle():
     exact, mixed, buffered = example["accuracies"].values()
     assert abs(mixed - exact) <= 0.5
     assert buffered < exact - 10
+
+
+def test_house_prices_are_predicted_in_their_own_units():
+    example = run_example("house_prices.py")
+    assert example["rmsle"] < 0.16  # the noise in the prices alone is 0.08, and their spread 0.6
+    assert 120_000 < example["estimate"] < 300_000
+
+
+def test_weights_give_the_click_model_the_true_rate():
+    example = run_example("weighted_clicks.py")
+    assert abs(example["predicted_rate"] / example["true_rate"] - 1) < 0.2  # without them it is 4 times that

@@ -520,6 +520,48 @@ FEATURES = {
     ),
 }
 
+PRICES = "a,price\n0,10\n,20\n3,\n"
+TAGGED = "a,y\n1,p|q\n2,q\n"
+
+TREATMENTS = {
+    "a scaled label without a label": Case(
+        TABLE, {"label=...": Gives([[1], [3]], [1, 2], typed={"label": "b"})}, {"scale_label": 2}
+    ),
+    "a label in scale=": Case(
+        TABLE,
+        {"scale={'a': 2}, scale_label={'b': 4}": Gives([[0.5], [1.5]], [0.5, 1])},
+        {"label": "b", "scale": {"a": 2, "b": 4}},
+    ),
+    "a filled label": Case(
+        PRICES,
+        {"missing={'a': 7, 'price': 'drop'}": Gives([[0], [7]], [10, 20])},
+        {"label": "price", "missing": {"a": 7, "price": 0}},
+    ),
+    "a missing label beside filled features": Case(
+        PRICES,
+        {"missing={'x': 7, 'price': 'drop'}": Gives([[0], [7]], [10, 20])},
+        {"label": "price", "missing": 7},
+    ),
+    "a missing weight": Case(
+        PRICES, {'missing="drop"': Gives([[0]])}, {"weight": "price"}, use=lambda data: data[:][:2]
+    ),
+    "two logarithms": Case(
+        "a\n0\n9\n", {"scale=['log1p', 'standard']": Gives([[-1], [1]])}, {"scale": ["log1p"] * 2}
+    ),
+    "nothing to count": Case(
+        column(5, 5, 7),
+        {"text=[...]": Gives([[0, 0], [1, 0], [2, 1]], typed={"text": "c"})},
+        {"min_count": 2},
+    ),
+    "only rare categories": Case(
+        "a,b\np,r\np,s\n", {"drop=['b']": Gives([[0], [0]], features=["a"])}, {"min_count": 2}
+    ),
+    "tags without a label": Case(TAGGED, {"label=-1": Gives([[1], [2]], [[1, 1], [0, 1]])}, {"tags": "|"}),
+    "tags without a mark": Case(
+        TAGGED, {'tags="|"': Gives([[1], [2]], [[1, 1], [0, 1]])}, {"label": "y", "tags": True}
+    ),
+}
+
 OPTIONS = {
     "label": Case(TABLE, {"label=-1": Gives([[1], [3]], [2, 4])}, {"label": 2}),
     "memory": Case(TABLE, {'memory="500MB"': Gives(ROWS)}, {"memory": "plenty"}),
@@ -528,6 +570,8 @@ OPTIONS = {
         {
             'scale="standard"': Gives([[-1], [1]]),
             'scale="minmax"': Gives([[0], [1]]),
+            'scale="robust"': Gives([[-1], [1]]),
+            'scale="log1p"': Gives(np.log1p([[0], [510]])),
             "scale=255": Gives([[0], [2]]),
         },
         {"scale": "normal"},
@@ -537,9 +581,11 @@ OPTIONS = {
         {
             'missing="mean"': numbered(1, 2, 3),
             'missing="drop"': Gives([[0, 1], [2, 3]]),
+            'missing="median"': numbered(1, 2, 3),
+            'missing="mode"': numbered(1, 1, 3),
             "missing=0": numbered(1, 0, 3),
         },
-        {"missing": "median"},
+        {"missing": "average"},
     ),
     "classes": Case(
         ANSWERS,
@@ -604,7 +650,7 @@ OTHER_KINDS = {
     ),
 }
 
-CASES = CELLS | LINES | QUOTES | FILES | TABLES | FEATURES | OPTIONS | OTHER_KINDS
+CASES = CELLS | LINES | QUOTES | FILES | TABLES | FEATURES | TREATMENTS | OPTIONS | OTHER_KINDS
 
 
 def source_of(content):

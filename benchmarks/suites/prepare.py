@@ -1,7 +1,11 @@
 """What scaling, filling, splitting and windows cost."""
 
+import csv
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
+
+import numpy as np
 
 import nextbatch
 from benchmarks import contents
@@ -9,7 +13,7 @@ from benchmarks.epochs import BATCH_SIZE, epoch_of, load, text_rate, too_little_
 from benchmarks.results import Comparison, Cost
 from benchmarks.settings import Settings, Suite
 from benchmarks.suites.arrays import random_arrays, rows_of_floats
-from benchmarks.timing import compare, warm_race
+from benchmarks.timing import compare, race, warm_race
 
 WINDOW_LENGTH, WINDOW_COLUMNS, MOST_WINDOWS = 48, 14, 100_000
 
@@ -28,6 +32,57 @@ def scaling(settings: Settings) -> Iterator[Cost]:
         }
         rates = warm_race(runs, settings.repeats)
         yield Cost(f"{title}: time added", "%", 100 * (rates["plain"] / rates["prepared"] - 1), limit=20)
+
+
+def treatments(settings: Settings) -> Iterator[Cost]:
+    """Each on top of `scale="standard"`, for 13 counts and 26 columns of text."""
+    table = settings.csv(contents.CLICKS)
+    rng = np.random.default_rng(0)
+    steps = {
+        "medians and quartiles": {"scale": "robust", "missing": "median"},
+        "logarithms": {"scale": [1000, "log1p", "standard"]},
+        "`min_count=`": {"min_count": 2},
+        "`scale_label=`": {"scale_label": ["log1p", "standard"]},
+        "`weight=`": {"weight": rng.random(table.rows)},
+    }
+    for where, memory in (("kept", "4GB"), ("beyond memory", too_little_memory(table))):
+        dataset = partial(load, table, settings.empty_folder(), memory=memory, scale="standard", missing=0)
+        for title, options in steps.items():
+            runs = {
+                "plain": epoch_of(dataset().batches(BATCH_SIZE)),
+                "prepared": epoch_of(dataset(**options).batches(BATCH_SIZE)),
+            }
+            race(runs, 1)  # the second epoch writes the parsed rows
+            rates = warm_race(runs, settings.repeats)
+            yield Cost(
+                f"{title}, {where}: time added", "%", 100 * (rates["plain"] / rates["prepared"] - 1), limit=20
+            )
+
+
+def serving(settings: Settings) -> Iterator[Cost]:
+    """A table like that of house prices: 36 numbers, a date and 43 texts, with gaps."""
+    rng = np.random.default_rng(0)
+    columns = {f"n{number}": rng.integers(0, 5000, 1000).tolist() for number in range(36)}
+    columns |= {f"t{number}": rng.choice(list("abcdefgh"), 1000).tolist() for number in range(43)}
+    columns["sold"] = [f"2020-{1 + row % 12:02}-{1 + row % 28:02}" for row in range(1000)]
+    path = Path(settings.empty_folder(), "houses.csv")
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+    record = {name: cells[0] for name, cells in columns.items()} | {"n1": None, "t1": None, "t2": "unseen"}
+    as_text = {name: "" if cell is None else str(cell) for name, cell in record.items()}
+    for title, given, options in (
+        ("codes", record, {}),
+        ("one-hot", record, {"one_hot": True}),
+        ("every cell as text", as_text, {}),
+    ):
+        recipe = nextbatch.load(path, scale=["log1p", "robust"], missing="median", **options).recipe
+        rates = warm_race({"": partial(served, recipe, given)}, settings.repeats)
+        yield Cost(f"one record of 80 columns, {title}", "ms", 1000 / rates[""], limit=1)
+
+
+def served(recipe: nextbatch.Recipe, record: dict) -> int:
+    return sum(len(recipe.transform(record)) for _ in range(200))
 
 
 def parts(settings: Settings) -> Iterator[Comparison]:
@@ -61,7 +116,7 @@ def windows(settings: Settings) -> list[Comparison]:
 
 SUITE = Suite(
     "prepare",
-    "Later epochs in batches of 256. Files are parsed again (`memory` is a third of the parsed size).",
+    "Later epochs in batches of 256. Beyond memory, `memory` is a third of the parsed size.",
     200,
-    {"scaling": scaling, "parts": parts, "windows": windows},
+    {"scaling": scaling, "treatments": treatments, "serving": serving, "parts": parts, "windows": windows},
 )

@@ -472,7 +472,7 @@ def _refuse_scaled_codes(array: ArrayRecipe, option: str, is_named: bool) -> Non
     if named or (is_named and usual.scale and len(coded) == len(array.columns)):
         raise DataError.of(
             f"{option}= is for {listed(named or coded)}, but codes and classes are never scaled",
-            fix=f"leave it out; a dict such as {option}={{'price': 'standard'}} scales only what it names",
+            fix="leave it out; a dict from column to way scales only the columns that it names",
         )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nextbatch.core.counting import joined_tallies
-from nextbatch.core.errors import DataError, Fix, shown
+from nextbatch.core.errors import DataError, shown
 from nextbatch.core.projection import Projection
 from nextbatch.core.trees import Array
 from nextbatch.sources.selection import Selection
@@ -69,7 +69,7 @@ def value_counts(rows: Selection, projection: Projection) -> list[tuple[Array, A
             raise DataError.of(
                 f"column {shown(name)} has over {max(distinct):,} distinct values, too many to count",
                 where=rows.name,
-                fix=Fix("for measurements, ", {"missing": "median"}, "; or give it more ", {"memory": ...}),
+                fix='fill measurements with their "median"; or raise memory=',
             )
     return tallies
 
@@ -111,7 +111,7 @@ class _Search:
             raise DataError.of(
                 "medians and quartiles beyond memory= take several passes, but your own code may give other "
                 "values in each",
-                fix=Fix("a larger ", {"memory": ...}, ", or ", {"scale": "standard", "missing": "mean"}),
+                fix='raise memory=, or go by the "mean" and "standard" instead',
             )
         self._rows, self._projection = rows, projection
         statistics = rows.statistics_of(projection)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,7 @@ class RecordReader:
 
     def _marks(self, columns: Mapping[str, Sequence[Any]]) -> numerals.NumberMarks:
         texts = [[cell for cell in cells if isinstance(cell, str)] for cells in columns.values()]
-        if self._options.first_release and any("," in text for text in sum(texts, [])):  # noqa: RUF017
+        if self._options.first_release and any("," in text for text in chain(*texts)):
             raise _Unusual  # it inferred marks only as a last resort
         return numerals.marks_of_columns(self._names, texts, self._options)
 
@@ -230,16 +231,10 @@ class _Columns(Part):
 
     def _typed(self, position: int) -> Cells:
         cells = list(self._cells[position])
-        if self._kinds.get(self.names[position]) == "number" and set(map(type, cells)) <= {
-            *_NUMBERS,
-            type(None),
-        }:
-            values = np.array([math.nan if cell is None else cell for cell in cells])
-            if (
-                values.dtype != object
-                and not (np.abs(values[values.dtype.kind == "f"]) >= FLOAT64_EXACT).any()
-            ):
-                return of_array(values)
+        are_numbers = set(map(type, cells)) <= {*_NUMBERS, type(None)}
+        are_exact = all(abs(cell) < FLOAT64_EXACT for cell in cells if isinstance(cell, int | np.integer))
+        if are_numbers and are_exact and self._kinds.get(self.names[position]) == "number":
+            return of_array(np.array(cells, np.float64))
         return of_objects(cells)
 
 

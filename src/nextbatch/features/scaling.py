@@ -266,7 +266,7 @@ def _refuse_further_passes(treatment: Treatment) -> None:
         raise DataError.of(
             "for rows of different lengths that your own code gives, only a mean, a spread and a range "
             "can be measured",
-            fix=Fix("pass the rows as a list, or use ", {"scale": "standard", "missing": "mean"}),
+            fix='pass the rows as a list, or go by the "mean" and "standard" instead',
         )
 
 

@@ -136,12 +136,10 @@ class Recipe(RecipeData):
     @cached_property
     def _is_of_arrays(self) -> bool:
         """Whether x came in arrays of its own, and not in a table's columns."""
-        return all(
-            array.array_shape is not None and array.padding is None for array in leaves(self.x)
-        ) or all(
-            array.columns[0].name.partition("[")[0] == "x" and array.padding is not None
-            for array in leaves(self.x)
-        )
+        array = leaves(self.x)[0]
+        if array.padding is None:
+            return array.array_shape is not None
+        return array.columns[0].name.partition("[")[0] == "x"
 
     def _with_batch_axis(self, given: Any) -> Any:
         if not isinstance(self.x, ArrayRecipe) or self.x.padding is not None:

@@ -117,12 +117,13 @@ def assign(
     x_scale = x.choices(scale, _resolved(scale, "scale", [x], where, others=y))
     y_scale = y.choices(scale_label, _resolved(scale_label, "scale_label", [y], where, others=x))
     named = _resolved(missing, "missing", [x, y], where)
+    ways = {target.name: way for target, way in named.items()}
     for target, way in named.items():
         if Treatment(way).fills and not x.has(target):
             raise DataError.of(
                 f"missing= would fill the label {shown(target.name)}, so a model would learn made-up values",
                 where=where,
-                fix=Fix({"missing": {target.name: "drop"}}, " leaves out those rows"),
+                fix=Fix({"missing": ways | {target.name: "drop"}}, " leaves out those rows"),
             )
     return x.treatments(x_scale, x.choices(missing, named)), y.treatments(y_scale, y.choices(missing, named))
 
@@ -207,7 +208,8 @@ def _resolved(
             if others is not None and others.has(target):
                 role, meant = ("label", "scale_label") if others.name == "y" else ("feature", "scale")
                 cause = f"{option}= names {shown(target.name)}, which is a {role}"
-                fix = Fix("take it out, and add ", {meant: {key: own}})
+                rest = {other: way for other, way in value.items() if other != key}
+                fix = Fix({option: rest or None, meant: {key: own}})
             raise DataError.of(cause, where=where, fix=fix)
         if target in named:
             raise DataError.of(f"{option}= names {shown(target.name)} twice", where=where, fix="keep one")
@@ -260,8 +262,8 @@ def _checked_step(step: Any, option: str) -> ScaleStep:
     step = step.item() if isinstance(step, np.generic) else step
     if (isinstance(step, str) and step in _SCALES) or (_is_finite(step) and step != 0):
         return step  # type: ignore[no-any-return]
-    words = Fix.joined(", ", (Fix({option: word}) for word in _SCALES))
-    fix = Fix(words, ", or a divisor such as ", {option: 255})
+    words: list[Any] = [part for word in _SCALES for part in ({option: word}, ", ")]
+    fix = Fix(*words, "or a divisor such as ", {option: 255})
     raise DataError.of(f"{option}={shown(step)} is not a way to scale", fix=fix)
 
 
@@ -269,8 +271,8 @@ def _checked_fill(missing: Any) -> ColumnMissing:
     missing = missing.item() if isinstance(missing, np.generic) else missing
     if missing is None or _is_finite(missing) or (isinstance(missing, str) and missing in (*_FILLS, "drop")):
         return missing  # type: ignore[no-any-return]
-    words = Fix.joined(", ", (Fix({"missing": word}) for word in (*_FILLS, "drop")))
-    fix = Fix(words, ", or a number such as ", {"missing": 0})
+    words: list[Any] = [part for word in (*_FILLS, "drop") for part in ({"missing": word}, ", ")]
+    fix = Fix(*words, "or a number such as ", {"missing": 0})
     raise DataError.of(f"missing={shown(missing)} is not a way to treat missing cells", fix=fix)
 
 

@@ -53,7 +53,7 @@ def with_weights(rows: Selection, weight: Any, drops_rows: bool) -> tuple[Select
 def _column(rows: Selection, reference: Reference) -> tuple[str, Iterator[Array]]:
     read_rows, column, slots = with_column(rows, reference, "weight")
     if column.kind not in ("number", "boolean") or column.width != 1:
-        fix = Fix("name a column of numbers; if a word in it marks a gap, add it to ", {"na_values": [...]})
+        fix = "name a column of numbers; if a word in it marks a gap, add that to na_values="
         cause = f"weight= names {shown(column.name)}, which does not hold one number a row"
         raise DataError.of(cause, where=rows.name, fix=fix)
     return column.name, (values[:, 0] for values in read_rows.values(slots, np.float64))
