@@ -28,6 +28,13 @@ def write_samples(write):
     table("train.csv", "id,ticket,age,fare,port,survived", passengers)
     table("test.csv", "id,ticket,age,fare,port", [row[:-1] for row in passengers[:50]])
     table("sensors.csv", "sensor,heat,wind,load", [("ab"[n % 2], *rng.random(3)) for n in range(400)])
+    areas = rng.integers(30, 200, 300)
+    table(
+        "houses.csv",
+        "area,rooms,price",
+        [(area, area // 25 if area % 9 else "", area * 3000) for area in areas],
+    )
+    table("survey.csv", "age,people,hours", rng.integers(1, 60, (100, 3)))
     table("pixels.csv", "label," + ",".join(f"p{n}" for n in range(784)), rng.integers(0, 10, (200, 785)))
     table("wide.csv", "#," + ",".join(f"c{n}" for n in range(6100)), rng.integers(0, 10**9, (20, 6101)))
 
