@@ -298,3 +298,22 @@ def test_an_id_beyond_the_embedding_is_refused():
 
 def test_the_example_learns_from_ragged_tokens():
     assert run_example("torch_lstm_tokens.py")["accuracy"] > 0.9
+
+
+def test_lists_keep_each_value_whatever_their_first_one_is():
+    for rows, dtype in (
+        ([[1, 2], [0.5]], np.float64),
+        ([[0.5, 2], [3]], np.float64),
+        ([[1, -2], [2**40]], np.int64),
+    ):
+        x, _ = nextbatch.load(rows, pad=0)[:]
+        assert (x.tolist(), x.dtype) == ([rows[0], [*rows[1], 0]], dtype)
+    assert np.isnan(nextbatch.load([[1, None], [3]], pad=0)[:][0][0, 1])
+    with pytest.raises(nextbatch.DataError, match="float64 would change"):
+        nextbatch.load([[0.5, 2**53 + 1], [3]], pad=0)
+
+
+def test_rows_far_down_may_need_a_wider_dtype_and_more_room():
+    rows = [[1]] * 600 + [[300] * 9] * 600 + [[-70_000] * 40] * 600 + [[0.5] * 90]
+    x, _ = nextbatch.load(rows, pad=0)[:]
+    assert x.tolist() == [row + [0] * (90 - len(row)) for row in rows]

@@ -14,7 +14,7 @@ import torch
 from support import same
 
 from nextbatch import DataError, load
-from nextbatch.sources.sequences import MappedSequences
+from nextbatch.sources.sequences import SequencesInFile
 
 ROWS = 40
 TOKENS = [list(range(row, row + row % 7)) for row in range(ROWS)]
@@ -146,8 +146,14 @@ def test_steps_beyond_memory_are_read_once_and_stay_in_the_cache(form, tmp_path,
     load(path, label="label", pad=0, memory="100KB")
     monkeypatch.delattr("nextbatch.sources.list_columns._Steps")
     data = load(path, label="label", pad=0, memory="100KB")
-    assert isinstance(data._encoder.samples.schema[0].sequences, MappedSequences)
+    assert isinstance(data._encoder.samples.schema[0].sequences, SequencesInFile)
     assert len(pickle.dumps(data)) < 200_000
+    assert [row.tolist() for row in data.column("tokens")] == rows
+    scaled = [
+        load(*given, pad=0, scale="standard", **options).split(0.5, 0.5)[0]
+        for *given, options in ((path, {"label": "label", "memory": "100KB"}), (rows, labels, {}))
+    ]
+    np.testing.assert_allclose(scaled[0][:9][0], scaled[1][:9][0], rtol=1e-6)
     assert_same_batches(pickle.loads(pickle.dumps(data)), load(rows, labels, pad=0))
 
 

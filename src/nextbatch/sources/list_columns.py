@@ -21,7 +21,8 @@ from nextbatch.core.ranges import FLOAT32_EXACT
 from nextbatch.core.schema import Column, Kind
 from nextbatch.core.trees import Array
 from nextbatch.sources.sequences import (
-    MappedSequences,
+    SequencesInFile,
+    SequencesInMemory,
     StepBuffer,
     StoredSequences,
     narrowest_dtype,
@@ -33,7 +34,6 @@ from nextbatch.storage.local import LocalFile
 
 # Files up to this size, and up to this share of `memory`, are soon read again. Steps may be compressed there.
 _SMALL_FILES, _SHARES_OF_MEMORY = 16 << 20, 16
-_LEAST_MAPPED = 1 << 16  # bytes
 
 
 class Lists(NamedTuple):
@@ -227,8 +227,8 @@ def _from_file(file: LocalFile, name: str, memory: int) -> tuple[StoredSequences
         width, stored = notes["width"], np.dtype(notes["stored"])
         dtype, shape = np.dtype(notes["dtype"]), tuple(notes["shape"])
         step = Column(name, notes["kind"], width, notes["texts"], dtype=dtype, shape=shape)
-        if notes["bytes"] > max(memory, _LEAST_MAPPED):
-            return MappedSequences(step, file, stored, lengths), notes["span"]
+        if notes["bytes"] > memory:
+            return SequencesInFile(step, file, stored, lengths), notes["span"]
         stream.seek(0)
         values = np.frombuffer(stream.read(notes["bytes"]), stored).reshape(-1, width)
-    return StoredSequences(step, values, lengths), notes["span"]
+    return SequencesInMemory(step, values, lengths), notes["span"]

@@ -1,7 +1,9 @@
 """Lists of rows that differ in length, as sequences to pad."""
 
 import math
-from collections.abc import Collection, Mapping
+import struct
+from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
 from itertools import chain, compress
 from typing import Any
 
@@ -10,12 +12,14 @@ import numpy as np
 from nextbatch.cells import categories
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import ReadOptions
+from nextbatch.core.ranges import FLOAT64_EXACT
 from nextbatch.core.schema import Column, Kind
 from nextbatch.core.trees import Array
 from nextbatch.sources.array_values import as_array, as_numbers, nested_shape
 from nextbatch.sources.sequences import StepBuffer, StoredSequences, ragged_among, shape_of_no_steps
 
 _ROWS_JOINED_AT_ONCE = 512  # their steps stay in the CPU's cache until they are narrowed
+_STRUCT_CODES: dict[type, str] = {int: "q", float: "d"}
 
 
 def names_to_pad(named: Mapping[str, Any], labels: Collection[str], options: ReadOptions) -> list[str]:
@@ -45,22 +49,23 @@ def has_steps(row: Any) -> bool:
 
 def as_sequences(given: Any, name: str, options: ReadOptions) -> StoredSequences:
     """A copy of a list of rows, each cut to `max_length` steps."""
-    rows = list(given) if has_steps(given) else [given]
-    lengths: list[int] = []
+    rows = given if isinstance(given, list) else list(given) if has_steps(given) else [given]
+    lengths = np.empty(len(rows), np.int64)
     buffer, dtypes, shape = StepBuffer(), set[np.dtype[Any]](), shape_of_no_steps(options, name != "x")
     for start in range(0, len(rows), _ROWS_JOINED_AT_ONCE):
         try:
             counts, part = _joined_steps(rows[start : start + _ROWS_JOINED_AT_ONCE], name, options.max_length)
         except (TypeError, ValueError, IndexError, DataError):
             raise _unlike_rows(rows, name) from None
-        lengths += counts
+        done = start + len(counts)
+        lengths[start:done] = counts
         if part is None:
             continue
         if dtypes and part.shape[1:] != shape:
             raise _unlike_rows(rows, name)
         dtypes.add(part.dtype)
         shape = part.shape[1:]
-        expected = (buffer.count + len(part)) * len(rows) // len(lengths) * 9 // 8
+        expected = (buffer.count + len(part)) * len(rows) // done * 9 // 8
         buffer.append(part if part.dtype.kind in "biufc" else part.astype(object), expected)
     if not rows or not (dtypes or options.follows_recipe):
         raise DataError.of(f"{name} is empty: no row has a step", fix="check the code that made it")
@@ -72,7 +77,7 @@ def as_sequences(given: Any, name: str, options: ReadOptions) -> StoredSequences
     dtype = np.result_type(*dtypes or [np.int64]).newbyteorder("=")
     kind: Kind = "boolean" if dtype.kind == "b" else "number"
     step = Column(name, "text" if texts else kind, math.prod(shape), texts, dtype=dtype, shape=shape)
-    return buffer.finish(step, np.array(lengths, np.int64))
+    return buffer.finish(step, lengths)
 
 
 def _joined_steps(rows: list[Any], name: str, max_length: int | None) -> tuple[list[int], Array | None]:
@@ -84,10 +89,35 @@ def _joined_steps(rows: list[Any], name: str, max_length: int | None) -> tuple[l
     if max_length is not None:
         rows = [row[:max_length] for row in rows]
     lengths = list(map(len, rows))
-    filled = list(compress(rows, lengths))  # an empty list has neither a dtype nor the shape of a step
+    filled = (
+        rows if all(lengths) else list(compress(rows, lengths))
+    )  # an empty list has neither a dtype nor the shape of a step
     if not filled:
         return lengths, None
-    return lengths, as_array(list(chain.from_iterable(filled)), name) if are_lists else np.concatenate(filled)
+    if not are_lists:
+        return lengths, np.concatenate(filled)
+    packed = _packed(filled)
+    return lengths, as_array(list(chain.from_iterable(filled)), name) if packed is None else packed
+
+
+def _packed(rows: list[Any]) -> Array | None:
+    """Lists of Python's integers or of its floats, in a third of NumPy's time. None for any others."""
+    code = _STRUCT_CODES.get(type(rows[0][0]))
+    if code is None:
+        return None
+    try:
+        content = b"".join([_packer(len(row), code)(*row) for row in rows])
+    except (struct.error, TypeError, OverflowError):
+        return None
+    if code == "q":
+        return np.frombuffer(content, np.int64)
+    floats = np.frombuffer(content, np.float64)
+    return None if (np.abs(floats) >= FLOAT64_EXACT).any() else floats  # an integer may have been rounded
+
+
+@lru_cache(4096)
+def _packer(count: int, code: str) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}{code}").pack
 
 
 def _steps_as_numbers(rows: list[Any], steps: Array, name: str) -> tuple[Array, list[str]]:

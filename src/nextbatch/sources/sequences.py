@@ -4,7 +4,7 @@ A ragged column holds only a reference in each row, as a text column holds a cod
 shuffled and kept like any others, and the steps are fetched when a batch is padded.
 """
 
-import mmap
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, reduce
 from typing import Any
@@ -26,57 +26,37 @@ from nextbatch.storage.local import LocalFile
 _NARROW_INTEGERS = (np.iinfo(np.uint8), np.iinfo(np.uint16), np.iinfo(np.int16), np.iinfo(np.int32))
 _VALUES_HASHED_AT_ONCE = 1 << 16
 _MOST_RESERVED = 1 << 30  # bytes, on an estimate; the first rows may be by far the longest
-_MOST_MAPPED, _MAPPED_BY_A_FAULT = 64 << 20, 64 << 10  # bytes
 
 
-class StoredSequences:
+class StoredSequences(ABC):
     """All rows' steps, end to end. A row's reference is its number here."""
 
     reference_dtype: np.dtype[Any] = np.dtype(np.int64)
 
-    def __init__(self, step: Column, values: Array, lengths: Array) -> None:
-        """After the steps, `values` has as many spare ones as the longest row, to read past the last row."""
-        self.step, self.values, self._lengths = step, values, lengths
+    def __init__(self, step: Column, lengths: Array) -> None:
+        self.step, self._lengths = step, lengths
         self.starts = lengths.cumsum() - lengths
         self.longest = max(int(lengths.max()), 1)
-        self._word = np.dtype(f"u{min(values.itemsize, 8)}")  # as which they can be cleared by a mask
-        self._runs: dict[int, tuple[Array, Array]] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return StoredSequences, (self.step, self.values, self._lengths)
 
     def __len__(self) -> int:
         return len(self._lengths)
 
+    @abstractmethod
+    def runs(self, starts: Array, counts: Array) -> Array:
+        """So many steps from each of these places on, joined."""
+
+    @abstractmethod
+    def padded(self, references: Array, lengths: Array, length: int) -> Array: ...
+
     def lengths(self, references: Array) -> Array:
         return self._lengths.take(references)
 
-    def steps_at(self, places: Array) -> Array:
-        return self.values.take(places, axis=0)
-
     def rows(self, references: Array) -> list[Array]:
-        step, rows = self.step, []
-        texts = np.array([*step.texts, np.nan], object)
-        for start, length in zip(
-            self.starts[references].tolist(), self.lengths(references).tolist(), strict=True
-        ):
-            values = self.values[start : start + length].reshape(length, *(step.shape or ()))
-            if step.texts:
-                rows.append(texts[np.nan_to_num(values, nan=-1).astype(np.int64)])
-            else:
-                rows.append(values.astype(step.dtype))
-        return rows
-
-    def padded(self, references: Array, lengths: Array, length: int) -> Array:
-        """Each row is one copy, of its own steps and of those after them. The latter are then cleared."""
-        copied = min(length, self.longest)
-        runs, masks = self._runs.get(copied) or self._runs_of(copied)
-        words = runs[self.starts.take(references)].view(self._word)
-        words &= masks[lengths].view(self._word)
-        steps: Array = words.view(self.values.dtype).reshape(len(references), copied, self.step.width)
-        if length <= self.longest:
-            return steps
-        return np.pad(steps, [(0, 0), (0, length - self.longest), (0, 0)])
+        step, lengths = self.step, self.lengths(references)
+        values = self.runs(self.starts[references], lengths).reshape(-1, *(step.shape or ()))
+        if step.texts:
+            values = np.array([*step.texts, np.nan], object)[np.nan_to_num(values, nan=-1).astype(np.int64)]
+        return np.split(values if step.texts else values.astype(step.dtype), lengths.cumsum())[:-1]
 
     @cached_property
     def digest(self) -> bytes:
@@ -84,10 +64,36 @@ class StoredSequences:
         digest = xxhash.xxh3_128(self._lengths.astype("<i8").data)
         digest.update("\0".join(self.step.texts).encode(errors="surrogatepass"))
         for places in pieces(int(self._lengths.sum()), 1 + _VALUES_HASHED_AT_ONCE // self.step.width):
-            digest.update(self.steps_at(places).astype(self.step.dtype).tobytes())
+            digest.update(self.runs(places[:1], np.array([len(places)])).astype(self.step.dtype).tobytes())
         return digest.digest()
 
-    def _runs_of(self, count: int) -> tuple[Array, Array]:
+
+class SequencesInMemory(StoredSequences):
+    def __init__(self, step: Column, values: Array, lengths: Array) -> None:
+        """After the steps, `values` has as many spare ones as the longest row, to read past the last row."""
+        super().__init__(step, lengths)
+        self.values = values
+        self._word = np.dtype(f"u{min(values.itemsize, 8)}")  # as which they can be cleared by a mask
+        self._views: dict[int, tuple[Array, Array]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SequencesInMemory, (self.step, self.values, self._lengths)
+
+    def runs(self, starts: Array, counts: Array) -> Array:
+        return self.values.take(expand(starts, counts), axis=0)
+
+    def padded(self, references: Array, lengths: Array, length: int) -> Array:
+        """Each row is one copy, of its own steps and of those after them. The latter are then cleared."""
+        copied = min(length, self.longest)
+        runs, masks = self._views.get(copied) or self._views_of(copied)
+        words = runs[self.starts.take(references)].view(self._word)
+        words &= masks[lengths].view(self._word)
+        steps: Array = words.view(self.values.dtype).reshape(len(references), copied, self.step.width)
+        if length <= self.longest:
+            return steps
+        return np.pad(steps, [(0, 0), (0, length - self.longest), (0, 0)])
+
+    def _views_of(self, count: int) -> tuple[Array, Array]:
         """Views whose items are so many steps: those from each step on, and a mask for each length.
 
         NumPy gathers such items in half the time that it takes for the rows of a matrix.
@@ -96,7 +102,7 @@ class StoredSequences:
         run = np.dtype((np.void, count * size))
         runs = np.ndarray((len(self.values) - count + 1,), run, self.values, strides=(size,))
         masks = np.ndarray((self.longest + 1,), run, self._ones_and_zeros, self.longest * size, (-size,))
-        self._runs[count] = runs, masks
+        self._views[count] = runs, masks
         return runs, masks
 
     @cached_property
@@ -131,35 +137,33 @@ class StepBuffer:
     def finish(self, step: Column, lengths: Array) -> StoredSequences:
         shape = self._values.shape[1:] if self.count else (step.width,)
         self.append(np.zeros((max(int(lengths.max()), 1), *shape), self._values.dtype))
-        return StoredSequences(step, self.steps.reshape(self.count, step.width), lengths)
+        return SequencesInMemory(step, self.steps.reshape(self.count, step.width), lengths)
 
 
-class MappedSequences(StoredSequences):
-    """Steps at the start of a file in the cache. Its pages do not pile up in the process."""
+class SequencesInFile(StoredSequences):
+    """The steps lie at its start. They are read, since mapped pages would swell the process."""
 
     def __init__(self, step: Column, file: LocalFile, dtype: np.dtype[Any], lengths: Array) -> None:
-        self._file, self._touched = file, 0
-        with file.stream() as stream:
-            self._map = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-        count = (int(lengths.sum()) + max(int(lengths.max()), 1)) * step.width
-        super().__init__(step, np.frombuffer(self._map, dtype, count).reshape(-1, step.width), lengths)
+        super().__init__(step, lengths)
+        self._file, self._dtype = file, dtype
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return MappedSequences, (self.step, self._file, self.values.dtype, self._lengths)
-
-    def steps_at(self, places: Array) -> Array:
-        self._note_reading(len(places), jumps=int(np.count_nonzero(np.diff(places) != 1)))
-        return super().steps_at(places)
+    def runs(self, starts: Array, counts: Array) -> Array:
+        values = np.empty((counts.sum(), self.step.width), self._dtype)
+        firsts = np.flatnonzero(np.append(True, starts[1:] != (starts + counts)[:-1]))[: len(starts)]
+        joined = np.add.reduceat(counts, firsts)  # neighbours need only one read
+        self._fill(values, joined.cumsum() - joined, starts[firsts], joined)
+        return values
 
     def padded(self, references: Array, lengths: Array, length: int) -> Array:
-        self._note_reading(len(references) * length, jumps=len(references))
-        return super().padded(references, lengths, length)
+        values = np.zeros((len(references), length, self.step.width), self._dtype)
+        self._fill(values, length * np.arange(len(references)), self.starts[references], lengths)
+        return values
 
-    def _note_reading(self, steps: int, jumps: int) -> None:
-        self._touched += steps * self.values[0].nbytes + jumps * _MAPPED_BY_A_FAULT
-        if min(self._touched, len(self._map)) > _MOST_MAPPED and hasattr(mmap, "MADV_DONTNEED"):
-            self._touched = 0
-            self._map.madvise(mmap.MADV_DONTNEED)
+    def _fill(self, values: Array, targets: Array, starts: Array, counts: Array) -> None:
+        content, size = values.reshape(-1).view(np.uint8).data, self.step.width * self._dtype.itemsize
+        with self._file.opened() as descriptor:
+            for target, start, count in (size * np.column_stack([targets, starts, counts])).tolist():
+                self._file.read_into(descriptor, content[target : target + count], start)
 
 
 class OnDemandSequences:
@@ -238,13 +242,15 @@ class Steps(Source):
         if len(rows) > 1 and (np.diff(rows) == 1).all():  # a pass, which is spared a search for each step
             first, last = self._rows_of(rows[[0, -1]])
             own = slice(first, last + 1)
-            starts, lengths = self._sequences.starts[self._references[own]], self.lengths[own]
+            starts, lengths = self._sequences.starts[self._references[own]], self.lengths[own].copy()
             skipped = rows[0] - (self._ends[first] - lengths[0])
-            places = expand(starts, lengths)[skipped : skipped + len(rows)]
-        else:
-            owners = self._rows_of(rows)
-            places = self._sequences.starts[self._references[owners]] + self._offsets(rows, owners)
-        return [self._sequences.steps_at(places)]
+            starts[0] += skipped
+            lengths[0] -= skipped
+            lengths[-1] -= self._ends[last] - rows[-1] - 1
+            return [self._sequences.runs(starts, lengths)]
+        owners = self._rows_of(rows)
+        places = self._sequences.starts[self._references[owners]] + self._offsets(rows, owners)
+        return [self._sequences.runs(places, np.ones_like(places))]
 
     def where(self, row: int) -> str:
         (owner,) = owners = self._rows_of(np.array([row]))

@@ -3,11 +3,10 @@
 The kernels read rows of one size. They pass over such a column, whose steps are read by themselves, once.
 """
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -28,7 +27,6 @@ from nextbatch.sources.row_store import Job
 
 PASSED_OVER: tuple[Kind, int] = "hash", 1  # the one way to scan any text without keeping it
 _BYTES_AT_ONCE = 1 << 20
-_LINE_END = re.compile(r"[\r\n]|\Z")
 
 
 class PaddedCsvSource(CsvSource):
@@ -114,16 +112,14 @@ def _cells(scanned: ScannedFile, position: int) -> Iterator[list[str]]:
             stream.seek(start)
             text = stream.read(stop - start)
             records = (text[first:last] for first, last in pairwise([*starts.tolist(), len(text)]))
-            yield [_cell(record.decode(errors="replace"), dialect, position) for record in records]
+            yield [_cell(record, dialect, position) for record in records]
 
 
-def _cell(text: str, dialect: Dialect, position: int) -> str:
-    """Of the row that the text starts with. It ends at the first line end outside quotes."""
-    records = (text[: end.start()] for end in _LINE_END.finditer(text))
-    cells = next(
-        filter(None, (split_cells(record, dialect.separator, dialect.quoting) for record in records))
-    )
-    return cells[position]
+def _cell(lines: bytes, dialect: Dialect, position: int) -> str:
+    """Of the row that these lines start with. It ends at the first line end outside quotes."""
+    records = (record.decode(errors="replace") for record in accumulate(lines.splitlines(keepends=True)))
+    cells = (split_cells(record.rstrip("\r\n"), dialect.separator, dialect.quoting) for record in records)
+    return next(filter(None, cells))[position]
 
 
 def _at(start: int, text: memoryview, origin: int) -> int:
