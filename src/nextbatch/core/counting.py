@@ -80,3 +80,10 @@ def next_places(codes: Array, free: Array) -> tuple[Array, Array]:
     places = expand(free[run_codes], run_sizes)
     free[run_codes] += run_sizes
     return order, places
+
+
+def as_slice(positions: Array) -> Array | slice:
+    """NumPy copies a slice several times faster than a list of positions."""
+    if (np.diff(positions) == 1).all():
+        return slice(int(positions[0]), int(positions[-1]) + 1)
+    return positions

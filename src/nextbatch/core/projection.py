@@ -10,6 +10,8 @@ import numpy as np
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.trees import Array
 
+_CELLS_REWRITTEN_AT_ONCE = 1 << 16  # they stay in the CPU's cache
+
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
@@ -67,10 +69,15 @@ class Projection:
 
     def rewrite(self, values: Array, out: Array) -> None:
         """From what `as_read` gave. `out` may be the same array."""
-        for rewrite in self.rewrites:
-            rewrite(values)
-        if out is not values:
-            out[:] = values
+        if not self.rewrites:
+            return
+        step = max(1, _CELLS_REWRITTEN_AT_ONCE // len(self.slots))
+        for start in range(0, len(values), step):
+            tile = values[start : start + step]
+            for rewrite in self.rewrites:
+                rewrite(tile)
+            if out is not values:
+                out[start : start + step] = tile
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Projection) and self._key == other._key

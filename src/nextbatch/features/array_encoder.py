@@ -1,16 +1,13 @@
 """One array's recipe at work on one source: what to read, and what is left to do to a chunk afterwards."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import xxhash
 
-from nextbatch.cells import markers
-from nextbatch.cells.categories import as_id, as_seen, may_have_look_alikes
 from nextbatch.core.counting import tally
 from nextbatch.core.errors import shown
 from nextbatch.core.projection import Projection, Rewrite, Scaling, exact_dtype
@@ -18,59 +15,10 @@ from nextbatch.core.schema import Column
 from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import START_AFRESH, Change
 from nextbatch.features.recipe import ArrayRecipe
+from nextbatch.features.recodings import CodeFinder, NullBucket, Recoding, TextRecodings
 from nextbatch.features.tags import MultiHot
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import Source
-
-
-@dataclass(frozen=True, eq=False)
-class Recoding:
-    """From the values that a source gives for one column to the recipe's codes."""
-
-    place: int  # among the array's slots
-    values: Array | None  # sorted; None for 0, 1, 2, ..., as texts are numbered
-    codes: Array
-    unseen_code: int
-    missing_code: float
-
-    @cached_property
-    def digest(self) -> bytes:
-        arrays = [np.array([self.place, self.unseen_code, self.missing_code]), self.codes]
-        if self.values is not None:
-            arrays.append(self.values)
-        return xxhash.xxh3_128_digest(b"".join(array.tobytes() for array in arrays))
-
-    def __call__(self, values: Array) -> None:
-        codes = self.codes_of(values[:, self.place])
-        values[:, self.place] = codes if values.dtype.kind == "f" else np.nan_to_num(codes, nan=-1)
-
-    def codes_of(self, given: Array) -> Array:
-        if self.values is None:
-            return self._table.take(np.fmin(given, len(self.codes)).astype(np.intp), mode="clip")
-        otherwise = np.where(given == given, self.unseen_code, self.missing_code)
-        if not len(self.values):
-            return otherwise
-        nearest = np.minimum(self.values.searchsorted(given), len(self.values) - 1)
-        return np.where(self.values[nearest] == given, self.codes[nearest], otherwise)
-
-    @cached_property
-    def _table(self) -> Array:
-        return np.append(self.codes, self.missing_code)
-
-
-@dataclass(frozen=True)
-class _NullBucket:
-    """For a hashed column whose nulls stand for a marker of training."""
-
-    place: int
-    bucket: int
-
-    @property
-    def digest(self) -> bytes:
-        return repr(self).encode()
-
-    def __call__(self, values: Array) -> None:
-        values[np.isnan(values[:, self.place]), self.place] = self.bucket
 
 
 @dataclass(frozen=True)
@@ -109,7 +57,7 @@ class ArrayEncoder:
         self.slots = source.schema.slots(self.positions)
         self.recodings: list[Recoding] = []
         self._one_hot: list[tuple[int, int]] = []  # place, number of categories
-        self._null_buckets: list[_NullBucket] = []
+        self._null_buckets: list[NullBucket] = []
         self.multi_hot: MultiHot | None = None
         self._recodes_numbers = False
         self._scaling = recipe.scaling
@@ -147,7 +95,13 @@ class ArrayEncoder:
             if not self.is_direct and (dtype != np.float32 or self._recodes_numbers):
                 is_scaled = self.recipe.rescaled.any()  # which gives fractions
                 read_as = np.dtype(np.float64) if is_scaled else exact_dtype(self._source.ranges(self.slots))
-            rewrites: list[Rewrite] = [*self._null_buckets, *self.recodings]
+            of_texts = [recoding for recoding in self.recodings if recoding.values is None]
+            rewrites: list[Rewrite] = [
+                *self._null_buckets,
+                *(one for one in self.recodings if one not in of_texts),
+            ]
+            if of_texts:
+                rewrites.append(TextRecodings(of_texts))
             rewritten_in = None
             if self.recipe.logarithm is not None:
                 rewrites.append(self.recipe.logarithm)
@@ -206,7 +160,7 @@ class ArrayEncoder:
         null_bucket = recipe.code_of_null(name) if column.kind == "hash" else None
         if null_bucket is not None:
             if self._source.ranges(self.slots[place : place + 1]).missing[0]:
-                self._null_buckets.append(_NullBucket(place, null_bucket))
+                self._null_buckets.append(NullBucket(place, null_bucket))
         elif name in recipe.filled and self._scaling is not None and column.kind in ("text", "hash"):
             # The source then reads a missing cell as its bucket, or as one more text.
             self._scaling.fill[place] = recipe.code_of_missing(name) if column.buckets else len(column.texts)
@@ -255,52 +209,6 @@ class ArrayEncoder:
         stretches = zip([0, *(places + 1)], [*places, len(self.slots)], added, strict=True)
         others = [(slice(a, b), slice(a + shift, b + shift)) for a, b, shift in stretches if a < b]
         return places, counts, places + added[:-1], others
-
-
-class CodeFinder:
-    """The codes that a recipe gives to the texts of one column."""
-
-    def __init__(self, recipe: ArrayRecipe, name: str) -> None:
-        self._recipe, self._name = recipe, name
-        categories = recipe.categories[name]
-        self.exact = {str(value): code for code, value in enumerate(categories) if value is not None}
-        self._unseen = len(categories)
-
-    def codes_of(self, texts: Sequence[str]) -> Array:
-        """A marker that training did not have is a missing cell, if training settled what those are."""
-        recipe, name, codes = self._recipe, self._name, self.find(texts)
-        if recipe.knows_null(name):
-            for marker, position in markers.among(texts).items():
-                if codes[position] == self._unseen and marker not in recipe.nulls[name]:
-                    codes[position] = recipe.code_of_missing(name)
-        return codes
-
-    def find(self, texts: Sequence[str]) -> Array:
-        unseen = self._unseen
-        found = np.array([self.exact.get(text, unseen) for text in texts], np.float64)
-        strangers = np.flatnonzero(found == unseen).tolist()
-        # A text that is no category as it stands finds one that is only spelt otherwise.
-        if strangers and (self._alike is not self.exact or _may_have_other_spellings(texts)):
-            for place in strangers:
-                trimmed = texts[place].strip()
-                found[place] = self._alike.get(trimmed, self._alike.get(_usual_spelling(trimmed), unseen))
-        return found
-
-    @cached_property
-    def _alike(self) -> dict[str, int]:
-        if not _may_have_other_spellings(self.exact):
-            return self.exact
-        return {_usual_spelling(name): code for name, code in self.exact.items()} | self.exact
-
-
-def _usual_spelling(text: str) -> str:
-    return as_id(as_seen(text.strip()))
-
-
-def _may_have_other_spellings(texts: Iterable[str]) -> bool:
-    """Most ids have no white space, point or accent, which is quick to see."""
-    joined = "".join(texts)
-    return "." in joined or joined.split(maxsplit=1) != [joined] or may_have_look_alikes(joined)
 
 
 def _number(value: Any) -> float | None:

@@ -23,8 +23,9 @@ from nextbatch.core.resources import Resources
 from nextbatch.core.schema import Column, Schema
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, rebuild
 from nextbatch.features.applying import apply_recipe, options_for
-from nextbatch.features.array_encoder import ArrayEncoder, CodeFinder
+from nextbatch.features.array_encoder import ArrayEncoder
 from nextbatch.features.recipe import ArrayRecipe, RecipeData
+from nextbatch.features.recodings import CodeFinder
 from nextbatch.sources.source import Source
 from nextbatch.sources.tables.parts import BadCells, Cells, Part, RowGroup, cell_as_text, of_array, of_objects
 from nextbatch.sources.tables.table import Table
@@ -232,7 +233,9 @@ class _Columns(Part):
     def _typed(self, position: int) -> Cells:
         cells = list(self._cells[position])
         are_numbers = set(map(type, cells)) <= {*_NUMBERS, type(None)}
-        are_exact = all(abs(cell) < FLOAT64_EXACT for cell in cells if isinstance(cell, int | np.integer))
+        are_exact = all(
+            abs(int(cell)) < FLOAT64_EXACT for cell in cells if isinstance(cell, int | np.integer)
+        )
         if are_numbers and are_exact and self._kinds.get(self.names[position]) == "number":
             return of_array(np.array(cells, np.float64))
         return of_objects(cells)

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 import xxhash
 
+from nextbatch.core.counting import as_slice
 from nextbatch.core.errors import DataError, Fix, listed, plural, warn
 from nextbatch.core.options import ReadOptions, find
 from nextbatch.core.projection import Projection
@@ -301,9 +302,7 @@ def _part_of(projection: Projection, is_chosen: Array) -> _Split | None:
         return None
     scaling = None if projection.scaling is None else projection.scaling[places]
     part = replace(projection, slots=projection.slots[places], scaling=scaling)
-    first, last = int(places[0]), int(places[-1])
-    are_neighbours = last - first + 1 == len(places)  # NumPy copies a slice several times faster
-    return _Split(part, slice(first, last + 1) if are_neighbours else places)
+    return _Split(part, as_slice(places))
 
 
 def _blocks(constants: Sequence[_Constant], first_slot: int) -> Iterator[StoredArray]:

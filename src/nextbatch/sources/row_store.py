@@ -17,6 +17,7 @@ from typing import Any, BinaryIO, Self, TypeAlias
 import numpy as np
 
 from nextbatch.core.buffers import PAGE, Allocate
+from nextbatch.core.counting import as_slice
 from nextbatch.core.errors import DataError
 from nextbatch.core.projection import Projection, row_bytes
 from nextbatch.core.schema import WIDE_CELLS
@@ -271,7 +272,7 @@ class RowStore:
                 origin = place_of_slot[slots]
                 target = np.flatnonzero(origin >= 0)
                 if len(target):
-                    copies.append(_Copy(stored, _as_slice(origin[target]), _as_slice(target)))
+                    copies.append(_Copy(stored, as_slice(origin[target]), as_slice(target)))
             self._copies[key] = copies
         return self._copies[key]
 
@@ -358,10 +359,3 @@ def _float32_divisor(projection: Projection, copies: list[_Copy]) -> Array | Non
     with np.errstate(over="ignore"):
         divisor = scaling.divisor.astype(np.float32)
     return divisor if (divisor == scaling.divisor).all() else None
-
-
-def _as_slice(positions: Array) -> Array | slice:
-    """NumPy copies a slice several times faster than a list of positions."""
-    if (np.diff(positions) == 1).all():
-        return slice(int(positions[0]), int(positions[-1]) + 1)
-    return positions
