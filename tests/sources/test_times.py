@@ -409,6 +409,15 @@ def test_dates_need_to_be_in_order_only_in_one_column_and_within_each_series_and
         load(frame.assign(exported=date(2025, 1, 1))).windows(3)
 
 
+def test_files_of_periods_have_to_be_in_order_or_a_split_would_train_on_the_future(any_pieces, tmp_path):
+    frame = one_store()
+    for month, rows in frame.groupby(frame["date"].dt.strftime("%b")):
+        rows.to_csv(tmp_path / f"{month}.csv", index=False)
+    with pytest.raises(DataError, match=r"Feb\.csv, line 2: .*goes back in time"):
+        load(tmp_path / "*.csv").windows(3)
+    assert len(load([tmp_path / "Jan.csv", tmp_path / "Mar.csv"]).windows(3)) == 2 * 28
+
+
 # Several horizons.
 
 

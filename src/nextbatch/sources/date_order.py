@@ -98,9 +98,10 @@ def _date_columns(rows: Selection) -> Iterator[tuple[str, Iterator[Array]]]:
 def _course(
     name: str, all_dates: Iterator[Array], rows: Selection, series: Series | None, file_starts: Array
 ) -> _Course:
-    """Each date is compared with the one before it in its series and its file."""
+    """A date is compared with the one before it in its series and file, and a file with the others."""
     count = 1 if series is None else len(series.groups.values)
     last_dates, last_files = np.full(count, np.nan), np.full(count, -1)
+    periods = _Periods(len(file_starts) + 1)
     rises, first_fall, done = False, None, 0
     for dates in all_dates:
         own = done + np.flatnonzero(dates == dates)
@@ -109,12 +110,10 @@ def _course(
             continue
         source_rows = rows.source_rows(own)
         codes = np.zeros(len(own), np.int64) if series is None else series.groups.codes_at(source_rows)
+        files = file_starts.searchsorted(source_rows, "right")
+        periods.add(own, files, dates)
         order = stable_order(codes)
-        codes, dates, files = (
-            codes[order],
-            dates[order],
-            file_starts.searchsorted(source_rows[order], "right"),
-        )
+        codes, dates, files = codes[order], dates[order], files[order]
         opens = np.diff(codes, prepend=-1) != 0
         earlier_dates = np.where(opens, last_dates[codes], np.roll(dates, 1))
         same_file = files == np.where(opens, last_files[codes], np.roll(files, 1))
@@ -125,4 +124,30 @@ def _course(
             first_fall = int(falls.min())
         if rises and first_fall is not None:
             break
+    if rises and first_fall is None:
+        first_fall = periods.first_fall()
     return _Course(name, rises, first_fall)
+
+
+class _Periods:
+    """The earliest and the latest date of each file."""
+
+    def __init__(self, count: int) -> None:
+        self._earliest, self._latest = np.full(count, np.inf), np.full(count, -np.inf)
+        self._rows = np.zeros(count, np.int64)  # one of each
+
+    def add(self, rows: Array, files: Array, dates: Array) -> None:
+        starts = np.flatnonzero(np.diff(files, prepend=-1))
+        own = files[starts]
+        self._rows[own] = np.where(self._latest[own] > -np.inf, self._rows[own], rows[starts])
+        self._earliest[own] = np.minimum(self._earliest[own], np.minimum.reduceat(dates, starts))
+        self._latest[own] = np.maximum(self._latest[own], np.maximum.reduceat(dates, starts))
+
+    def first_fall(self) -> int | None:
+        """Files that overlap in time are series. Those that do not, as April and May, have to be in order."""
+        dated = np.flatnonzero(self._latest > -np.inf)
+        by_date = dated[self._earliest[dated].argsort()]
+        if (self._earliest[by_date[1:]] <= self._latest[by_date[:-1]]).any():
+            return None
+        falls = dated[1:][np.diff(self._earliest[dated]) < 0]
+        return int(self._rows[falls[0]]) if len(falls) else None
