@@ -17,6 +17,15 @@ def test_dictionaries_that_overlap_are_counted_together(pattern):
     assert estimate == pytest.approx(300_000, rel=0.1)
 
 
+@pytest.mark.parametrize("count", [3, 1000, 1001])
+def test_a_tight_table_of_any_size_finds_each_text(count, write, monkeypatch):
+    monkeypatch.setattr(dictionaries, "_ROOMY_PLACES", 0)
+    numbers = np.random.default_rng(0).permutation(count)
+    path = write("id,n\n" + "".join(f"customer-{number:05d},1\n" for number in numbers))
+    x, _ = nextbatch.load(path, text=["id"], memory=0)[:]
+    assert x[:, 0].tolist() == numbers.tolist()
+
+
 def test_an_id_in_a_file_takes_under_100_bytes_beyond_its_text(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, count in (("few.csv", 20_000), ("ids.csv", 2_000_000)):

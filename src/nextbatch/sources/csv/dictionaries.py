@@ -25,6 +25,7 @@ from nextbatch.sources.csv.kernels.texts import add_all
 
 _MANY_ENTRIES = 10_000  # with fewer, growing again costs next to nothing
 _MOST_SPARE_BYTES = 64 << 20  # limits are checked only when a dictionary is full
+_ROOMY_PLACES = 1 << 20  # a table up to this size has room to spare, which shortens searches
 _SAMPLED_ONE_IN = 256
 _PLACES_AT_ONCE = 1 << 18
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -47,7 +48,9 @@ def of(
             columns.append(np.full(len(words), column, np.int32))
             meanings.append(values)
             contents.append(joined_texts.as_bytes(words))
-    dictionary = _empty(sum(map(len, columns)), sum(map(len, contents)) + len(contents) + PAD)
+    count = sum(map(len, columns))
+    places = min(_places_for(count), max(count * 3 // 2, _ROOMY_PLACES))  # it never grows
+    dictionary = _empty(count, sum(map(len, contents)) + len(contents) + PAD, places)
     # All are distinct, so they are laid out where adding them will put them, which spares a copy.
     filled = entries = 0
     for content, own_columns in zip(contents, columns, strict=True):
@@ -58,6 +61,7 @@ def of(
         starts += filled + 1
         filled, entries = filled + len(content) + 1, entries + len(own_columns)
     np.concatenate(columns, out=dictionary.columns)
+    del columns, own_columns
     add_all(dictionary, dictionary.arena, dictionary.starts, dictionary.columns)
     return dictionary._replace(meanings=np.concatenate(meanings))
 
@@ -73,7 +77,7 @@ def grown(dictionary: StringDictionary, more_entries: int, more_bytes: int) -> S
         if most_entries > entries:
             arena_bytes += min(arena_bytes * (most_entries - entries) // entries, _MOST_SPARE_BYTES)
             entries = most_entries
-    larger = _empty(entries, arena_bytes)
+    larger = _empty(entries, arena_bytes, _places_for(entries))
     add_all(larger, dictionary.arena, dictionary.starts, dictionary.columns[:size])
     return larger
 
@@ -129,7 +133,7 @@ def _sorted(
 
 def _joined_arenas(parts: list[StringDictionary]) -> tuple[Array, Array]:
     """The texts of all parts, and where each starts. Each part lets go of its table and its texts."""
-    nothing = _empty(0, 0)
+    nothing = _empty(0, 0, places=1)
     parts[:] = [part._replace(table=nothing.table) for part in parts]
     total = sum(int(part.starts[part.size[0]]) for part in parts)
     arena, starts, filled = np.empty(total, np.uint8), [], 0
@@ -163,9 +167,9 @@ def _places_for(entries: int) -> int:
     return 1 << (entries * 3 // 2 + 1).bit_length()
 
 
-def _empty(entries: int, arena_bytes: int) -> StringDictionary:
+def _empty(entries: int, arena_bytes: int, places: int) -> StringDictionary:
     return StringDictionary(
-        table=np.zeros(2 * _places_for(entries), np.int64),
+        table=np.zeros(2 * places, np.int64),
         arena=np.empty(arena_bytes, np.uint8),
         starts=np.zeros(entries + 1, np.int64),
         columns=np.empty(entries, np.int32),

@@ -75,7 +75,7 @@ def home_of(table: Array, key: int, column: int) -> int:
     """Where a search starts. It is fetched into the CPU's cache."""
     mixed = (np.uint64(key) + np.uint64(column)) * _ODD
     mixed = ((mixed ^ (mixed >> _HALF)) * _ODD) >> _HALF
-    home = as_int((mixed << ONE) & np.uint64(len(table) - 1))
+    home = as_int((mixed * (np.uint64(len(table)) >> ONE) >> _HALF) << ONE)
     prefetch(table, home)
     return home
 
@@ -100,7 +100,7 @@ def find(
                     at += agreeing
                 if at >= stop:
                     break
-        place = (place + 2) & (len(table) - 1)
+        place = place + 2 if place + 2 < len(table) else 0
     return place
 
 
