@@ -1,4 +1,11 @@
+import gc
+
 import pytest
+
+
+def pytest_sessionfinish():
+    """A worker of xdist interrupts itself unless it ends soon, and pytest's last collections are slow."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,6 @@
 """Loaders that are pickled, forked, interrupted or given a transform that fails."""
 
 import pickle
-import signal
-import threading
 from itertools import islice
 from pathlib import Path
 
@@ -59,23 +57,27 @@ def test_a_forked_child_goes_on_where_its_parent_stood(route, tmp_path):
 
 
 def test_ctrl_c_stops_the_threads(tmp_path):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
-    data = load_route("blocks", tmp_path)
-    before = set(threading.enumerate())
+    """In a process of its own, where the signal can reach no other test."""
+    code = """
+        import pathlib, signal, sys, threading
+        import pytest
+        from support import load_route
 
-    def train():
-        threading.Timer(0.05, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
-        while True:
-            for _ in data.batches(8):
-                pass
-
-    with pytest.raises(KeyboardInterrupt):
-        train()
-    # The signal may have cut short the wait for a thread that was starting, or already leaving.
-    for thread in set(threading.enumerate()) - before:
-        thread._started.wait(10)
-        thread.join(10)
-    assert set(threading.enumerate()) <= before
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+        data = load_route("blocks", pathlib.Path(sys.argv[1]))
+        before = set(threading.enumerate())
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.05, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
+            while True:
+                for _ in data.batches(8):
+                    pass
+        # The signal may have cut short the wait for a thread that was starting, or already leaving.
+        for thread in set(threading.enumerate()) - before:
+            thread._started.wait(10)
+            thread.join(10)
+        assert set(threading.enumerate()) <= before
+    """
+    run_python(code, tmp_path, PYTHONPATH=Path(__file__).parents[1])
 
 
 def test_an_error_in_a_transform_loses_no_row(tmp_path):
