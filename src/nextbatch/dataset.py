@@ -475,7 +475,8 @@ class Dataset:
             shuffle: False makes each validation part a stretch of consecutive rows.
             stratify: What each part gets its fair share of, as for `split`.
             group: A column or an array whose equal values stay in one part, as for `split`.
-            time: A column or an array of dates or numbers to cut by, as for `split`.
+            time: A column or an array of dates or numbers to cut by, as for `split`. False lets folds of
+                windows train on later rows too.
 
         Example:
             >>> data = nextbatch.load(np.zeros((90, 3)), np.arange(90) % 2)

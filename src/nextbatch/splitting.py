@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nextbatch.core.errors import DataError
+from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.options import whole_number
 from nextbatch.core.trees import Array
-from nextbatch.core.upgrades import START_AFRESH, Change
+from nextbatch.core.upgrades import Change
 from nextbatch.features.classes import MOST_STRATA, label_classes, required
 from nextbatch.features.encoder import Encoder
 from nextbatch.order.split import growing_folds, part_sizes
@@ -22,7 +22,9 @@ from nextbatch.sources.splits import Split
 from nextbatch.sources.times import Times
 from nextbatch.sources.windows import Windows
 
-_FOLDS_OF_WINDOWS = Change("folds of windows have stopped training on the future", START_AFRESH)
+_FOLDS_OF_WINDOWS = Change(
+    "folds of windows have stopped training on the future", Fix("folds(k, time=False) gives the old folds")
+)
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def split(encoder: Encoder, sizes: Sequence[float], options: SplitOptions) -> Pa
 
 def folds(encoder: Encoder, k: int, options: SplitOptions) -> list[Parts]:
     count, are_windows = len(own_rows(encoder.samples)), isinstance(encoder.samples, Windows)
-    if not options.has_time and not (are_windows and options.group is None):
+    if not options.has_time and not (are_windows and options.group is None and options.time is None):
         cutter = _Cutter(encoder, part_sizes([1 / k] * k, count), options)
         return [cutter.parts([cutter.without(fold), cutter.only(fold)]) for fold in range(k)]
     cutter = _Cutter(encoder, np.array(growing_folds(k, count)), options)

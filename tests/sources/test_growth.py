@@ -80,6 +80,10 @@ AS_RELEASED = {
     "folds": (lambda data: data.folds(7, stratify=ROWS % 3)[2], 356541493),
     "folds of a fold": (lambda data: data.folds(3)[0][0].folds(3, shuffle=False)[1], 3041770822),
     "series": (lambda data: [data.windows(2, group=ROWS**2 % 140_009)], 3121829680),
+    "folds of series": (
+        lambda data: data.windows(2, group=[f"s{n % 11}" for n in ROWS]).folds(5, time=False)[3],
+        185615902,
+    ),
     "parts of series": (
         lambda data: data.windows(2, group=[f"s{n % 11}" for n in ROWS]).split(0.6, 0.2, 0.2),
         2526491232,

@@ -1,8 +1,10 @@
 """Windows and splits by time, against references that take one row at a time."""
 
+import json
 import pickle
 from datetime import date, timedelta
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -173,11 +175,14 @@ def test_folds_of_windows_train_and_scale_on_the_past_alone(options):
         )
 
 
-def test_a_released_state_of_a_fold_of_windows_is_refused_with_the_step():
-    loader = nextbatch.load(np.arange(99)[:, None]).windows(2).folds(2)[0][0].batches(4)
-    loader.load_state_dict(loader.state_dict())
-    with pytest.raises(DataError, match=r"(?s)stopped training on the future.*0\.1\.0.*afresh"):
-        loader.load_state_dict(loader.state_dict() | {"version": 1})
+def test_a_released_state_of_a_fold_of_windows_goes_on_once_its_step_is_taken():
+    pinned = json.loads((Path(__file__).parents[1] / "stored" / "window-folds-1.json").read_text())
+    windows = nextbatch.load(np.arange(99)[:, None]).windows(2)
+    with pytest.raises(DataError, match=r"(?s)stopped training on the future.*time=False"):
+        windows.folds(3)[1][0].batches(4).load_state_dict(pinned["state"])
+    loader = windows.folds(3, time=False)[1][0].batches(4)
+    loader.load_state_dict(pinned["state"])
+    assert next(iter(loader))[0][:, 0, 0].tolist() == pinned["next rows"]
 
 
 def test_parts_of_windows_can_be_cut_again():
