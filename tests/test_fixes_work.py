@@ -545,6 +545,11 @@ TREATMENTS = {
     "a missing weight": Case(
         PRICES, {'missing="drop"': Gives([[0]])}, {"weight": "price"}, use=lambda data: data[:][:2]
     ),
+    "a gap in every sequence": Case(
+        [[1, NAN], [NAN, 3, 2]],
+        {'missing="mean"': Gives([[1, 2, 0], [2, 3, 2]])},
+        {"pad": 0, "missing": "drop"},
+    ),
     "two logarithms": Case(
         "a\n0\n9\n", {"scale=['log1p', 'standard']": Gives([[-1], [1]])}, {"scale": ["log1p"] * 2}
     ),

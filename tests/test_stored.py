@@ -1,6 +1,6 @@
 """States and recipes that a release wrote still open, and the same batches follow them.
 
-`python tests/test_stored.py` adds the entries that tests/stored/sources-1.json lacks. It never changes one.
+`python tests/test_stored.py` adds the entries that tests/stored/sources-2.json lacks. It never changes one.
 """
 
 import gzip
@@ -10,15 +10,19 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse
+from PIL import Image
 
 import nextbatch
 
 PINNED = Path(__file__).resolve().parent / "stored" / "sources-1.json"
+PINNED_2 = PINNED.with_name("sources-2.json")
 ROWS, SIZE = 4000, 3
 
 
@@ -136,8 +140,52 @@ CASES = [
 ]
 
 
+def tokens():
+    return [[1 + (row + step) % 50 for step in range(1 + row % 7)] for row in range(ROWS)]
+
+
+def picture_files():
+    for row in range(30):
+        Path("pets", "ab"[row % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pictures()[row]).save(f"pets/{'ab'[row % 2]}/{row}.png")
+    return "pets"
+
+
+def hdf5():
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("x", data=matrix(), compression="gzip")
+        file["y"] = classes()
+    return "a.h5"
+
+
+TREATED = {
+    "label": "small",
+    "features": ["n", "share", "town"],
+    "scale": {"n": ["log1p", "robust"]},
+    "missing": {"share": "median", "town": "mode"},
+    "scale_label": ["log1p", "standard"],
+    "min_count": 900,
+    "weight": "open",
+}
+# What came with release 0.2.0, and so with format 2.
+SOURCES_2 = {
+    "treated csv": (lambda: [csv()], TREATED, SMALL),
+    "tags": (lambda: [matrix(), ["a|b", "b", "c|a", "c"] * (ROWS // 4)], {"tags": "|"}, {}),
+    "ragged": (lambda: [tokens(), classes()], {"pad": 0, "max_length": 5}, {}),
+    "ragged column": (lambda: [table().assign(t=tokens())], {"features": "t", "label": "kind", "pad": 0}, {}),
+    "sparse": (lambda: [scipy.sparse.csr_array(matrix()), classes()], {}, {}),
+    "pictures": (lambda: [picture_files()], {"scale": "standard"}, {}),
+    "hdf5": (lambda: [hdf5()], {"features": "x", "label": "y"}, SMALL),
+    "on demand": (lambda: [range(ROWS), classes()], {}, {"read": lambda row: [row, -row]}),
+}
+USES["by time"] = lambda data: (data.folds(2, time="day")[1][0], {})
+USES["forecast"] = lambda data: (data.windows(2, range(1, 3), group="open", time="n").split(0.8, 0.2)[0], {})
+CASES_2 = [*((source, "plain") for source in [*SOURCES_2, "prepared csv"]), ("csv", "by time")]
+CASES_2 += [("pandas", "forecast"), ("treated csv", "part")]
+
+
 def loaded(source, like=None):
-    arguments, columns, reading = SOURCES[source]
+    arguments, columns, reading = (SOURCES | SOURCES_2)[source]
     if like is not None:
         # The release dropped the rows of such a recipe unasked; asking is the upgrade step.
         columns = {"like": like, "missing": "drop" if columns.get("missing") == "drop" else None}
@@ -192,9 +240,31 @@ def pinned(tmp_path, monkeypatch):
     return json.loads(PINNED.read_text())
 
 
+@pytest.fixture
+def pinned_2(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return json.loads(PINNED_2.read_text())
+
+
 @pytest.mark.parametrize(("source", "use"), CASES)
 def test_a_state_goes_on_with_the_same_batches(source, use, pinned):
-    saved = pinned[f"{source}, {use}"]
+    assert_state_goes_on(source, use, pinned[f"{source}, {use}"])
+
+
+@pytest.mark.parametrize(("source", "use"), CASES_2)
+def test_what_format_2_stored_opens_whole(source, use, pinned_2):
+    saved = pinned_2[f"{source}, {use}"]
+    assert_state_goes_on(source, use, saved)
+    if use == "plain":
+        Path("recipe.json").write_text(json.dumps(saved["recipe"]))
+        served = loaded(source, like="recipe.json")
+        assert_batch(served[[0, 3, -1]], saved["served"])
+        served.batches(SIZE).load_state_dict(saved["served state"])
+        served.recipe.save("again.json")
+        assert json.loads(Path("again.json").read_text()) == saved["recipe"]
+
+
+def assert_state_goes_on(source, use, saved):
     data, options = USES[use](loaded(source))
     loader = data.batches(SIZE, seed=7, **options)
     loader.load_state_dict(saved["state"])
@@ -245,16 +315,16 @@ def test_a_state_of_rows_that_like_dropped_unasked_names_its_step(pinned):
 
 
 def add_missing_entries():
-    entries = json.loads(PINNED.read_text()) if PINNED.exists() else {}
+    entries = json.loads(PINNED_2.read_text()) if PINNED_2.exists() else {}
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["NEXTBATCH_CACHE_DIR"] = folder
-        for source, use in CASES:
+        for source, use in CASES_2:
             if (name := f"{source}, {use}") not in entries:
                 entries[name] = entry(source, use)
     compact = partial(json.dumps, separators=(",", ":"))
     lines = [f"{compact(name)}:{compact(pinned)}" for name, pinned in entries.items()]
-    PINNED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    PINNED_2.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":

@@ -368,6 +368,11 @@ def test_tags_become_a_row_of_zeros_and_ones(route, tmp_path):
         load(pd.DataFrame({"a": [1, 2], "genres": ["2", "1,7"]}), like=data)
 
 
+def test_tags_are_decoded_for_each_horizon():
+    windows = load(np.zeros((4, 1)), ["a", "a|b", "b", "a"], tags="|").windows(1, horizon=range(1, 3))
+    assert windows.recipe.decode(windows[:][1]).tolist() == [["a|b", "b"], ["b", "a"]]
+
+
 def test_classes_put_the_tags_in_order():
     same(
         load(np.zeros((2, 1)), ["a|b", "b"], tags="|", classes=["c", "b", "a"])[:][1], [[0, 1, 1], [0, 1, 0]]

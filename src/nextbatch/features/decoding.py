@@ -17,9 +17,7 @@ _LONGEST_FIXED = 64  # characters
 
 def decode(recipe: RecipeData, predictions: Any, logits: bool) -> Any:
     y = recipe.y
-    if isinstance(y, ArrayRecipe) and y.tags is not None:
-        return _tags(y, _scores(predictions), logits)
-    if isinstance(y, ArrayRecipe) and y.size == 1:
+    if isinstance(y, ArrayRecipe) and (y.size == 1 or y.tags is not None):
         if y.padding is None and not recipe.has_horizons:
             return _one_label(recipe, y, _scores(predictions), logits)
         steps = np.atleast_2d(as_array(predictions, "predictions"))
@@ -85,6 +83,8 @@ def _scores(predictions: Any) -> Array:
 
 
 def _one_label(recipe: RecipeData, y: ArrayRecipe, values: Array, logits: bool) -> Array:
+    if y.tags is not None:
+        return _tags(y, values, logits)
     scores_a_row = values.shape[1] if values.ndim == 2 else 1
     if scores_a_row == 1:
         values = values.reshape(len(values))

@@ -53,7 +53,7 @@ def _with_complete_steps(rows: Selection, position: int) -> Selection:
     kept = rows.narrowed(rows.sweep(references, complete))
     if not len(kept):
         cause = f'missing="drop" leaves no rows; each has a missing value in {shown(column.name)}'
-        raise DataError.of(cause, where=rows.name, fix='fill them instead, with missing="mean"')
+        raise DataError.of(cause, where=rows.name, fix=Fix("fill them instead: ", {"missing": "mean"}))
     return kept
 
 
