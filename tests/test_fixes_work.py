@@ -78,6 +78,13 @@ def or_codes(*codes):
     return {"text=['c']": numbered(*codes), "drop=['c']": without_c(len(codes))}
 
 
+PADDED = Gives([[1, 2, 0], [3, 4, 5]])
+APART_FROM_N = {
+    "features={'c': ['c'], 'rest': ['n']}": Gives({"c": PADDED.x, "rest": [[0], [1]]}),
+    "features=['c']": PADDED,
+}
+
+
 def saved(name, content):
     path = Path(name)
     path.parent.mkdir(exist_ok=True)
@@ -163,7 +170,9 @@ CELLS = {
         column("14/01/1970", "01/20/1970", "15/01/1970"),
         {"na_values=['01/20/1970']": numbered(13 * DAY, NAN, 14 * DAY), **or_codes(1, 0, 2)},
     ),
-    "lists of two lengths": Case(column("[1, 2]", "[3, 4, 5]"), {"text=['c']": numbered(0, 1)}),
+    "lists of two lengths": Case(
+        column("[1, 2]", "[3, 4, 5]"), {"pad=0": APART_FROM_N, "text=['c']": numbered(0, 1)}
+    ),
     "complex numbers as text": Case(column("(1+2j)", "(3+4j)"), or_codes(0, 1)),
     "long amounts beside a gap": Case(column(f"${LONG_ID}", "", "$3"), or_codes(1, NAN, 0)),
     "a comma that may group": Case(
@@ -653,9 +662,61 @@ OTHER_KINDS = {
     "read a column of text": Case(
         range(2), {"drop=['c']": without_c(2)}, {"read": lambda n: {"n": n, "c": "a"}}
     ),
+    "read labels to make one-hot": Case(
+        range(2),
+        {"classes=...": Gives([[0], [1]], np.eye(3)[:2], typed={"classes": range(3)})},
+        {"read": lambda n: ([n], n)},
+        use=lambda data: data.arrays(one_hot=True),
+    ),
 }
 
-CASES = CELLS | LINES | QUOTES | FILES | TABLES | FEATURES | TREATMENTS | OPTIONS | OTHER_KINDS
+RAGGED = [[1, 2], [3, 4, 5]]
+PADDING = {
+    "ragged lists": Case(RAGGED, {"pad=0": PADDED}),
+    "ragged rows from read=": Case(range(2), {"pad=0": PADDED}, {"read": RAGGED.__getitem__}),
+    "a word to pad with": Case(RAGGED, {"pad=0": PADDED}, {"pad": "post"}),
+    "a number that the dtype lacks": Case(list(map(np.uint8, RAGGED)), {"pad=0": PADDED}, {"pad": -1}),
+    "max_length= alone": Case([[1, 2], [3, 4]], {"pad=0": Gives([[1], [3]])}, {"max_length": 1}),
+    "lengths= alone": Case(
+        [[1, 2], [3, 4]],
+        {"pad=0": Gives([[1, 2], [3, 4]], [2, 2])},
+        use=lambda data: data.next_batch(2, shuffle=False, lengths=True)[0],
+    ),
+    "a longer row than load has seen": Case(
+        range(20),
+        {"max_length=2": Gives([[1, 2]] * 20)},
+        {"read": lambda n: [1, 2, 3] if n == 1 else [1, 2], "pad": 0},
+        use=lambda data: data.arrays(model=nextbatch.Spec((None, 2))),
+    ),
+    "a gap in every row": Case(
+        [[1, NAN], [NAN, 3, 5]],
+        {'missing="mean"': Gives([[1, 3, 0], [3, 3, 5]])},
+        {"pad": 0, "missing": "drop"},
+    ),
+    "a sequence on each line": Case(
+        lines("1 2", "-999", "1 2", "1 2"),
+        {
+            "pad=0": Gives([[1, 2], [0, 0], [1, 2], [1, 2]]),
+            "sep=...": Gives([[1, 2], [NAN, NAN], [1, 2], [1, 2]], typed={"sep": ";"}),
+        },
+        {"na_values": -999},
+    ),
+    "a word among steps": Case(
+        lines("n\tc\tt", *["0\t[1]\t[1]"] * 20, "0\t[1, x]\t[]"),
+        {"drop=['n', 'c']": Gives([[1]] * 20 + [[0]])},
+        {"pad": 0, "drop": "n"},
+    ),
+    "lists of words as features": Case(
+        pd.DataFrame({"t": RAGGED, "c": [["a"], ["b", "c"]]}), {"drop=['c']": PADDED}, {"pad": 0}
+    ),
+    "a tag for each step": Case(
+        pd.DataFrame({"c": [["a"], ["b", "a"]], "t": [[1, 2], [3, 4]]}),
+        {"pad=0": Gives([[1, 2], [3, 4]], [[0, 0], [1, 0]])},
+        {"label": "c"},
+    ),
+}
+
+CASES = CELLS | LINES | QUOTES | FILES | TABLES | FEATURES | TREATMENTS | OPTIONS | OTHER_KINDS | PADDING
 
 
 def source_of(content):

@@ -17,6 +17,9 @@ WORDING_CALLS = {"Fix", "note", "refuse", "warn"}
 
 # Texts in which such a keyword belongs to another call than `load`.
 OTHER_CALLS = {
+    "read=": "it takes a function, which can be no flag",
+    "y=dict(zip(": "nor can a dict",
+    ", and then load({}, like=train)": "it is a second call",
     "load the training data with": "the options are for the earlier call, since like= refuses them",
     "model.partial_fit(x, y, classes=": "classes= is scikit-learn's",
     "batches(..., one_hot=True)": "that one_hot= is for the labels",

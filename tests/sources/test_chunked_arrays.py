@@ -119,7 +119,7 @@ def test_the_cache_never_serves_rows_that_have_changed(library, path):
         if library == "h5py":
             array = file.create_dataset("x", data=X, compression="gzip")
         else:
-            array = zarr.create_array({} if "memory" in library else path.with_suffix(".zarr"), data=X)
+            array = zarr.array(X, store=None if "memory" in library else str(path.with_suffix(".zarr")))
         before = load(array, memory=1000)
         array[0] = 5
         assert load(array, memory=1000)[0][0].min() == 5
@@ -153,7 +153,7 @@ def test_an_array_beyond_memory_is_never_held_whole(library, path):
         if library == "h5py":
             array = file.create_dataset("x", shape, "f4", chunks=chunks, fillvalue=1)
         else:
-            array = zarr.create_array({}, shape=shape, dtype="f4", chunks=chunks, fill_value=1)
+            array = zarr.full(shape, 1, chunks=chunks, dtype="f4")
         tracemalloc.start()
         data = load(array, memory="10MB", threads=2)
         _, peak = tracemalloc.get_traced_memory()

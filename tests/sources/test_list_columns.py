@@ -246,3 +246,12 @@ def test_rows_that_are_all_empty_have_the_steps_of_training(table):
         load([0, 1], read=lambda _: [], like=train),
     ):
         same(new[:][0], np.zeros((2, 1, 2)), np.float32)
+
+
+@pytest.mark.parametrize("form", ["pandas", "polars", "parquet", "json lines"])
+def test_with_tags_a_list_of_words_is_one_multi_hot_label(form, tmp_path):
+    given = FORMS[form]({"ids": [[5, 8], [3], [4]], "genres": [["b", "a"], ["c"], []]}, tmp_path / "table")
+    train = load(given, label="genres", tags="|", pad=0)
+    assert train.classes == ["a", "b", "c"]
+    for data in (train, load(given, like=train)):
+        assert data[:][1].tolist() == [[1, 1, 0], [0, 0, 1], [0, 0, 0]]

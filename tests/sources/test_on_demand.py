@@ -347,7 +347,7 @@ def test_one_row_of_another_length_is_padded_or_names_pad():
     with pytest.raises(DataError, match=r"(?s)row 17.*pad=0"):
         load(range(ROWS), read=read).arrays()
     assert load(range(ROWS), read=read, pad=0)[16:18][0].tolist() == [[5, 5, 0], [5, 5, 5]]
-    with pytest.raises(ShapeError, match="max_length=2"):
+    with pytest.raises(DataError, match="max_length=2"):
         load(range(ROWS), read=read, pad=0).arrays(model=Spec((None, 2)))
 
 

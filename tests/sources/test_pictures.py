@@ -75,7 +75,11 @@ def test_each_mode_is_converted_to_the_channels_asked_for(mode, channels, target
 
 @pytest.mark.parametrize("kind", ["png", "tiff", "pgm"])
 def test_16_bits_become_8_without_turning_white(kind):
-    save(f"a.{kind}", Image.fromarray(np.array([[0, 255, 32896, 65535]], np.uint16)))
+    values = np.array([[0, 255, 32896, 65535]], np.uint16)
+    if kind == "pgm":  # which an older Pillow cannot write
+        Path("a.pgm").write_bytes(b"P5\n4 1\n65535\n" + values.astype(">u2").tobytes())
+    else:
+        save(f"a.{kind}", Image.fromarray(values))
     x, _ = load(f"a.{kind}")[0]
     assert (x.dtype, x.tolist()) == (np.uint8, [[[0], [0], [128], [255]]])
 

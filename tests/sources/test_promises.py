@@ -156,7 +156,7 @@ SOURCES = {
     "hdf5": Kind(GZIP_HDF5, BY_NAMES),
     "hdf5 beyond memory": Kind(GZIP_HDF5, BY_NAMES, SMALL),
     "plain hdf5 beyond memory": Kind(hdf5_file, BY_NAMES, SMALL),
-    "zarr beyond memory": in_memory(lambda x, y: (zarr.create_array({}, data=x), y), reading=SMALL),
+    "zarr beyond memory": in_memory(lambda x, y: (zarr.array(x), y), reading=SMALL),
     "idx": Kind(idx_files),
     "lists to pad": in_memory(lambda x, y: (x.tolist(), y), options={"pad": 0}, scaled_as=(ROWS * WIDTH, 1)),
     "parquet lists to pad": Kind(lists_file(pandas.DataFrame.to_parquet), **TO_PAD),
@@ -346,7 +346,9 @@ def hand_over_each_source(folder):
             assert rows_in(load().batches(8, seed=1, to=to)) == expected, (name, to)
         assert rows_in(load().batches(8, seed=1, transform=noted).to_tf()) == expected, name
         for_keras = load().batches(8, seed=1, transform=noted).to_keras()
-        assert rows_in(for_keras[step] for step in range(len(for_keras))) == expected, name
+        is_indexed = hasattr(for_keras, "__getitem__")  # padded rows come as a tf.data.Dataset
+        batches = map(for_keras.__getitem__, range(len(for_keras))) if is_indexed else for_keras
+        assert rows_in(batches) == expected, name
         assert len(draws) == len(for_keras), f"{name}: a hand-over gave the transform another rng"
         print(name)
 

@@ -49,7 +49,9 @@ def test_it_is_prepared_as_the_dense_array_is(options):
         nextbatch.load(x, **options).split(0.7, 0.3) for x in (scipy.sparse.csr_array(values), values)
     )
     for got, expected in zip(sparse, dense, strict=True):
-        np.testing.assert_allclose(got.arrays()[0], expected.arrays()[0], atol=1e-6, strict=True)
+        (x, _), (dense_x, _) = got.arrays(), expected.arrays()
+        assert (x.shape, x.dtype) == (dense_x.shape, dense_x.dtype)
+        np.testing.assert_allclose(x, dense_x, atol=1e-6)
         np.testing.assert_array_equal(got.arrays()[1], expected.arrays()[1])
 
 
@@ -153,7 +155,8 @@ def test_the_example_learns_from_tf_idf():
     ],
 )
 def test_large_batches_that_become_dense_one_by_one_are_those_of_the_dense_array(options):
-    matrix = scipy.sparse.random_array((300, 5000), density=0.0005, format="csr", rng=0)
+    values = np.random.default_rng(0).random((300, 5000))
+    matrix = scipy.sparse.csr_array(values * (values < 0.0005))
     labels, weights = np.arange(300) % 3, np.arange(300) / 100
     sparse, dense = (
         nextbatch.load(x, labels, weight=weights, shape=(50, 100)).split(0.9, 0.1)[0]

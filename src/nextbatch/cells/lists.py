@@ -15,7 +15,6 @@ from nextbatch.core.errors import Fix
 BETWEEN_ITEMS = " \t\r\n()[]{};,"
 # With this share of lists a column holds lists, and its other cells are errors.
 LIST_SHARE = 0.9
-UNEQUAL_FIX = Fix({"pad": 0}, " fills them up for each batch; or pad the lists to one length yourself")
 
 _NUMBER = numerals.WITH_POINT
 _IN_BRACKETS = rf"[\[({{][\[({{\s]*{_NUMBER}(?:[\])}}\[({{\s,;]++{_NUMBER})*+[\])}}\s,]+"
@@ -75,6 +74,10 @@ def items(text: str, marks: NumberMarks) -> list[str]:
 def with_spaces(text: str, marks: NumberMarks) -> str:
     """In place of its brackets and separators."""
     return text.translate(_to_spaces(marks.decimal))
+
+
+def fix_for_unequal_lengths() -> Fix:
+    return Fix({"pad": 0}, " fills them up for each batch; or pad the lists to one length yourself")
 
 
 def usual_length(lists: Sequence[str], marks: NumberMarks) -> int:

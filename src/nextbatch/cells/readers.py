@@ -107,7 +107,7 @@ def _refuse_list(column: TextColumn, text: str, length: int) -> NoReturn:
 
 
 def unequal_lists_fix(names: list[str]) -> Fix:
-    return Fix(lists.UNEQUAL_FIX, "; ", {"text": names}, " reads them as categories")
+    return Fix(lists.fix_for_unequal_lengths(), "; ", {"text": names}, " reads them as categories")
 
 
 # Numbers

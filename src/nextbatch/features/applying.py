@@ -137,6 +137,7 @@ def options_for(recipe: RecipeData, options: ReadOptions) -> ReadOptions:
         first_release=recipe.first_release,
         shape=recipe.x.shape if isinstance(recipe.x, ArrayRecipe) else None,
         classes=classes_of(recipe),
+        tags=recipe.y.tags if isinstance(recipe.y, ArrayRecipe) else None,
         label=(),
         drop=(),
         features=_feature_names(recipe),

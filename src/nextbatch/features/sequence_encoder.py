@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.core.errors import DataError, ShapeError
+from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.projection import Projection
 from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import Change
@@ -64,9 +64,9 @@ class SequenceEncoder(ArrayEncoder):
         elif cuts:
             lengths = np.minimum(lengths, length)
         elif self._is_sampled and lengths.max(initial=0) > length:
-            raise ShapeError.of(
+            raise DataError.of(
                 f"a row of {self.sequences.step.name} has {lengths.max()} steps; the model takes {length}",
-                fix=f"keep the first steps of each, with load(..., max_length={length})",
+                fix=Fix("keep the first steps of each, with load(..., ", {"max_length": length}, ")"),
             )
         values = self.sequences.padded(references, lengths, length)
         projection = self.step_encoder.projection(dtype)

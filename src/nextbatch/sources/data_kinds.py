@@ -138,7 +138,7 @@ def _open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
         )
     # h5py's Group is also a dict of arrays, and is taken for one unless options name some of them.
     names_arrays = options.chooses_columns and not options.follows_recipe
-    if is_group_of_arrays(x) and (names_arrays or "arrays" in options.trained or not isinstance(x, Mapping)):
+    if is_group_of_arrays(x) and (names_arrays or "arrays" in options.trained or not is_from(x, "h5py")):
         from nextbatch.sources.chunked_arrays import open_group
 
         return open_group(x, labels_in_memory(y, options), options)

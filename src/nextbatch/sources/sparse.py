@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from nextbatch.core.buffers import allocate
 from nextbatch.core.counting import expand, pieces
 from nextbatch.core.errors import DataError
 from nextbatch.core.options import ReadOptions
@@ -223,7 +224,8 @@ def _dense_batches(matrix: Any, dtype: np.dtype[Any], batches: Sequence[Array]) 
     places += chosen.indices
     bounds = chosen.indptr[np.append(0, sizes.cumsum())].tolist()
     for rows, (start, stop) in zip(batches, pairwise(bounds), strict=True):
-        dense = np.zeros(len(rows) * width, dtype)
+        dense = allocate((len(rows) * width,), dtype)
+        dense.view(np.uint8).fill(0)
         dense[places[start:stop]] = chosen.data[start:stop]
         yield dense.reshape(len(rows), width)
 

@@ -95,6 +95,8 @@ def test_categorical_labels(x):
 
 @pytest.mark.parametrize("form", ["pandas", "Arrow", "Feather"])
 def test_bins_keep_their_order(form):
+    if form == "Feather" and pa.__version__.startswith("16."):
+        pytest.skip("this pyarrow cannot read its own file of intervals")
     frame = pd.DataFrame({"bin": pd.cut([50, 1, 5, -1], [0, 2, 10, 100]), "n": 1})
     source = FORMS[form](frame)
     data = nextbatch.load(source)

@@ -160,7 +160,7 @@ def _wrong_width(dialect: Dialect, text: str, cells: Sequence[str], where: str, 
     quote = dialect.quoting.quote
     if quote and quote in text and ("\\" + quote in text or _fits_without_quoting(dialect, text)):
         fixes.insert(0, fix_for_quotes(text, dialect.quoting))
-    if not dialect.header_line and not dialect.paddable and _are_numbers(text, dialect):
+    if not dialect.header_line and not dialect.paddable and _are_numbers(cells, dialect):
         fixes.append(Fix("if each line is one sequence, ", {"pad": 0}))
     if offset == dialect.data_start and not dialect.header_line:
         line = int(where.rpartition(" ")[2])
@@ -174,8 +174,8 @@ def _wrong_width(dialect: Dialect, text: str, cells: Sequence[str], where: str, 
     return DataError.of(cause, where=where, fix=Fix.joined("; ", fixes))
 
 
-def _are_numbers(line: str, dialect: Dialect) -> bool:
-    return all(numerals.plain(item, dialect.marks) for item in lists.items(line, dialect.marks))
+def _are_numbers(cells: Sequence[str], dialect: Dialect) -> bool:
+    return all(numerals.plain(cell.strip("[]"), dialect.marks) for cell in cells)
 
 
 def _fits_without_quoting(dialect: Dialect, text: str) -> bool:

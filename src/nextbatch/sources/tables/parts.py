@@ -8,12 +8,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from nextbatch.cells import times
-from nextbatch.cells.lists import UNEQUAL_FIX
+from nextbatch.cells.lists import fix_for_unequal_lengths
 from nextbatch.core.errors import Fix, shown
 from nextbatch.core.ranges import FLOAT64_EXACT
 from nextbatch.core.trees import Array
@@ -168,7 +169,7 @@ def _as_rows(items: Cells, lengths: Array) -> Cells:
 
 def ragged(length: int, expected: int, row: int) -> BadCells:
     cause = f"holds a list of {length} numbers, where earlier rows have {expected}"
-    return BadCells(cause, row, UNEQUAL_FIX)
+    return BadCells(cause, row, fix_for_unequal_lengths())
 
 
 def as_text(cells: Cells, first_release: bool = False) -> Cells:
@@ -193,6 +194,13 @@ def as_text(cells: Cells, first_release: bool = False) -> Cells:
     if cells.missing is not None:
         codes[cells.missing] = len(texts)
     return Cells("text", codes, texts=[*texts, ""], change=change)
+
+
+def as_tags(items: Cells, lengths: Array, separator: str) -> Cells:
+    """For `tags=`: each list as the one text that a CSV file would have."""
+    items = as_text(items)
+    tags = iter(np.array(list(items.texts), object)[items.values].tolist())
+    return of_objects([separator.join(islice(tags, max(length, 0))) for length in lengths.tolist()])
 
 
 def _of_lists(objects: list[Any]) -> Cells:

@@ -20,7 +20,16 @@ from nextbatch.core.upgrades import KEEP_CODES, Change
 from nextbatch.sources.tables import first_release
 from nextbatch.sources.tables.distinct_texts import DistinctTexts, TooManyTexts
 from nextbatch.sources.tables.packing import Need
-from nextbatch.sources.tables.parts import BadCells, CellKind, Cells, as_text, empty, of_one_length, ragged
+from nextbatch.sources.tables.parts import (
+    BadCells,
+    CellKind,
+    Cells,
+    as_tags,
+    as_text,
+    empty,
+    of_one_length,
+    ragged,
+)
 
 _NAN = Need(floats=4)  # what a missing cell asks of a dtype
 _IS_CATEGORICAL = Change(
@@ -73,6 +82,8 @@ class TableColumn:
         return self._cell_kind == "text"
 
     def prepare(self, cells: Cells) -> Cells:
+        if cells.items is not None and self._options.tags is not None and self._forced_kind == "text":
+            cells = as_tags(cells.items, cells.values, self._options.tags)
         cells = of_one_length(cells)
         if cells.ordinals is not None:
             cells = self._periods(cells, cells.ordinals)
