@@ -205,15 +205,8 @@ def load(
         with _fixes_adjusted(partial(_added_to_own_options, options)):
             encoder = started_over_if_unsure(partial(learn_recipe, source, y, options, asked))
         return Dataset(encoder, trains=True)
-    preparing: dict[str, Any] = {
-        "features": features,
-        "text": text,
-        "classes": classes,
-        "shape": shape,
-        "scale": scale,
-    }
-    preparing |= {"missing": missing, "one_hot": one_hot or None, "hash": hash, "pad": pad}
-    preparing |= {"tags": tags, "scale_label": scale_label, "min_count": min_count}
+    preparing = vars(asked) | {"one_hot": one_hot or None, "features": features, "text": text}
+    preparing |= {"hash": hash, "pad": pad, "tags": tags}
     if settled := ", ".join(f"{name}=" for name in _settled_by_like(preparing)):
         cause = f"like= settles {settled} as the training data had it"
         raise DataError.of(cause, fix=f"pass {settled} only where the training data is loaded")

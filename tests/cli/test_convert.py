@@ -137,3 +137,9 @@ def test_a_disk_that_fills_up_loses_nothing(cli, write):
     """
     assert "out.npy: it cannot be written" in run_python(code, *CALL, "--force").stderr
     assert (old.read_text(), sorted(os.listdir())) == ("old", ["data.csv", "out.npy"])
+
+
+def test_weights_get_a_file_of_their_own(cli, table):
+    path = table({"a": [1, 2], "w": [0.5, 3]})
+    assert cli("convert", path, "out.npy", "--weight", "w").status == 0
+    assert (np.load("out.npy").tolist(), np.load("out_weight.npy").tolist()) == ([[1], [2]], [0.5, 3])

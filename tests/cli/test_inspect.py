@@ -175,3 +175,13 @@ def test_a_terminal_without_unicode(table):
     pasted = {}
     exec(out.rpartition("In Python\n")[2], pasted)
     assert pasted["data"].features == nextbatch.load(path, label=0).features
+
+
+def test_the_findings_follow_each_columns_own_treatment(inspected, table, random):
+    gaps = ["", *random.random(49).round(3).tolist()]
+    path = table({"a": gaps, "b": gaps[::-1], "c": random.random(50) * 1e6, "w": random.random(50)})
+    report = inspected(path, "--weight", "w", "--missing", "a=median", "--scale", "a=log1p,standard,b=none")
+    assert found(report) == {"missing": ["b"], "scales": ["c", "b"]}
+    assert "x, y, weight = data.next_batch" in report["python"]
+    assert "scale={'a': ['log1p', 'standard'], 'b': None}" in report["python"]
+    assert not found(inspected(path, "--missing", "x=median", "--scale", "c=robust"))

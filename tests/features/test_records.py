@@ -133,8 +133,11 @@ def test_each_kind_of_records_has_a_batch_axis():
         same(data.recipe.transform(given), [[1, 1]], np.float32)
     same(pickle.loads(pickle.dumps(data.recipe)).transform({"a": 2, "town": "p"}), [[0.5, 0]])
     arrays = load(np.array([[0.0, 0], [2, 4]]), scale="minmax").recipe
-    for given in ([1, 1], np.ones(2), [[1, 1]]):
+    for given in ([1, 1], (1, 1), np.ones(2), pd.Series([1, 1]), [[1, 1]]):
         same(arrays.transform(given), [[0.5, 0.25]])
+    with pytest.raises(DataError, match="ragged"):
+        arrays.transform([[1, 1], [1]])
+    same(load({"u": np.eye(2), "v": np.eye(2)}).recipe.transform({"u": [1, 2], "v": [3, 4]})["v"], [[3, 4]])
     same(load([[1], [2, 3]], pad=0).recipe.transform([[4], [5, 6, 7]]), [[4, 0, 0], [5, 6, 7]])
     ragged = load(
         pd.DataFrame({"tokens": [[1], [2, 3]], "a": [1, 2]}), features={"t": "tokens", "a": "a"}, pad=0
@@ -146,6 +149,10 @@ def test_a_key_that_is_absent_is_no_missing_cell():
     recipe = load(pd.DataFrame({"area": [1.0, 3], "town": ["p", "q"]}), missing="mean").recipe
     with pytest.raises(DataError, match=r"(?s)record 1.*rename 'Area' to 'area'"):
         recipe.transform([{"area": 1, "town": "p"}, {"Area": 1, "town": "p"}])
+    with pytest.raises(DataError, match=r"(?s)'abc'.*Fix: give each value as"):
+        recipe.transform({"area": "abc", "town": "p"})
+    with pytest.raises(DataError, match="keys 'area', 'town'"):
+        recipe.transform([1.0, "p"])
     with pytest.raises(DataError, match="no records"):
         recipe.transform([])
 

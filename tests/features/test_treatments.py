@@ -167,6 +167,12 @@ def test_an_input_is_named_by_its_key_and_others_keep_their_dtypes():
     same(found["deep"], [[0], [2]], np.float32)
 
 
+def test_positions_count_within_x_and_within_a_y_beside_it():
+    x, y = np.array([[2.0, 4]]), pd.DataFrame({"p": [6.0], "q": [8.0]})
+    assert load(x, [8], scale={-1: 2})[:][0].tolist() == [[2, 2]]
+    assert load(pd.DataFrame(x), y, scale_label={0: 2})[:][1].tolist() == [[3, 8]]
+
+
 def test_a_column_that_is_not_scaled_keeps_every_digit():
     frame = pd.DataFrame({"a": [0, 4], "when": [1_700_000_001, 1_700_000_002]})
     same(load(frame, scale={"a": "minmax"})[:][0], [[0, 1_700_000_001], [1, 1_700_000_002]], np.float64)
@@ -199,10 +205,13 @@ def test_the_mode_of_a_category_comes_from_the_training_part(options):
         ({"scale": {"town": "standard"}}, "never scaled"),
         ({"scale": {"price": "standard"}}, "which is a label"),
         ({"scale_label": {"a": "standard"}}, "which is a feature"),
-        ({"scale": {"b": "standard"}, "drop": "b"}, "left out"),
+        ({"scale": {"b": "standard"}, "drop": "b"}, "neither a feature"),
         ({"scale": {"A": "standard"}}, "not a column"),
         ({"scale": {"a": 2, 0: 3}}, "twice"),
         ({"scale": {("a", "b"): 2}}, "single columns"),
+        ({"scale": {}}, "not a way"),
+        ({"missing": {"y": "drop"}, "label": None}, "neither a feature"),
+        ({"scale": ["standard", "log1p"]}, "steps before it"),
         ({"scale": [255, 100]}, "in turn"),
         ({"scale": ["log1p", "log1p"]}, "twice"),
         ({"scale": {"ids": 2}, "features": {"ids": ["town"], "rest": ["a"]}}, "never scaled"),
@@ -296,6 +305,9 @@ def test_check_notes_targets_that_need_scaling():
     for options in note.fix.options:
         assert not check(load(x, [40_000, 90_000, 700_000], **options), model=model).notes
     assert not check(x, [1, 2, 30], model=model).notes
+    assert check(load(x, [40_000, 90_000, 700_000], scale_label=2), model=model).notes
+    centred = load(x, [40_000, 90_000, 700_000], scale_label="standard")
+    assert "0 or more" in str(check(centred, model=Spec((None, 1), (None, 1), "msle")))
     assert not check(x, [40_000, 90_000, 700_000], model=Spec((None, 1), (None, 1), "msle")).notes
 
 
@@ -366,6 +378,19 @@ def test_tags_become_a_row_of_zeros_and_ones(route, tmp_path):
     same(load(frame[3:5], like=tmp_path / "recipe.json")[:][1], y[3:5])
     with pytest.raises(DataError, match=r"(?s)row 1.*tag '7'"):
         load(pd.DataFrame({"a": [1, 2], "genres": ["2", "1,7"]}), like=data)
+
+
+def test_tags_may_come_as_lists():
+    x, y = np.zeros((3, 1)), [["b", "a"], {"b"}, []]
+    data = load(x, y, tags="|", missing="drop")
+    for found in (data, load(x, y, like=data)):
+        same(found[:][1], [[1, 1], [0, 1], [0, 0]])
+    with pytest.raises(DataError, match="ragged"):
+        load(x, [["b", "a"], ["b"], []])
+    with pytest.raises(DataError, match="not one text a row"):
+        load(x, [0, 1, 1], like=data)
+    with pytest.raises(DataError, match=r"'a\|b' has"):
+        load(x, [["a|b"], [], []], tags="|")
 
 
 def test_tags_are_decoded_for_each_horizon():

@@ -102,12 +102,19 @@ def test_a_loss_that_averages_by_itself_is_noted():
     assert "reduction='none'" in str(loader.report)
 
 
-@pytest.mark.parametrize("missing", ["drop", {"x": "mean", "w": "drop"}])
+@pytest.mark.parametrize("missing", ["drop", {"x": "mean", "w": "drop"}, {1: "drop"}, {"weight": "drop"}])
 def test_rows_without_a_weight_are_dropped_on_request(missing):
     frame = FRAME.assign(w=FRAME.w.where(FRAME.n != 4))
     with pytest.raises(DataError, match=r"(?s)row 4.*weight is missing"):
         load(frame, label="y", weight="w")
     assert_own(load(frame, label="y", weight="w", missing=missing).batches(5), 11)
+
+
+def test_the_fix_for_a_missing_weight_goes_on_filling_the_features():
+    x, weights = [[np.nan], [2], [4]], [1, 1, np.nan]
+    with pytest.raises(DataError) as refusal:
+        load(x, weight=weights, missing="mean")
+    assert load(x, weight=weights, **refusal.value.fix.options[0])[:][0].tolist() == [[2], [2]]
 
 
 @pytest.mark.parametrize(

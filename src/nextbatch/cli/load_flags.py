@@ -66,17 +66,20 @@ def buckets(text: str) -> dict[Any, Any]:
 
 
 def treatment(text: str) -> Any:
-    """`standard`, `log1p,standard`, `age=median,price=drop`, or as Python writes it."""
-    if "=" in text and not text.startswith("{"):
-        pairs = [pair.rpartition("=") for pair in text.split(",")]
-        if not all(equals for _, equals, _ in pairs):
-            raise ArgumentTypeError(f"expected COLUMN=HOW, such as age=median, not {shown(text)}")
-        return {_whole_or_word(name): number_or_word(how) for name, _, how in pairs}
+    """`standard`, `log1p,standard`, `fare=log1p,standard,age=none`, or as Python writes it."""
     written = _written(text)
-    if not isinstance(written, list):
+    if not isinstance(written, list) or text.startswith("["):
         return written
-    steps = [number_or_word(step) if isinstance(step, str) else step for step in written]
-    return steps[0] if len(steps) == 1 else steps
+    steps: dict[int | str | None, list[Any]] = {}
+    column: int | str | None = None
+    for part in text.split(","):
+        name, equals, how = part.rpartition("=")
+        column = _whole_or_word(name) if equals else column
+        steps.setdefault(column, []).append(None if how.lower() == "none" else number_or_word(how))
+    ways = {column: own[0] if len(own) == 1 else own for column, own in steps.items()}
+    if None in ways and len(ways) > 1:
+        raise ArgumentTypeError(f"expected COLUMN=HOW, such as x=median,price=drop, not {shown(text)}")
+    return ways.get(None, ways)
 
 
 def python_dict(text: str) -> dict[str, Any]:

@@ -20,7 +20,8 @@ _RENUMBER = load_with(classes="sorted")
 _TAG_MARKS, _WORD_MARKS = ("|", ";", ","), (" ", "/", "+")  # the second are found in single names too
 _LARGE_TARGET, _SMALL_TARGET = 100, 0.01  # a hundred times what a new model gives, and a hundredth
 _SKEWED = 10  # times the lowest, which only amounts with a long tail reach
-_NEEDS_OWN_UNITS = re.compile("percentage|mape|logarithmic|msle|poisson")  # losses that need y above 0
+_NEEDS_POSITIVE = re.compile("logarithmic|msle|poisson")
+_RELATIVE = re.compile("percentage|mape")  # such a loss divides by y, which must not be moved towards 0
 
 
 def _described(field: Field, labels: Array) -> str:
@@ -198,7 +199,14 @@ def check_not_joined(field: Field, report: ReportBuilder) -> bool:
 
 def note_scale(field: Field, loss: Loss, report: ReportBuilder) -> None:
     """A new model gives outputs of about 1, and its steps are too small to get far from there."""
-    if not field.can_be_scaled or not loss.is_distance or _NEEDS_OWN_UNITS.search(loss.name.lower()):
+    if _NEEDS_POSITIVE.search(loss.name.lower()):
+        if (lowest := field.ranges().low.min()) < 0:
+            report.warn(
+                f"{field.key} goes down to {number_text(lowest)}, but {loss.name} needs 0 or more",
+                "give it the labels unscaled or only divided; or use a loss such as the mean squared error",
+            )
+        return
+    if not field.can_be_scaled or not loss.is_distance or _RELATIVE.search(loss.name.lower()):
         return
     ranges = field.ranges()
     low, high, largest = float(ranges.low.min()), float(ranges.high.max()), float(ranges.largest.max())

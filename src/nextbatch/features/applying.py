@@ -15,9 +15,10 @@ from nextbatch.core.upgrades import Change
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.recipe import ArrayRecipe, RecipeData, classes_of, column_names
 from nextbatch.features.sequence_encoder import rows_for
-from nextbatch.features.treatments import Missing, apart_from_weight, assign, dropping
+from nextbatch.features.tags import joined, refuse_other_than_text
+from nextbatch.features.treatments import Missing, assign, dropping
 from nextbatch.features.value_checks import check_dtype, check_labels, check_nulls, complete_rows
-from nextbatch.features.weights import with_weights
+from nextbatch.features.weights import apart_from_weight, with_weights
 from nextbatch.sources.data_kinds import open_source
 from nextbatch.sources.roles import ColumnGroup, Roles
 from nextbatch.sources.selection import Selection
@@ -30,11 +31,12 @@ def apply_recipe(
     given: Any, y: Any, options: ReadOptions, recipe: RecipeData, missing: Missing = None, weight: Any = None
 ) -> Encoder:
     """`missing` may only leave rows out."""
+    y = joined(y, recipe.options.get("tags"))
     source = open_source(given, y, options_for(recipe, options), typed=options)
     _refuse_dropped_columns(source, recipe, options)
-    missing, drops_unweighted = apart_from_weight(missing, options.weight)
-    encoder = _encoder(source, y is not None, recipe, Selection(source, options.resources), missing)
-    rows, weights = with_weights(encoder.samples, weight, drops_unweighted)
+    of_columns = apart_from_weight(missing, weight, source)
+    encoder = _encoder(source, y is not None, recipe, Selection(source, options.resources), of_columns)
+    rows, weights = with_weights(encoder.samples, weight, missing)
     return replace(encoder, samples=rows, weights=weights)
 
 
@@ -48,6 +50,10 @@ def _encoder(source: Source, has_y: bool, recipe: RecipeData, rows: Selection, m
         _check_raggedness(source, array)
         for column in _columns_to_check(array):
             _check_column(rows_for(array, rows).source, column)
+    if has_labels and isinstance(recipe.y, ArrayRecipe) and recipe.y.tags is not None:
+        refuse_other_than_text(
+            source.schema.select(source.schema.positions(recipe.y.columns))[0], recipe.y.tags, source.name
+        )
     for array in leaves(recipe.x):
         _check_axes(rows_for(array, rows).source, array)
     if has_labels:
@@ -57,7 +63,7 @@ def _encoder(source: Source, has_y: bool, recipe: RecipeData, rows: Selection, m
     labels = leaves(recipe.y if has_labels else None)
     arrays = leaves(recipe.x) + labels
     is_used = np.zeros(len(source.schema), bool)
-    is_used[_dropping(source, recipe, has_labels, "drop" if missing is None else missing)] = True
+    is_used[_dropping(source, recipe, has_labels, has_y, "drop" if missing is None else missing)] = True
     # A null that stands for a category is no gap.
     are_categories = [name for array in arrays for name in array.nulls if array.null_is_a_category(name)]
     is_used[[source.schema.names.index(name) for name in are_categories]] = False
@@ -81,14 +87,16 @@ def _encoder(source: Source, has_y: bool, recipe: RecipeData, rows: Selection, m
     return Encoder(rows, recipe, training=None, has_labels=has_labels, changes=changes)
 
 
-def _dropping(source: Source, recipe: RecipeData, has_labels: bool, missing: Missing) -> Array:
+def _dropping(
+    source: Source, recipe: RecipeData, has_labels: bool, y_is_apart: bool, missing: Missing
+) -> Array:
     """The positions of the columns that `missing` is for."""
     schema = source.schema
     x, y = (
         map_tree(lambda array: ColumnGroup(schema.positions(array.columns)), arrays)
         for arrays in (recipe.x, recipe.y if has_labels else None)
     )
-    of_x, of_y = assign(schema, Roles(x, y), source.name, scale=None, scale_label=None, missing=missing)
+    of_x, of_y = assign(schema, Roles(x, y), source.name, y_is_apart, missing=missing)
     return np.concatenate([dropping(schema, x, of_x), dropping(schema, y, of_y)])
 
 

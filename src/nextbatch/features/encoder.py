@@ -245,7 +245,7 @@ class Encoder:
             is_windows=bool(steps) and not (is_label and self.samples.label_steps),
             padding=None if recipe.padding is None else recipe.padding.value,
             is_sample=is_sample,
-            can_be_scaled=is_label and not recipe.categories and recipe.scaling is None,
+            can_be_scaled=is_label and not recipe.categories and not recipe.is_centred,
         )
 
 

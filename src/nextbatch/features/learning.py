@@ -21,12 +21,11 @@ from nextbatch.features.rare_categories import refuse_wide_one_hot
 from nextbatch.features.recipe import ArrayRecipe, Padding
 from nextbatch.features.sequence_encoder import rows_for
 from nextbatch.features.serving import Recipe
-from nextbatch.features.tags import all_tags
+from nextbatch.features.tags import all_tags, joined, refuse_other_than_text
 from nextbatch.features.treatments import (
     Missing,
     Scale,
     Treatments,
-    apart_from_weight,
     assign,
     dropping,
     fills_any,
@@ -38,7 +37,7 @@ from nextbatch.features.value_checks import (
     warn_of_twin_categories,
     warn_of_twin_classes,
 )
-from nextbatch.features.weights import with_weights
+from nextbatch.features.weights import apart_from_weight, with_weights
 from nextbatch.sources.data_kinds import open_source
 from nextbatch.sources.roles import ColumnGroup
 from nextbatch.sources.selection import Selection
@@ -76,18 +75,24 @@ class RecipeOptions:
 def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions) -> Encoder:
     """The statistics are left for later, when it is known which rows train."""
     values_unchanged = asked.scale is None and not fills_any(asked.missing) and not options.feature_groups
-    source = open_source(given, y, replace(options, values_unchanged=values_unchanged))
+    source = open_source(given, joined(y, options.tags), replace(options, values_unchanged=values_unchanged))
     roles = source.roles(options)
     _refuse_unused_hash(source, options)
-    missing, drops_unweighted = apart_from_weight(asked.missing, options.weight)
+    missing = apart_from_weight(asked.missing, asked.weight, source)
     of_x, of_y = assign(
-        source.schema, roles, source.name, scale=asked.scale, scale_label=asked.scale_label, missing=missing
+        source.schema,
+        roles,
+        source.name,
+        y is not None,
+        scale=asked.scale,
+        scale_label=asked.scale_label,
+        missing=missing,
     )
     rows = Selection(source, options.resources)
     dropped = np.concatenate([dropping(source.schema, roles.x, of_x), dropping(source.schema, roles.y, of_y)])
     if len(dropped):
         rows = complete_rows(rows, dropped)
-    rows, weights = with_weights(rows, asked.weight, drops_unweighted)
+    rows, weights = with_weights(rows, asked.weight, asked.missing)
     _refuse_unused_padding(source, options)
     # Under min_count=, a text that few rows have gets no code of its own.
     learner = _Learner(rows, asked, options, _id_like(source, options) if asked.min_count is None else set())
@@ -287,10 +292,7 @@ class _Learner:
         assert isinstance(treatments, Treatments)
         columns, where = self._schema.select(groups.positions), self._source.name
         name, texts, classes = columns[0].name, columns[0].texts, self._asked.classes
-        if columns[0].kind != "text" or columns[0].width != 1:
-            cause = f"tags= cuts up texts, but the label {shown(name)} is not one text a row"
-            fix = f"join each row's tags first: [{separator!r}.join(map(str, tags)) for tags in y]"
-            raise DataError.of(cause, where=where, fix=fix)
+        refuse_other_than_text(columns[0], separator, where)
         if not isinstance(classes, list) and not any(separator in text for text in texts):
             raise DataError.of(
                 f"no label has {shown(separator)} in it; they are {listed(texts)}",

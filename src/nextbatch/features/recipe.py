@@ -163,6 +163,11 @@ class ArrayRecipe:
         return changed
 
     @property
+    def is_centred(self) -> bool:
+        """Whether it is scaled by statistics that move its values towards 0."""
+        return any(part is not None and part.shift.any() for part in (self.scaling, self.logarithm))
+
+    @property
     def coded_slots(self) -> Array:
         """For each slot of the columns, whether it is a code."""
         coded = np.zeros(self.columns.slot_count, bool)

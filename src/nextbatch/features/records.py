@@ -79,7 +79,9 @@ class RecordReader:
         """A key that is absent is no missing cell, since it may as well be misspelt."""
         if not isinstance(record, Mapping):
             cause = f"a record is a dict from column to value, not {shown(record)}"
-            raise DataError.of(cause, where=f"record {number}", fix=f"give it the keys {listed(self._names)}")
+            raise DataError.of(
+                cause, where=f"record {number}", fix=f"pass a dict with the keys {listed(self._names)}"
+            )
         named = {str(key).strip(): value for key, value in record.items()} | dict(record)
         if absent := [name for name in self._names if name not in named]:
             close = nearest(absent[0], [str(key) for key in record if key not in self._names])
@@ -141,10 +143,12 @@ class _ArrayReader:
             with np.errstate(invalid="ignore"):
                 if (values.astype(recipe.dtype) != values).any():
                     raise _Unusual
-        x = self._encoder.from_values(values, recipe.dtype)
-        if recipe.logarithm is not None and not np.isfinite(x).all():
-            raise _Unusual
-        return x
+        if recipe.logarithm is not None and recipe.scaling is not None:
+            scaled = values.copy()
+            recipe.scaling.apply(scaled)
+            if (scaled[:, recipe.logarithm.places] <= -1).any():
+                raise _Unusual
+        return self._encoder.from_values(values, recipe.dtype)
 
     def _numbers(self, column: Column, cells: Sequence[Any], marks: numerals.NumberMarks) -> Sequence[Any]:
         """For a column of numbers, booleans or dates. None is a missing one."""

@@ -281,10 +281,12 @@ def _refuse_values_without_logarithm(rows: Selection, slots: Array, before: Scal
     if are_too_low(ends).any() and (cell := rows.first(slots, are_too_low)):
         name = rows.schema.column_at(slots[cell.place]).name
         held = "a missing cell" if math.isnan(cell.value) else plain_number(cell.value)
+        is_as_given = not before.rescaled[cell.place] and not math.isnan(cell.value)
         raise DataError.of(
-            f'"log1p" needs values above -1, but column {shown(name)} holds {held}, which gives none',
+            f'"log1p" needs values above -1, but column {shown(name)} holds {held}'
+            + ("" if is_as_given else ", which the steps before it make -1 or less"),
             where=rows.where(cell.row),
-            fix='correct it, or name it in na_values= if it marks a gap; or scale that column by "robust"',
+            fix="correct it, or name it in na_values= if it marks a gap; or scale that column another way",
         )
 
 

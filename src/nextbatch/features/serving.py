@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
 from nextbatch.core.errors import DataError
 from nextbatch.core.trees import leaves
 from nextbatch.features import decoding
 from nextbatch.features.recipe import ArrayRecipe, RecipeData
 from nextbatch.features.recipe_files import read_recipe, write_recipe
-from nextbatch.sources.library_types import is_from
+from nextbatch.sources.array_values import as_array
+from nextbatch.sources.library_types import is_from, is_table
 
 if TYPE_CHECKING:
     from nextbatch.features.records import RecordReader
@@ -70,19 +69,13 @@ class Recipe(RecipeData):
             >>> recipe.transform({"weight": 4.5, "colour": "white"}).tolist()
             [[4.5, 2.0]]
         """
-        from nextbatch.features.records import x_like  # training should not wait for the rules of tables
-
-        if is_from(records, "pandas", named=("Series",)) and not self._is_of_arrays:
-            records = records.to_dict()
-        if isinstance(records, list | tuple) and not records:
-            raise DataError.of("there are no records", fix="pass a dict, or a list of one or more")
-        if self._is_of_arrays:
-            return x_like(self, self._with_batch_axis(records))
-        if isinstance(records, Mapping):
-            return self._record_reader.x([records])
-        if isinstance(records, list | tuple) and isinstance(records[0], Mapping):
-            return self._record_reader.x(records)
-        return x_like(self, records)
+        try:
+            return self._x_of(records)
+        except DataError as error:
+            if error.fix is None or not error.fix.options:
+                raise
+            fix = "give each value as the training data had it, or None if it is missing"
+            raise DataError.of(error.cause, where=error.where, fix=fix) from None  # it takes no options
 
     def decode(self, predictions: Any, *, logits: bool = False) -> Any:
         """Turn a model's predictions back into labels as the data spells them, or into its own units.
@@ -91,6 +84,7 @@ class Recipe(RecipeData):
             predictions: For classes, a class number for each sample, or a row of scores or probabilities.
                 For `tags=`, a score for each tag. For amounts, the model's output, which `scale_label=` is
                 undone on. For ragged labels and several horizons, each step of each sample has one.
+                Padded steps are decoded like the others, so cut them off by their lengths.
             logits: Matters only for tags, and for two classes with one score a sample. Such a score is a
                 probability, unless this says that it is a logit.
 
@@ -141,11 +135,28 @@ class Recipe(RecipeData):
             return array.array_shape is not None
         return array.columns[0].name.partition("[")[0] == "x"
 
+    def _x_of(self, records: Any) -> Any:
+        from nextbatch.features.records import x_like  # training should not wait for the rules of tables
+
+        if isinstance(records, list | tuple) and not records:
+            raise DataError.of("there are no records", fix="pass a dict, or a list of one or more")
+        if self._is_of_arrays:
+            return x_like(self, self._with_batch_axis(records))
+        if is_from(records, "pandas", named=("Series",)):
+            records = records.to_dict()
+        if isinstance(records, Mapping):
+            return self._record_reader.x([records])
+        if isinstance(records, list | tuple) and not isinstance(records[0], list | tuple):
+            return self._record_reader.x(records)
+        return x_like(self, records)
+
     def _with_batch_axis(self, given: Any) -> Any:
-        if not isinstance(self.x, ArrayRecipe) or self.x.padding is not None:
-            return given
-        is_one_row = isinstance(given, list | np.ndarray) and np.shape(given) in (
-            self.x.array_shape,
-            self.x.shape,
-        )
-        return np.asarray(given)[None] if is_one_row else given
+        def of_array(array: ArrayRecipe, rows: Any) -> Any:
+            if array.padding is not None or isinstance(rows, str | os.PathLike) or is_table(rows):
+                return rows
+            values = as_array(rows, "x")
+            return values[None] if values.shape in (array.array_shape, array.shape) else rows
+
+        if isinstance(self.x, dict) and isinstance(given, Mapping) and set(given) == set(self.x):
+            return {key: of_array(array, given[key]) for key, array in self.x.items()}
+        return of_array(self.x, given) if isinstance(self.x, ArrayRecipe) else given

@@ -7,12 +7,37 @@ import numpy as np
 
 from nextbatch.cells.categories import as_seen
 from nextbatch.core.counting import expand
+from nextbatch.core.errors import DataError, shown
+from nextbatch.core.schema import Column
 from nextbatch.core.trees import Array
 
 
 def tags_in(text: str, separator: str) -> list[str]:
     """Spaces round a tag do not count."""
     return list(filter(None, map(str.strip, as_seen(text).split(separator))))
+
+
+def joined(y: Any, separator: str | None) -> Any:
+    """A list with a list of tags for each row becomes one text a row."""
+    if (
+        separator is None
+        or not isinstance(y, list)
+        or not all(isinstance(tags, list | tuple | set) for tags in y)
+    ):
+        return y
+    for row, tags in enumerate(y):
+        if cut := [tag for tag in map(str, tags) if separator in tag]:
+            cause = f"the tag {shown(cut[0])} has the {shown(separator)} of tags= in it"
+            raise DataError.of(cause, where=f"row {row}", fix="give tags= a mark that no tag has")
+    # A row without tags is not a missing one.
+    return [separator.join(sorted(map(str, tags))) or separator for tags in y]
+
+
+def refuse_other_than_text(label: Column, separator: str, where: str) -> None:
+    if label.kind != "text" or label.width != 1:
+        cause = f"tags= cuts up texts, but the label {shown(label.name)} is not one text a row"
+        fix = f"give each row a list of its tags, or one text such as {shown(f'a{separator}b')}"
+        raise DataError.of(cause, where=where, fix=fix)
 
 
 def all_tags(texts: Sequence[str], separator: str) -> list[str]:

@@ -69,13 +69,13 @@ class Treatments:
 
 def checked_scale(scale: Any, option: str) -> Scale:
     """As JSON would give it back."""
-    if isinstance(scale, Mapping):
+    if isinstance(scale, Mapping) and scale:
         return {_key(key, option): _checked_steps(steps, option) for key, steps in scale.items()}
     return _checked_steps(scale, option)
 
 
 def checked_missing(missing: Any) -> Missing:
-    if isinstance(missing, Mapping):
+    if isinstance(missing, Mapping) and missing:
         return {_key(key, "missing"): _checked_fill(fill) for key, fill in missing.items()}
     return _checked_fill(missing)
 
@@ -93,12 +93,11 @@ def _ways(missing: Missing) -> set[ColumnMissing]:
     return set(missing.values()) if isinstance(missing, Mapping) else {missing}
 
 
-def apart_from_weight(missing: Missing, weight: Sequence[Reference]) -> tuple[Missing, bool]:
-    """`missing=` for x and y, and whether it also leaves out the rows that have no weight."""
-    if not isinstance(missing, Mapping):
-        return missing, missing == "drop"
-    others = {key: way for key, way in missing.items() if key not in weight or way != "drop"}
-    return others, len(others) < len(missing)
+def also_dropping(missing: Missing, key: str) -> Missing:
+    """For a fix: what was asked for, and the rows that lack this are left out."""
+    if missing is None:
+        return "drop"
+    return {**(missing if isinstance(missing, Mapping) else {"x": missing}), key: "drop"}
 
 
 def with_text_keys(value: Scale | Missing) -> Any:
@@ -107,10 +106,20 @@ def with_text_keys(value: Scale | Missing) -> Any:
 
 
 def assign(
-    schema: Schema, roles: Roles, where: str, *, scale: Scale, scale_label: Scale, missing: Missing
+    schema: Schema,
+    roles: Roles,
+    where: str,
+    y_is_apart: bool,
+    *,
+    scale: Scale = None,
+    scale_label: Scale = None,
+    missing: Missing = None,
 ) -> tuple[Tree[Treatments], Tree[Treatments]]:
-    """The treatments of each array of x, and of y."""
-    x, y = _Side(schema, roles.x, "x"), _Side(schema, roles.y, "y")
+    """The treatments of each array of x, and of y. `y_is_apart` says that it came beside the columns of x."""
+    columns = range(len(schema))
+    labels = sum(len(group.positions) for group in leaves(roles.y)) if y_is_apart else 0
+    x = _Side(schema, roles.x, "x", columns[: len(schema) - labels])
+    y = _Side(schema, roles.y, "y", columns[-labels:])
     if scale_label is not None and roles.y is None:
         cause = "scale_label= has no effect, since the data has no labels"
         raise DataError.of(cause, fix=Fix("name them: ", {"label": ...}))
@@ -153,14 +162,21 @@ _Choice: TypeAlias = tuple[Any, dict[str, Any]]  # for an array, and for those o
 class _Side:
     """The arrays of x, or those of y."""
 
-    def __init__(self, schema: Schema, groups: Tree[ColumnGroup], name: Literal["x", "y"]) -> None:
+    def __init__(
+        self, schema: Schema, groups: Tree[ColumnGroup], name: Literal["x", "y"], counted: range
+    ) -> None:
         self.schema, self.name, self._groups = schema, name, groups
+        self.counted = counted  # the columns among which a key's position counts
         self.keys: list[str] = list(groups) if isinstance(groups, dict) else []
 
     def has(self, target: _Target) -> bool:
         if target.what == "column":
             return any(self._holds(group, target.name) for group in leaves(self._groups))
-        return target.name in self.keys if target.what == "array" else target.name == self.name
+        return (
+            target.name in self.keys
+            if target.what == "array"
+            else target.name == self.name and bool(self._groups)
+        )
 
     def choices(self, value: Any, named: Mapping[_Target, Any]) -> list[_Choice]:
         """A column's own value goes before its array's, and that before the one for the whole side."""
@@ -204,7 +220,10 @@ def _resolved(
     for key, own in value.items():
         target = _target_of(key, option, [*sides, *filter(None, [others])], where)
         if not any(side.has(target) for side in sides):
-            cause, fix = f"{option}= names {shown(target.name)}, which is left out", "take it out"
+            cause, fix = (
+                f"{option}= names {shown(target.name)}, which is neither a feature nor a label",
+                "take it out",
+            )
             if others is not None and others.has(target):
                 role, meant = ("label", "scale_label") if others.name == "y" else ("feature", "scale")
                 cause = f"{option}= names {shown(target.name)}, which is a {role}"
@@ -233,8 +252,10 @@ def _target_of(key: Reference, option: str, sides: Sequence[_Side], where: str) 
                 return column if is_column else _Target("array", key)
         if key in ("x", "y") and not is_column:
             return _Target("side", key)
-    (position,) = find([key], schema.names, option, where)
-    return _Target("column", schema.names[position])
+    counted = sides[0].counted
+    names = schema.names if isinstance(key, str) else schema.names[counted.start : counted.stop]
+    (position,) = find([key], names, option, where)
+    return _Target("column", names[position])
 
 
 def _key(key: Any, option: str) -> Reference:

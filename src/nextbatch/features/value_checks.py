@@ -13,7 +13,7 @@ from nextbatch.core.trees import Array
 from nextbatch.features.array_encoder import ArrayEncoder, plain_number
 from nextbatch.features.recipe import ArrayRecipe
 from nextbatch.features.scaling import check_logarithm
-from nextbatch.features.treatments import Missing
+from nextbatch.features.treatments import Missing, also_dropping
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.sequences import steps_of
 
@@ -188,10 +188,8 @@ def _refuse_missing_labels(rows: Selection, slots: Array, asked: Missing) -> Non
     if missing.any() and (gap := rows.first(slots, np.isnan)):
         name = rows.schema.column_at(slots[gap.place]).name
         others = f", and in {missing[gap.place] - 1:,} more rows" if missing[gap.place] > 1 else ""
-        fix = Fix({"missing": "drop"}, " leaves out the rows with a missing cell")
-        if asked is not None:
-            for_features = dict(asked) if isinstance(asked, Mapping) else {"x": asked}
-            fix = Fix({"missing": for_features | {name: "drop"}}, " leaves out those rows")
+        which = "the rows with a missing cell" if asked is None else "those rows"
+        fix = Fix({"missing": also_dropping(asked, name)}, f" leaves out {which}")
         raise DataError.of(
             f"the label {shown(name)} is missing here{others}", where=rows.where(gap.row), fix=fix
         )

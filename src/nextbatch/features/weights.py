@@ -1,6 +1,6 @@
 """`weight=`: a number for each row, which comes with x and y in each batch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,12 +10,14 @@ import xxhash
 
 from nextbatch.core.counting import pieces
 from nextbatch.core.errors import DataError, Fix, shown
-from nextbatch.core.options import Reference
+from nextbatch.core.options import Reference, find
 from nextbatch.core.trees import Array
 from nextbatch.features.array_encoder import plain_number
+from nextbatch.features.treatments import Missing, also_dropping
 from nextbatch.sources.array_values import as_array
 from nextbatch.sources.groups import names_a_column, with_column
 from nextbatch.sources.selection import Selection
+from nextbatch.sources.source import Source
 from nextbatch.storage.spill import pieces_of, spilled, take_rows
 
 
@@ -36,17 +38,30 @@ class RowWeights:
         return digest.hexdigest()
 
 
-def with_weights(rows: Selection, weight: Any, drops_rows: bool) -> tuple[Selection, RowWeights | None]:
-    """The rows, without those that lack a weight if `drops_rows`; and the weights."""
+def apart_from_weight(missing: Missing, weight: Any, source: Source) -> Missing:
+    """`missing=` for x and y. Its key for the weights is "weight", or their column."""
+    if weight is None or not isinstance(missing, Mapping):
+        return missing
+    names = source.schema.names
+    keys: set[Reference] = set() if "weight" in names else {"weight"}
+    if names_a_column(weight):
+        (position,) = find([weight], names, "weight", source.name)
+        keys |= {names[position], position, position - len(names)}
+    return {key: way for key, way in missing.items() if key not in keys or way != "drop"}
+
+
+def with_weights(rows: Selection, weight: Any, missing: Missing) -> tuple[Selection, RowWeights | None]:
+    """The rows, without those that lack a weight if `missing` says so; and the weights."""
     if weight is None:
         return rows, None
     whole = rows.widened()
     name, parts = _column(whole, weight) if names_a_column(weight) else (None, _array(whole, weight))
     with np.errstate(over="ignore"):
         weights = RowWeights(spilled(parts, np.float32, rows.resources), name)
+    drops_rows = missing == "drop" or apart_from_weight(missing, weight, rows) != missing
     if drops_rows and any(np.isnan(piece).any() for piece in pieces_of(weights.values)):
         rows = rows.narrowed(own[~np.isnan(weights.of(rows, own))] for own in pieces(len(rows)))
-    _check(rows, weights)
+    _check(rows, weights, missing)
     return rows, weights
 
 
@@ -73,7 +88,7 @@ def _array(rows: Selection, given: Any) -> Iterator[Array]:
     return pieces_of(values.reshape(len(rows)))
 
 
-def _check(rows: Selection, weights: RowWeights) -> None:
+def _check(rows: Selection, weights: RowWeights, missing: Missing) -> None:
     has_weight = False
     for own in pieces(len(rows)):
         values = weights.of(rows, own)
@@ -84,7 +99,11 @@ def _check(rows: Selection, weights: RowWeights) -> None:
             if np.isnan(values[place]):
                 cause, fix = (
                     "the weight is missing",
-                    Fix(fix, ", or leave such rows out: ", {"missing": "drop"}),
+                    Fix(
+                        fix,
+                        ", or leave such rows out: ",
+                        {"missing": also_dropping(missing, weights.column or "weight")},
+                    ),
                 )
             raise DataError.of(cause, where=rows.where(int(own[place])), fix=fix)
         has_weight = has_weight or bool(values.any())

@@ -3,13 +3,14 @@
 import importlib
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
 
 from nextbatch.core.errors import DataError, NextbatchError
-from nextbatch.core.trees import Array
+from nextbatch.core.trees import Array, map_tree
 from nextbatch.order.steps import Steps
 
 _FILES = {"torch": "torch_batches", "jax": "jax_batches", "tf": "tf_batches"}
@@ -166,7 +167,16 @@ def for_keras(batch: tuple[Any, ...]) -> tuple[Any, ...]:
             "the data has weights but no labels, and Keras would take the weights for those",
             fix="to predict, leave out weight=; for an autoencoder, transform=lambda x, y: (x, x)",
         )
+    if weights:
+        return x, y, map_tree(partial(_against, weights[0]), y)
     return (x,) if y is None else batch
+
+
+def _against(weights: Any, labels: Any) -> Any:
+    """Keras multiplies them with a loss that may have further axes, and would line them up with the last."""
+    if np.ndim(weights) != 1 or np.shape(labels)[1:] in ((), (1,)):
+        return weights
+    return weights[(slice(None),) + (None,) * (np.ndim(labels) - 1)]
 
 
 def packages_of(model: Any) -> set[str]:

@@ -77,8 +77,12 @@ def as_numbers(values: Array, name: str) -> tuple[Array, list[str]]:
     cells = values.ravel().tolist()
     types = set(map(type, cells))
     if any(issubclass(kind, list | tuple | np.ndarray) for kind in types):
-        rows = values.tolist()
-        return as_numbers(as_array(rows, name), name) if values.ndim == 1 else _refuse_cell(values, name)
+        if values.ndim > 1:
+            _refuse_cell(values, name)
+        nested = as_array(values.tolist(), name)
+        if nested.ndim == 1:  # rows of texts stay objects
+            raise _ragged(values.tolist(), name)
+        return as_numbers(nested, name)
     if any(issubclass(kind, str | bytes) or kind.__name__ == "Interval" for kind in types):
         if name.startswith("x") or values.size != len(values):
             _refuse_cell(values, name)

@@ -361,3 +361,37 @@ def test_weights_are_not_passed_off_as_labels():
     loader = nextbatch.load(numbers(12, 3), weight=np.ones(12)).batches(4, shuffle=False)
     with pytest.raises(nextbatch.DataError, match="weights but no labels"):
         loader.to_keras()[0]
+
+
+@pytest.mark.parametrize("hand_over", ["to_keras", "to_tf"])
+@pytest.mark.parametrize(
+    ("row", "loss"), [((4,), "mse"), ((4, 1), "mse"), ((4, 4, 2), "mse"), ((4, 2), SPARSE)]
+)
+def test_a_weight_is_for_a_row_and_never_for_a_step(hand_over, row, loss):
+    x = numbers(4, *row)
+    y = (
+        np.arange(16).reshape(4, 4) // 7 % 2
+        if loss == SPARSE
+        else x * np.arange(4).reshape(4, *[1] * len(row))
+    )
+    model = sequential(row, layers.Dense(row[-1], "softmax" if loss == SPARSE else None), loss=loss)
+    loader = nextbatch.load(x, y, weight=[0, 4, 0, 0]).batches(4, model=model)
+    alone = model.evaluate(x[1:2], y[1:2], verbose=0)
+    assert model.evaluate(getattr(loader, hand_over)(), verbose=0) == pytest.approx(alone, 1e-4)
+
+
+def test_each_output_gets_the_weights():
+    given = keras.Input((4, 1))
+    model = keras.Model(
+        given,
+        {
+            "steps": layers.Dense(1, name="steps")(given),
+            "all": layers.Dense(1, name="all")(layers.Flatten()(given)),
+        },
+    )
+    model.compile("sgd", {"steps": "mse", "all": "mse"})
+    x = numbers(4, 4, 1)
+    y = {"steps": x * 3, "all": x[:, 0]}
+    loader = nextbatch.load(x, y, weight=[0, 4, 0, 0]).batches(4, model=model)
+    alone = model.evaluate(x[1:2], {key: labels[1:2] for key, labels in y.items()}, verbose=0)
+    assert model.evaluate(loader.to_keras(), verbose=0)[0] == pytest.approx(alone[0], 1e-4)

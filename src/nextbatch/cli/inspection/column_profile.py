@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from nextbatch.cli.inspection.summaries import summarised, summary_names
 from nextbatch.core.projection import Projection
 from nextbatch.core.trees import Array, leaves
 from nextbatch.features.encoder import Encoder
+from nextbatch.features.recipe import ArrayRecipe
 
 _SAMPLE_CELLS = 4_000_000  # 32 MB as float64
 _FEWEST_SAMPLED = 16  # rows, however wide they are
@@ -50,12 +52,19 @@ class ColumnProfile:
         self.is_number = np.isin(self.kinds, _NUMBER_KINDS)
 
         self.is_feature, self.is_label, self.is_coded = np.zeros((3, len(slots)), bool)
+        self.is_filled, self.is_scaled = np.zeros((2, len(slots)), bool)
         for arrays, has_role in ((encoder.x, self.is_feature), (encoder.y, self.is_label)):
             for array in leaves(arrays):
                 own_slots = schema.slots(array.positions)
                 has_role[own_slots] = True
                 if not self.is_summary[own_slots].any():
                     self.is_coded[own_slots] = array.recipe.coded_slots
+        for array in leaves(encoder.x):
+            own_slots = schema.slots(array.positions)
+            filled, scaled = _treated(array.recipe)
+            if self.is_summary[own_slots].any():
+                filled, scaled = filled.any(), scaled.any()
+            self.is_filled[own_slots], self.is_scaled[own_slots] = filled, scaled
 
         size = min(max(_SAMPLE_CELLS // schema.cells, _FEWEST_SAMPLED), _MOST_SAMPLED, len(self.rows))
         self.sampled_rows = np.sort(np.random.default_rng(0).choice(len(self.rows), size, replace=False))
@@ -103,3 +112,13 @@ class ColumnProfile:
         half_span = high / 2 - low / 2  # halved, so that it cannot overflow
         share = (values / 2 - low / 2) / (half_span or 1)
         return Distribution(np.histogram(share.clip(0, 1), bins, (0, 1))[0])
+
+
+def _treated(array: ArrayRecipe) -> tuple[Any, Any]:
+    """For each slot, whether a missing cell gives no NaN, and whether it is scaled."""
+    filled = array.takes_nulls()
+    if array.scaling is not None:
+        filled |= ~np.isnan(array.scaling.fill)
+    for position in array.coded_columns:
+        filled[array.columns.first_slots[position]] |= array.columns[position].name in array.filled
+    return filled, array.rescaled

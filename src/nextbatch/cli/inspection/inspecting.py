@@ -53,7 +53,7 @@ def inspect(data: Dataset, keywords: Mapping[str, Any]) -> Inspection:
     labels = measure_labels(encoder)
     pictures = find_pictures(encoder, columns, labels)
     findings = observe(encoder, columns, labels, find_ids_and_leaks(columns, labels), pictures)
-    first_x, first_y = data[:_FIRST_ROWS]
+    first_x, first_y, *_ = data[:_FIRST_ROWS]
     source = encoder.samples.source
     return Inspection(
         name=source.name,

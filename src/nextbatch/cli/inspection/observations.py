@@ -14,7 +14,6 @@ from nextbatch.core.errors import Fix, listed, plural, shown
 from nextbatch.core.trees import Array, leaves, named_leaves
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.sequence_encoder import rows_for
-from nextbatch.features.treatments import fills_any
 
 _FAR_APART = 1000  # the widest column's range over the narrowest's
 _LOPSIDED = 10  # the largest class over the smallest
@@ -57,13 +56,10 @@ def observe(
         for kind, slots, cause in useless
         if len(slots)
     ]
-    observations += _not_finite(columns, fills_any(encoder.unfitted.missing))
-    if not fills_any(encoder.unfitted.missing):
-        observations += _gaps_in_steps(encoder)
+    observations += [*_not_finite(columns), *_gaps_in_steps(encoder)]
     if labels is not None:
         observations += [*_order(labels, len(columns.rows)), *_balance(labels)]
-    if encoder.unfitted.scale is None:
-        observations += [*_large_integers(encoder, columns), *_scales(columns, ids)]
+    observations += [*_large_integers(encoder, columns), *_scales(columns, ids)]
     if (
         pictures is not None
         and not columns.is_summary.any()
@@ -88,10 +84,10 @@ def _drop(columns: ColumnProfile, slots: Array, pictures: Pictures | None) -> Fi
     return Fix({"drop": names})
 
 
-def _not_finite(columns: ColumnProfile, fills: bool) -> Iterator[Observation]:
-    missing = np.where(columns.is_feature, columns.ranges.missing, 0)
+def _not_finite(columns: ColumnProfile) -> Iterator[Observation]:
+    missing = np.where(columns.is_feature & ~columns.is_filled, columns.ranges.missing, 0)
     count = int(missing.sum())
-    if count and not fills:
+    if count:
         slots = np.flatnonzero(missing)
         cells = f"{count:,} missing {plural('cell', count)}"
         cause = f"{_named(columns, slots)}: {cells}; x gets NaN there, and one NaN makes the loss NaN"
@@ -104,8 +100,8 @@ def _not_finite(columns: ColumnProfile, fills: bool) -> Iterator[Observation]:
 
 
 def _gaps_in_steps(encoder: Encoder) -> Iterator[Observation]:
-    for key, array in named_leaves(encoder.unfitted.x, "x"):
-        if array.padding is not None:
+    for key, array in named_leaves(encoder.recipe.x, "x"):
+        if array.padding is not None and (array.scaling is None or np.isnan(array.scaling.fill).all()):
             steps = rows_for(array, encoder.samples)
             count = int(steps.ranges(np.arange(steps.schema.slot_count)).missing.sum())
             if count:
@@ -151,7 +147,11 @@ def _balance(labels: LabelProfile) -> Iterator[Observation]:
 
 def _large_integers(encoder: Encoder, columns: ColumnProfile) -> Iterator[Observation]:
     slots = np.flatnonzero(
-        columns.ranges.rounds32 & columns.is_feature & columns.is_number & ~columns.is_coded
+        columns.ranges.rounds32
+        & columns.is_feature
+        & columns.is_number
+        & ~columns.is_coded
+        & ~columns.is_scaled
     )
     if not len(slots):
         return
@@ -173,7 +173,7 @@ def _large_integers(encoder: Encoder, columns: ColumnProfile) -> Iterator[Observ
 
 
 def _scales(columns: ColumnProfile, ids: Array) -> Iterator[Observation]:
-    spans = columns.ranges.high - columns.ranges.low
+    spans = np.where(columns.is_scaled, 1, columns.ranges.high - columns.ranges.low)  # as they are delivered
     measured = columns.is_feature & ~columns.is_coded & ~columns.is_summary
     measured &= (spans > 0) & np.isfinite(spans)
     slots = np.setdiff1d(np.flatnonzero(measured), ids)

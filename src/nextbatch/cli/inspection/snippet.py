@@ -26,10 +26,11 @@ def python_lines(keywords: Mapping[str, Any], batch_size: int) -> str:
     if "storage_options" in public:
         public["storage_options"] = _LeftOut()
         lines.append("# Put your storage_options back in.")
+    batch = "x, y, weight" if "weight" in keywords else "x, y"
     lines += [
         _load_call(public),
-        f"x, y = data.next_batch({batch_size})  # one shuffled batch, as often as you like",
-        f"for x, y in data.batches({batch_size}):  # or one epoch",
+        f"{batch} = data.next_batch({batch_size})  # one shuffled batch, as often as you like",
+        f"for {batch} in data.batches({batch_size}):  # or one epoch",
         "    pass",
     ]
     return "\n".join(lines)
