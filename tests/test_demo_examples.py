@@ -52,3 +52,11 @@ def test_house_prices_are_predicted_in_their_own_units():
 def test_weights_give_the_click_model_the_true_rate():
     example = run_example("weighted_clicks.py")
     assert abs(example["predicted_rate"] / example["true_rate"] - 1) < 0.2  # without them it is 4 times that
+
+
+def test_xgboost_and_lightgbm_learn_from_batches_in_order():
+    # In a new process, so that their OpenMP threads stay out of the tests that fork.
+    output = run_python(DEMO.with_name("boosted_trees.py").read_text(), OMP_NUM_THREADS=1).stdout
+    accuracies = dict(re.findall(r"(\w+): accuracy (\S+)", output))
+    assert float(accuracies["XGBoost"]) > 0.95
+    assert float(accuracies["LightGBM"]) > 0.95

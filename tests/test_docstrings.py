@@ -2,16 +2,15 @@
 
 import doctest
 import inspect
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+from reference_page import PAGE, entries_of, page_text, parameters_of, public_objects, sections_of
 from support import run_python
 
 import nextbatch
 from nextbatch.core.errors import Fix
-from nextbatch.features.serving import Recipe
 
 PETS = """\
 id,weight,colour,kind
@@ -28,18 +27,8 @@ id,weight,colour,kind
 IN_A_NEW_PROCESS = {"Loader.to_keras", "Loader.to_tf"}
 
 
-def public_objects():
-    objects = {name: getattr(nextbatch, name) for name in nextbatch.__all__} | {"Recipe": Recipe}
-    for owner, kind in list(objects.items()):
-        for name, member in vars(kind).items() if inspect.isclass(kind) else ():
-            is_public = not name.startswith("_") or name == "__getitem__"
-            if is_public and (inspect.isfunction(member) or isinstance(member, property)):
-                objects[f"{owner}.{name}"] = member
-    return objects
-
-
 PUBLIC = public_objects()
-CALLS = [name for name, thing in PUBLIC.items() if inspect.isfunction(thing) or name == "Spec"]
+CALLS = [name for name, thing in PUBLIC.items() if parameters_of(thing) is not None]
 
 
 def run_example(name):
@@ -66,11 +55,8 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_each_parameter_is_described(name):
-    parameters = [
-        parameter for parameter in inspect.signature(PUBLIC[name]).parameters if parameter != "self"
-    ]
-    arguments = re.search(r"^(?:Args|Attributes):\n((?: .*\n)+)", inspect.getdoc(PUBLIC[name]), re.MULTILINE)
-    assert re.findall(r"^    (\w+): ", arguments[1] if arguments else "", re.MULTILINE) == parameters
+    _, sections = sections_of(PUBLIC[name])
+    assert list(entries_of(sections.get("Args", ""))) == list(parameters_of(PUBLIC[name]))
 
 
 def test_next_batch_takes_the_options_of_batches():
@@ -79,8 +65,11 @@ def test_next_batch_takes_the_options_of_batches():
     assert next_batch == batches
 
 
+def test_the_reference_is_what_the_docstrings_say():
+    assert PAGE.read_text() == page_text(), "run `python tests/reference_page.py`"
+
+
 def test_public_objects_show_only_what_the_reference_lists():
-    reference = (Path(__file__).parent.parent / "docs" / "reference.md").read_text()
     data = nextbatch.load(np.zeros((4, 2)))
-    members = [name for thing in (data, data.batches(2)) for name in dir(thing) if not name.startswith("_")]
-    assert [name for name in members if not re.search(rf"`{name}[`(]", reference)] == []
+    members = [f"{type(thing).__name__}.{name}" for thing in (data, data.batches(2)) for name in dir(thing)]
+    assert [name for name in members if "._" not in name and name not in PUBLIC] == []

@@ -91,12 +91,14 @@ def load(
 
     Most data needs only `label=`: how a file is written is worked out from the file. `print(data)` shows what
     was understood. Columns are given by name or by position, where -1 is the last, alone or in a list.
+    Arrays keep their dtype and shape, and are neither copied nor changed.
 
     Args:
         source: A file, a folder, a glob, a list of paths or a URL; a pandas, Polars or Arrow table; an array,
             a sparse matrix, a tensor or a list of rows; a dict or tuple of those, for a model with several
             inputs; a folder of pictures; or anything with `__len__` and `__getitem__`.
-        y: The labels, one a row, beside arrays, a .npy file or a table. It may be the path of a .npy file.
+        y: The labels, one a row, for any source but a file that has columns of its own. It may be the path
+            of a .npy file.
         label: The column or columns to predict. A dict of them makes y a dict.
         features: The columns that make x, in this order; by default all others. A dict makes x a dict.
         drop: Columns to leave out of x, such as ids. `Dataset.column` can still read them.
@@ -139,12 +141,13 @@ def load(
         hash: A number of buckets for each column whose texts are too many to number: {"user": 100_000}.
         like: A Dataset, its recipe, or the path of a saved one. The data is then prepared just as that was,
             which is what test data and data to predict on need.
-        memory: How much to spend on rows that are kept or read ahead: bytes, or such as "500MB". The data
-            may be far larger.
-        threads: How many threads read; by default this process's share of the cores.
+        memory: How much to spend on rows that are kept or read ahead: bytes, or such as "500MB" or
+            "2GiB". The parts of a split share it. The data may be far larger.
+        threads: How many threads read; by default this process's share of the cores, and at most 32.
         cache_dir: The folder for indexes, downloads and unpacked files; by default NEXTBATCH_CACHE_DIR, or
             else the user's cache folder.
         progress: Whether long work shows a progress bar; by default it does in a terminal or a notebook.
+            False also silences the notice that code is being compiled.
         storage_options: What fsspec needs to open a URL, such as {"anon": True}. It is never shown or stored.
 
     Raises:

@@ -60,7 +60,7 @@ class Report:
     """How your data fits a model. `nextbatch.check` gives you one, and so does `loader.report`.
 
     Print it to read it; in a notebook it shows as a table. Each entry of its three lists is a text that
-    also has `.where`, `.cause` and `.fix`, as nextbatch's errors do.
+    also has `.where`, `.cause` and `.fix`, as nextbatch's errors do. Without a fix, `.fix` is "".
 
     Attributes:
         ok: True if there are no problems. `if report:` asks the same.

@@ -13,6 +13,7 @@ class Loader:
     """Batches of one size. Each `for` loop over it is the next epoch, in a new order.
 
     `Dataset.batches` makes one. Make it once, before training, and loop over it for each epoch.
+    `len(loader)` is the number of batches in a whole epoch, on this rank.
 
     Example:
         >>> loader = nextbatch.load(np.zeros((10, 3))).batches(4)
