@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
 from types import ModuleType
@@ -157,6 +158,19 @@ def refuse_resumed(loader: Batches) -> None:
             f"the loader was restored within epoch {loader.epoch}, but Keras and tf.data run whole epochs",
             fix=f"finish it with `for x, y in loader`, or start it again: loader.epoch = {loader.epoch}",
         )
+
+
+def refuse_new_order_for_xgboost() -> None:
+    """It passes over a DataIter several times, and pairs the rows of one pass with those of another."""
+    if "xgboost" not in sys.modules:
+        return
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == "_next_wrapper" and frame.f_globals["__name__"].startswith("xgboost."):
+            raise DataError.of(
+                "XGBoost reads the data several times and needs the same batches each time, "
+                "but this loader is shuffled by default",
+                fix="batches(..., shuffle=False); trees gain nothing from shuffling",
+            )
 
 
 def for_keras(batch: tuple[Any, ...]) -> tuple[Any, ...]:

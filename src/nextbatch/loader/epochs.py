@@ -233,6 +233,8 @@ class Epochs:
         return self.schedule.key(epoch), self._shard
 
     def _next_epoch(self) -> Generator[Batch, None, None]:
+        if self.shuffled and self._order.shuffle is None:
+            frameworks.refuse_new_order_for_xgboost()
         loop = self._loops.begin(self.steps)
         try:
             steps = loop.steps
