@@ -446,7 +446,7 @@ class Dataset:
             (80, 20)
         """
         encoder, options = self._encoder_to_split(), SplitOptions(seed, shuffle, stratify, group, time)
-        if len(sizes) == 1 and np.ndim(sizes[0]):
+        if len(sizes) == 1 and (isinstance(sizes[0], list) or np.ndim(sizes[0])):
             parts = splitting.split_by_mask(encoder.samples, sizes[0], options)
             sizes = tuple(map(len, parts.samples))
         else:
@@ -514,7 +514,8 @@ class Dataset:
             stride: How many rows after one window's start the next starts.
             group: A column, a list of names, or an array with a value for each row, that tells several
                 series apart.
-            time: A column or an array of dates or numbers. It orders each series, and splits then cut by it.
+            time: A column or an array of dates or numbers, the name of a pandas index, or the names of a date
+                and a time of day. It orders each series, and splits then cut by it.
                 Without it the rows are taken as they stand; False insists on that, whatever their dates say.
             freq: The step from one row of a series to the next, so that no window spans a gap: such as "1D",
                 "h", "15min", "W", "B" for working days, "MS" for months, a timedelta, or a number.

@@ -102,6 +102,7 @@ def split_by_mask(samples: Selection, given: Any, options: SplitOptions) -> Part
                 "each chosen window holds a label of the others, so training would see the answers",
                 fix="choose by date or by series, so that the chosen windows lie together",
             )
+        return Parts([samples.narrowed([chosen]), samples.with_newest_rows(rest, chosen)])
     return Parts([samples.narrowed([chosen]), samples.narrowed([rest])])
 
 

@@ -139,6 +139,10 @@ MEMORY = {
         """,
         "data.windows(7, range(1, 8), group=0, time=1, freq=1).split(0.8, 0.2)",
     ),
+    "a pass over a part": (
+        IN_A_FILE.format((14_000_000, 4)).replace('"5MB"', '"5MB", scale="standard"'),
+        "data.split(0.99, 0.01, stratify=False)[0].recipe",
+    ),
     "many folds": (
         "data = nextbatch.load(np.zeros((1_000_000, 1), 'u1'))",
         "folds = data.folds(100)\nfor train, _ in folds: train[:100_000]",

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from fitting_helpers import run_example
 from hypothesis import HealthCheck, assume, given, settings
@@ -19,8 +20,9 @@ from support import joined, same, whole
 import nextbatch
 from nextbatch import DataError, ShapeError, Spec
 from nextbatch.core import counting
+from nextbatch.core.options import ReadOptions
 from nextbatch.core.resources import Resources
-from nextbatch.sources import date_order, reordered_rows, sorting, stored_source
+from nextbatch.sources import reordered_rows, sorting, stored_source
 from nextbatch.sources.csv import csv_source
 from nextbatch.storage.cache import Cache
 
@@ -351,7 +353,11 @@ REFUSALS = [
     (lambda: load(one_store()).windows(3, time="v", freq="1D"), "positive number"),
     (lambda: load(one_store()).windows(3, freq="1D"), "not given"),
     (lambda: load(one_store()).windows(3, time=True), "name a column"),
-    (lambda: load(one_store()).windows(3, time=["store", "date"]), "one column or 100 values"),
+    (lambda: load(one_store()).windows(3, time=["store", "date"]), "a date, and then a time of day"),
+    (lambda: load(one_store()).windows(3, time=["date", "store"]), "a date, and then a time of day"),
+    (lambda: load(one_store()).split(0.5, 0.5, time=FIRST_DAY), "at a moment of your choice"),
+    (lambda: load(one_store()).subset([[1], [2, 3]]), "np.concatenate"),
+    (lambda: load(one_store()).split([[1], [2, 3]]), "np.concatenate"),
     (lambda: load(one_store().assign(date="soon")).windows(3, time="date"), "read as text"),
     (lambda: load(one_store()).subset(range(9)).windows(3, time=range(9)), "add freq="),
     (lambda: load(one_store()).subset([3, 2, 1, 0]).windows(2, time=False), "another order"),
@@ -395,11 +401,88 @@ def test_newest_first_rows_are_refused_until_time_says_what_to_do(name, dropped,
         assert cut(3, time=False)[0][1] in (99, 96)
 
 
-def test_in_a_large_file_only_dropped_columns_with_a_telling_name_are_opened(monkeypatch):
-    monkeypatch.setattr(date_order, "_BYTES_FOR_OTHER_NAMES", 0)
-    assert len(load(one_store(-1).rename(columns={"date": "notes"})).windows(3)) == 97
-    with pytest.raises(DataError, match="goes back in time"):
-        load(one_store(-1).rename(columns={"date": "SoldDate"})).windows(3)
+def given_as(form, frame, folder):
+    if form == "parquet":
+        frame.to_parquet(folder / "a.parquet")
+    elif form == "csv":
+        frame.to_csv(folder / "a.csv", index=False)
+    return {"frame": frame, "arrow": pa.table(frame)}.get(form, folder / f"a.{form}")
+
+
+@pytest.mark.parametrize("form", ["frame", "arrow", "parquet", "csv"])
+@pytest.mark.parametrize("as_text", [True, False])
+def test_dropped_dates_are_found_among_many_columns_and_no_other_is_read(
+    form, as_text, tmp_path, monkeypatch
+):
+    frame = one_store(-1).reset_index(drop=True)
+    others = {f"day {number}": "word" if number % 2 else 1.5 for number in range(40)}
+    frame = frame.assign(**others, notes=frame["date"].astype(str) if as_text else frame["date"])
+    data = load(given_as(form, frame.drop(columns="date"), tmp_path))
+    opened, for_column = [], ReadOptions.for_column
+
+    def noted(options, names, position, as_text):
+        opened.append(names[position])
+        return for_column(options, names, position, as_text)
+
+    monkeypatch.setattr(ReadOptions, "for_column", noted)
+    with pytest.raises(DataError, match="'notes' goes back in time"):
+        data.windows(3)
+    assert opened == ["notes"]
+
+
+def test_dates_in_the_names_of_folders_count_too(tmp_path):
+    for day in (2, 1):
+        (tmp_path / f"sold=2024-01-0{day}").mkdir()
+        one_store()[["v"]].to_csv(tmp_path / f"sold=2024-01-0{day}" / "a.csv", index=False)
+    data = load([tmp_path / f"sold=2024-01-0{day}" for day in (2, 1)])
+    with pytest.raises(DataError, match="newest rows come first, by 'sold'"):
+        data.split(0.5, 0.5, shuffle=False)
+
+
+@pytest.mark.parametrize("form", ["frame", "arrow", "parquet", "series"])
+@pytest.mark.parametrize("name", ["sold", None])
+@pytest.mark.parametrize("make_index", [pd.date_range, pd.period_range])
+def test_a_pandas_index_of_dates_counts_as_a_dropped_column(form, name, make_index, tmp_path):
+    frame = pd.DataFrame({"v": np.arange(100.0)}, make_index("2024", periods=100, freq="D", name=name))
+
+    def loaded(frame):
+        if form == "series":
+            return nextbatch.load(frame["v"], frame["v"])
+        return pickle.loads(pickle.dumps(load(given_as(form, frame, tmp_path))))
+
+    assert len(loaded(frame).windows(3)) == 97
+    data, time = loaded(frame[::-1]), name or "index"
+    for cut in (data.windows, lambda _, **time: data.split(0.5, 0.5, shuffle=False, **time)[0]):
+        with pytest.raises(DataError, match=f"time='{time}'.*time=False"):
+            cut(3)
+        assert cut(3, time=time)[:][1].min() in (0, 3)
+        assert cut(3, time=False)[0][1] in (99, 96)
+    assert data.windows(3, time=time, freq="D").last_windows().column(time) == [FIRST_DAY + 99]
+
+
+def test_the_levels_of_an_index_may_be_the_series_and_the_time():
+    indexed = sales().set_index(["store", "date"])
+    with pytest.raises(DataError, match="'date' goes back in time"):
+        load(indexed).windows(3, group="store")
+    expected = as_lists(load(sales()).windows(3, **BY_TIME))
+    assert as_lists(load(indexed).windows(3, **BY_TIME)) == expected
+    assert as_lists(load([indexed[:70], indexed[70:]]).windows(3, **BY_TIME)) == expected
+
+
+@pytest.mark.parametrize("form", ["frame", "parquet", "csv"])
+@pytest.mark.parametrize("features", [["v"], ["v", "day", "clock"]])
+def test_the_day_and_the_time_of_day_may_be_two_columns(form, features, tmp_path):
+    hours = np.random.default_rng(0).permutation(np.delete(np.arange(100), 50))
+    moments = pd.DatetimeIndex(FIRST_DAY + hours.astype("m8[h]"))
+    frame = pd.DataFrame({"v": hours, "day": moments.date, "clock": moments.time})
+    data = nextbatch.load(given_as(form, frame, tmp_path), label="v", features=features)
+    with pytest.raises(DataError, match="time of day has a column of its own"):
+        data.windows(3, time="day")
+    assert data.windows(3, time=["day", "clock"], freq="h")[:][1].tolist() == [*range(3, 50), *range(54, 100)]
+    frame.loc[7, "clock"] = None
+    with pytest.raises(DataError, match="has no value") as refusal:
+        load(frame).windows(3, time=["day", "clock"])
+    assert len(eval(refusal.value.fix.partition("data = ")[2], {"data": load(frame), "np": np})) == 98
 
 
 def test_dates_need_to_be_in_order_only_in_one_column_and_within_each_series_and_file(any_pieces, tmp_path):
@@ -449,7 +532,26 @@ def test_the_model_is_held_against_every_horizon():
         windows.batches(4, model=Spec((None, 2, 1), (None, 2, 3), "sparse_categorical_crossentropy"))
 
 
+@pytest.mark.parametrize(("horizon", "output"), [(range(1, 8), 1), (range(1, 8), 3), (1, 7), ([1], 7)])
+def test_the_fix_for_an_output_of_another_width_names_the_horizon(horizon, output):
+    data, model = load(one_store()), Spec((None, 4, 1), (None, output), "mse")
+    with pytest.raises(ShapeError, match="horizon=") as refusal:
+        data.windows(4, horizon).batches(8, model=model)
+    horizon = eval(str(refusal.value).partition("horizon=")[2].partition(")`")[0])
+    assert data.windows(4, horizon).next_batch(8, model=model)[1].shape == (8, output)
+
+
 # The last windows.
+
+
+def test_the_rest_of_a_mask_has_the_newest_rows_though_no_window_reaches_them():
+    frame = sales().query("store < 2 or v >= 2095")  # too young for a window with labels
+    windows = load(frame).windows(4, range(1, 8), stride=25, **BY_TIME)
+    train, validation = windows.split(windows.column("date") < FIRST_DAY + 50)
+    assert validation.last_windows().column("v").tolist() == [99, 1099, 2099]
+    assert train.last_windows().column("v").tolist() == [35, 1035]
+    _, others = windows.split(windows.column("store") == 0)
+    assert others.last_windows().column("v").tolist() == [1099, 2099]
 
 
 def test_the_last_windows_end_with_each_series_and_have_the_training_statistics(tmp_path):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, lru_cache
+from itertools import islice
 
 import numpy as np
 
@@ -25,6 +26,8 @@ _CTIME = re.compile(
 )
 _APACHE = re.compile(r"\[?(?P<day>\d\d/[A-Z][a-z]{2}/\d{4}):(?P<time>\d\d:\d\d:\d\d(?: [+-]\d{4})?)\]?")
 _ISO_TIME = re.compile(r"\d\d:\d\d[\d:.,]*(?:Z|[+-][\d:]+)?")
+
+_FIRST_TEXTS = 16
 
 _YEAR = r"(?:1[6-9]|2[01])\d\d"  # beside a month alone, other numbers are sooner codes
 _QUARTER = re.compile(r"Q([1-4])")
@@ -75,6 +78,11 @@ def formats_of(text: str) -> list[str]:
         if match:
             return [day_format.replace("{}", match[1]) for day_format in formats]
     return []
+
+
+def may_be_dates(first_texts: Iterable[str]) -> bool:
+    """Whether a column that begins so is worth reading, to find out."""
+    return any(map(formats_of, islice(filter(None, first_texts), _FIRST_TEXTS)))
 
 
 def _day_then_time(text: str) -> str:

@@ -427,8 +427,8 @@ class _LabelForm:
                 f"{key} has 1 target a row, but {gives}, and all {units} outputs would learn that one value"
             )
             fix = Fix(
-                f"give the model 1 output unit, or name {units} targets, ",
-                load_with(label=[...]),
+                "give the model 1 output unit, or ",
+                self._other_horizons(output) or Fix(f"name {units} targets, ", load_with(label=[...])),
                 f"; if the labels are classes, {self.words.class_loss}",
             )
         elif self._rows_are_one_hot():
@@ -439,10 +439,22 @@ class _LabelForm:
         else:
             cause = f"{key} has rows of shape {self.row}, {targets} target values, but {gives}"
             fix = Fix(
-                f"make the output `{(None, *self.row)}`, or choose the targets: ", load_with(label=[...])
+                f"make the output `{(None, *self.row)}`, or ",
+                self._other_horizons(output) or Fix("choose the targets: ", load_with(label=[...])),
             )
         self.report.refuse(cause, fix)
         return None
+
+    def _other_horizons(self, output: Shape) -> str | None:
+        """For the labels of windows, the `horizon=` that would give this output, if there is one."""
+        if not self.field.horizons or None in output:
+            return None
+        steps, left_over = divmod(math.prod(filter(None, output)) * self.field.horizons, math.prod(self.row))
+        if left_over or steps in (0, self.field.horizons):
+            return None
+        if steps == 1:
+            return "forecast one step: `windows(..., horizon=1)`"
+        return f"forecast {steps} steps: `windows(..., horizon=range(1, {steps + 1}))`"
 
 
 def _without_axis(row: tuple[Size, ...], axis: int) -> tuple[Size, ...]:

@@ -28,6 +28,7 @@ class Field:
     codes: Mapping[int, int] = field(default_factory=dict)  # entry of `ranges` to its number of categories
     id_like: Sequence[str] = ()  # text columns that differ in most rows and that `text=` does not name
     is_windows: bool = False  # a row's first axis is time
+    horizons: int = 0  # for the labels of windows, how many steps ahead they name
     # Set for a ragged array. `ranges` and `chunks` are then of steps, and `shape` begins with a length.
     padding: float | None = None
     can_be_scaled: bool = False  # labels that `scale_label=` would change

@@ -243,6 +243,7 @@ class Encoder:
             codes=_code_counts(recipe),
             id_like=id_like,
             is_windows=bool(steps) and not (is_label and self.samples.label_steps),
+            horizons=math.prod(self.samples.label_steps) if is_label and self.samples.steps else 0,
             padding=None if recipe.padding is None else recipe.padding.value,
             is_sample=is_sample,
             can_be_scaled=is_label and not recipe.categories and not recipe.is_centred,

@@ -75,7 +75,12 @@ def open_source(given: Any, y: Any, options: ReadOptions, typed: ReadOptions | N
         refuse_useless_options(NOT_FOR_OWN_CODE, typed, "a dataset")
         return _open_dataset(given, y, options)
     refuse_useless_options(NOT_FOR_ARRAYS, typed, "arrays")
-    return _open_arrays(given, y, options)
+    source = _open_arrays(given, y, options)
+    if is_from(given, "pandas", named=("Series",)):
+        from nextbatch.sources.tables.frames import index_levels
+
+        source.index_levels = index_levels([given], options.resources)
+    return source
 
 
 def _refuse_storage_options_without_url(given: Any, y: Any, options: ReadOptions) -> None:

@@ -1,6 +1,5 @@
 """Refuses to take the order of the rows for time, where their dates say otherwise."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,13 +12,6 @@ from nextbatch.sources.groups import with_column
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.series import Series
 from nextbatch.sources.sorting import overlapping_pieces
-
-# What a dropped column holds shows only once it is read, which takes a pass over the data for each.
-_TIME_LIKE_NAME = re.compile(
-    r"dat[eau]|time|day|stamp|month|week|period|^(ds|dt|ts)$|_(at|on|dt|ts)$", re.IGNORECASE
-)
-_MOST_COLUMNS_OPENED = 16
-_BYTES_FOR_OTHER_NAMES = 256 << 20
 
 _AS_THEY_STAND = "time=False takes the rows as they stand"
 
@@ -78,17 +70,13 @@ def refuse_split_against_dates(rows: Selection) -> None:
 
 
 def _date_columns(rows: Selection) -> Iterator[tuple[str, Iterator[Array]]]:
-    """Each one's name, and its values in pieces. Dropped ones come last, the likeliest first."""
-    schema = rows.schema
-    if schema.are_arrays:
-        return
-    dropped = schema.positions_of_kind("unread").tolist()
-    likely = [position for position in dropped if _TIME_LIKE_NAME.search(schema.names[position])]
-    affordable = int(_BYTES_FOR_OTHER_NAMES // (len(rows.source) * rows.row_bytes))
-    opened = list(dict.fromkeys(likely + dropped[:affordable]))[:_MOST_COLUMNS_OPENED]
-    for position in [*schema.positions_of_kind("date").tolist(), *opened]:
+    """Each one's name, and its values in pieces. Dropped ones come last, since each takes a pass."""
+    schema, source = rows.schema, rows.source
+    kept = [] if schema.are_arrays else schema.positions_of_kind("date").tolist()
+    levels = [name for name in source.index_levels if name not in schema.names]
+    for reference in [*kept, *levels, *source.unread_dates()]:
         try:
-            read_rows, column, slots = with_column(rows, position, "time")
+            read_rows, column, slots = with_column(rows, reference, "time")
         except DataError:  # it may have been dropped because it cannot be read
             continue
         if column.kind == "date" and column.width == 1:

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 import xxhash
 
+from nextbatch.cells.dates import may_be_dates
 from nextbatch.core.counting import as_slice
 from nextbatch.core.errors import DataError, Fix, listed, plural, warn
 from nextbatch.core.options import ReadOptions, find
@@ -164,7 +165,7 @@ class FolderColumns(Source):
         self.file_starts, self.fingerprint_is_of_text = source.file_starts, source.fingerprint_is_of_text
         self.copy_rows = source.copy_rows  # type: ignore[method-assign]
         self.understood = [*source.understood, f"{listed(list(texts))} from the names of folders"]
-        self._own_slots = source.schema.slot_count
+        self._own_slots, self.index_levels = source.schema.slot_count, dict(source.index_levels)
         self._splits: dict[Projection, tuple[_Split | None, _Split | None]] = {}
 
         # A file without rows gives no category, and has no say in a column's type.
@@ -257,6 +258,11 @@ class FolderColumns(Source):
             return self._source.with_column(position, as_text)
         options = self._options.for_column(self.schema.names, position, as_text)
         return FolderColumns(self._source, self._file_names, self._texts, options)
+
+    def unread_dates(self) -> Sequence[int]:
+        added = enumerate(self._texts.values(), len(self._source.schema))
+        own = [at for at, texts in added if self.schema[at].kind == "unread" and may_be_dates(texts)]
+        return [*self._source.unread_dates(), *own]
 
     def take_decoded(self) -> RowStore | None:
         decoded = self._source.take_decoded()  # taking them frees their memory, even if they are too narrow

@@ -198,7 +198,13 @@ def _with_exact_column(rows: Selection, reference: Reference, option: str) -> tu
 def with_column(
     rows: Selection, reference: Reference, option: str, as_text: bool = False
 ) -> tuple[Selection, Column, Array]:
-    """The same rows in a source that has read the column, the column, and its slots there."""
+    """The same rows in a source that has read the column, the column, and its slots there.
+
+    A name that no column has may be that of a pandas index.
+    """
+    levels = rows.source.index_levels
+    if isinstance(reference, str) and reference in levels and reference not in rows.schema.names:
+        rows = rows.over(levels[reference]())
     (position,) = find([reference], rows.schema.names, option, rows.name)
     column = rows.schema[position]
     if as_text or column.kind in ("unread", "hash"):

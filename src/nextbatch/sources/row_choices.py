@@ -29,7 +29,7 @@ def row_numbers(rows: Any, count: int) -> Array:
 def subset_numbers(rows: Any, count: int, label_steps: tuple[int, ...] = ()) -> Array:
     """For `data.subset(rows)`: at least one."""
     if not isinstance(rows, slice):
-        rows = np.asarray(rows)
+        rows = _as_array(rows, "subset")
         if rows.ndim == 0:
             raise DataError.of(
                 "subset takes a mask, a slice or a list of row numbers, not a single value",
@@ -48,7 +48,7 @@ def subset_numbers(rows: Any, count: int, label_steps: tuple[int, ...] = ()) -> 
 
 def mask_of(given: Any, count: int, label_steps: tuple[int, ...], call: str) -> Array:
     """Booleans with a row for each sample: one, or one for each of its labels."""
-    mask = np.asarray(given)
+    mask = _as_array(given, call)
     if mask.dtype == object and set(map(type, mask.flat)) <= {bool, np.bool_}:
         mask = mask.astype(bool)
     if mask.dtype != bool:
@@ -68,6 +68,14 @@ def mask_of(given: Any, count: int, label_steps: tuple[int, ...], call: str) -> 
 
 def has_repeats(numbers: Array) -> bool:
     return bool((np.diff(np.sort(numbers, kind="stable")) == 0).any())
+
+
+def _as_array(given: Any, call: str) -> Array:
+    try:
+        return np.asarray(given)
+    except ValueError:
+        cause = f"{call} takes one list, but was given several of different lengths"
+        raise DataError.of(cause, fix="join them, as np.concatenate does") from None
 
 
 def _is_mask_of_numbers(values: Array, count: int) -> bool:

@@ -239,6 +239,8 @@ class _Timeline:
         if has_series:
             by_group = "if it takes several columns to tell the series apart, name them all: group=[...]"
         if frequency is None or earlier == later:
+            if self.times.are_dates and "T" not in later:
+                by_group += '; if the time of day has a column of its own, name both: time=["date", "clock"]'
             return DataError.of(
                 f"one series has two rows at {later}: this one, and {other}",
                 where=where,

@@ -50,6 +50,8 @@ class Source(ABC):
     understood: Sequence[str] = ()  # short phrases for repr: the format, the dialect
     inferred: Mapping[str, Any] = MappingProxyType({})  # options of `load` that reading worked out
     changes: Sequence[Change] = ()
+    # Each level of a pandas index, and how to open it as a source of one column. It is no part of the schema.
+    index_levels: Mapping[str, Callable[[], "Source"]] = MappingProxyType({})
 
     @abstractmethod
     def __len__(self) -> int:
@@ -118,6 +120,10 @@ class Source(ABC):
     def with_column(self, position: int, as_text: bool) -> "Source":
         """A source of the same rows that has read this column. Override it if columns can be left unread."""
         return self
+
+    def unread_dates(self) -> Sequence[int]:
+        """The positions of the unread columns that begin with dates, found without a pass."""
+        return ()
 
     def measure(self, rows: Iterable[Array]) -> Statistics | None:
         """The statistics of all slots in these rows, if it has a quicker way to them than reading."""

@@ -8,21 +8,21 @@ from typing import Any, Self
 
 import numpy as np
 
+from nextbatch.cells.times import UNIT as SECONDS
 from nextbatch.core.counting import pieces
 from nextbatch.core.errors import DataError, shown
-from nextbatch.core.options import ReadOptions
 from nextbatch.core.projection import exact_dtype, is_whole
 from nextbatch.core.resources import Resources
 from nextbatch.core.trees import Array
 from nextbatch.order import split
 from nextbatch.order.frequency import Frequency
-from nextbatch.sources.groups import names_a_column, with_column
+from nextbatch.sources.groups import names_a_column, names_columns, with_column
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.sorting import sorted_by
 from nextbatch.sources.tables.parts import Part, RowGroup, of_objects
 from nextbatch.sources.tables.table import Table
-from nextbatch.sources.tables.table_source import open_in_memory
-from nextbatch.storage.spill import spilled, take_rows
+from nextbatch.sources.tables.table_source import open_in_memory, options_for_one_column
+from nextbatch.storage.spill import pieces_of, spilled, take_rows
 
 _NO_TIME = np.iinfo(np.int64).min  # NumPy's own NaT
 
@@ -40,9 +40,11 @@ class Times:
         """Each of these rows must have one."""
         if time is True:
             raise DataError.of("time=True does not say where the times are", fix='name a column: time="date"')
-        if names_a_column(time):
-            times = cls(*_of_column(rows.widened(), time), is_a_column=True)
-            fix = f"take the row out: data = data.subset(~np.isnan(data.column({shown(time)})))"
+        if names_columns(time, len(rows)):
+            columns = [time] if names_a_column(time) else time
+            times = cls(*_of_columns(rows.widened(), columns), is_a_column=True)
+            known = " & ".join(f"~np.isnan(data.column({shown(column)}))" for column in columns)
+            fix = f"take the row out: data = data.subset({known})"
         else:
             own, are_dates = _of_array(time, rows)
             values = np.full(len(rows.source), _unknown(own.dtype))
@@ -88,6 +90,27 @@ def _unknown(dtype: np.dtype[Any]) -> Any:
     return -np.inf if dtype.kind == "f" else _NO_TIME
 
 
+def _of_columns(rows: Selection, references: Sequence[Any]) -> tuple[Array, bool]:
+    """One column, or a date and the time of day."""
+    days, are_dates = _of_column(rows, references[0])
+    if len(references) == 1:
+        return days, are_dates
+    read_rows, column, slots = with_column(rows, references[1], "time")
+    is_clock = read_rows.source.inferred.get("units", {}).get(column.name) == SECONDS
+    if len(references) > 2 or not are_dates or not is_clock:
+        raise DataError.of(
+            "time= takes one column, or two: a date, and then a time of day such as 18:00:00",
+            fix='make one array of other columns: time=12 * data.column("year") + data.column("month")',
+        )
+    seconds = spilled(map(np.ravel, read_rows.values(slots, np.float64)), np.float64, rows.resources)
+
+    def moments(days: Array, seconds: Array) -> Array:
+        clock = _as_moments(seconds * 1e6, days.dtype)
+        return np.where(np.minimum(days, clock) == _NO_TIME, _NO_TIME, days + clock)
+
+    return spilled(map(moments, pieces_of(days), pieces_of(seconds)), np.int64, rows.resources), True
+
+
 def _of_column(rows: Selection, reference: Any, may_be_categories: bool = True) -> tuple[Array, bool]:
     """All its values, and whether they are dates. Those that are read as categories count all the same."""
     rows, column, slots = with_column(
@@ -126,10 +149,11 @@ def _of_array(given: Any, rows: Selection) -> tuple[Array, bool]:
     has_zone = getattr(getattr(given, "dtype", None), "tz", None) is not None  # pandas would make objects
     values = np.asarray(given, "datetime64[us]" if has_zone else None)
     if values.shape != (len(rows),):
-        raise DataError.of(
-            f"time= takes one column or {len(rows):,} values, one a row, not shape {values.shape}",
-            fix='make one array of several columns: time=12 * data.column("year") + data.column("month")',
-        )
+        fix = 'name the column: time="date"'
+        if not values.ndim:
+            fix += '; to cut at a moment of your choice, data.split(data.column("date") < moment)'
+        cause = f"time= takes one column or {len(rows):,} values, one a row, not shape {values.shape}"
+        raise DataError.of(cause, fix=fix)
     if values.dtype.kind in "Mm":
         return values.astype(f"{values.dtype.kind}8[us]").astype(np.int64), True
     if values.dtype.kind in "iuf":
@@ -138,7 +162,7 @@ def _of_array(given: Any, rows: Selection) -> tuple[Array, bool]:
 
 
 def _of_objects(objects: list[Any], resources: Resources) -> tuple[Array, bool]:
-    options = ReadOptions(features=["time"], lenient=True, resources=resources)
+    options = options_for_one_column("time", resources)
     table = open_in_memory(Table([_Objects(objects)], "time=", options), options)
     return _of_column(Selection(table, resources), "time", may_be_categories=False)
 

@@ -12,7 +12,7 @@ from nextbatch.core.errors import DataError, plural, shown
 from nextbatch.core.projection import Projection
 from nextbatch.core.trees import Array
 from nextbatch.order.shuffle import Mixing
-from nextbatch.order.window_layout import WindowLayout, WindowShape
+from nextbatch.order.window_layout import Runs, WindowLayout, WindowShape
 from nextbatch.sources.reordered_rows import are_scattered, in_own_order
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.series import SeriesOrder, Stretches, listed_rows, marks_of
@@ -206,6 +206,27 @@ class Windows(Selection):
         first, last = self.shape.label_offsets[[0, -1]]
         earliest = other_starts.searchsorted(starts - last)
         return np.asarray(chosen[earliest == other_starts.searchsorted(starts + last - first, side="right")])
+
+    def with_newest_rows(self, rest: Array, chosen: Array) -> "Windows":
+        """The rest of a split by a mask, with the rows that follow each series' last window.
+
+        A stride, a gap or a young series leaves such rows, and `last` needs them. A series whose last window
+        was chosen adds none.
+        """
+        part, firsts = self.narrowed([rest]), self.order.series_starts
+
+        def stops(windows: Array) -> Array:
+            starts, found = self.layout.starts(windows), firsts.copy()
+            np.maximum.at(found, firsts.searchsorted(starts, side="right") - 1, starts + self.shape.span)
+            return found
+
+        all_stops = stops(np.arange(len(self)))
+        goes_on = (stops(chosen) < all_stops) | (all_stops == firsts)
+        sizes = np.append(firsts[1:], len(self.order.rows)) - all_stops
+        newest = marks_of(Stretches(self.order.rows, Runs(all_stops[goes_on], sizes[goes_on])))
+        marks = marks_of(part.own_rows) | (newest & marks_of(self.own_rows))
+        own_rows = self.widened().narrowed(piece[marks[piece]] for piece in pieces(len(marks)))
+        return Windows(self.order, part.layout, own_rows, reaches_back=True)
 
     def _covered_rows(self) -> Selection:
         """In the order of the files, since passes go over them."""

@@ -17,7 +17,7 @@ import numpy as np
 
 from nextbatch.core.trees import Array
 from nextbatch.storage.local import LocalFile
-from nextbatch.storage.mapping import MAPPED_BEYOND_MEMORY, map_bytes, writers_held_off
+from nextbatch.storage.mapping import MAPPED_BEYOND_MEMORY, map_bytes, release_pages, writers_held_off
 from nextbatch.storage.readahead import ask_for_rows, rows_are_cached
 
 TakeRows: TypeAlias = Callable[[Array, Array], object]  # as `out[:] = values[rows]`
@@ -25,6 +25,7 @@ TakeRows: TypeAlias = Callable[[Array, Array], object]  # as `out[:] = values[ro
 COPIED_BYTES = 16 << 20  # read in a few milliseconds, after which no file this small needs the compiler
 _FEW_STRETCHES = 16  # Python reads so few sooner than the compiler is imported
 _LEAST_MAPPED_SHARE = 1 / 3  # a smaller part of the rows would swell the process, and gain little
+_SKIPPED_IN_A_PASS = 4 << 10  # bytes from row to row; such a pass touches every page, and each only once
 _NOTHING_MAPPED = np.frombuffer(b"", np.uint8)
 
 
@@ -99,6 +100,9 @@ class FileRows:
             return
         if len(mapped) == self._offset + self.nbytes and not _are_in_order(rows):
             _take(mapped[self._offset :].reshape(self._count, self._row_bytes), rows, out)
+            if _are_in_order(rows, _SKIPPED_IN_A_PASS // self._row_bytes):
+                first, last = (self._offset + int(row) * self._row_bytes for row in rows[[0, -1]])
+                release_pages(mapped, first, last)
             return
         rows = np.asarray(rows, np.int64)
         starts = np.append(0, np.flatnonzero(np.diff(rows) != 1) + 1)
@@ -121,9 +125,12 @@ class FileRows:
             raise self._file.changed("cut short while it was being read")
 
 
-def _are_in_order(rows: Array) -> bool:
-    """A pass through the file then leaves no pages in the process."""
-    return bool(rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all())
+def _are_in_order(rows: Array, longest_step: int = 1) -> bool:
+    """A pass through the file, or through a part of a split, then leaves no pages in the process."""
+    if not len(rows) - 1 <= int(rows[-1]) - int(rows[0]) <= longest_step * (len(rows) - 1):
+        return False
+    steps = np.diff(rows)
+    return bool(((steps > 0) & (steps <= longest_step)).all())
 
 
 def _take(values: Array, rows: Array, out: Array) -> None:

@@ -24,6 +24,8 @@ from nextbatch.core.trees import Array
 MAPPED_BEYOND_MEMORY = 96 << 20
 COMPILER_BYTES = 144 << 20
 
+_LARGEST_PAGE = 2 << 20
+
 # Only here does every write pass through this machine's kernel, which can then hold it off.
 _LOCAL_SYSTEMS = {"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 
@@ -44,6 +46,15 @@ def map_bytes(descriptor: int, offset: int, size: int, keeping: object = None) -
     weakref.finalize(pages, id, keeping)
     whole = np.frombuffer(pages, np.uint8) if isinstance(pages, mmap.mmap) else np.asarray(pages)
     return whole[skipped:]
+
+
+def release_pages(mapped: Array, start: int, stop: int) -> None:
+    """Take some bytes of a map from offset 0 out of the process. The system keeps them in its cache."""
+    if sys.platform != "win32":
+        start = max(0, start - start % _LARGEST_PAGE)  # touching a byte may have mapped all of that
+        _libc().madvise(
+            ctypes.c_void_p(mapped.ctypes.data + start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED
+        )
 
 
 class _Pages:

@@ -103,5 +103,10 @@ def _read_only_map(values: Array) -> mmap.mmap | None:
 
 
 def pieces_of(values: Array) -> Iterator[Array]:
-    """An array that may have been spilled, a piece at a time."""
-    return (take_rows(values, rows) for rows in pieces(len(values)))
+    """An array that may have been spilled, a piece at a time. No page of it stays in the process."""
+    mapped = _read_only_map(values)
+    for rows in pieces(len(values)):
+        piece = take_rows(values, rows)
+        if mapped is not None:
+            mapped.madvise(mmap.MADV_DONTNEED)
+        yield piece

@@ -164,6 +164,13 @@ class CsvSource(Source):
     def with_column(self, position: int, as_text: bool) -> Source:
         return self.open_again(self._options.for_column(self.schema.names, position, as_text))
 
+    def unread_dates(self) -> Sequence[int]:
+        dialects = {scanned.settings.dialect for scanned in self._files}
+        names = {dialect.names[at] for dialect in dialects for at in dialect.date_columns}
+        return [
+            at for at in self.schema.positions_of_kind("unread").tolist() if self.schema.names[at] in names
+        ]
+
     def take_decoded(self) -> RowStore | None:
         scanned_rows, self.scanned_rows = self.scanned_rows, None
         if scanned_rows is None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from nextbatch.cells import lists, markers, numerals, ragged_lists
+from nextbatch.cells import dates, lists, markers, numerals, ragged_lists
 from nextbatch.cells.numerals import NumberMarks
 from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.options import ReadOptions
@@ -38,6 +38,7 @@ class Dialect:
     # Of the first rows that have so many cells.
     has_gaps: bool
     empty_share_of_last_column: float
+    date_columns: frozenset[int]  # they may be
     # Guesses for the scan, which checks them.
     text_columns: frozenset[int]
     lists: tuple[tuple[int, int], ...]  # position and length
@@ -140,6 +141,9 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
         line_cells=line_cells,
         has_gaps=any("" in row.cells[: len(names)] for row in usual_rows),
         empty_share_of_last_column=last_cells.count("") / max(len(last_cells), 1),
+        date_columns=frozenset(
+            at for at in text_columns if dates.may_be_dates(row.cells[at] for row in rows)
+        ),
         text_columns=frozenset(text_columns - list_lengths.keys()),
         lists=tuple(list_lengths.items()),
         paddable=frozenset(paddable),

@@ -29,6 +29,7 @@ from nextbatch.sources.tables.parts import (
     Part,
     RowGroup,
     empty,
+    index_names,
     of_array,
     of_codes,
     of_flat_lists,
@@ -185,10 +186,18 @@ def _in_logical_order(cells: Cells, kind: Any) -> Cells:
     return replace(cells, values=cells.values[:, places], missing=missing, change=change)
 
 
-def data_columns(schema: Any) -> list[int]:
+def data_columns(schema: Any, index: dict[str, int] | None = None) -> list[int]:
     """All but the index that pandas stores beside them."""
+    levels = set((index_columns(schema) if index is None else index).values())
+    return [position for position in range(len(schema)) if position not in levels]
+
+
+def index_columns(schema: Any) -> dict[str, int]:
+    """The name and the position of each of that index's levels."""
     index = (schema.pandas_metadata or {}).get("index_columns", [])
-    return [position for position, name in enumerate(schema.names) if name not in index]
+    stored = {position: name for position, name in enumerate(schema.names) if name in index}
+    names = [None if name.startswith("__index_level_") else name for name in stored.values()]
+    return dict(zip(index_names(names), stored, strict=True))
 
 
 class TextSize(NamedTuple):
@@ -199,7 +208,9 @@ class TextSize(NamedTuple):
 
 
 class ArrowFile(Part):
-    def __init__(self, file: LocalFile, format_name: str, resources: Resources) -> None:
+    def __init__(
+        self, file: LocalFile, format_name: str, resources: Resources, of_index: bool = False
+    ) -> None:
         self._file, self._threads = file, resources.threads > 1
         self._parquet = extra("pyarrow.parquet", "parquet", file.name) if format_name == "Parquet" else None
         self._explain = damaged(file.name, format_name)
@@ -208,10 +219,15 @@ class ArrowFile(Part):
         self._text_sizes: dict[str, TextSize] = {}  # as far as the file notes them
         with file.stream():
             schema, self.rows = explained(self._outline, self._explain)
-        self._fields = data_columns(schema)
+        index = index_columns(schema)
+        self._fields, self.index_names = (
+            list(index.values()) if of_index else data_columns(schema, index),
+            list(index),
+        )
         self._types, self._all_names = schema.types, schema.names
         self._plain_texts = set(compress(self._all_names, map(_is_string, self._types)))
-        self.name, self.names = file.name, [self._all_names[field] for field in self._fields]
+        self.name = file.name
+        self.names = self.index_names if of_index else [self._all_names[field] for field in self._fields]
 
     def float_size(self, position: int) -> int:
         kind = self._types[self._fields[position]]

@@ -12,11 +12,22 @@ from narwhals.exceptions import DuplicateError
 
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import ReadOptions
+from nextbatch.core.resources import Resources
 from nextbatch.sources.array_values import as_array
 from nextbatch.sources.ragged_lists import has_steps
-from nextbatch.sources.tables.parts import Cells, Part, RowGroup, empty, of_array, of_codes, of_objects
+from nextbatch.sources.source import Source
+from nextbatch.sources.tables.parts import (
+    Cells,
+    Part,
+    RowGroup,
+    empty,
+    index_names,
+    of_array,
+    of_codes,
+    of_objects,
+)
 from nextbatch.sources.tables.table import Table
-from nextbatch.sources.tables.table_source import TableSource, open_in_memory
+from nextbatch.sources.tables.table_source import TableSource, open_in_memory, options_for_one_column
 
 _MANY_ROWS = 10_000
 
@@ -39,7 +50,47 @@ def open_frames(tables: Sequence[Any], y: Any, y_is_table: bool, options: ReadOp
     left_out |= {schema.column_at(slot).name for slot in rounded.tolist()}
     copies = [frame.copy_of(left_out) for frame in frames] if left_out else []
     source.open_again = partial(open_frames, copies, None, False)
+    if copies:
+        source.first_part = partial(Frame, next(filter(len, copies), copies[0]), name)
+    source.index_levels = index_levels(tables, options.resources)
     return source
+
+
+def index_levels(tables: Sequence[Any], resources: Resources) -> dict[str, Callable[[], Source]]:
+    """Those that all of these tables or Series have."""
+    first, *others = all_levels = [_levels_of(table) for table in tables]
+    return {
+        name: partial(_open_level, [levels[name] for levels in all_levels], name, resources)
+        for name in first
+        if all(name in levels for levels in others)
+    }
+
+
+def _levels_of(table: Any) -> dict[str, Callable[[], Any]]:
+    """For each, what makes a table of it alone. An index cannot be changed, so it needs no copy."""
+    pandas, pyarrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
+    if pyarrow and isinstance(table, pyarrow.Table | pyarrow.RecordBatch):
+        from nextbatch.sources.tables import arrow
+
+        places = arrow.index_columns(table.schema)
+        return {name: partial(pyarrow.table, {name: table.column(at)}) for name, at in places.items()}
+    if not pandas or not isinstance(table, pandas.DataFrame | pandas.Series):
+        return {}
+    index = table.index
+    if isinstance(index, pandas.RangeIndex) and index.name is None:
+        return {}
+    return {name: partial(_level, index, at, name) for at, name in enumerate(index_names(index.names))}
+
+
+def _level(index: Any, position: int, name: str) -> Any:
+    values = index.get_level_values(position)
+    if hasattr(values, "to_timestamp"):  # periods
+        values = values.to_timestamp()
+    return values.to_frame(index=False, name=name)
+
+
+def _open_level(tables: Sequence[Callable[[], Any]], name: str, resources: Resources) -> Source:
+    return open_frames([table() for table in tables], None, False, options_for_one_column(name, resources))
 
 
 def refuse_another_order(table: Any, y: Any, name: str = "y") -> None:
@@ -114,6 +165,10 @@ class Frame(Part):
     def chunks(self, positions: Sequence[int], rows: int) -> Iterator[RowGroup]:
         if self.rows:
             yield self.rows, [self._columns[position] for position in positions]
+
+    def head(self, positions: Sequence[int], rows: int) -> Sequence[Callable[[], Cells]]:
+        _, _, columns = _columns_of(nw.from_native(self._table, eager_only=True).head(rows).to_native())
+        return [columns[position] for position in positions]
 
 
 def _could_be_a_view(dtype: Any) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from nextbatch.cells import times
+from nextbatch.cells import dates, times
 from nextbatch.cells.lists import fix_for_unequal_lengths
 from nextbatch.core.errors import Fix, shown
 from nextbatch.core.ranges import FLOAT64_EXACT
@@ -68,6 +68,12 @@ class Cells:
         if self.ordered and len(self.texts) > 1:  # only the first can be ""
             return False
         return self.kind == "empty" or (self.kind == "text" and not any(self.texts))
+
+    @property
+    def may_be_dates(self) -> bool:
+        if self.kind == "text" and self.width == 1:
+            return dates.may_be_dates(self.texts[code] for code in self.values.tolist())
+        return self.kind == "date"
 
     @property
     def width(self) -> int:
@@ -270,6 +276,13 @@ def _date_as_text(seconds: float) -> str:
 RowGroup: TypeAlias = tuple[int, Sequence[Callable[[], Cells]]]
 
 
+def index_names(names: Sequence[Any]) -> list[str]:
+    """For the levels of a pandas index, as `reset_index` would name them."""
+    unnamed = ["index"] if len(names) == 1 else [f"level_{level}" for level in range(len(names))]
+    given = [own if name is None else str(name) for name, own in zip(names, unnamed, strict=True)]
+    return given if len(set(given)) == len(given) else unnamed
+
+
 class Part(ABC):
     name: str  # for messages
     names: list[str]  # of its columns
@@ -278,6 +291,10 @@ class Part(ABC):
     @abstractmethod
     def chunks(self, positions: Sequence[int], rows: int) -> Iterator[RowGroup]:
         """Some columns, about `rows` rows at a time if they have to be read; never an empty chunk."""
+
+    def head(self, positions: Sequence[int], rows: int) -> Sequence[Callable[[], Cells]]:
+        """A job for the first cells of each of these columns. The part must have rows."""
+        return next(self.chunks(positions, rows))[1]
 
     def float_size(self, position: int) -> int:
         """The bytes of each value, if the column is known to be plain floats without reading it; else 0."""

@@ -1,6 +1,7 @@
 """A table as a source: decoded once into a row store, in memory if it fits and else in the cache."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate
@@ -25,6 +26,7 @@ from nextbatch.sources.roles import ColumnGroup, Roles, roles_by_name
 from nextbatch.sources.row_store import RowStore, RowWriter
 from nextbatch.sources.source import Source, hash_content
 from nextbatch.sources.stored_source import StoredSource
+from nextbatch.sources.tables.parts import BadCells, Part
 from nextbatch.sources.tables.table import Table
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.local import LocalFile, name_of_all
@@ -33,6 +35,7 @@ _SMALLEST_CHUNK, _LARGEST_CHUNK = 4 << 20, 64 << 20
 # A text is held this often while it is sorted: as it was read, joined to the others, and in its place.
 _TEXT_COPIES = 3
 _TEXT_MARGIN = 64 << 20  # bytes beyond `memory`, so that few texts never cost a second pass
+_FIRST_ROWS = 64
 _CACHED_FIELDS = ("name", "kind", "width", "buckets", "markers")
 
 
@@ -40,6 +43,7 @@ class TableSource(StoredSource):
     """`open_again` opens the table as it was at `load`, for the columns that are not stored."""
 
     open_again: Callable[[ReadOptions], Source]
+    first_part: Callable[[], Part]  # the same for the first part that has rows
     label_count = 0  # the last columns, where they came as a y beside the table
 
     def __init__(
@@ -85,6 +89,18 @@ class TableSource(StoredSource):
                 raise
         return self.with_column(position, as_text=True)  # such as integers that no dtype holds
 
+    def unread_dates(self) -> Sequence[int]:
+        unread = {self.schema.names[at]: at for at in self.schema.positions_of_kind("unread").tolist()}
+        if not unread:
+            return ()
+        part, found = self.first_part(), []
+        own = [at for at, name in enumerate(part.names) if name in unread]
+        for at, cells in zip(own, part.head(own, _FIRST_ROWS) if own else (), strict=True):
+            with suppress(BadCells):  # it may have been dropped because it cannot be read
+                if cells().may_be_dates:
+                    found.append(unread[part.names[at]])
+        return found
+
     @property
     def _own_names(self) -> list[str]:
         return self.schema.names[: len(self.schema) - self.label_count]
@@ -109,13 +125,19 @@ def open_in_memory(
     return source
 
 
-def open_table_files(files: Sequence[LocalFile], format_name: str, options: ReadOptions) -> TableSource:
-    """Parquet or Arrow files."""
+def options_for_one_column(name: str, resources: Resources) -> ReadOptions:
+    return ReadOptions(features=[name], lenient=True, resources=resources)
+
+
+def open_table_files(
+    files: Sequence[LocalFile], format_name: str, options: ReadOptions, of_index: bool = False
+) -> TableSource:
+    """Parquet or Arrow files: their columns, or else the index that pandas has stored beside those."""
     name, resources = name_of_all(files), options.resources
     pyarrow = extra("pyarrow", "parquet", name)
     from nextbatch.sources.tables.arrow import ArrowFile
 
-    parts = [ArrowFile(file, format_name, resources) for file in files]
+    parts = [ArrowFile(file, format_name, resources, of_index) for file in files]
     table = Table(parts, name, options)
     row_bytes = parts[0].row_bytes(table.used)
     texts = [part.text_size(positions) for part, positions in zip(parts, table.positions, strict=True)]
@@ -144,7 +166,14 @@ def open_table_files(files: Sequence[LocalFile], format_name: str, options: Read
     pyarrow.default_memory_pool().release_unused()
     Cache(resources).remember_contents(files)  # columns that were left out may be read later
     source.understood = [format_name]
-    source.open_again = partial(open_table_files, files, format_name)
+    source.open_again = partial(open_table_files, files, format_name, of_index=of_index)
+    first_file = next(file for file, part in zip(files, parts, strict=True) if part.rows)
+    source.first_part = partial(ArrowFile, first_file, format_name, resources, of_index)
+    source.index_levels = {
+        level: partial(open_table_files, files, format_name, options_for_one_column(level, resources), True)
+        for level in parts[0].index_names
+        if all(level in part.index_names for part in parts)
+    }
     return source
 
 
