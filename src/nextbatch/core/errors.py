@@ -126,7 +126,7 @@ class NextbatchError(_Problem):
         where: The file and line, or the row, that it is about. None if it is about no one place.
         cause: What was found, and what was expected.
         fix: What to do about it, or None. `fix.options` lists the options of `load` that it offers, as
-            one dict for each choice.
+            one dict for each choice. `...` stands for a value that only you know, as in {"drop": [...]}.
 
     Example:
         >>> try:
