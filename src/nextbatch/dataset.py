@@ -276,7 +276,7 @@ class Dataset:
         Args:
             size: The rows in the batch. With `shard=`, that is on each rank.
             shuffle: Whether each epoch has a new random order. By default it has, except for the later parts
-                of a split and for `like=` data.
+                of a split and for `like=` data, whose predictions should line up with their rows.
             seed: A whole number that fixes the order of every epoch. By default one is drawn from NumPy's
                 global generator, so `np.random.seed` fixes it too.
             epoch: The epoch to start in, 0 by default.
@@ -285,14 +285,16 @@ class Dataset:
             one_hot: Whether each label becomes a float32 row of zeros, with a 1 at its class.
             lengths: Whether an x that `pad=` fills up comes as `(padded, lengths)`.
             dtype: The dtype of x, such as "float32". A cast that would spoil a value is refused.
-            model: The model to be trained, or a `Spec` of its shapes. The batch is reshaped and cast to suit
-                it, and data that cannot fit raises a ShapeError with the cause and the fix.
+            model: The model to be trained, or a `Spec` of its shapes. The batches are reshaped and cast to
+                suit it, and data that cannot fit raises a ShapeError with the cause and the fix.
             loss: The loss or its name, if the model does not know it. It decides the form of y.
             to: The kind of array to give: "numpy", "torch", "jax" or "tf".
             device: The device to put them on, such as "cuda". It needs `to=`.
             balance: True draws all classes equally often. A list or dict gives each class its share.
-            shard: `(rank, world_size)`, True or False, as for `batches`.
-            transform: A function from `x, y` to `x, y`, which is called on the batch's NumPy arrays.
+            shard: `(rank, world_size)` gives this process its own share of each epoch, and True finds those
+                numbers from the running job. Shuffling then needs the same `seed` on every rank. False gives
+                it all rows. In a running job of several processes, shuffled data needs one of the three.
+            transform: A function from `x, y` to `x, y`, which is called on each batch of NumPy arrays.
                 It gets them as it would without a model, and its result is fitted to the model. A further
                 parameter named `rng` gets a NumPy Generator, so that random changes repeat with the seed.
 
