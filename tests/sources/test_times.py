@@ -356,6 +356,7 @@ REFUSALS = [
     (lambda: load(one_store()).windows(3, time=["store", "date"]), "a date, and then a time of day"),
     (lambda: load(one_store()).windows(3, time=["date", "store"]), "a date, and then a time of day"),
     (lambda: load(one_store()).split(0.5, 0.5, time=FIRST_DAY), "at a moment of your choice"),
+    (lambda: load(one_store().set_index("date")).windows(3, time="Date"), "write 'date'"),
     (lambda: load(one_store()).subset([[1], [2, 3]]), "np.concatenate"),
     (lambda: load(one_store()).split([[1], [2, 3]]), "np.concatenate"),
     (lambda: load(one_store().assign(date="soon")).windows(3, time="date"), "read as text"),

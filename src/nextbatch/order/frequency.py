@@ -55,7 +55,8 @@ class Frequency:
         if not _is_number(freq) or not 0 < freq < math.inf:
             raise DataError.of(
                 f"time= holds numbers, so freq= must be a positive number too, not {shown(freq)}",
-                fix="give the difference between neighbouring times, such as freq=1",
+                fix="give the difference between neighbouring times, such as freq=1. Numbers such as "
+                "20240131 jump at the end of each month, so write those as dates: 2024-01-31",
             )
         return cls(freq, freq, 0 if are_whole else freq * _LEEWAY_OF_FRACTIONS)
 

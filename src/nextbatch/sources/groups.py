@@ -203,8 +203,11 @@ def with_column(
     A name that no column has may be that of a pandas index.
     """
     levels = rows.source.index_levels
-    if isinstance(reference, str) and reference in levels and reference not in rows.schema.names:
-        rows = rows.over(levels[reference]())
+    if isinstance(reference, str) and levels and reference not in rows.schema.names:
+        names = [*rows.schema.names, *levels]
+        (position,) = find([reference], names, option, rows.name)
+        if position >= len(rows.schema):
+            rows = rows.over(levels[names[position]]())
     (position,) = find([reference], rows.schema.names, option, rows.name)
     column = rows.schema[position]
     if as_text or column.kind in ("unread", "hash"):

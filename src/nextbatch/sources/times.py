@@ -100,7 +100,8 @@ def _of_columns(rows: Selection, references: Sequence[Any]) -> tuple[Array, bool
     if len(references) > 2 or not are_dates or not is_clock:
         raise DataError.of(
             "time= takes one column, or two: a date, and then a time of day such as 18:00:00",
-            fix='make one array of other columns: time=12 * data.column("year") + data.column("month")',
+            fix='make one array of other columns: time=12 * data.column("year") + data.column("month"), or '
+            'time=data.column("date") + data.column("hour").astype("timedelta64[h]")',
         )
     seconds = spilled(map(np.ravel, read_rows.values(slots, np.float64)), np.float64, rows.resources)
 
