@@ -785,7 +785,8 @@ def test_each_choice_gives_the_right_data(name, tmp_path):
 # Whether the cases are all of them
 
 PACKAGE = Path(nextbatch.__file__).parent
-TESTED_APART = ("cli", "contract", "frameworks")
+# The fix for a download needs a server, and is taken in storage/test_stores.py.
+TESTED_APART = ("cli/", "contract/", "frameworks/", "storage/downloads.py")
 
 
 def place(path, line):
@@ -871,7 +872,7 @@ def place_of(monkeypatch):
 def test_a_case_takes_the_options_of_every_place_that_offers_some(place_of, tmp_path_factory):
     places = set()
     for path in PACKAGE.rglob("*.py"):
-        if path.relative_to(PACKAGE).parts[0] not in TESTED_APART:
+        if not path.relative_to(PACKAGE).as_posix().startswith(TESTED_APART):
             places.update(place(path, line) for line in lines_that_offer_options(path.read_bytes()))
     reached = set()
     for case in CASES.values():

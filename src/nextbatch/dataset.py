@@ -146,7 +146,7 @@ class Dataset:
             {0: 0.625, 1: 2.5}
         """
         encoder = self._checked_encoder()
-        classes = required(encoder.classes, encoder.has_labels, "class_weights")
+        classes = required(encoder.classes, encoder.label_recipes, "class_weights")
         weights = len(self) / (len(classes.sizes) * classes.sizes)
         absent = dict.fromkeys(range(len(self.classes or ())), 1.0)
         return absent | dict(zip(classes.values.tolist(), weights.tolist(), strict=True))

@@ -316,7 +316,7 @@ def _markers(na_values: Any) -> tuple[str, ...]:
 
 def _for_fsspec(storage_options: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(storage_options, Mapping | None):  # what was given is not shown, since it may be a key
-        raise DataError.of("storage_options= takes a dict", fix=Fix({"storage_options": {"anon": True}}))
+        raise DataError.of("storage_options= takes a dict", fix="pass one, such as {'anon': True}")
     return dict(storage_options or {})
 
 

@@ -189,7 +189,7 @@ class _Cutter:
         if stratify is None:
             return label_classes(encoder.plain_labels(), MOST_STRATA)
         if stratify is True:
-            return required(encoder.classes, encoder.has_labels, "stratify=True")
+            return required(encoder.classes, encoder.label_recipes, "stratify=True")
         if stratify is False:
             return None
         return groups_of(encoder.samples, stratify, "stratify")

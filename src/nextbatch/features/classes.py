@@ -10,6 +10,7 @@ import numpy as np
 from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.field import Field
 from nextbatch.core.trees import Array, Tree
+from nextbatch.features.recipe import ArrayRecipe
 from nextbatch.sources.groups import Groups
 
 Weights: TypeAlias = bool | Mapping[Any, float] | Sequence[float] | None
@@ -54,11 +55,15 @@ def _class_numbers(y: Field) -> Iterator[Array]:
             yield labels[:, 0].astype(np.int64)
 
 
-def required(classes: Groups | None, has_labels: bool, purpose: str) -> Groups:
+def required(classes: Groups | None, labels: Tree[ArrayRecipe], purpose: str) -> Groups:
     if classes is not None:
         return classes
     cause = f"{purpose} needs one class a row, but the data has"
-    if not has_labels:
+    if labels is not None and (not isinstance(labels, ArrayRecipe) or labels.size > 1):
+        raise DataError.of(
+            f"{cause} several labels a row", fix="give each row a weight of its own, with weight="
+        )
+    if labels is None:
         raise DataError.of(f"{cause} no labels", fix=Fix("load(..., ", {"label": ...}, ")"))
     fix = Fix("load(..., ", {"classes": "sorted"}, ") if each value is a class")
     raise DataError.of(f"{cause} labels that are not classes", fix=fix)

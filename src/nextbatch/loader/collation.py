@@ -20,7 +20,8 @@ from nextbatch.loader.devices import DevicePrefetcher
 from nextbatch.loader.fitting import signature_of
 from nextbatch.loader.padding import Padder, fit_and_pad
 from nextbatch.loader.prefetch import Prefetcher
-from nextbatch.loader.transforms import ResultFit, as_batch
+from nextbatch.loader.transform_calls import as_batch
+from nextbatch.loader.transforms import ResultFit
 
 _STACK = 64  # batches that are converted at once; always as many, since JAX compiles for each number
 _SMALL_BATCH = 128 << 10  # bytes; for more, the copy that unstacking makes costs as much as it spares

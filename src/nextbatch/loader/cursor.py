@@ -11,7 +11,7 @@ from nextbatch.loader.collation import Collator
 from nextbatch.loader.memory_claims import Claim
 from nextbatch.loader.schedule import Schedule, Span, samples_of
 from nextbatch.loader.state import StateCodec
-from nextbatch.loader.transforms import for_batches
+from nextbatch.loader.transform_calls import for_batches
 
 MOST_STREAMS = 4  # each reads ahead, and so takes memory
 _MOST_CHUNKS_PASSED = 4  # a stream that has fallen further behind starts afresh

@@ -23,7 +23,7 @@ from nextbatch.loader.collation import Collator
 from nextbatch.loader.loops import Loops
 from nextbatch.loader.schedule import Schedule
 from nextbatch.loader.state import StateCodec
-from nextbatch.loader.transforms import for_batches
+from nextbatch.loader.transform_calls import for_batches
 from nextbatch.order.steps import Steps, resumable_position
 
 

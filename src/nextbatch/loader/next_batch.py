@@ -26,7 +26,7 @@ from nextbatch.loader.collation import Collator
 from nextbatch.loader.cursor import MOST_STREAMS, Cursor
 from nextbatch.loader.schedule import Schedule
 from nextbatch.loader.state import StateCodec, check_state
-from nextbatch.loader.transforms import transform_key
+from nextbatch.loader.transform_calls import transform_key
 
 # The values of OrderOptions or OutputOptions. Making a named tuple would take as long as a small batch does.
 _Values: TypeAlias = tuple[Any, ...]

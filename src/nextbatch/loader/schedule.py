@@ -80,7 +80,7 @@ class Schedule:
         self.weights: Array | None = None
         self._classes: Groups | None = None
         if balanced:
-            self._classes = required(encoder.classes, encoder.has_labels, "balance=")
+            self._classes = required(encoder.classes, encoder.label_recipes, "balance=")
             self.weights = draw_weights(options.balance, self._classes, classes_of(encoder.unfitted))
         self._latest: tuple[tuple[int, int], Epoch] | None = None
 

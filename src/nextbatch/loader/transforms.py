@@ -1,15 +1,14 @@
-"""A user's transform: the random numbers that it may ask for, and how its result is fitted to a model.
+"""Fits what a user's transform returns to a model.
 
 The transform gets what it would get without a model. It is tried once before the first batch, on a few rows.
 An array that it provably leaves alone is checked over all rows, and any other over those few.
 """
 
-import inspect
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,101 +17,18 @@ from nextbatch import frameworks
 from nextbatch.contract import DataSignature, Fit, Report, ReportBuilder, examine
 from nextbatch.contract.adaptation import Step
 from nextbatch.contract.report import Unchecked, error_text
-from nextbatch.core.errors import DataError, ShapeError
+from nextbatch.core.errors import ShapeError
 from nextbatch.core.field import Field
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, named_leaves, rebuild
 from nextbatch.frameworks import integer_trials
-from nextbatch.loader.batch_options import Batch, OutputOptions, Transform
-from nextbatch.order.permutation import derive
+from nextbatch.loader.batch_options import OutputOptions, Transform
+from nextbatch.loader.transform_calls import as_batch, for_batches
 
 _TRIAL_ROWS = 31  # enough to see most classes, and few enough for a transform that reads files
 _WIDE = np.dtype(np.int64)
 _SUBJECT = "what the transform returns"
 _TENSORS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "tensorflow": "tf"}  # package, and its `to=`
-
-
-def as_batch(result: Any, is_weighted: bool) -> Batch:
-    """What a transform returned, checked."""
-    if isinstance(result, tuple | list) and len(result) in ((2, 3) if is_weighted else (2,)):
-        return tuple(result)
-    parts = "x, y, weight" if is_weighted else "x, y"
-    form = f"({parts})" if is_weighted else f"the pair ({parts})"
-    cause = f"transform= must return {form}, but it returned {type(result).__name__}"
-    raise DataError.of(cause, fix=f"transform=lambda {parts}: ({parts})")
-
-
-def for_batches(
-    transform: Transform | None, is_weighted: bool, seed: int, epoch: int, rank: int, positions: Iterable[int]
-) -> Transform | None:
-    """A function of a batch's parts alone, to be called once for the batch at each position, in order."""
-    if transform is None:
-        return None
-    called = transform
-    if _takes_rng(transform):
-        called = partial(_seeded, transform, (seed, epoch, rank), iter(positions))
-    return partial(_past_the_weights, called) if is_weighted and not _takes_weights(transform) else called
-
-
-def _seeded(
-    transform: Transform, place: tuple[int, int, int], positions: Iterator[int], *batch: Any
-) -> Batch:
-    seed, epoch, rank = place
-    return transform(
-        *batch, rng=np.random.default_rng(derive(seed, epoch, next(positions), rank, "transform"))
-    )
-
-
-def _past_the_weights(transform: Transform, x: Any, y: Any, weights: Array) -> Batch:
-    x, y = as_batch(transform(x, y), is_weighted=False)
-    rows = {len(part) for part in leaves(y) or leaves(x) if getattr(part, "shape", ())}
-    if others := rows - {len(weights)}:
-        raise DataError.of(
-            f"the transform made {max(others)} rows of {len(weights)}, so their weights no longer fit",
-            fix="let it take the weights and return them too: transform=lambda x, y, weight: (x, y, weight)",
-        )
-    return x, y, weights
-
-
-def _takes_weights(transform: Any) -> bool:
-    """Whether it has a third parameter that nothing else fills."""
-    try:
-        parameters = inspect.signature(getattr(transform, "forward", transform)).parameters.values()
-    except (TypeError, ValueError):  # it is not written in Python
-        return True
-    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
-        return True
-    others = [
-        one for one in list(parameters)[2:] if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)
-    ]
-    if not others or others[0].name == "rng":
-        return False
-    return others[0].default is others[0].empty or others[0].name == "w" or "weight" in others[0].name
-
-
-def _takes_rng(transform: Any) -> bool:
-    """Not if the user has bound a generator of their own to it, as a default or with `partial`."""
-    called = transform
-    if isinstance(transform, partial):
-        called = transform.func
-    elif hasattr(transform, "forward"):  # a torch module passes on whatever it is called with
-        transform = called = transform.forward
-    # `signature` takes longer than a small batch does, and `next_batch` asks for each.
-    function = called if hasattr(called, "__code__") else type(called).__call__
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    if code is None or "rng" not in code.co_varnames:
-        return False
-    parameter = inspect.signature(transform).parameters.get("rng")
-    return parameter is not None and (parameter.default is None or parameter.default is parameter.empty)
-
-
-def transform_key(options: OutputOptions) -> Any:
-    """What tells two transforms apart. A lambda in a loop is a new object each time, with the same code."""
-    transform = options.transform
-    if transform is None or (options.model is None and options.loss is None):
-        return transform is None  # with nothing to fit, any transform is as good as another
-    function = transform.func if isinstance(transform, partial) else transform
-    return getattr(function, "__code__", function)
 
 
 @dataclass(frozen=True)
