@@ -559,6 +559,7 @@ TREATMENTS = {
         {'missing="mean"': Gives([[1, 2, 0], [2, 3, 2]])},
         {"pad": 0, "missing": "drop"},
     ),
+    "a factor": Case("a\n0\n255\n", {"scale=255": Gives([[0], [1]])}, {"scale": 1 / 255}),
     "two logarithms": Case(
         "a\n0\n9\n", {"scale=['log1p', 'standard']": Gives([[-1], [1]])}, {"scale": ["log1p"] * 2}
     ),

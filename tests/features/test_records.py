@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.sparse
 from support import run_python, same
 
 from nextbatch import DataError, Recipe, load
@@ -138,6 +139,8 @@ def test_each_kind_of_records_has_a_batch_axis():
     with pytest.raises(DataError, match="ragged"):
         arrays.transform([[1, 1], [1]])
     same(load({"u": np.eye(2), "v": np.eye(2)}).recipe.transform({"u": [1, 2], "v": [3, 4]})["v"], [[3, 4]])
+    sparse = scipy.sparse.eye(3, format="csr")
+    same(load(sparse).recipe.transform(sparse[:1]), [[1, 0, 0]])
     same(load([[1], [2, 3]], pad=0).recipe.transform([[4], [5, 6, 7]]), [[4, 0, 0], [5, 6, 7]])
     ragged = load(
         pd.DataFrame({"tokens": [[1], [2, 3]], "a": [1, 2]}), features={"t": "tokens", "a": "a"}, pad=0

@@ -317,3 +317,11 @@ def test_rows_far_down_may_need_a_wider_dtype_and_more_room():
     rows = [[1]] * 600 + [[300] * 9] * 600 + [[-70_000] * 40] * 600 + [[0.5] * 90]
     x, _ = nextbatch.load(rows, pad=0)[:]
     assert x.tolist() == [row + [0] * (90 - len(row)) for row in rows]
+
+
+def test_a_tagger_needs_a_label_for_each_step():
+    model = nextbatch.Spec((None, None), (None, None, 3), "sparse_categorical_crossentropy", dtype="int64")
+    tokens = [[1, 2, 3], [4, 5], [6]]
+    assert nextbatch.check(nextbatch.load(tokens, [[0, 1, 2], [0, 1], [2]], pad=0), model=model).ok
+    with pytest.raises(nextbatch.ShapeError, match="row 1 x has 2 steps and y 1"):
+        nextbatch.load(tokens, [[0, 1, 2], [1], [2]], pad=0).batches(2, model=model)

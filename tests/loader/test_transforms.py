@@ -125,3 +125,9 @@ def test_sound_arithmetic_on_bytes_draws_none(change):
     report = data.batches(4, model=SPARSE, transform=lambda x, y: (change(x, rng), y)).report
     assert report.ok
     assert "wrap" not in str(report)
+
+
+@pytest.mark.parametrize("transform", [lambda x: x, torch.nn.Dropout()])
+def test_a_function_of_x_alone_is_refused_with_the_call_to_write(transform):
+    with pytest.raises(nextbatch.DataError, match=r"lambda x, y: \(function\(x\), y\)"):
+        nextbatch.load(np.zeros((4, 2))).batches(2, transform=transform)

@@ -272,7 +272,8 @@ def test_a_picture_in_no_class_folder_is_refused():
         {10: 10, 2: 2, 1: 1},
         {Path("flat/10.png"): 10, Path("flat/1.png"): 1, Path("flat/2.png"): 2},
         pandas.Series([10, 1, 2], ["10", "1", "2"]),
-        pandas.Series([1, 2, 10], [2, 10, 1]),
+        pandas.Series([2, 10, 1], pandas.Index([2, 10, 1], name="id")),
+        pandas.DataFrame({"label": [10, 1, 2]}, ["10.png", "1.png", "2.png"]),
     ],
 )
 def test_a_flat_folder_with_y(y):
@@ -283,12 +284,35 @@ def test_a_flat_folder_with_y(y):
     assert load("flat")[:][1] is None
 
 
+def test_an_id_finds_its_file_without_the_leading_zeros():
+    for name in ("000", "007"):
+        save(f"flat/{name}.png")
+    assert load("flat", {7: 1, 0: 5})[:][1].tolist() == [5, 1]
+
+
+def test_a_recipe_prepares_one_picture_from_a_file_or_from_memory():
+    recipe = load(pets(), shape=(4, 4, 1), scale=255).recipe
+    picture = Image.new("RGB", (9, 7), (255, 255, 255))
+    for given in (save("new.png", picture), picture, [picture], np.full((4, 4), 255, np.uint8)):
+        same(recipe.transform(given), np.ones((1, 4, 4, 1)), np.float32)
+
+
+def test_a_factor_in_place_of_the_divisor_is_refused():
+    error = refusal("divides", pets(), shape=(4, 4, 3), scale=1 / 255)
+    assert "255" in error.fix
+    assert load([[0.001], [0.004]], scale=1 / 250)[1][0] == 1
+
+
 def test_labels_that_do_not_suit_the_files():
     paths = [save(f"flat/{name}.png") for name in "ab"]
     refusal("no label for 'b.png'", "flat", {"a": 1})
     refusal("2 rows but y has 3", "flat", [1, 2, 3])
     for y in ("labels.csv", paths, pandas.DataFrame({"file": ["a.png", "b.png"], "label": [1, 2]})):
         refusal("y names files", "flat", y)
+    for y in (pandas.Series([1, 2]), pandas.DataFrame({"label": [1, 2]})):
+        refusal("which of its rows", "flat", y)
+        assert load(paths, y)[:][1].ravel().tolist() == [1, 2]
+    refusal("name none of the files", "flat", {"c": 1, "d": 2})
     refusal("pictures have none", "flat", label="kind")
     refusal("sep= has no effect", "flat", sep=",")
 

@@ -223,7 +223,10 @@ def _check_raggedness(source: Source, array: ArrayRecipe) -> None:
     position = source.schema.position(name)
     if position is None or source.schema[position].kind != "sequence":
         cause = f"the recipe has {shown(name)} with a list of steps in each row, but this data has not"
-        raise DataError.of(cause, where=source.name, fix="pass a list of rows, even for one: [[5, 8, 2]]")
+        fix = "pass a list of rows, even for one: [[5, 8, 2]]"
+        if name.partition("[")[0] not in ("x", "y"):
+            fix = f"pass a table with that column, or to recipe.transform a record: {{{name!r}: [5, 8, 2]}}"
+        raise DataError.of(cause, where=source.name, fix=fix)
 
 
 def _check_column(source: Source, wanted: Column) -> None:

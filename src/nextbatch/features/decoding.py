@@ -24,7 +24,7 @@ def decode(recipe: RecipeData, predictions: Any, logits: bool) -> Any:
         labels = _one_label(recipe, y, _scores(steps.reshape(-1, *steps.shape[2:])), logits)
         return labels.reshape(steps.shape[:2])
     if y is None or recipe.scale_label is None:
-        fix = Fix("load(..., ", {"label": ...}, ")")
+        fix = Fix("use the recipe of the training data; or load(..., ", {"label": ...}, ")")
         raise DataError.of("decode() needs data with one label a row, or with scale_label=", fix=fix)
     return unscaled(y, predictions, "y")
 

@@ -13,6 +13,7 @@ from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions, Reference, find
 from nextbatch.core.projection import exact_dtype, holds
 from nextbatch.core.trees import Array, Tree, leaves, rebuild
+from nextbatch.features.array_encoder import plain_number
 from nextbatch.features.dtypes import Dtypes
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.one_hot_labels import count_classes
@@ -45,6 +46,7 @@ from nextbatch.sources.source import Source
 
 _CELL_OPTIONS = ("decimal", "thousands", "na_values", "dayfirst")
 _FEWEST_IDS = 8  # fewer distinct texts than this say nothing, however short the table
+_LARGEST_FACTOR, _ABOUT_1 = 0.1, (0.25, 2)  # dark pictures reach a quarter, and 1/127.5 gives 2
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -110,6 +112,7 @@ def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions)
         cell_options={name: getattr(options, name) for name in _CELL_OPTIONS},
         inferred=dict(source.inferred),
     )
+    _refuse_a_factor(asked.scale, source, roles.x)
     as_text = find(options.text, source.schema.names, "text", source.name) if options.text else []
     for array in leaves(recipe.x):
         warn_of_twin_categories(array, {source.schema[position].name for position in as_text})
@@ -372,6 +375,18 @@ def _class_count(rows: Selection, labels: Tree[ArrayRecipe]) -> int | None:
     (array,) = leaves(labels)
     source = rows_for(array, rows).source
     return count_classes(source, source.schema.slots(source.schema.positions(array.columns)))
+
+
+def _refuse_a_factor(scale: Scale, source: Source, x: Tree[ColumnGroup]) -> None:
+    """Keras's `rescale=1/255` multiplies. It is meant if multiplying would bring the values to about 1."""
+    if not isinstance(scale, float) or not 0 < scale <= _LARGEST_FACTOR:
+        return
+    largest = source.ranges(source.schema.slots(_positions(x))).largest.max()
+    if _ABOUT_1[0] <= largest * scale <= _ABOUT_1[1]:
+        raise DataError.of(
+            f"scale= divides, so {scale:.3g} would turn the value {largest:g} into {largest / scale:g}",
+            fix=Fix({"scale": plain_number(round(1 / scale, 6))}),
+        )
 
 
 def _refuse_unused_padding(source: Source, options: ReadOptions) -> None:

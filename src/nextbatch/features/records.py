@@ -6,7 +6,7 @@ Whatever is unusual or wrong is left to `like=` itself, so that the result and t
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -43,9 +43,9 @@ class _Unusual(Exception):
     """Only `like=` knows what to make of these records."""
 
 
-def x_like(recipe: RecipeData, given: Any) -> Tree[Array]:
+def x_like(recipe: RecipeData, given: Any, read: Callable[[Any], Any] | None = None) -> Tree[Array]:
     """All of x for anything that `load` takes."""
-    encoder = apply_recipe(given, None, _NO_OPTIONS, recipe)
+    encoder = apply_recipe(given, None, replace(_NO_OPTIONS, read=read), recipe)
     return rebuild(encoder.x, iter(encoder.read_padded(np.arange(len(encoder.samples)))))
 
 

@@ -62,7 +62,7 @@ class Recipe(RecipeData):
         Args:
             records: A dict from column to value, a list of such dicts, or a DataFrame. Each record needs
                 every feature, with None for a missing one; other keys are ignored. If the training data was
-                arrays, pass those, or one row of them.
+                arrays, pass those, or one row of them. For pictures, pass paths or Pillow images.
 
         Example:
             >>> recipe = nextbatch.load("pets.csv", label="kind", drop="id").recipe
@@ -140,6 +140,11 @@ class Recipe(RecipeData):
 
         if isinstance(records, list | tuple) and not records:
             raise DataError.of("there are no records", fix="pass a dict, or a list of one or more")
+        if is_from(records[0] if isinstance(records, list) else records, "PIL"):
+            # As items to read, they are converted and resized as the files were.
+            return x_like(
+                self, records if isinstance(records, list) else [records], read=lambda picture: picture
+            )
         if self._is_of_arrays:
             return x_like(self, self._with_batch_axis(records))
         if is_from(records, "pandas", named=("Series",)):
@@ -154,8 +159,13 @@ class Recipe(RecipeData):
         def of_array(array: ArrayRecipe, rows: Any) -> Any:
             if array.padding is not None or isinstance(rows, str | os.PathLike) or is_table(rows):
                 return rows
-            values = as_array(rows, "x")
-            return values[None] if values.shape in (array.array_shape, array.shape) else rows
+            if hasattr(rows, "toarray") or (
+                isinstance(rows, list) and isinstance(rows[0], str | os.PathLike)
+            ):
+                return rows
+            values, shape = as_array(rows, "x"), array.array_shape or array.shape
+            lacks_channel = len(shape) > 2 and (*values.shape, 1) == shape
+            return values[None] if lacks_channel or values.shape in (shape, array.shape) else rows
 
         if isinstance(self.x, dict) and isinstance(given, Mapping) and set(given) == set(self.x):
             return {key: of_array(array, given[key]) for key, array in self.x.items()}

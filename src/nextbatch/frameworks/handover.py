@@ -27,6 +27,8 @@ class Batches(Protocol):
     @property
     def shuffled(self) -> bool: ...
     @property
+    def is_shuffled_by_default(self) -> bool: ...
+    @property
     def may_be_shuffled_by_mistake(self) -> bool: ...
     @property
     def has_own_seed(self) -> bool: ...
@@ -162,15 +164,20 @@ def refuse_resumed(loader: Batches) -> None:
 
 def refuse_new_order_for_xgboost() -> None:
     """It passes over a DataIter several times, and pairs the rows of one pass with those of another."""
-    if "xgboost" not in sys.modules:
-        return
-    for frame, _ in traceback.walk_stack(None):
-        if frame.f_code.co_name == "_next_wrapper" and frame.f_globals["__name__"].startswith("xgboost."):
-            raise DataError.of(
-                "XGBoost reads the data several times and needs the same batches each time, "
-                "but this loader is shuffled by default",
-                fix="batches(..., shuffle=False); trees gain nothing from shuffling",
-            )
+    if is_called_by("xgboost", "_next_wrapper"):
+        raise DataError.of(
+            "XGBoost reads the data several times and needs the same batches each time, "
+            "but this loader is shuffled by default",
+            fix="batches(..., shuffle=False); trees gain nothing from shuffling",
+        )
+
+
+def is_called_by(package: str, function: str) -> bool:
+    """For a library that reads a loader in the same way, whatever it wants the batches for."""
+    return package in sys.modules and any(
+        frame.f_code.co_name == function and frame.f_globals.get("__name__", "").startswith(f"{package}.")
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )
 
 
 def for_keras(batch: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from nextbatch.core.errors import DataError
 from nextbatch.core.forks import Lock
 from nextbatch.core.trees import map_tree
 from nextbatch.frameworks import keras_ranks
-from nextbatch.frameworks.handover import Batches, for_keras, refuse_resumed
+from nextbatch.frameworks.handover import Batches, for_keras, is_called_by, refuse_resumed
 
 
 def sequence_of(loader: Batches, packages: tuple[str, ...], owner: int | None = None) -> Any:
@@ -47,6 +47,8 @@ class _Sequence:
         self._begin()
 
     def __len__(self) -> int:
+        # Keras asks before it starts. An error after that would cost a model on JAX its weights.
+        self._refuse_shuffled_predictions()
         return self._count
 
     @property
@@ -73,7 +75,7 @@ class _Sequence:
         return len(self)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
-        index = range(len(self))[index]
+        index = range(self._count)[index]
         refuse_resumed(self._loader)
         if os.getpid() == self._owner:
             with self._lock:
@@ -97,12 +99,21 @@ class _Sequence:
 
     def on_epoch_end(self) -> None:
         with self._lock:
-            if len(self._asked) * self._shards >= len(self) or not self._ends_early:
+            if len(self._asked) * self._shards >= self._count or not self._ends_early:
                 self._loader.epoch += 1
                 self._begin()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return sequence_of, (self._loader, self._packages, self._owner)
+
+    def _refuse_shuffled_predictions(self) -> None:
+        if self._loader.is_shuffled_by_default and any(
+            is_called_by(name, "predict") for name in self._packages
+        ):
+            raise DataError.of(
+                "this loader is shuffled by default, so Keras's predictions would not line up with the rows",
+                fix="batches(..., shuffle=False) to predict",
+            )
 
     def _distribution(self) -> Any:
         return keras_ranks.current_distribution() if "keras" in self._packages else None

@@ -20,7 +20,7 @@ from nextbatch.loader.devices import DevicePrefetcher
 from nextbatch.loader.fitting import signature_of
 from nextbatch.loader.padding import Padder, fit_and_pad
 from nextbatch.loader.prefetch import Prefetcher
-from nextbatch.loader.transform_calls import as_batch
+from nextbatch.loader.transform_calls import as_batch, refuse_function_of_x
 from nextbatch.loader.transforms import ResultFit
 
 _STACK = 64  # batches that are converted at once; always as many, since JAX compiles for each number
@@ -47,6 +47,8 @@ class Collator:
         convert = frameworks.converter(options.to, options.device)
         if size is not None:
             frameworks.refuse_size(options.to, options.device, size)
+        if options.transform is not None:
+            refuse_function_of_x(options.transform)
         _refuse_label_among_features(encoder)
         delivering = encoder.with_one_hot_labels if _is_asked(options.one_hot) else encoder
         data = signature_of(delivering, size, short_batch)

@@ -108,10 +108,13 @@ class Epochs:
         return self.schedule.has_own_seed
 
     @property
+    def is_shuffled_by_default(self) -> bool:
+        return self.shuffled and self._order.shuffle is None
+
+    @property
     def may_be_shuffled_by_mistake(self) -> bool:
         """Unlabelled rows are often for predictions, unless a transform makes labels for them."""
-        is_by_default = self.shuffled and self._order.shuffle is None
-        return is_by_default and not self.has_labels and self._transform is None
+        return self.is_shuffled_by_default and not self.has_labels and self._transform is None
 
     @property
     def steps(self) -> Steps:
@@ -233,7 +236,7 @@ class Epochs:
         return self.schedule.key(epoch), self._shard
 
     def _next_epoch(self) -> Generator[Batch, None, None]:
-        if self.shuffled and self._order.shuffle is None:
+        if self.is_shuffled_by_default:
             frameworks.refuse_new_order_for_xgboost()
         loop = self._loops.begin(self.steps)
         try:

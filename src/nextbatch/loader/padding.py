@@ -117,7 +117,7 @@ class _LengthSearch:
         if fitted.fit.report.ok:
             padder = self._padder(fitted)
             if not self._options.has_model or self._suits_other_lengths(padder, first):
-                return fitted, padder
+                return self._with_steps_compared(fitted), padder
             return self._fixed(fitted, first)
         for lengths in dict.fromkeys(self._likely_lengths(fitted.model)):
             if lengths != first and (other := self._fitted(lengths)).fit.report.ok:
@@ -127,6 +127,25 @@ class _LengthSearch:
         if fitted.model is not None and not fitted.model.shapes.ok:  # it declares no length, and failed a run
             report.note(f"the rows were tried with {first[0]} steps, as the longest has", _FIXED_LENGTH)
         return fitted.with_report(report.build()), None
+
+    def _with_steps_compared(self, fitted: Fitted) -> Fitted:
+        """A model that classifies each step of its one ragged input needs a label for just those."""
+        places = list(self._encoder.ragged)
+        is_tagging = len(places) == 2 and places[0] < len(leaves(self._encoder.x)) <= places[1]
+        if not is_tagging or all(step.classes is None for _, step in fitted.fit.steps):
+            return fitted
+        steps, labels = (array.row_lengths() for array in self._arrays)
+        if len(steps) != len(labels) or (steps == labels).all():
+            return fitted
+        row, report = int((steps != labels).argmax()), ReportBuilder()
+        report.extend(fitted.fit.report)
+        x, y = (field.key for field in self._fields)
+        report.refuse(
+            f"the model classifies each step, but in row {row} {x} has {steps[row]} steps "
+            f"and {y} {labels[row]}",
+            "give each step one label; if a tokenizer cut words into pieces, give each piece one",
+        )
+        return fitted.with_report(report.build())
 
     def _fitted(self, lengths: Lengths) -> Fitted:
         return fit_batches(self._options, self._signature(lengths))

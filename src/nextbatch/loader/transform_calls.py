@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nextbatch import frameworks
 from nextbatch.core.errors import DataError
 from nextbatch.core.trees import Array, leaves
 from nextbatch.loader.batch_options import Batch, OutputOptions, Transform
@@ -21,6 +22,16 @@ def as_batch(result: Any, is_weighted: bool) -> Batch:
     form = f"({parts})" if is_weighted else f"the pair ({parts})"
     cause = f"transform= must return {form}, but it returned {type(result).__name__}"
     raise DataError.of(cause, fix=f"transform=lambda {parts}: ({parts})")
+
+
+def refuse_function_of_x(transform: Any) -> None:
+    """Augmentation layers and most such functions take x alone."""
+    is_layer = not {"keras", "tf_keras"}.isdisjoint(frameworks.packages_of(transform))
+    positional = _positional_parameters(transform)
+    if is_layer or (positional is not None and len(positional) < 2):
+        call = "layer(x, training=True)" if is_layer else "function(x)"
+        cause = "transform= is called with x and y, but this takes only x"
+        raise DataError.of(cause, fix=f"transform=lambda x, y: ({call}, y)")
 
 
 def for_batches(
@@ -57,18 +68,24 @@ def _past_the_weights(transform: Transform, x: Any, y: Any, weights: Array) -> B
 
 def _takes_weights(transform: Any) -> bool:
     """Whether it has a third parameter that nothing else fills."""
-    try:
-        parameters = inspect.signature(getattr(transform, "forward", transform)).parameters.values()
-    except (TypeError, ValueError):  # it is not written in Python
+    positional = _positional_parameters(transform)
+    if positional is None:
         return True
-    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
-        return True
-    others = [
-        one for one in list(parameters)[2:] if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)
-    ]
+    others = positional[2:]
     if not others or others[0].name == "rng":
         return False
     return others[0].default is others[0].empty or others[0].name == "w" or "weight" in others[0].name
+
+
+def _positional_parameters(transform: Any) -> list[inspect.Parameter] | None:
+    """None if it takes any number of them, or does not say."""
+    try:
+        parameters = inspect.signature(getattr(transform, "forward", transform)).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    if any(one.kind is one.VAR_POSITIONAL for one in parameters):
+        return None
+    return [one for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
 
 
 def _takes_rng(transform: Any) -> bool:

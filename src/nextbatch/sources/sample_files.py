@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.schema import Column, Entry, Schema
 from nextbatch.core.trees import Array
+from nextbatch.sources.library_types import is_from
 from nextbatch.sources.source import Source
 from nextbatch.storage.local import Listing
 
@@ -175,14 +176,11 @@ def _in_order_of(files: SampleFiles, y: Any) -> Any:
             "y names files, but it has to hold a label for each of them",
             fix=f"read the table with pandas, and pass {_AS_A_DICT}; if each label is a mask, {_WITH_MASKS}",
         )
-    if not hasattr(y, "items") or hasattr(y, "columns"):
-        return y
-    by_name = {_with_slashes(os.fspath(key)): label for key, label in y.items() if _is_a_name(key)}
-    if isinstance(y, Mapping):  # the numbers in a Series' index are its rows
-        by_name |= {str(key): label for key, label in y.items() if not _is_a_name(key)}
+    by_name = _by_name(y, files)
     keys = _keys_of(files, by_name)
     if not any(keys):
-        return y  # such as the labels of several outputs
+        _refuse_pairing_by_position(files, y, by_name)
+        return y
     if lacking := [path for path, key in zip(files.paths, keys, strict=True) if key is None]:
         fix = "give it a label, or pass a list of the files that have one"
         raise DataError.of(f"y has no label for {listed(lacking, 4)}", where=files.name, fix=fix)
@@ -195,6 +193,32 @@ def _in_order_of(files: SampleFiles, y: Any) -> Any:
     return [by_name[key] for key in keys if key is not None]
 
 
+def _by_name(y: Any, files: SampleFiles) -> dict[str, Any]:
+    """The labels by their keys, or by a pandas index that is more than the numbers of the rows."""
+    pairs: Iterable[tuple[Any, Any]] = y.items() if isinstance(y, Mapping) else ()
+    if is_from(y, "pandas", named=("Series", "DataFrame")):
+        holds_ids = y.index.name is not None and files.folders_may_be_classes
+        rows = y.to_numpy()
+        labels = rows[:, 0] if rows.shape[1:] == (1,) else rows
+        pairs = [
+            (key, label) for key, label in zip(y.index, labels, strict=True) if holds_ids or _is_a_name(key)
+        ]
+    return {_with_slashes(os.fspath(key)) if _is_a_name(key) else str(key): label for key, label in pairs}
+
+
+def _refuse_pairing_by_position(files: SampleFiles, y: Any, by_name: Mapping[str, Any]) -> None:
+    """A table's rows are seldom in the order of a folder's files. A dict of arrays is for several outputs."""
+    if isinstance(y, Mapping) and not any(np.ndim(label) for label in y.values()):
+        cause = f"the keys {listed(list(by_name), 3)} of y name none of the files {listed(files.paths, 3)}"
+        raise DataError.of(cause, where=files.name, fix="spell each key as its file is named")
+    if files.folders_may_be_classes and (is_from(y, "pandas") or is_from(y, "polars")):
+        raise DataError.of(
+            "y comes from a table, and nothing says which of its rows is for which file",
+            where=files.name,
+            fix=f"pass {_AS_A_DICT}; or y.to_numpy(), if the rows are in the order of the files' names",
+        )
+
+
 def _is_a_name(key: Any) -> bool:
     return isinstance(key, str | os.PathLike)
 
@@ -205,6 +229,8 @@ def _keys_of(files: SampleFiles, by_name: Mapping[str, Any]) -> list[str | None]
     for path in files.paths:
         names = [_with_slashes(files.folder_template.format(path)), path, posixpath.basename(path)]
         names += [posixpath.splitext(name)[0] for name in names]
+        if names[-1].isdecimal():  # pandas reads the id 007 as 7
+            names.append(names[-1].lstrip("0") or "0")
         keys.append(next((name for name in names if name in by_name), None))
     return keys
 

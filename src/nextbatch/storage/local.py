@@ -30,6 +30,7 @@ HASHED_AT_ONCE = 1 << 20  # a piece of the CSV scan, whose hash is thus the file
 _KEPT_BYTES = 1024  # enough for a format's signature, and for most headers
 _MOST_NAMES = 10_000  # of a folder that are searched for a hint, so that an error stays quick
 _READ_FOR_HASHING = 4 * HASHED_AT_ONCE  # each system call may be a wait for the GIL
+_WORDS_OF_PROSE = 4  # few paths have so many
 _STALE_TRIES = 3  # NFS finds a file again at once, or never
 _HASH_TRIES = 8  # while its ctime keeps changing
 _MOST_STARTS = 4  # of a load; a chown, a chmod and a backup's attribute may each come in another
@@ -447,7 +448,10 @@ def _missing(place: str, path: str) -> DataError:
     cause = "there is no such file"
     if close:
         cause += f"; the nearest names are {listed(close)}"
-    return DataError.of(cause, where=place, fix=_check_path(path))
+    fix = _check_path(path)
+    if not close and len(place.split()) >= _WORDS_OF_PROSE:
+        fix += "; if this is a text to learn from, turn it into numbers first, with a tokenizer or TF-IDF"
+    return DataError.of(cause, where=place, fix=fix)
 
 
 def _check_path(path: str) -> str:

@@ -395,3 +395,18 @@ def test_each_output_gets_the_weights():
     loader = nextbatch.load(x, y, weight=[0, 4, 0, 0]).batches(4, model=model)
     alone = model.evaluate(x[1:2], {key: labels[1:2] for key, labels in y.items()}, verbose=0)
     assert model.evaluate(loader.to_keras(), verbose=0)[0] == pytest.approx(alone[0], 1e-4)
+
+
+def test_predicting_on_a_loader_that_is_shuffled_by_default_is_refused():
+    data, model = nextbatch.load(numbers(12, 3), np.ones(12)), sequential((3,), layers.Dense(1), loss="mse")
+    batches = data.batches(4, model=model).to_keras()
+    model.fit(batches, verbose=0)
+    with pytest.raises(nextbatch.DataError, match="shuffle=False"):
+        model.predict(batches, verbose=0)
+    in_order = model.predict(data.batches(4, shuffle=False, model=model).to_keras(), verbose=0)
+    np.testing.assert_allclose(in_order, model.predict(data[:][0], verbose=0), rtol=1e-5)
+
+
+def test_a_layer_is_no_transform():
+    with pytest.raises(nextbatch.DataError, match=r"lambda x, y: \(layer\(x"):
+        nextbatch.load(numbers(12, 3), np.ones(12)).batches(4, transform=layers.Dropout(0.5))

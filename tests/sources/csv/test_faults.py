@@ -69,7 +69,7 @@ def test_a_change_during_an_epoch_is_an_error(route, how, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("how", CHANGES)
-def test_a_change_during_a_scan_is_an_error_and_is_not_cached(how, tmp_path, monkeypatch):
+def test_a_change_during_a_scan_is_noticed_and_is_not_cached(how, tmp_path, monkeypatch):
     write_numbered(path := tmp_path / "data.csv", 5000)
     fill, changes = scan.PieceScanner._fill, [CHANGES[how]]
 
@@ -80,8 +80,12 @@ def test_a_change_during_a_scan_is_an_error_and_is_not_cached(how, tmp_path, mon
 
     monkeypatch.setattr(scan, "PIECE", 4096)
     monkeypatch.setattr(scan.PieceScanner, "_fill", change_midway)
-    with pytest.raises(DataError, match="changed"):
-        nextbatch.load(path, threads=1)
+    if how == "rewritten":  # which may as well be a chmod, so the load starts over
+        same(whole(nextbatch.load(path, threads=1))[0], np.loadtxt(path, delimiter=",", skiprows=1))
+    else:
+        with pytest.raises(DataError, match="changed"):
+            nextbatch.load(path, threads=1)
+    assert not changes
     if how not in ("deleted", "truncated"):
         same(whole(nextbatch.load(path))[0], np.loadtxt(path, delimiter=",", skiprows=1))
 
