@@ -244,8 +244,8 @@ def test_targets_out_of_reach_are_refused_and_the_fix_works(ending, y):
     options = {"model": nn.Sequential(nn.Linear(5, 1), ending), "loss": nn.MSELoss()}
     (problem,) = nextbatch.check(floats(12, 5), y, **options).problems
     assert "never reach" in problem.cause
-    mended = eval(problem.fix.split("`")[1].removeprefix("y = "))
-    assert nextbatch.check(floats(12, 5), mended, **options).ok
+    (choice,) = problem.fix.options
+    assert nextbatch.check(nextbatch.load(floats(12, 5), y, **choice), **options).ok
 
 
 def test_noise_round_a_limit_is_only_a_note():
