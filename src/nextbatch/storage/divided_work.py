@@ -128,7 +128,9 @@ class DividedEntry:
             with suppress(Busy):
                 with self._claim(segment):
                     pass  # nobody has it; asking in this way spares reading those that are finished
-                self._segment(segment, wait=False)
+                # A leader that has just finished lets go of its segments, which are then of no use.
+                if self._cache.find_arrays(self._key, made_from=self._made_from) is None:
+                    self._segment(segment, wait=False)
             with suppress(Busy):  # the leader may have finished, or died
                 return self._whole(lead, wait=False)
         return self._whole(lead, wait=True)
