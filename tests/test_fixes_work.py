@@ -607,6 +607,17 @@ OPTIONS = {
         {'classes="sorted"': Gives([[1], [2]], [1, 0]), "classes=['no', 'yes']": Gives([[1], [2]], [1, 0])},
         {"label": "ok", "classes": 2},
     ),
+    "twin classes": Case(
+        "a,ok\n1,no\n2,No\n", {'classes="sorted"': Gives([[1], [2]], [1, 0])}, {"label": "ok"}
+    ),
+    "twin classes in one of two labels": Case(
+        "a,b,ok\n1,5,no\n2,6,No\n",
+        {"text=['ok']": Gives([[1], [2]], [[5, 1], [6, 0]])},
+        {"label": ["b", "ok"]},
+    ),
+    "amounts as text": Case(
+        np.array([[1], [2]]), {'classes="sorted"': Gives([[1], [2]], [1, 0])}, {"y": ["2.5", "10.5"]}
+    ),
     "hash": Case("user\na\nb\n", {"hash={'user': 100000}": Gives([[55_907], [38_681]])}, {"hash": ["user"]}),
     "na_values": Case(
         column(1, -200, "unknown"),

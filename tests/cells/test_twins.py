@@ -1,4 +1,4 @@
-"""Texts that look the same are one category, and those that nearly do get a warning."""
+"""Texts that look the same are one category, and those that nearly do get a warning or a refusal."""
 
 import pandas as pd
 import pytest
@@ -37,3 +37,16 @@ def test_keywords_that_nearly_agree_get_a_warning_unless_text_names_their_column
     with pytest.warns(nextbatch.NextbatchWarning, match="'town' has both"):
         nextbatch.load(source)
     assert len(nextbatch.load(source, text="town").categories["town"]) == 3
+
+
+@pytest.mark.parametrize("other", ["OSLO", "Oslo."])
+def test_labels_that_nearly_agree_are_refused_until_an_option_says_that_they_differ(other, towns):
+    source = towns("Oslo", other, "Bern", "Oslo")
+    with pytest.raises(nextbatch.DataError, match="would become two classes"):
+        nextbatch.load(source, label="town")
+    for options in {"classes": "sorted"}, {"text": "town"}:
+        assert nextbatch.load(source, label="town", **options).classes == sorted(["Oslo", other, "Bern"])
+
+
+def test_labels_of_one_letter_may_differ_only_in_case():
+    assert nextbatch.load([[0], [1]], ["a", "A"]).classes == ["A", "a"]

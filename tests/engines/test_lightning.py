@@ -60,6 +60,13 @@ def test_fit_validate_test_and_predict_get_each_row_once(form):
     assert torch.cat(predictions)[:, 0].tolist() == IN_ORDER
 
 
+@pytest.mark.parametrize("form", [lambda loader: loader, lambda loader: loader.to_torch(num_workers=1)])
+def test_predicting_on_a_loader_that_is_shuffled_by_default_is_refused(form):
+    loader = numbered(OTHER_ROWS).batches(4, to="torch")
+    with pytest.raises(DataError, match=r"(?s)Lightning's predictions.*shuffle=False"):
+        new_trainer().predict(Recorder(), form(loader))
+
+
 def test_one_loader_may_train_and_validate():
     model, loader = Recorder(), training()
     new_trainer().fit(model, loader, loader)

@@ -112,8 +112,26 @@ def test_bad_batch_options_are_refused(options, words):
         nextbatch.load(np.zeros((10, 2))).batches(**options)
 
 
-def test_labels_that_differ_only_in_spelling_warn():
+def test_labels_that_differ_only_in_spelling_are_refused():
     x, labels = np.zeros((3, 1)), ["yes", "no", "Yes."]
-    with pytest.warns(nextbatch.NextbatchWarning, match="both 'Yes.' and 'yes'"):
+    with pytest.raises(DataError, match=r"both 'Yes\.' and 'yes'"):
         nextbatch.load(x, labels)
     assert nextbatch.load(x, labels, classes=labels).classes == labels
+
+
+AMOUNTS = [["2.5", "10.5"], ["1,5", "2"], ["$5", "NA"], [str(age) for age in range(18, 80)]]
+
+
+@pytest.mark.parametrize("labels", AMOUNTS)
+def test_amounts_as_text_do_not_become_their_places_in_the_alphabet(labels):
+    x = np.zeros((len(labels), 1))
+    with pytest.raises(DataError, match="numbers as text"):
+        nextbatch.load(x, labels)
+    assert nextbatch.load(x, labels, classes="sorted").classes == sorted(labels)
+
+
+@pytest.mark.parametrize(
+    "labels", [["3", "9"], ["2.5", "low"], [*map(str, range(1, 101))], [f"0{7 * n}" for n in range(50)]]
+)
+def test_numbers_as_text_that_name_classes_are_classes(labels):
+    assert nextbatch.load(np.zeros((len(labels), 1)), labels).classes == sorted(labels)

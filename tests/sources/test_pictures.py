@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas
+import PIL
 import pytest
 from fitting_helpers import run_example
 from PIL import Image, ImageOps
@@ -82,6 +83,20 @@ def test_16_bits_become_8_without_turning_white(kind):
         save(f"a.{kind}", Image.fromarray(values))
     x, _ = load(f"a.{kind}")[0]
     assert (x.dtype, x.tolist()) == (np.uint8, [[[0], [0], [128], [255]]])
+
+
+@pytest.mark.parametrize("brightest", [3, 1023, 4095])
+def test_pictures_that_use_few_of_their_16_bits_are_not_made_black(brightest):
+    values = np.array([[0, brightest]], np.uint16)
+    paths = [save(f"{number}.png", Image.fromarray(values)) for number in range(2)]
+    with pytest.raises(DataError, match=f"reach only {brightest:,} of") as refusal:
+        load(paths)
+    names = {"load": load, "paths": paths, "y": None, "np": np, "PIL": PIL}
+    assert eval(refusal.value.fix.partition(": ")[2], names)[0][0].tolist() == values.tolist()
+
+    with_a_bright_one = load([*paths, save("bright.png", Image.fromarray(values | 0xFF00))])
+    assert with_a_bright_one[:][0].ravel().tolist() == [0, brightest >> 8] * 2 + [255, 255]
+    assert load(paths, like=with_a_bright_one)[0][0].ravel().tolist() == [0, brightest >> 8]
 
 
 def test_floats_are_refused_with_a_fix_that_keeps_them():

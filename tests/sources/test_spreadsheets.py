@@ -1,8 +1,11 @@
 """Workbooks."""
 
+import re
 from datetime import date, datetime
 
 import numpy as np
+import openpyxl
+import pandas
 import pytest
 from support import same, workbook
 
@@ -25,3 +28,25 @@ def test_a_spreadsheet_error_is_not_taken_for_a_gap(tmp_path):
     path = workbook(tmp_path / "data.xlsx", [["a", "b"], [1, 2], [3, "#DIV/0!"]])
     with pytest.raises(DataError, match=r"line 3.*#DIV/0!"):
         nextbatch.load(path)
+
+
+def test_rows_on_further_sheets_are_not_lost(tmp_path):
+    path, book = tmp_path / "sales.xlsx", openpyxl.Workbook()
+    sheets = {
+        "2020": [["a", "b"], [1, 2]],
+        "notes": [["who", "what"], ["Ann", "checked"]],
+        "2021": [["b", "a"], [4, 3]],
+    }
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    with pytest.raises(DataError, match="'2020', '2021' have the same columns") as refusal:
+        nextbatch.load(path)
+    code = re.search(r"load\(.*\)", refusal.value.fix)[0]
+    same(eval(code, {"load": nextbatch.load, "pandas": pandas, "path": path})[:][0], [[1, 2], [3, 4]])
+
+    book["2021"].sheet_state = "hidden"
+    book.save(path)
+    same(nextbatch.load(path)[:][0], [[1, 2]])

@@ -498,6 +498,61 @@ def test_dates_need_to_be_in_order_only_in_one_column_and_within_each_series_and
         load(frame.assign(exported=date(2025, 1, 1))).windows(3)
 
 
+@pytest.mark.parametrize("stores", [2, 24])
+def test_series_that_take_turns_are_not_mixed(any_pieces, stores):
+    data = load(sales(stores, days=20).sort_values(["date", "store"]))
+    with pytest.raises(DataError, match=r"(?s)row 1: .*same 'date'.*group=.*time=False"):
+        data.windows(3)
+    assert len(data.windows(3, group="store")) == stores * 17
+    assert len(data.windows(3, time=False)) == stores * 20 - 3
+
+
+def test_nor_are_those_that_group_leaves_together():
+    frame = sales(4).sort_values(["date", "store"]).assign(region=lambda rows: rows["store"] // 2)
+    with pytest.raises(DataError, match="all that tell them apart"):
+        load(frame).windows(3, group="region")
+
+
+CLOCKS = {"colons": "{:02}:00".format, "dots": "{:02}.00.00".format, "hours": int, "from 1": lambda h: h + 1}
+
+
+@pytest.mark.parametrize("form", ["frame", "csv"])
+@pytest.mark.parametrize("features", [["v"], ["v", "clock"]])
+@pytest.mark.parametrize("clock", CLOCKS)
+def test_a_time_of_day_tells_the_rows_of_one_date_apart(clock, features, form, tmp_path):
+    def windows(day, hour):
+        frame = pd.DataFrame({"date": FIRST_DAY + day, "clock": map(CLOCKS[clock], hour), "v": 0.5})
+        return nextbatch.load(given_as(form, frame, tmp_path), label="v", features=features).windows(3)
+
+    day, hour = np.divmod(np.arange(100), 24)
+    assert len(windows(day, hour)) == 97
+    with pytest.raises(DataError, match="take turns"):
+        windows(day.repeat(2), hour.repeat(2))
+
+
+def test_a_few_repeated_dates_are_one_series():
+    assert len(load(one_store().iloc[[0, 1, 1, *range(2, 100)]]).windows(3)) == 98
+
+
+@pytest.mark.parametrize("form", ["frame", "parquet", "csv"])
+@pytest.mark.parametrize("features", [["v"], ["v", "date"]])
+def test_days_written_as_one_number_are_dates(form, features, tmp_path):
+    frame = one_store(-1).assign(date=lambda rows: rows["date"].dt.strftime("%Y%m%d").astype(int))
+    data = nextbatch.load(given_as(form, frame, tmp_path), label="v", features=features)
+    with pytest.raises(DataError, match="'date' goes back in time"):
+        data.windows(3)
+    with pytest.raises(DataError, match="newest rows come first"):
+        data.split(0.5, 0.5, shuffle=False)
+    for time in "date", data.column("date"):  # the ends of the months are no gaps
+        assert data.windows(3, time=time, freq="D")[:][1].tolist() == list(range(3, 100))
+
+
+@pytest.mark.parametrize("other", [20240230, 20241301, 20240100, 20240101.5])
+def test_other_numbers_of_eight_digits_are_not(other):
+    frame = pd.DataFrame({"id": [*range(20240128, 20240101, -1), other], "v": 0.5})
+    assert len(nextbatch.load(frame, label="v", features=["v", "id"]).windows(3)) == 25
+
+
 def test_files_of_periods_have_to_be_in_order_or_a_split_would_train_on_the_future(any_pieces, tmp_path):
     frame = one_store()
     for month, rows in frame.groupby(frame["date"].dt.strftime("%b")):

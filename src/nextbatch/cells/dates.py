@@ -30,6 +30,8 @@ _ISO_TIME = re.compile(r"\d\d:\d\d[\d:.,]*(?:Z|[+-][\d:]+)?")
 _FIRST_TEXTS = 16
 
 _YEAR = r"(?:1[6-9]|2[01])\d\d"  # beside a month alone, other numbers are sooner codes
+_COMPACT = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])", re.ASCII)
+FIRST_COMPACT, LAST_COMPACT = 1900_01_01, 2099_12_31
 _QUARTER = re.compile(r"Q([1-4])")
 _SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
 
@@ -82,7 +84,26 @@ def formats_of(text: str) -> list[str]:
 
 def may_be_dates(first_texts: Iterable[str]) -> bool:
     """Whether a column that begins so is worth reading, to find out."""
-    return any(map(formats_of, islice(filter(None, first_texts), _FIRST_TEXTS)))
+    texts = list(islice(filter(None, first_texts), _FIRST_TEXTS))
+    return any(map(formats_of, texts)) or (bool(texts) and all(map(_COMPACT.fullmatch, texts)))
+
+
+def are_compact(numbers: Array) -> bool:
+    """Whether each that is not NaN is a day, written as 20240131."""
+    known = numbers[numbers == numbers].astype(np.float64)
+    return bool(((known >= FIRST_COMPACT) & (known <= LAST_COMPACT)).all()) and not np.any(
+        np.isnan(of_compact(known))
+    )
+
+
+def of_compact(numbers: Array) -> Array:
+    """The seconds of such days, and NaN for any other number."""
+    whole = np.nan_to_num(numbers).astype(np.int64)
+    year, month, day = whole // 10_000, whole // 100 % 100, whole % 100
+    months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
+    days = months.astype("M8[D]") + (day - 1).astype("m8[D]")
+    is_a_day = (whole == numbers) & (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months)
+    return np.where(is_a_day, days.astype("M8[s]").astype(np.int64), np.nan)
 
 
 def _day_then_time(text: str) -> str:

@@ -34,8 +34,8 @@ from nextbatch.features.treatments import (
 from nextbatch.features.value_checks import (
     check_labels,
     complete_rows,
+    refuse_twin_classes,
     warn_of_twin_categories,
-    warn_of_twin_classes,
 )
 from nextbatch.features.weights import apart_from_weight, with_weights
 from nextbatch.sources.data_kinds import open_source
@@ -95,11 +95,13 @@ def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions)
     # Under min_count=, a text that few rows have gets no code of its own.
     learner = _Learner(rows, asked, options, _id_like(source, options) if asked.min_count is None else set())
     labels = learner.labels(roles.y, of_y)
+    as_text = find(options.text, source.schema.names, "text", source.name) if options.text else []
+    vouched_for = {source.schema[position].name for position in as_text}
     for array, group in zip(leaves(labels), leaves(roles.y), strict=True):
         are_an_array = group.array_shape is not None or array.padding is not None
         check_labels(rows_for(array, rows), array, are_an_array, asked.missing)
         if asked.classes is None:
-            warn_of_twin_classes(array)
+            refuse_twin_classes(array, vouched_for, array is labels and len(array.columns) == 1)
     recipe = Recipe(
         x=learner.features(roles.x, of_x),
         y=labels,
@@ -113,9 +115,8 @@ def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions)
         inferred=dict(source.inferred),
     )
     _refuse_a_factor(asked.scale, source, roles.x)
-    as_text = find(options.text, source.schema.names, "text", source.name) if options.text else []
     for array in leaves(recipe.x):
-        warn_of_twin_categories(array, {source.schema[position].name for position in as_text})
+        warn_of_twin_categories(array, vouched_for)
     return Encoder(
         rows,
         recipe,

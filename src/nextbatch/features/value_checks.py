@@ -87,14 +87,17 @@ def _refuse_unknown_tags(rows: Selection, encoder: ArrayEncoder, strangers: Mapp
         )
 
 
-def warn_of_twin_classes(recipe: ArrayRecipe) -> None:
+def refuse_twin_classes(recipe: ArrayRecipe, vouched_for: Collection[str], is_only_label: bool) -> None:
     for name, classes in recipe.categories.items():
-        if twins := _twins(classes):
-            warn(
-                f"the label {shown(name)} has both {twins}, which become two classes",
-                fix="spell them alike, or list every class in classes= if they do differ",
+        if name not in vouched_for and (twins := _twins(classes)):
+            if not is_only_label and recipe.array_shape is not None:
+                as_they_are = Fix("pass that label as numbers")
+            else:
+                as_they_are = Fix({"classes": "sorted"} if is_only_label else {"text": [name]})
+            raise DataError.of(
+                f"the label {shown(name)} has both {twins}, which would become two classes",
+                fix=Fix("spell them alike; or, if they do differ, ", as_they_are),
             )
-            return
 
 
 def warn_of_twin_categories(recipe: ArrayRecipe, vouched_for: Collection[str]) -> None:

@@ -4,6 +4,7 @@ These files import their framework at the top, so each is imported only once the
 framework, or has asked for it by name.
 """
 
+from nextbatch.frameworks.callers import refuse_default_shuffle
 from nextbatch.frameworks.handover import (
     Batches,
     Device,
@@ -13,7 +14,6 @@ from nextbatch.frameworks.handover import (
     lacks_float64,
     narrows,
     packages_of,
-    refuse_new_order_for_xgboost,
     refuse_size,
     to_keras,
     to_tf,
@@ -39,7 +39,7 @@ __all__ = [
     "narrows",
     "packages_of",
     "random_state_kept",
-    "refuse_new_order_for_xgboost",
+    "refuse_default_shuffle",
     "refuse_size",
     "running_rank",
     "to_keras",

@@ -2,7 +2,6 @@
 
 import importlib
 import sys
-import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
 from types import ModuleType
@@ -160,24 +159,6 @@ def refuse_resumed(loader: Batches) -> None:
             f"the loader was restored within epoch {loader.epoch}, but Keras and tf.data run whole epochs",
             fix=f"finish it with `for x, y in loader`, or start it again: loader.epoch = {loader.epoch}",
         )
-
-
-def refuse_new_order_for_xgboost() -> None:
-    """It passes over a DataIter several times, and pairs the rows of one pass with those of another."""
-    if is_called_by("xgboost", "_next_wrapper"):
-        raise DataError.of(
-            "XGBoost reads the data several times and needs the same batches each time, "
-            "but this loader is shuffled by default",
-            fix="batches(..., shuffle=False); trees gain nothing from shuffling",
-        )
-
-
-def is_called_by(package: str, function: str) -> bool:
-    """For a library that reads a loader in the same way, whatever it wants the batches for."""
-    return package in sys.modules and any(
-        frame.f_code.co_name == function and frame.f_globals.get("__name__", "").startswith(f"{package}.")
-        for frame, _ in traceback.walk_stack(sys._getframe())
-    )
 
 
 def for_keras(batch: tuple[Any, ...]) -> tuple[Any, ...]:

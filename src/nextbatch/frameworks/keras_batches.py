@@ -11,7 +11,8 @@ from nextbatch.core.errors import DataError
 from nextbatch.core.forks import Lock
 from nextbatch.core.trees import map_tree
 from nextbatch.frameworks import keras_ranks
-from nextbatch.frameworks.handover import Batches, for_keras, is_called_by, refuse_resumed
+from nextbatch.frameworks.callers import refuse_default_shuffle
+from nextbatch.frameworks.handover import Batches, for_keras, refuse_resumed
 
 
 def sequence_of(loader: Batches, packages: tuple[str, ...], owner: int | None = None) -> Any:
@@ -48,7 +49,8 @@ class _Sequence:
 
     def __len__(self) -> int:
         # Keras asks before it starts. An error after that would cost a model on JAX its weights.
-        self._refuse_shuffled_predictions()
+        if self._loader.is_shuffled_by_default:
+            refuse_default_shuffle()
         return self._count
 
     @property
@@ -106,15 +108,6 @@ class _Sequence:
     def __reduce__(self) -> tuple[Any, ...]:
         return sequence_of, (self._loader, self._packages, self._owner)
 
-    def _refuse_shuffled_predictions(self) -> None:
-        if self._loader.is_shuffled_by_default and any(
-            is_called_by(name, "predict") for name in self._packages
-        ):
-            raise DataError.of(
-                "this loader is shuffled by default, so Keras's predictions would not line up with the rows",
-                fix="batches(..., shuffle=False) to predict",
-            )
-
     def _distribution(self) -> Any:
         return keras_ranks.current_distribution() if "keras" in self._packages else None
 
@@ -138,7 +131,7 @@ class _Sequence:
         stream, self._stream = self._stream or self._loader.stream(self._epoch, place), None
         batch = next(stream)
         self._streamed += 1
-        if self._streamed < len(self):
+        if self._streamed < self._count:
             self._stream = stream
         else:
             stream.close()

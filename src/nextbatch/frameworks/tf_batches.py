@@ -1,5 +1,6 @@
 """Batches as TensorFlow tensors, and a loader as a tf.data.Dataset."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from nextbatch.core.trees import Array
+from nextbatch.frameworks.callers import refuse_default_shuffle
 from nextbatch.frameworks.handover import Batches, for_keras, refuse_resumed
 
 _BYTES_A_CALL = 1 << 20
@@ -36,12 +38,15 @@ def _tensor(device: Any, array: Array) -> Any:
 def dataset_of(loader: Batches) -> Any:
     def epoch() -> Iterator[Any]:
         refuse_resumed(loader)
+        if loader.is_shuffled_by_default:
+            refuse_default_shuffle(maker)
         number = loader.epoch
         loader.epoch = number + 1
         with closing(loader.stream(number)) as batches:
             yield from _stacked(map(_element, batches), together)
 
     refuse_resumed(loader)
+    maker = threading.get_ident()  # tf.data calls `epoch` on a thread of its own
     first, *others = map(_element, loader.examples())
     # Each call into a generator costs tf.data far more than a batch does, so one call brings several.
     together = max(

@@ -11,6 +11,7 @@ import torch
 from nextbatch.core.errors import DataError
 from nextbatch.core.trees import Array, leaves, map_tree, rebuild
 from nextbatch.frameworks import accelerate_loaders
+from nextbatch.frameworks.callers import refuse_default_shuffle
 from nextbatch.frameworks.handover import Batches
 from nextbatch.frameworks.worker_epochs import WorkerEpochs
 
@@ -70,6 +71,8 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._loops = 0
 
     def __len__(self) -> int:
+        if self.loader.is_shuffled_by_default:  # here, since a DataLoader's workers cannot see who reads
+            refuse_default_shuffle()
         return len(self.loader)
 
     def state_dict(self) -> dict[str, Any]:

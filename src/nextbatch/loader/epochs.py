@@ -237,7 +237,7 @@ class Epochs:
 
     def _next_epoch(self) -> Generator[Batch, None, None]:
         if self.is_shuffled_by_default:
-            frameworks.refuse_new_order_for_xgboost()
+            frameworks.refuse_default_shuffle()
         loop = self._loops.begin(self.steps)
         try:
             steps = loop.steps

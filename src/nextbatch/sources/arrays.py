@@ -3,13 +3,15 @@
 import math
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from nextbatch.cells import categories
-from nextbatch.core.errors import DataError, Fix, shown
+from nextbatch.cells import categories, markers, numerals
+from nextbatch.cells.numerals import NumberMarks
+from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.projection import Projection
 from nextbatch.core.schema import Column, ColumnRun, Entry, Kind, NumberedNames, Schema
@@ -24,6 +26,7 @@ from nextbatch.sources.stored_source import StoredSource
 from nextbatch.storage.local import LocalFile
 
 _BYTES_HASHED_AT_ONCE = 1 << 20
+_FEW_CLASSES = 20  # more whole numbers are taken for classes only if they count up from 0 or 1
 
 
 class ArraySource(StoredSource):
@@ -109,6 +112,8 @@ def open_arrays(
                 if texts != before:
                     step = Fix(f"pass np.asarray({name})")
                     changes.append(Change(f"{name} keeps the categories that its type gives it", step))
+            elif name.startswith("y") and options.classes is None and options.tags is None:
+                _refuse_amounts_as_text(texts, name)
         if has_masked_rows(given):
             step = Fix(f"pass [np.ma.getdata(row) for row in {name}]")
             changes.append(Change(f"the masked values in the rows of {name} are read as missing", step))
@@ -139,6 +144,26 @@ def _entry_for(name: str, values: Array, texts: list[str]) -> Entry:
         return ColumnRun(NumberedNames(range(shape[0])), dtype=dtype)
     kind: Kind = "boolean" if values.dtype == bool else "number"
     return Column(name, "text" if texts else kind, math.prod(shape), texts, dtype=dtype, shape=shape)
+
+
+def _refuse_amounts_as_text(texts: list[str], name: str) -> None:
+    """As `csv.reader` gives them. As classes they would become their places in the alphabet."""
+    numbers = []
+    for text in filterfalse(markers.is_marker, texts):
+        number = numerals.plain(text, NumberMarks())
+        if number is None and not numerals.formatted(text):
+            return
+        numbers.append(number or text)
+    if all(map(numerals.is_integer, numbers)):
+        whole = sorted(map(int, numbers))
+        are_codes = any(len(number) > 1 and number[0] == "0" for number in numbers)
+        if len(whole) <= _FEW_CLASSES or are_codes or whole[-1] <= len(whole):
+            return
+    as_classes = Fix({"classes": "sorted"} if name == "y" else f"pandas.Categorical({name})")
+    raise DataError.of(
+        f"{name} holds numbers as text, such as {listed(texts, 3)}, and each would become a class",
+        fix=Fix(f"if they are amounts, pass numbers: np.array({name}, float); if classes, ", as_classes),
+    )
 
 
 def _refuse_text_options(options: ReadOptions) -> None:

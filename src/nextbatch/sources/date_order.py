@@ -1,19 +1,28 @@
 """Refuses to take the order of the rows for time, where their dates say otherwise."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from nextbatch.core.counting import stable_order
 from nextbatch.core.errors import DataError, shown
+from nextbatch.core.ranges import Ranges
 from nextbatch.core.trees import Array
 from nextbatch.sources.groups import with_column
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.series import Series
 from nextbatch.sources.sorting import overlapping_pieces
+from nextbatch.sources.times import has_dates, is_time_of_day, may_be_compact_dates, seconds_of_dates
+from nextbatch.storage.spill import spilled, take_rows
 
 _AS_THEY_STAND = "time=False takes the rows as they stand"
+_MOST_TIES = 0.25  # of the steps. Two series that take turns have half, and repeated records far fewer
+_DOTTED_CLOCK = re.compile(r"\d\d\.\d\d(\.\d\d)?")  # it is read as text, which sorts as the times do
+_DAY = 86_400
 
 
 class _Course(NamedTuple):
@@ -22,6 +31,11 @@ class _Course(NamedTuple):
     name: str
     rises: bool
     first_fall: int | None  # a row
+    first_tie: int | None  # a row with the date of the one before it, if that is common
+
+    @property
+    def is_in_order(self) -> bool:
+        return self.rises and self.first_fall is None
 
 
 def refuse_reordered_rows(rows: Selection) -> None:
@@ -35,15 +49,30 @@ def refuse_reordered_rows(rows: Selection) -> None:
 
 def refuse_windows_against_dates(rows: Selection, series: Series | None) -> None:
     """Dates that never change, such as the day on which a shop opened, say nothing either way."""
-    falling = []
+    falling, tied, file_starts = [], [], np.array(rows.source.file_starts)
     for name, dates in _date_columns(rows):
-        course = _course(name, dates, rows, series, np.array(rows.source.file_starts))
+        course = _course(name, dates(), rows, series, file_starts)
         if course.first_fall is not None:
             falling.append(course)
-        elif course.rises:
+        elif course.rises and course.first_tie is None:
             return
+        elif course.rises:
+            for moments in _with_each_clock(rows, name, dates):
+                finer = _course(name, moments, rows, series, file_starts)
+                if finer.is_in_order and finer.first_tie is None:
+                    return
+            tied.append(course)
+    if tied:
+        name, _, _, row = tied[0]
+        tells_apart = "the column that tells them apart" if series is None else "all that tell them apart"
+        raise DataError.of(
+            f"this row has the same {shown(name)} as the one before it, and so have many others, so the "
+            "windows may mix several series that take turns",
+            where=rows.where(row or 0),
+            fix=f"if there are several, name {tells_apart} in group=; if it is one series, {_AS_THEY_STAND}",
+        )
     if falling:
-        name, _, row = falling[0]
+        name, _, row, _ = falling[0]
         series_too = "" if series is not None else ", with group= if there are several series"
         raise DataError.of(
             f"windows take the rows in their order, but {shown(name)} goes back in time here",
@@ -56,8 +85,8 @@ def refuse_split_against_dates(rows: Selection) -> None:
     """For a split by position, whose first part would be the future."""
     falling = []
     for name, dates in _date_columns(rows):
-        course = _course(name, dates, rows, None, np.zeros(1, np.int64))
-        if course.rises and course.first_fall is None:
+        course = _course(name, dates(), rows, None, np.zeros(1, np.int64))
+        if course.is_in_order:
             return
         if not course.rises and course.first_fall is not None:
             falling.append(name)
@@ -69,18 +98,63 @@ def refuse_split_against_dates(rows: Selection) -> None:
         )
 
 
-def _date_columns(rows: Selection) -> Iterator[tuple[str, Iterator[Array]]]:
-    """Each one's name, and its values in pieces. Dropped ones come last, since each takes a pass."""
+def _date_columns(rows: Selection) -> Iterator[tuple[str, Callable[[], Iterator[Array]]]]:
+    """Each one's name, and what gives its seconds in pieces. Dropped ones come last, as each takes a pass."""
     schema, source = rows.schema, rows.source
     kept = [] if schema.are_arrays else schema.positions_of_kind("date").tolist()
+    kept += _number_columns(rows, may_be_compact_dates)
     levels = [name for name in source.index_levels if name not in schema.names]
     for reference in [*kept, *levels, *source.unread_dates()]:
-        try:
+        with suppress(DataError):  # it may have been dropped because it cannot be read
             read_rows, column, slots = with_column(rows, reference, "time")
-        except DataError:  # it may have been dropped because it cannot be read
-            continue
-        if column.kind == "date" and column.width == 1:
-            yield column.name, (values[:, 0] for values in read_rows.values(slots, np.float64))
+            if has_dates(read_rows, column, slots):
+                yield column.name, partial(seconds_of_dates, read_rows, column, slots)
+
+
+def _with_each_clock(
+    rows: Selection, name: str, dates: Callable[[], Iterator[Array]]
+) -> Iterator[Iterator[Array]]:
+    """The dates, with each column added that may be the time of day."""
+    schema, units = rows.schema, rows.source.inferred.get("units", {})
+    hours = _number_columns(rows, _are_hours)
+    # A dropped column takes a pass, so only the next one is read.
+    after = schema.names[schema.names.index(name) + 1 :][:1] if name in schema.names else []
+    for reference in [*units, *hours, *after]:
+        with suppress(DataError):
+            read_rows, column, slots = with_column(rows, reference, "time")
+            if column.width != 1:
+                continue
+            ranges = read_rows.source.ranges(slots)
+            is_dotted = column.kind == "text" and all(map(_DOTTED_CLOCK.fullmatch, column.texts))
+            is_hour = column.kind == "number" and _are_hours(ranges)[0]
+            if is_dotted or is_hour or is_time_of_day(read_rows.source, column):
+                clock = spilled(
+                    map(np.ravel, read_rows.values(slots, np.float64)), np.float64, rows.resources
+                )
+                yield _added(dates(), clock, _DAY / (ranges.high[0] + 1))
+
+
+def _added(all_dates: Iterator[Array], clock: Array, factor: float) -> Iterator[Array]:
+    done = 0
+    for dates in all_dates:
+        yield dates + factor * take_rows(clock, done + np.arange(len(dates)))
+        done += len(dates)
+
+
+def _are_hours(ranges: Ranges) -> Array:
+    return np.asarray(np.isin(ranges.low, (0, 1)) & (ranges.high == ranges.low + 23) & ~ranges.fractional)
+
+
+def _number_columns(rows: Selection, test: Callable[[Ranges], Array]) -> list[int]:
+    """The positions of a table's columns of single numbers that pass a test of their ranges."""
+    schema = rows.schema
+    if schema.are_arrays:
+        return []
+    positions = schema.positions_of_kind("number")
+    positions = positions[np.diff(schema.first_slots)[positions] == 1]
+    return (
+        list(positions[test(rows.source.ranges(schema.slots(positions)))].tolist()) if len(positions) else []
+    )
 
 
 def _course(
@@ -90,7 +164,7 @@ def _course(
     count = 1 if series is None else len(series.groups.values)
     last_dates, last_files = np.full(count, np.nan), np.full(count, -1)
     periods = _Periods(len(file_starts) + 1)
-    rises, first_fall, done = False, None, 0
+    rises, first_fall, first_tie, ties, done = False, None, None, 0, 0
     for dates in all_dates:
         own = done + np.flatnonzero(dates == dates)
         dates, done = dates[own - done], done + len(dates)
@@ -110,11 +184,13 @@ def _course(
         rises = rises or bool((same_file & (dates > earlier_dates)).any())
         if first_fall is None and len(falls := own[order][same_file & (dates < earlier_dates)]):
             first_fall = int(falls.min())
+        if len(tied := own[order][same_file & (dates == earlier_dates)]):
+            first_tie, ties = first_tie or int(tied.min()), ties + len(tied)
         if rises and first_fall is not None:
             break
     if rises and first_fall is None:
         first_fall = periods.first_fall()
-    return _Course(name, rises, first_fall)
+    return _Course(name, rises, first_fall, first_tie if ties > _MOST_TIES * done else None)
 
 
 class _Periods:

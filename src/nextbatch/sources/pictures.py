@@ -20,7 +20,14 @@ from nextbatch.core.trees import Array
 from nextbatch.sources.arrays import ArraySource, open_arrays
 from nextbatch.sources.decoding import Decoder, Encoded
 from nextbatch.sources.picture_formats import PILLOW_FORMATS, has_picture_suffix
-from nextbatch.sources.pixels import PictureShape, is_grey, pixels_of, too_large
+from nextbatch.sources.pixels import (
+    PictureShape,
+    brightest_of_16_bits,
+    is_grey,
+    pixels_of,
+    refuse_unused_upper_bits,
+    too_large,
+)
 from nextbatch.sources.sample_files import SampleFiles, column_source, labels_of, refuse_columns
 from nextbatch.sources.source import Source
 from nextbatch.storage.archives import zip_members
@@ -29,6 +36,7 @@ from nextbatch.storage.local import Listing, LocalFile
 
 _MOST_IN_A_JOB = 32  # pictures; so few that the threads share even a small folder evenly
 _BYTES_IN_A_JOB = 4 << 20
+_MOST_LOOKED_AT = 100  # pictures, to see which of 16 bits are in use
 _FILE_COLUMN = Column("file", "unread", 0, dtype=np.dtype(object))
 
 
@@ -109,6 +117,8 @@ def _open(pictures: _PictureFiles, y: Any, options: ReadOptions) -> Source:
     open_arrays(np.empty((count, 1, 1), np.uint8), labels.y, options)
     reader = _PictureReader(pictures, PictureShape.of(options.trained.get("picture", options.shape)))
     shape = reader.shape
+    if not options.follows_recipe:  # one new picture may well be dark
+        refuse_unused_upper_bits(map(reader.brightest, range(0, count, 1 + count // _MOST_LOOKED_AT)), name)
     encoded = Encoded(
         name,
         (count, *shape.axes),
@@ -164,6 +174,10 @@ class _PictureReader:
                 if pixels.shape != target.shape:
                     raise self._other_size(pixels)
             target[:] = pixels
+
+    def brightest(self, row: int) -> int | None:
+        with self._opened(row) as image:
+            return brightest_of_16_bits(image)
 
     def _own_channels(self) -> int:
         for row in range(len(self._pictures.names)):

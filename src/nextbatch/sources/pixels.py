@@ -1,6 +1,6 @@
 """One picture's pixels, through Pillow: upright, in 8 bits, and with the size and channels asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ _TURNS = {
     8: "ROTATE_90",
 }
 _ON_ITS_SIDE = (5, 6, 7, 8)
-_MOST_IN_16_BITS = 65535
+_MOST_IN_12_BITS, _MOST_IN_16_BITS = 4095, 65535
 _AS_IT_IS = "read the files yourself: load(paths, y, read=lambda path: np.asarray(PIL.Image.open(path)))"
 
 
@@ -71,6 +71,30 @@ def is_grey(image: Any) -> bool:
     return bool(image.mode in _GREY_MODES or image.mode.startswith("I;16"))
 
 
+def refuse_unused_upper_bits(brightest: Iterable[int | None], where: str) -> None:
+    """Cameras and scanners store 10 or 12 bits in 16, whose upper 8 are then nearly all zeros."""
+    highest = 0
+    for value in brightest:
+        if value is None or value > _MOST_IN_12_BITS:
+            return
+        highest = max(highest, value)
+    if highest:
+        raise DataError.of(
+            f"the pictures have 16 bits, but their values reach only {highest:,} of {_MOST_IN_16_BITS:,}, "
+            "so in 8 bits they would be black",
+            where=where,
+            fix=_AS_IT_IS,
+        )
+
+
+def brightest_of_16_bits(image: Any) -> int | None:
+    """None for a picture of another depth."""
+    if not image.mode.startswith("I"):
+        return None
+    _refuse_unsuitable(image)
+    return int(np.asarray(image).max())
+
+
 def pixels_of(image: Any, shape: PictureShape) -> Array:
     """From a picture that Pillow has opened, and perhaps not yet decoded."""
     from PIL import Image
@@ -80,7 +104,7 @@ def pixels_of(image: Any, shape: PictureShape) -> Array:
         # A JPEG file can be decoded at a half, a quarter or an eighth of its size, in far less time.
         side = max(shape.size)
         image.draft(mode, (side, side))
-    _refuse_unsuitable(image, Image.MAX_IMAGE_PIXELS)
+    _refuse_unsuitable(image)
     image.load()
     orientation = image.getexif().get(_ORIENTATION)  # only now, since loading a TIFF file turns it
     image = _converted(image, mode)
@@ -98,7 +122,10 @@ def pixels_of(image: Any, shape: PictureShape) -> Array:
     return pixels.transpose(2, 0, 1) if shape.channel_axis == 0 else pixels
 
 
-def _refuse_unsuitable(image: Any, most_pixels: int | None) -> None:
+def _refuse_unsuitable(image: Any) -> None:
+    from PIL import Image
+
+    most_pixels = Image.MAX_IMAGE_PIXELS
     if most_pixels is not None and image.width * image.height > most_pixels:
         raise too_large(f"{image.height:,} x {image.width:,} pixels")
     if image.format == "TIFF" and image.is_animated:

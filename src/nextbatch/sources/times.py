@@ -8,17 +8,21 @@ from typing import Any, Self
 
 import numpy as np
 
+from nextbatch.cells import dates
 from nextbatch.cells.times import UNIT as SECONDS
 from nextbatch.core.counting import pieces
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.projection import exact_dtype, is_whole
+from nextbatch.core.ranges import Ranges
 from nextbatch.core.resources import Resources
+from nextbatch.core.schema import Column
 from nextbatch.core.trees import Array
 from nextbatch.order import split
 from nextbatch.order.frequency import Frequency
 from nextbatch.sources.groups import names_a_column, names_columns, with_column
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.sorting import sorted_by
+from nextbatch.sources.source import Source
 from nextbatch.sources.tables.parts import Part, RowGroup, of_objects
 from nextbatch.sources.tables.table import Table
 from nextbatch.sources.tables.table_source import open_in_memory, options_for_one_column
@@ -86,6 +90,31 @@ class Times:
         return take_rows(moments, split.between_moments(np.asarray(moments), np.asarray(counts)))
 
 
+def may_be_compact_dates(ranges: Ranges) -> Array:
+    return np.asarray(
+        (ranges.low >= dates.FIRST_COMPACT) & (ranges.high <= dates.LAST_COMPACT) & ~ranges.fractional
+    )
+
+
+def has_dates(rows: Selection, column: Column, slots: Array) -> bool:
+    """Numbers count as dates if each is a day, as 20240131 is."""
+    if column.width != 1 or column.kind != "number":
+        return column.width == 1 and column.kind == "date"
+    if not may_be_compact_dates(rows.source.ranges(slots))[0]:
+        return False
+    return all(map(dates.are_compact, rows.values(slots, np.float64)))
+
+
+def seconds_of_dates(rows: Selection, column: Column, slots: Array) -> Iterator[Array]:
+    """In pieces."""
+    all_values = map(np.ravel, rows.values(slots, np.float64))
+    return all_values if column.kind == "date" else map(dates.of_compact, all_values)
+
+
+def is_time_of_day(source: Source, column: Column) -> bool:
+    return bool(source.inferred.get("units", {}).get(column.name) == SECONDS)
+
+
 def _unknown(dtype: np.dtype[Any]) -> Any:
     return -np.inf if dtype.kind == "f" else _NO_TIME
 
@@ -96,8 +125,7 @@ def _of_columns(rows: Selection, references: Sequence[Any]) -> tuple[Array, bool
     if len(references) == 1:
         return days, are_dates
     read_rows, column, slots = with_column(rows, references[1], "time")
-    is_clock = read_rows.source.inferred.get("units", {}).get(column.name) == SECONDS
-    if len(references) > 2 or not are_dates or not is_clock:
+    if len(references) > 2 or not are_dates or not is_time_of_day(read_rows.source, column):
         raise DataError.of(
             "time= takes one column, or two: a date, and then a time of day such as 18:00:00",
             fix='make one array of other columns: time=12 * data.column("year") + data.column("month"), or '
@@ -106,7 +134,7 @@ def _of_columns(rows: Selection, references: Sequence[Any]) -> tuple[Array, bool
     seconds = spilled(map(np.ravel, read_rows.values(slots, np.float64)), np.float64, rows.resources)
 
     def moments(days: Array, seconds: Array) -> Array:
-        clock = _as_moments(seconds * 1e6, days.dtype)
+        clock = _microseconds(seconds)
         return np.where(np.minimum(days, clock) == _NO_TIME, _NO_TIME, days + clock)
 
     return spilled(map(moments, pieces_of(days), pieces_of(seconds)), np.int64, rows.resources), True
@@ -130,13 +158,18 @@ def _of_column(rows: Selection, reference: Any, may_be_categories: bool = True) 
             f"time= takes dates or numbers, but {shown(column.name)} is read as {holds}",
             fix="name a column of dates such as 2024-01-31, or pass an array with the time of each row",
         )
-    ranges, are_dates = rows.source.ranges(slots), column.kind == "date"
-    dtype = np.dtype(np.int64 if are_dates or not ranges.fractional.any() else np.float64)
+    if has_dates(rows, column, slots):
+        moments = map(_microseconds, seconds_of_dates(rows, column, slots))
+        return spilled(moments, np.int64, rows.resources), True
+    ranges = rows.source.ranges(slots)
+    dtype = np.dtype(np.float64 if ranges.fractional.any() else np.int64)
     read_as = exact_dtype(ranges) if is_whole(ranges) else np.dtype(np.float64)
-    moments = (
-        _as_moments(values[:, 0] * (1e6 if are_dates else 1), dtype) for values in rows.values(slots, read_as)
-    )
-    return spilled(moments, dtype, rows.resources), are_dates
+    numbers = (_as_moments(values[:, 0], dtype) for values in rows.values(slots, read_as))
+    return spilled(numbers, dtype, rows.resources), False
+
+
+def _microseconds(seconds: Array) -> Array:
+    return _as_moments(seconds * 1e6, np.dtype(np.int64))
 
 
 def _as_moments(values: Array, dtype: np.dtype[Any]) -> Array:
@@ -158,6 +191,8 @@ def _of_array(given: Any, rows: Selection) -> tuple[Array, bool]:
     if values.dtype.kind in "Mm":
         return values.astype(f"{values.dtype.kind}8[us]").astype(np.int64), True
     if values.dtype.kind in "iuf":
+        if dates.are_compact(values):
+            return _microseconds(dates.of_compact(values)), True
         return _as_moments(values, np.dtype(np.float64 if values.dtype.kind == "f" else np.int64)), False
     return _of_objects(values.tolist(), rows.resources)
 

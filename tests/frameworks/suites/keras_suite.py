@@ -407,6 +407,16 @@ def test_predicting_on_a_loader_that_is_shuffled_by_default_is_refused():
     np.testing.assert_allclose(in_order, model.predict(data[:][0], verbose=0), rtol=1e-5)
 
 
+def test_so_is_predicting_through_tf_data_but_not_a_callback_that_predicts_during_training():
+    data, model = nextbatch.load(numbers(12, 3), np.ones(12)), sequential((3,), layers.Dense(1), loss="mse")
+    batches = data.batches(4, model=model).to_tf()
+    predicts = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: model.predict(data[:][0], verbose=0))
+    endless = batches.repeat().prefetch(8)
+    model.fit(endless, epochs=3, steps_per_epoch=3, callbacks=[predicts], shuffle=False, verbose=0)
+    with pytest.raises(Exception, match="predictions would not line up"):  # in an error of TensorFlow's
+        model.predict(batches.prefetch(2), verbose=0)
+
+
 def test_a_layer_is_no_transform():
     with pytest.raises(nextbatch.DataError, match=r"lambda x, y: \(layer\(x"):
         nextbatch.load(numbers(12, 3), np.ones(12)).batches(4, transform=layers.Dropout(0.5))

@@ -1,7 +1,7 @@
 """How one file is written, from its first lines."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from nextbatch.cells import dates, lists, markers, numerals, ragged_lists
@@ -141,9 +141,7 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
         line_cells=line_cells,
         has_gaps=any("" in row.cells[: len(names)] for row in usual_rows),
         empty_share_of_last_column=last_cells.count("") / max(len(last_cells), 1),
-        date_columns=frozenset(
-            at for at in text_columns if dates.may_be_dates(row.cells[at] for row in rows)
-        ),
+        date_columns=_date_columns(rows, len(names), text_columns),
         text_columns=frozenset(text_columns - list_lengths.keys()),
         lists=tuple(list_lengths.items()),
         paddable=frozenset(paddable),
@@ -151,6 +149,13 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
         row_bytes=max(row_sizes, default=0),
         usual_row_bytes=sum(row_sizes) // max(len(rows), 1),
     )
+
+
+def _date_columns(rows: Sequence[Record], count: int, text_columns: Collection[int]) -> frozenset[int]:
+    first_cells = rows[0].cells[:count] if rows else ()
+    eight_digits = [at for at, cell in enumerate(first_cells) if cell[:2] in ("19", "20") and len(cell) == 8]
+    candidates = {*text_columns, *eight_digits}
+    return frozenset(at for at in candidates if dates.may_be_dates(row.cells[at] for row in rows))
 
 
 def _is_a_list_on_each_line(records: Sequence[Record], options: ReadOptions) -> bool:

@@ -73,6 +73,8 @@ class Cells:
     def may_be_dates(self) -> bool:
         if self.kind == "text" and self.width == 1:
             return dates.may_be_dates(self.texts[code] for code in self.values.tolist())
+        if self.kind == "number" and self.width == 1:
+            return dates.may_be_dates(f"{number:.0f}" for number in self.values.tolist() if number == number)
         return self.kind == "date"
 
     @property
