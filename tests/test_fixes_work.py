@@ -100,6 +100,13 @@ def npz(**arrays):
     return write
 
 
+def class_named_test():
+    for shade, name in enumerate(["control", "test"]):
+        Path("cells", name).mkdir(parents=True, exist_ok=True)
+        Image.new("L", (1, 1), shade).save(f"cells/{name}/1.png")
+    return "cells"
+
+
 def partitions():
     saved("year=2020/a.csv", "a\n1\n")
     saved("year=2021/a.csv", "a\n2\n")
@@ -617,6 +624,16 @@ OPTIONS = {
     ),
     "amounts as text": Case(
         np.array([[1], [2]]), {'classes="sorted"': Gives([[1], [2]], [1, 0])}, {"y": ["2.5", "10.5"]}
+    ),
+    "a year that seems to come first": Case(
+        column("20-01-29", "20-01-30"), {"dayfirst=True": numbered(21569 * DAY, 21934 * DAY)}
+    ),
+    "a class named test": Case(class_named_test, {'classes="sorted"': Gives([[[[0]]], [[[1]]]], [0, 1])}),
+    "probabilities of the labels -1 and 1": Case(
+        "a,y\n1,-1\n2,1\n",
+        {'classes="sorted"': Gives([[1], [2]], [-1, 1])},
+        {"label": "y"},
+        use=lambda data: (data[:][0], data.recipe.decode(np.eye(2))),
     ),
     "hash": Case("user\na\nb\n", {"hash={'user': 100000}": Gives([[55_907], [38_681]])}, {"hash": ["user"]}),
     "na_values": Case(

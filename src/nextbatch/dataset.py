@@ -24,6 +24,7 @@ from nextbatch.loader.next_batch import NO_ORDER_OPTIONS, NO_OUTPUT_OPTIONS, Nex
 from nextbatch.order.window_layout import WindowShape
 from nextbatch.sources.groups import column_values
 from nextbatch.sources.row_choices import has_repeats, row_numbers, subset_numbers
+from nextbatch.sources.row_keys import in_row_order
 from nextbatch.splitting import SplitOptions
 from nextbatch.windowing import SeriesOptions
 
@@ -408,6 +409,8 @@ class Dataset:
             [[0.0], [0.25], [0.5]]
         """
         encoder = self._checked_encoder()
+        if getattr(getattr(rows, "dtype", None), "kind", None) == "b":
+            rows = in_row_order(encoder.samples, rows, "mask")
         numbers = subset_numbers(rows, len(self), encoder.samples.label_steps)
         subset = self._with(replace(encoder, samples=encoder.samples.narrowed([numbers])))
         subset._has_repeats |= has_repeats(numbers)

@@ -22,7 +22,6 @@ from nextbatch.features.learning import RecipeOptions, learn_recipe
 from nextbatch.features.serving import Recipe
 from nextbatch.features.treatments import Missing, Scale, checked_missing, checked_scale, only_drops
 from nextbatch.sources.groups import names_a_column
-from nextbatch.sources.library_types import is_from
 from nextbatch.storage.local import started_over_if_unsure
 
 Columns: TypeAlias = Reference | Iterable[Reference] | None
@@ -200,10 +199,6 @@ def load(
         weight=options.weight[0] if options.weight else weight,
         one_hot=one_hot if isinstance(one_hot, bool) else _references(one_hot, "one_hot"),
     )
-    if is_from(weight, "pandas"):
-        from nextbatch.sources.tables.frames import refuse_another_order
-
-        refuse_another_order(source, weight, "weight")
     if like is None:
         with _fixes_adjusted(partial(_added_to_own_options, options)):
             encoder = started_over_if_unsure(partial(learn_recipe, source, y, options, asked))

@@ -16,6 +16,7 @@ from nextbatch.order.split import growing_folds, part_sizes
 from nextbatch.sources.date_order import refuse_split_against_dates
 from nextbatch.sources.groups import Groups, groups_of, names_columns
 from nextbatch.sources.row_choices import mask_of
+from nextbatch.sources.row_keys import in_row_order
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.series import SeriesOrder
 from nextbatch.sources.splits import Split
@@ -90,7 +91,7 @@ def split_by_mask(samples: Selection, given: Any, options: SplitOptions) -> Part
     options.refuse_all_but_time(because)
     if options.has_time:
         raise DataError.of(f"time= would have no effect, since {because}", fix="leave out time=")
-    mask = mask_of(given, len(samples), samples.label_steps, "split")
+    mask = mask_of(in_row_order(samples, given, "mask"), len(samples), samples.label_steps, "split")
     chosen, rest = np.flatnonzero(mask.all(axis=1)), np.flatnonzero(~mask.any(axis=1))
     if not len(chosen) or not len(rest):
         cause = f"part {2 if len(chosen) else 1} would be empty: the mask is {not len(rest)} for all samples"

@@ -308,3 +308,35 @@ if __name__ == "__main__":
         os.environ["NEXTBATCH_CACHE_DIR"] = folder
         for number in itertools.islice(itertools.count(int(sys.argv[1])), int(sys.argv[2])):
             check_seed(number)
+
+
+@pytest.mark.parametrize(("trained", "code"), [(["007", "010", "A1"], 0), (["007", "10", "A1"], 3)])
+def test_an_id_that_has_lost_its_zeros_finds_its_category_if_all_have_one_length(trained, code):
+    recipe = nextbatch.load(pd.DataFrame({"zip": trained}), text="zip").recipe
+    for records in {"zip": 7}, {"zip": "7"}, pd.DataFrame({"zip": [7]}), pd.DataFrame({"zip": [7.0]}):
+        assert recipe.transform(records).tolist() == [[code]]
+
+
+@pytest.mark.parametrize("labels", [[-1, 1], [1, 2, 3], [0, 2, 5]])
+def test_probabilities_of_labels_that_do_not_count_from_0_are_not_decoded_by_their_places(labels):
+    probabilities = np.eye(len(labels))
+    with pytest.raises(DataError, match="do not count up from 0"):
+        nextbatch.load(probabilities, labels).recipe.decode(probabilities)
+    assert (
+        nextbatch.load(probabilities, labels, classes="sorted").recipe.decode(probabilities).tolist()
+        == labels
+    )
+
+
+@pytest.mark.parametrize("separator", ",|")
+@pytest.mark.parametrize("tags", [[["a", "b"], ["b"], []], [[1, 10], [10], []]])
+def test_lists_of_tags_that_pandas_saved_are_those_lists(tags, separator, tmp_path):
+    pd.DataFrame({"x": [1, 2, 3], "tags": tags}).to_csv(tmp_path / "a.csv", index=False)
+    data = nextbatch.load(tmp_path / "a.csv", label="tags", tags=separator)
+    assert data.classes == list(map(str, tags[0]))
+    assert data[:][1].tolist() == [[1, 1], [0, 1], [0, 0]]
+
+
+def test_multi_hot_rows_are_no_tags():
+    with pytest.raises(DataError, match="leave out tags="):
+        nextbatch.load([[1], [2]], [[1, 0, 1], [0, 1, 0]], tags="|")

@@ -78,3 +78,10 @@ def test_a_column_that_is_no_feature_can_be_dropped(write):
         lines({"a": row, "tags": ["x", row] if row else "none", "more": [{"b": 1}]} for row in range(9))
     )
     assert load(path, drop=["tags", "more"])[:][0].ravel().tolist() == list(range(9))
+
+
+def test_pythons_nan_among_texts_is_a_gap(tmp_path):
+    path = tmp_path / "a.jsonl"
+    path.write_text('{"a": 1, "y": "cat"}\n{"a": 2, "y": NaN}\n{"a": 3, "y": "dog"}\n')
+    data = load(path, label="y", missing="drop")
+    assert (data.column("a").tolist(), data.classes) == ([1, 3], ["cat", "dog"])

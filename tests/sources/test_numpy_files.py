@@ -1,5 +1,6 @@
 import os
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -82,3 +83,14 @@ def test_pickles_and_damage_are_refused():
     for path, message in [("objects.npy", "pickled"), ("objects.npz", "pickled"), ("cut.npy", "cut short")]:
         with pytest.raises(DataError, match=message):
             nextbatch.load(path)
+
+
+def test_files_in_class_folders_are_not_joined_unasked(tmp_path):
+    for name in "no", "yes":
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "1.npy", np.ones((5, 3)))
+    with pytest.raises(DataError, match="each may be one sample") as refusal:
+        nextbatch.load(tmp_path)
+    calls = re.findall(r"load\(.*?\)", refusal.value.fix)
+    samples, rows = (eval(call, {"load": nextbatch.load, "np": np}) for call in calls)
+    assert (len(samples), samples.classes, len(rows)) == (2, ["no", "yes"], 10)

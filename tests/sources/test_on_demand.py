@@ -367,3 +367,21 @@ def test_a_label_that_the_checks_did_not_see_is_refused_in_its_batch(loss):
     loader = data.batches(8, model=Spec((None, 3), (None, 4), loss))
     with pytest.raises(ShapeError, match="label 9 in y, but the model's 4 outputs"):
         list(loader)
+
+
+@pytest.mark.parametrize("gap", [None, np.nan])
+def test_a_missing_label_is_no_class(gap):
+    records = [{"a": 1.0, "y": label} for label in ("cat", gap, "dog")]
+    with pytest.raises(DataError, match="row 1: the label is missing"):
+        load(records, label="y", classes="sorted")
+
+
+@pytest.mark.parametrize("as_table", [False, True])
+def test_a_tokenizers_mask_hides_the_padding_whatever_its_id(as_table):
+    rows = [{"input_ids": [5] * n, "attention_mask": [1] * n, "token_type_ids": [0] * n} for n in (2, 1)]
+    if as_table:
+        data = load(pandas.DataFrame(rows), features={name: name for name in rows[0]}, pad=1)
+    else:
+        data = load(rows, pad=1)
+    for x, _ in data.arrays(), next(iter(data.batches(2, shuffle=False))):
+        assert [x[name][1].tolist() for name in rows[0]] == [[5, 1], [1, 0], [0, 0]]

@@ -5,6 +5,7 @@ import re
 import shutil
 import struct
 import zlib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -399,3 +400,37 @@ def test_the_example_learns_from_a_folder():
     example = run_example("torch_picture_folder.py")
     assert example["accuracy"] > 0.9
     assert example["prediction"] == "ring"
+
+
+@pytest.mark.parametrize("other", ["test", "Validation", "all/cat all/dog"])
+def test_a_folder_beside_the_classes_that_is_none_is_refused(other):
+    for folder in other.split():
+        save(f"{pets()}/{folder}/1.png")
+    with pytest.raises(DataError, match="does not seem to be one") as refusal:
+        load("pets")
+    assert eval(re.search(r"load\(.*\)", refusal.value.fix)[0]).classes == ["cat", "dog"]
+
+
+def test_what_went_through_read_is_not_served_without_it():
+    def read(path):
+        return np.asarray(Image.open(path), "float32") / 255
+
+    recipe, path = load(pets(), read=read).recipe, "pets/cat/1.png"
+    recipe.save("recipe.json")
+    for serve in partial(load, like="recipe.json"), recipe.transform:
+        with pytest.raises(DataError, match="went through a read= function"):
+            serve(path)
+    with pytest.raises(DataError, match="went through a read= function"):
+        recipe.transform(Image.open(path))
+    assert load([path], like=recipe, read=read)[:][0].max() == recipe.transform(read(path)).max() == 1
+
+
+@pytest.mark.parametrize("depth", ["palette", "grey", "16 bits"])
+def test_a_mask_keeps_its_numbers(depth):
+    numbers = np.array([[0, 1, 2, 0]], np.uint16 if depth == "16 bits" else np.uint8)
+    mask = Image.fromarray(numbers)
+    if depth == "palette":
+        mask.putpalette([0, 0, 0, *RED, *BLUE])
+    items = [(save("a.png"), save("mask.png", mask))]
+    _, y = load(items, read=lambda paths: tuple(map(Image.open, paths)))[0]
+    assert y.tolist() == numbers[..., None].tolist()

@@ -172,3 +172,16 @@ def test_large_batches_that_become_dense_one_by_one_are_those_of_the_dense_array
     for batch, expected in pairs:
         for array, other in zip(batch, expected, strict=True):
             same(array, other, other.dtype)
+
+
+@pytest.mark.parametrize(
+    ("line", "row"), [("1 0:4 1:5", [4, 5, 0]), ("1 2:5 3:4", [0, 5, 4]), ("1 1:5", None)]
+)
+def test_a_libsvm_file_like_a_matrix_has_to_show_where_its_indices_start(line, row, tmp_path):
+    (tmp_path / "a.svm").write_text(f"{line}\n")
+    train = nextbatch.load(np.eye(3), [0, 1, 0])
+    if row is None:
+        with pytest.raises(DataError, match="from 0 or from 1"):
+            nextbatch.load(tmp_path / "a.svm", like=train)
+    else:
+        assert nextbatch.load(tmp_path / "a.svm", like=train)[0][0].tolist() == row

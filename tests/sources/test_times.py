@@ -530,6 +530,15 @@ def test_a_time_of_day_tells_the_rows_of_one_date_apart(clock, features, form, t
         windows(day.repeat(2), hour.repeat(2))
 
 
+def test_a_night_is_not_sorted_by_its_clock():
+    def by_clock(*hours):
+        return load(pd.DataFrame({"t": [f"{hour}:00" for hour in hours], "v": hours})).windows(2, time="t")
+
+    with pytest.raises(DataError, match=r"row 2: .*passes midnight"):
+        by_clock(22, 23, 0, 1)
+    assert as_lists(by_clock(23, 1, 0)) == [([0, 1], [23])]
+
+
 def test_a_few_repeated_dates_are_one_series():
     assert len(load(one_store().iloc[[0, 1, 1, *range(2, 100)]]).windows(3)) == 98
 

@@ -32,6 +32,7 @@ _FIRST_TEXTS = 16
 _YEAR = r"(?:1[6-9]|2[01])\d\d"  # beside a month alone, other numbers are sooner codes
 _COMPACT = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])", re.ASCII)
 FIRST_COMPACT, LAST_COMPACT = 1900_01_01, 2099_12_31
+_THREE_PAIRS = re.compile(r"(\d\d)[-/.](\d\d)[-/.](\d\d)(?!\d)", re.ASCII)
 _QUARTER = re.compile(r"Q([1-4])")
 _SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
 
@@ -132,6 +133,18 @@ def are_seasons(texts: Sequence[str]) -> bool:
         if not years or (int(years[1]) + 1) % 100 != int(years[2]):
             return False
     return len(texts) > 1
+
+
+def seem_to_begin_with_the_year(texts: Iterable[str]) -> bool:
+    """As 20-01-25 to 20-01-31 do. Ending in it, they would be one day in each of the years up to 2031."""
+    firsts, lasts = set(), set()
+    for text in texts:
+        parts = _THREE_PAIRS.match(text.strip())
+        if not parts or not ("01" <= parts[2] <= "12" and "01" <= parts[3] <= "31"):
+            return False
+        firsts.add(parts[1])
+        lasts.add(parts[3])
+    return len(lasts) > len(firsts) and max(lasts) >= "30"
 
 
 def is_dayfirst(day_format: str) -> bool | None:

@@ -16,6 +16,7 @@ _LONGEST_INTEGER = 18  # characters, which int64 always holds
 _OPENING = re.compile(r"[\[({\s]*")
 _OF_WORDS = re.compile(r"""\s*\[\s*['"]""")
 _WORD = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|None|null""")
+_WHOLE_NUMBERS = re.compile(r"\[[-\d,\s]*\]")
 _WITH_COMMAS = re.compile(r"[-\d.]+(?:,[-\d.]+){2,}")
 _BETWEEN_CELLS = "\0"
 
@@ -42,6 +43,19 @@ def are_lists(cells: Sequence[str], marks: NumberMarks) -> bool:
 
 def are_words(cell: str) -> bool:
     return bool(_OF_WORDS.match(cell))
+
+
+def printed_items(cell: str) -> list[str] | None:
+    """The words or whole numbers of a list in brackets, such as `['a', 'b']`. None for any other text."""
+    if _WHOLE_NUMBERS.fullmatch(cell):
+        return re.findall(r"-?\d+", cell)
+    return _words_in(cell) if are_words(cell) else None
+
+
+def _words_in(cell: str) -> list[str] | None:
+    if _WORD.sub("", cell).strip("[], \t\r\n"):
+        return None
+    return [single or double for single, double in _WORD.findall(cell)]
 
 
 def has_only_commas(cell: str) -> bool:
@@ -72,9 +86,9 @@ def read(cells: Sequence[str], marks: NumberMarks, na_values: Collection[str]) -
 def _words(cells: Sequence[str]) -> tuple[Array, Array]:
     rows = []
     for row, cell in enumerate(cells):
-        if _WORD.sub("", cell).strip("[], \t\r\n"):
+        if (words := _words_in(cell)) is None:
             raise BadList(f"holds {shown(cell)}, where a list of words in quotes is expected", row)
-        rows.append([single or double for single, double in _WORD.findall(cell)])
+        rows.append(words)
     return np.array(list(map(len, rows))), np.array([word for words in rows for word in words], object)
 
 

@@ -94,7 +94,8 @@ def _one_label(recipe: RecipeData, y: ArrayRecipe, values: Array, logits: bool) 
     if classes is None and recipe.class_count in (1, 2):
         classes = [0, 1]
     if scores_a_row > 1:
-        if classes is None and _are_amounts(recipe, y, scores_a_row):
+        if classes is None and _are_amounts(recipe, scores_a_row):
+            _refuse_probabilities(values)
             return values
         if classes is not None and scores_a_row < len(classes):
             cause = f"the predictions have {scores_a_row} scores a row, but there are {len(classes)} classes"
@@ -107,11 +108,20 @@ def _one_label(recipe: RecipeData, y: ArrayRecipe, values: Array, logits: bool) 
     return _named(values, classes)
 
 
-def _are_amounts(recipe: RecipeData, y: ArrayRecipe, scores_a_row: int) -> bool:
+def _are_amounts(recipe: RecipeData, scores_a_row: int) -> bool:
     """Whether a row of numbers cannot be a score for each class, and so is a forecast for several steps."""
     if recipe.first_release:  # it did not count the classes
         return False
-    return y.dtype.kind == "f" if recipe.class_count is None else scores_a_row < recipe.class_count
+    return recipe.class_count is None or scores_a_row < recipe.class_count
+
+
+def _refuse_probabilities(rows: Array) -> None:
+    """scikit-learn gives one for each label that occurs, such as -1 and 1, and the recipe lists none."""
+    if len(rows) and rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=1e-3):
+        raise DataError.of(
+            "these are probabilities of classes, but the labels are numbers that do not count up from 0",
+            fix=Fix("number them so, for training too: load(..., ", {"classes": "sorted"}, ")"),
+        )
 
 
 def _decided(scores: Array, logits: bool) -> Array:

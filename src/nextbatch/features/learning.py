@@ -1,6 +1,7 @@
 """Learns a recipe from a source: the codes, shape and dtype of each array of x and y."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -21,7 +22,7 @@ from nextbatch.features.rare_categories import refuse_wide_one_hot
 from nextbatch.features.recipe import ArrayRecipe, Padding
 from nextbatch.features.sequence_encoder import rows_for
 from nextbatch.features.serving import Recipe
-from nextbatch.features.tags import all_tags, joined, refuse_other_than_text
+from nextbatch.features.tags import all_tags, has_several, joined, refuse_other_than_text
 from nextbatch.features.treatments import (
     Missing,
     Scale,
@@ -46,6 +47,8 @@ from nextbatch.sources.source import Source
 
 _CELL_OPTIONS = ("decimal", "thousands", "na_values", "dayfirst")
 _FEWEST_IDS = 8  # fewer distinct texts than this say nothing, however short the table
+# What a tokenizer gives beside its ids. Filled with the id of padding, a mask would not hide those steps.
+_BESIDE_TOKEN_IDS = re.compile(r"(mask|token_type_ids)\b")
 _LARGEST_FACTOR, _ABOUT_1 = 0.1, (0.25, 2)  # dark pictures reach a quarter, and 1/127.5 gives 2
 _FLOAT32 = np.dtype(np.float32)
 
@@ -223,6 +226,9 @@ class _Learner:
         value, sequences = self._options.pad, self._schema[group.positions[0]].sequences
         assert value is not None
         assert sequences is not None
+        is_one_of_several = len(self._schema.positions_of_kind("sequence")) > 1
+        if is_one_of_several and _BESIDE_TOKEN_IDS.search(step.columns[0].name):
+            value = 0
         if not holds(step.dtype, value):
             cause = f"{shown(step.columns[0].name)} is {step.dtype}, which cannot hold pad={value}"
             raise DataError.of(cause, where=self._source.name, fix=Fix({"pad": 0}))
@@ -246,7 +252,7 @@ class _Learner:
         columns, where = self._schema.select(groups.positions), self._source.name
         name, texts, classes = columns[0].name, columns[0].texts, self._asked.classes
         refuse_other_than_text(columns[0], separator, where)
-        if not isinstance(classes, list) and not any(separator in text for text in texts):
+        if not isinstance(classes, list) and not any(has_several(text, separator) for text in texts):
             raise DataError.of(
                 f"no label has {shown(separator)} in it; they are {listed(texts)}",
                 where=where,

@@ -113,7 +113,18 @@ class CodeFinder:
             for place in strangers:
                 trimmed = texts[place].strip()
                 found[place] = self._alike.get(trimmed, self._alike.get(_usual_spelling(trimmed), unseen))
+        if strangers and self._padded_digits:  # pandas and Excel make 7 of 007
+            for place in np.flatnonzero(found == unseen).tolist():
+                if (digits := as_id(texts[place].strip())).isdecimal():
+                    found[place] = self.exact.get(digits.zfill(self._padded_digits), unseen)
         return found
+
+    @cached_property
+    def _padded_digits(self) -> int:
+        """The length of the categories that are numbers, if zeros bring all of them to one."""
+        numbers = list(filter(str.isdecimal, self.exact))
+        is_padded = len(set(map(len, numbers))) == 1 and min(numbers)[0] == "0"
+        return len(numbers[0]) if is_padded else 0
 
     @cached_property
     def _alike(self) -> dict[str, int]:

@@ -12,6 +12,7 @@ from nextbatch.features.recipe import ArrayRecipe, RecipeData
 from nextbatch.features.recipe_files import read_recipe, write_recipe
 from nextbatch.sources.array_values import as_array
 from nextbatch.sources.library_types import is_from, is_table
+from nextbatch.sources.sample_files import without_read
 
 if TYPE_CHECKING:
     from nextbatch.features.records import RecordReader
@@ -141,6 +142,8 @@ class Recipe(RecipeData):
         if isinstance(records, list | tuple) and not records:
             raise DataError.of("there are no records", fix="pass a dict, or a list of one or more")
         if is_from(records[0] if isinstance(records, list) else records, "PIL"):
+            if self.inferred.get("read") == "numbers":
+                raise without_read()
             # As items to read, they are converted and resized as the files were.
             return x_like(
                 self, records if isinstance(records, list) else [records], read=lambda picture: picture

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nextbatch.cells.categories import as_seen
+from nextbatch.cells.ragged_lists import printed_items
 from nextbatch.core.counting import expand
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.schema import Column
@@ -13,8 +14,15 @@ from nextbatch.core.trees import Array
 
 
 def tags_in(text: str, separator: str) -> list[str]:
-    """Spaces round a tag do not count."""
-    return list(filter(None, map(str.strip, as_seen(text).split(separator))))
+    """Spaces round a tag do not count. A table saves a list of tags as Python prints it."""
+    text = as_seen(text)
+    tags = printed_items(text)
+    return list(filter(None, map(str.strip, text.split(separator) if tags is None else tags)))
+
+
+def has_several(text: str, separator: str) -> bool:
+    """Whether it is written as several tags are."""
+    return separator in text or printed_items(text) is not None
 
 
 def joined(y: Any, separator: str | None) -> Any:
@@ -25,6 +33,9 @@ def joined(y: Any, separator: str | None) -> Any:
         or not all(isinstance(tags, list | tuple | set) for tags in y)
     ):
         return y
+    lengths = set(map(len, y))
+    if len(lengths) == 1 and min(lengths) > 1 and all(tag in (0, 1) for tags in y for tag in tags):
+        raise DataError.of("y has a 0 or 1 for each tag already", fix="leave out tags=")
     for row, tags in enumerate(y):
         if cut := [tag for tag in map(str, tags) if separator in tag]:
             cause = f"the tag {shown(cut[0])} has the {shown(separator)} of tags= in it"

@@ -16,6 +16,7 @@ from nextbatch.features.array_encoder import plain_number
 from nextbatch.features.treatments import Missing, also_dropping
 from nextbatch.sources.array_values import as_array
 from nextbatch.sources.groups import names_a_column, with_column
+from nextbatch.sources.row_keys import in_row_order
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import Source
 from nextbatch.storage.spill import pieces_of, spilled, take_rows
@@ -78,7 +79,7 @@ def _array(rows: Selection, given: Any) -> Iterator[Array]:
     if isinstance(given, dict):
         cause = "weight= takes a weight for each row, and not one for each class"
         raise DataError.of(cause, fix="batches(..., balance=), or give data.class_weights to your loss")
-    values = as_array(given, "weight")
+    values = as_array(in_row_order(rows, given, "weight"), "weight")
     if values.shape not in ((len(rows),), (len(rows), 1)) or values.dtype.kind not in "biuf":
         raise DataError.of(
             f"weight= takes a column, or a number for each of the {len(rows):,} rows, "

@@ -22,6 +22,7 @@ from nextbatch.sources.formats import (
     refuse_a_name_as_y,
 )
 from nextbatch.sources.library_types import (
+    MOST_INPUTS,
     is_chunked_array,
     is_dataset,
     is_from,
@@ -29,6 +30,7 @@ from nextbatch.sources.library_types import (
     is_table,
 )
 from nextbatch.sources.ragged_lists import has_steps
+from nextbatch.sources.row_keys import shared_index
 from nextbatch.sources.source import Source
 from nextbatch.sources.sparse import has_sparse, open_sparse
 from nextbatch.sources.useless_options import (
@@ -38,8 +40,6 @@ from nextbatch.sources.useless_options import (
     NOT_FOR_TABLES,
     refuse_useless_options,
 )
-
-_MOST_INPUTS = 64  # of a model, in one list or tuple
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,14 @@ class DataKind:
 
 def open_source(given: Any, y: Any, options: ReadOptions, typed: ReadOptions | None = None) -> Source:
     """`typed` has the options as the user gave them, where a recipe has added its own to `options`."""
-    typed = typed or options
+    index = shared_index(given, y)
+    source = _opened(given, y, options, typed or options)
+    if source.row_keys is None and index is not None and len(index) == len(source):
+        source.row_keys = index
+    return source
+
+
+def _opened(given: Any, y: Any, options: ReadOptions, typed: ReadOptions) -> Source:
     if isinstance(given, io.IOBase):
         cause = "the source is an open file, but shuffling needs to open it many times"
         raise DataError.of(cause, fix="pass its path; if it has none, save it to a file first")
@@ -198,7 +205,7 @@ def _parts_by_type(given: Any) -> list[Any]:
     if isinstance(given, Mapping):
         parts = list(given.values())
     elif isinstance(given, list | tuple):
-        parts = list(given[:_MOST_INPUTS])
+        parts = list(given[:MOST_INPUTS])
     return list({type(part): part for part in parts}.values())
 
 

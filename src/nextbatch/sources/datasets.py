@@ -41,7 +41,10 @@ def open_files_as_items(listing: Listing, y: Any, options: ReadOptions) -> Sourc
     """A folder or a pattern, whose subfolders name the classes as they do for pictures."""
     paths = [file.path for file in listing.files]
     items = Items(listing.name, paths, len(paths), _function(options), listing.files)
-    return _open(items, labels_of(SampleFiles.of([listing]), y, options), options)
+    files = SampleFiles.of([listing])
+    source = _open(items, labels_of(files, y, options), options)
+    source.row_keys = files.as_keys(y)
+    return source
 
 
 def _open(items: Items, labels: Labels, options: ReadOptions) -> Source:

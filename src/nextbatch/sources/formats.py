@@ -263,12 +263,27 @@ def open_files(paths: list[Any], y: Any, options: ReadOptions, typed: ReadOption
         cause = "y goes with arrays, .npy files and DataFrames, but this file has columns of its own"
         raise DataError.of(cause, where=where, fix="put the labels in a column, and name it with label=")
     refuse_useless_options(file_format.useless_options, typed, f"{file_format.name} files", where)
+    if file_format is NPY and y is None:
+        _refuse_samples_in_class_folders(found)
     if file_format.is_refused or not any("=" in file.name for file in files):
         source = file_format.open(files, y, options)
     else:
         source = _open_partitioned(found, y, options)
     source.changes = [*source.changes, *found.changes]
     return source
+
+
+def _refuse_samples_in_class_folders(found: _Found) -> None:
+    """In yes/1.npy and no/1.npy, each file is sooner one sample than a piece of a table."""
+    folder = found.listings[0]
+    subfolders = {os.path.dirname(file.name) for file in folder.files}
+    if folder.is_folder and len(subfolders) > 1 and not any("=" in name for name in subfolders):
+        raise DataError.of(
+            "its .npy files lie in several folders, so each may be one sample of a class",
+            where=folder.name,
+            fix=f"if so, load({folder.name!r}, read=np.load); "
+            f"to join their rows, load({_pattern_for(folder, found.files[0])!r})",
+        )
 
 
 def _refuse_a_zarr_folder(path: Any) -> None:

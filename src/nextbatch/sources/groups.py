@@ -17,6 +17,7 @@ from nextbatch.core.ranges import FLOAT64_EXACT
 from nextbatch.core.resources import Resources
 from nextbatch.core.schema import Column
 from nextbatch.core.trees import Array
+from nextbatch.sources.row_keys import in_row_order
 from nextbatch.sources.selection import Selection
 from nextbatch.storage.spill import Spill, pieces_of, spilled, take_rows
 
@@ -150,7 +151,7 @@ def groups_of(rows: Selection, by: Any, option: str) -> Groups:
     if not names_a_column(by):
         if names_columns(by, len(rows)):
             return reduce(Groups.crossed, (groups_of(rows, name, option) for name in by))
-        return _groups_of_array(_exact_array(by), rows, option)
+        return _groups_of_array(_exact_array(in_row_order(rows, by, option)), rows, option)
     rows, column, slots = _with_exact_column(rows, by if isinstance(by, str) else int(by), option)
     if column.sequences is not None:
         raise DataError.of(f"{option}= names {shown(column.name)}, whose rows are lists")

@@ -139,7 +139,7 @@ def _as_column(values: list[Any]) -> Any:
 def _as_text(value: Any) -> str | None:
     if isinstance(value, str):
         return value.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair
-    return None if value is None else json.dumps(value)
+    return None if value is None or value != value else json.dumps(value)  # Python writes a gap as NaN
 
 
 def _type_for_both(one: Any, other: Any) -> Any:

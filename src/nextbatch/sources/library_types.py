@@ -11,6 +11,8 @@ _CHUNKING_LIBRARIES = ("h5py", "zarr")
 _PLAIN_LIBRARIES = ("builtins", "array", "collections")
 _ARRAY_MARKS = ("__array__", "__array_interface__", "__array_struct__", "toarray")
 
+MOST_INPUTS = 64  # of a model, in one list or tuple
+
 
 def is_from(given: Any, *libraries: str, named: tuple[str, ...] | None = None) -> bool:
     """Whether its class, or one above it, is from one of these libraries and has one of these names."""

@@ -25,7 +25,7 @@ from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, named_leaves, rebuild
 from nextbatch.sources.array_values import as_array
 from nextbatch.sources.arrays import open_arrays
-from nextbatch.sources.pixels import PictureShape, pixels_of
+from nextbatch.sources.pixels import PictureShape, as_labels, pixels_of
 from nextbatch.sources.ragged_lists import has_steps, names_to_pad
 from nextbatch.sources.roles import ColumnGroup, Roles, both_give_labels, roles_by_name
 from nextbatch.sources.row_store import Job, RowStore, StoredArray
@@ -112,6 +112,9 @@ class OnDemandSource(Source):
         self._names = list(self._form.parts_of(first))
         looked_at = self._some_rows(first)
         self._parts = self._parts_like(looked_at, options)
+        if items.read is not None:
+            gives_pictures = any(part.picture is not None for part in self._parts.values())
+            self.inferred = {**self.inferred, "read": "pictures" if gives_pictures else "numbers"}
         seen = {
             entry: [self._checked(part, values, row) for row, values in looked_at.items()]
             for entry, part in self._parts.items()
@@ -261,14 +264,23 @@ class OnDemandSource(Source):
         if not isinstance(first.item(), str):
             return None
         if options.classes == "sorted":
-            of_rows = (np.ravel(labels).tolist() for labels in self._of_all_rows(name))
-            return sorted({str(label) for labels in of_rows for label in labels})
+            return self._sorted_classes(name)
         named = Fix.described(f"classes=[{shown(first.item())}, ...]", {"classes": ...})
         raise DataError.of(
             f"the label is the text {shown(first.item())}, and only reading every row would tell the classes",
             where=self.where(0),
             fix=Fix("name them all: ", named, "; or ", {"classes": "sorted"}, " reads every row once"),
         )
+
+    def _sorted_classes(self, name: str) -> list[str]:
+        classes: set[str] = set()
+        for row, labels in enumerate(self._of_all_rows(name)):
+            own = np.array(labels, object).ravel().tolist()
+            if any(label is None or label != label for label in own):
+                fix = 'leave this item out; or load a table, in which missing="drop" does that'
+                raise DataError.of("the label is missing", where=self.where(row), fix=fix)
+            classes.update(map(str, own))
+        return sorted(classes)
 
     def _entry(self, number: int, name: str, seen: Sequence[Array]) -> Entry:
         """As for arrays, so that each can be loaded `like=` the other."""
@@ -339,7 +351,8 @@ class OnDemandSource(Source):
                 where=self.where(row),
                 fix="return every sample in the same form",
             )
-        return values[name]
+        value = values[name]
+        return as_labels(value) if name in self._form.labels and _is_picture(value) else value
 
     def _checked(self, part: _Part, values: Mapping[str, Any], row: int) -> Any:
         value = self._value(part.name, values, row)

@@ -28,7 +28,7 @@ from nextbatch.sources.pixels import (
     refuse_unused_upper_bits,
     too_large,
 )
-from nextbatch.sources.sample_files import SampleFiles, column_source, labels_of, refuse_columns
+from nextbatch.sources.sample_files import SampleFiles, column_source, labels_of, refuse_columns, without_read
 from nextbatch.sources.source import Source
 from nextbatch.storage.archives import zip_members
 from nextbatch.storage.listing import data_files
@@ -112,6 +112,8 @@ def open_zipped_pictures(archives: Sequence[LocalFile], y: Any, options: ReadOpt
 def _open(pictures: _PictureFiles, y: Any, options: ReadOptions) -> Source:
     name, count = pictures.files.name, len(pictures.names)
     refuse_columns(options, "pictures", name)
+    if "read" in options.trained:
+        raise without_read(name)
     labels = labels_of(pictures.files, y, options)
     # Bad labels are refused before the long work.
     open_arrays(np.empty((count, 1, 1), np.uint8), labels.y, options)
@@ -136,6 +138,7 @@ def _open(pictures: _PictureFiles, y: Any, options: ReadOptions) -> Source:
     schema = Schema([replace(pixels, channel_axis=shape.axis_of_channels), *label_entries, _FILE_COLUMN])
     source = PictureSource(arrays, schema, pictures.names)
     source.name, source.inferred = name, {"picture": list(shape.axes)}
+    source.row_keys = pictures.files.as_keys(y)
     source.understood = _in_words(shape, pictures.others, has_class_folders=bool(labels.classes))
     return source
 

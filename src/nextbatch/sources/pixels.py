@@ -122,6 +122,16 @@ def pixels_of(image: Any, shape: PictureShape) -> Array:
     return pixels.transpose(2, 0, 1) if shape.channel_axis == 0 else pixels
 
 
+def as_labels(image: Any) -> Any:
+    """A mask or a depth map holds numbers, which a palette only colours. A colour picture stays one."""
+    from PIL import ImageOps
+
+    if image.mode == "1" or len(image.getbands()) > 1:
+        return image
+    _refuse_unsuitable(image)
+    return np.asarray(ImageOps.exif_transpose(image))[..., None]
+
+
 def _refuse_unsuitable(image: Any) -> None:
     from PIL import Image
 

@@ -23,6 +23,7 @@ _PART_OF_A_SPLIT = re.compile(
     r"(.*[ _-])?(train(ing)?|test(ing)?|val(id(ation)?)?|eval|dev)([ _-]?(set|data|images)|\d*)",
     re.IGNORECASE,
 )
+_HELD_OUT = re.compile(r"test(ing)?\d*|val(idation)?", re.IGNORECASE)  # train and valid may well be classes
 # Folders that say what kind of file they hold, and not what it shows.
 _KIND_OF_FILE = re.compile(
     r"(jpeg)?images?|imgs?|pictures|photos|jpe?g|png|data|files|unknown|unlabell?ed|masks?|labels|annotations",
@@ -54,6 +55,10 @@ class SampleFiles:
             paths = below_shared_folder(names)  # as in load(["cats", "dogs"])
         above = names[0][: len(names[0]) - len(paths[0])]
         return cls(name, paths, True, above.replace("{", "{{").replace("}", "}}") + "{}")
+
+    def as_keys(self, y: Any) -> "SampleFiles | None":
+        """Listed files have the order that the user gave them, unless their labels went by name."""
+        return self if self.folders_may_be_classes or any(_keys_of(self, _by_name(y, self))) else None
 
 
 def _with_slashes(name: str) -> str:
@@ -90,8 +95,8 @@ class Labels(NamedTuple):
 def labels_of(files: SampleFiles, y: Any, options: ReadOptions) -> Labels:
     """From y, which may go by the files' names; or else from the folders."""
     if y is not None:
-        return Labels(_in_order_of(files, y))
-    folders = _class_folders(files) if files.folders_may_be_classes else None
+        return Labels(in_order_of(files, y))
+    folders = _class_folders(files, options.classes is not None) if files.folders_may_be_classes else None
     if folders is None:
         return Labels(None)
     classes = sorted(set(folders))
@@ -103,7 +108,7 @@ def labels_of(files: SampleFiles, y: Any, options: ReadOptions) -> Labels:
     return Labels(np.array([codes[name] for name in folders], np.float64), classes)
 
 
-def _class_folders(files: SampleFiles) -> list[str] | None:
+def _class_folders(files: SampleFiles, are_vouched_for: bool) -> list[str] | None:
     """The class of each file, or None if they all lie together."""
     paths, above = [path.split("/") for path in files.paths], ""
     # An archive often holds one folder, which holds the classes.
@@ -135,6 +140,8 @@ def _class_folders(files: SampleFiles) -> list[str] | None:
             fix="move it into the folder of its class, or away; or give every file its label in y",
         )
     _refuse_two_levels(files, above, inner_folders)
+    if not are_vouched_for:
+        _refuse_a_folder_that_is_no_class(files, above, inner_folders)
     return [path[0] for path in paths]
 
 
@@ -169,9 +176,26 @@ def _refuse_two_levels(files: SampleFiles, above: str, inner_folders: Mapping[st
             )
 
 
-def _in_order_of(files: SampleFiles, y: Any) -> Any:
+def _refuse_a_folder_that_is_no_class(
+    files: SampleFiles, above: str, inner_folders: Mapping[str, set[str]]
+) -> None:
+    """Beside cat and dog there may be test, or a second copy in all/cat and all/dog."""
+    for name, inner in inner_folders.items():
+        if _HELD_OUT.fullmatch(name) or len(inner & inner_folders.keys()) > 1:
+            others = [files.folder_template.format(above + other) for other in inner_folders if other != name]
+            raise DataError.of(
+                f"the folder {shown(name)} lies among those of the classes, but does not seem to be one",
+                where=files.name,
+                fix=Fix(
+                    f"list the others: load([{listed(others)}]); or, if it is a class, ",
+                    {"classes": "sorted"},
+                ),
+            )
+
+
+def in_order_of(files: SampleFiles, y: Any, name: str = "y") -> Any:
     """A dict or a Series from the files' names to labels becomes a list. Any other y stays as it is."""
-    if isinstance(y, str | os.PathLike) or _names_the_files(files, y):
+    if name == "y" and (isinstance(y, str | os.PathLike) or _names_the_files(files, y)):
         raise DataError.of(
             "y names files, but it has to hold a label for each of them",
             fix=f"read the table with pandas, and pass {_AS_A_DICT}; if each label is a mask, {_WITH_MASKS}",
@@ -179,16 +203,17 @@ def _in_order_of(files: SampleFiles, y: Any) -> Any:
     by_name = _by_name(y, files)
     keys = _keys_of(files, by_name)
     if not any(keys):
-        _refuse_pairing_by_position(files, y, by_name)
+        _refuse_pairing_by_position(files, y, by_name, name)
         return y
     if lacking := [path for path, key in zip(files.paths, keys, strict=True) if key is None]:
-        fix = "give it a label, or pass a list of the files that have one"
-        raise DataError.of(f"y has no label for {listed(lacking, 4)}", where=files.name, fix=fix)
+        what = "label" if name == "y" else "value"
+        fix = f"give it a {what}, or pass a list of the files that have one"
+        raise DataError.of(f"{name} has no {what} for {listed(lacking, 4)}", where=files.name, fix=fix)
     files_of_key = defaultdict(set)
     for path, key in zip(files.paths, keys, strict=True):
         files_of_key[key].add(path)
         if len(files_of_key[key]) > 1:
-            cause = f"{shown(key)} in y stands for both of {listed(sorted(files_of_key[key]))}"
+            cause = f"{shown(key)} in {name} stands for both of {listed(sorted(files_of_key[key]))}"
             raise DataError.of(cause, where=files.name, fix="name each file with its folder and its suffix")
     return [by_name[key] for key in keys if key is not None]
 
@@ -203,19 +228,27 @@ def _by_name(y: Any, files: SampleFiles) -> dict[str, Any]:
         pairs = [
             (key, label) for key, label in zip(y.index, labels, strict=True) if holds_ids or _is_a_name(key)
         ]
-    return {_with_slashes(os.fspath(key)) if _is_a_name(key) else str(key): label for key, label in pairs}
+    by_name: dict[str, Any] = {}
+    for key, label in pairs:
+        file = _with_slashes(os.fspath(key)) if _is_a_name(key) else str(key)
+        earlier = by_name.setdefault(file, label)
+        if earlier is not label and str(earlier) != str(label):
+            cause = f"the index has {shown(file)} twice, with {shown(str(earlier))} and {shown(str(label))}"
+            raise DataError.of(cause, where=files.name, fix="keep one row for each file")
+    return by_name
 
 
-def _refuse_pairing_by_position(files: SampleFiles, y: Any, by_name: Mapping[str, Any]) -> None:
+def _refuse_pairing_by_position(files: SampleFiles, y: Any, by_name: Mapping[str, Any], name: str) -> None:
     """A table's rows are seldom in the order of a folder's files. A dict of arrays is for several outputs."""
     if isinstance(y, Mapping) and not any(np.ndim(label) for label in y.values()):
         cause = f"the keys {listed(list(by_name), 3)} of y name none of the files {listed(files.paths, 3)}"
         raise DataError.of(cause, where=files.name, fix="spell each key as its file is named")
     if files.folders_may_be_classes and (is_from(y, "pandas") or is_from(y, "polars")):
+        by_file = _AS_A_DICT if name == "y" else 'a pandas column of table.set_index("file")'
         raise DataError.of(
-            "y comes from a table, and nothing says which of its rows is for which file",
+            f"{name} comes from a table, and nothing says which of its rows is for which file",
             where=files.name,
-            fix=f"pass {_AS_A_DICT}; or y.to_numpy(), if the rows are in the order of the files' names",
+            fix=f"pass {by_file}; or {name}.to_numpy(), if the rows are in the order of the files' names",
         )
 
 
@@ -253,6 +286,14 @@ def refuse_columns(options: ReadOptions, what: str, where: str) -> None:
             where=where,
             fix=Fix("leave it out; subfolders name the classes, or else pass the labels second, as y"),
         )
+
+
+def without_read(where: str | None = None) -> DataError:
+    return DataError.of(
+        "the training data went through a read= function, and a recipe cannot hold that",
+        where=where,
+        fix="pass it again: load(items, like=recipe, read=function), or recipe.transform(function(item))",
+    )
 
 
 def column_source(name: str, values: Sequence[Any], as_text: bool) -> Source:

@@ -52,6 +52,7 @@ class Source(ABC):
     changes: Sequence[Change] = ()
     # Each level of a pandas index, and how to open it as a source of one column. It is no part of the schema.
     index_levels: Mapping[str, Callable[[], "Source"]] = MappingProxyType({})
+    row_keys: Any = None  # a pandas index, or the files that are its rows; see `row_keys.py`
 
     @abstractmethod
     def __len__(self) -> int:

@@ -45,6 +45,14 @@ def open_libsvm(files: list[LocalFile], _: None, options: ReadOptions) -> Source
     width = max(max(matrix.shape[1] for matrix in matrices) - first, 1)
     if options.follows_recipe and options.shape is not None:
         width = int(np.prod(options.shape))
+        reaches_the_end = any(matrix.shape[1] > width for matrix in matrices)
+        if "first_index" not in options.trained and not uses_index_0 and not reaches_the_end:
+            raise DataError.of(
+                "its indices may count from 0 or from 1, and the training data was no libsvm file",
+                where=files[0].name,
+                fix="say which, and load the matrix: "
+                f"x, y = sklearn.datasets.load_svmlight_file(path, n_features={width}, zero_based=True)",
+            )
     for file, matrix in zip(files, matrices, strict=True):
         _refuse_other_indices(file, matrix, first, width)
     _refuse_too_wide(width, files[0])

@@ -41,9 +41,7 @@ def as_csv(file: LocalFile, options: ReadOptions) -> LocalFile:
         csv.writer(text).writerows([_spelt(cell, decimal) for cell in row] for row in rows)
         text.detach()
 
-    return Cache(options.resources).file(
-        ["only sheet", decimal], file.name, write, file.size, made_from=[file]
-    )
+    return Cache(options.resources).file(["sheet", decimal], file.name, write, file.size, made_from=[file])
 
 
 def _sheets(calamine: Any, stream: BinaryIO) -> list[Any]:

@@ -20,8 +20,9 @@ from nextbatch.core.trees import Array
 from nextbatch.order import split
 from nextbatch.order.frequency import Frequency
 from nextbatch.sources.groups import names_a_column, names_columns, with_column
+from nextbatch.sources.row_keys import in_row_order
 from nextbatch.sources.selection import Selection
-from nextbatch.sources.sorting import sorted_by
+from nextbatch.sources.sorting import overlapping_pieces, sorted_by
 from nextbatch.sources.source import Source
 from nextbatch.sources.tables.parts import Part, RowGroup, of_objects
 from nextbatch.sources.tables.table import Table
@@ -29,6 +30,7 @@ from nextbatch.sources.tables.table_source import open_in_memory, options_for_on
 from nextbatch.storage.spill import pieces_of, spilled, take_rows
 
 _NO_TIME = np.iinfo(np.int64).min  # NumPy's own NaT
+_HALF_A_DAY = 43_200
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,7 @@ class Times:
             known = " & ".join(f"~np.isnan(data.column({shown(column)}))" for column in columns)
             fix = f"take the row out: data = data.subset({known})"
         else:
-            own, are_dates = _of_array(time, rows)
+            own, are_dates = _of_array(in_row_order(rows, time, "time"), rows)
             values = np.full(len(rows.source), _unknown(own.dtype))
             values[rows.source_rows(np.arange(len(rows)))] = own
             times = cls(values, are_dates, is_a_column=False)
@@ -165,7 +167,28 @@ def _of_column(rows: Selection, reference: Any, may_be_categories: bool = True) 
     dtype = np.dtype(np.float64 if ranges.fractional.any() else np.int64)
     read_as = exact_dtype(ranges) if is_whole(ranges) else np.dtype(np.float64)
     numbers = (_as_moments(values[:, 0], dtype) for values in rows.values(slots, read_as))
-    return spilled(numbers, dtype, rows.resources), False
+    values = spilled(numbers, dtype, rows.resources)
+    if is_time_of_day(rows.source, column):
+        _refuse_passing_midnight(values, rows)
+    return values, False
+
+
+def _refuse_passing_midnight(seconds: Array, rows: Selection) -> None:
+    """The clock of a night's recording only rises, but for a drop at midnight, and ends below its start."""
+    first, last = take_rows(seconds, np.array([0, len(seconds) - 1]))
+    midnight = None
+    for places in overlapping_pieces(len(seconds) if first > last >= 0 else 0):
+        steps = np.diff(take_rows(seconds, places))
+        if ((steps < 0) & (steps > -_HALF_A_DAY)).any():
+            return
+        if midnight is None and (steps < 0).any():
+            midnight = int(places[1:][steps < 0][0])
+    if midnight is not None:
+        raise DataError.of(
+            "time= is a time of day that passes midnight here, so the morning would come first",
+            where=rows.where(midnight),
+            fix='add the date, as in time=["date", "clock"]; time=False takes the rows as they stand',
+        )
 
 
 def _microseconds(seconds: Array) -> Array:

@@ -291,3 +291,23 @@ for library in (pandas, polars):
 """
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert printed == "[[1.0, 1.0, 1.0], [0.0, nan, 2.0]]\n" * 2
+
+
+@pytest.mark.parametrize("names", [["sales", "price"], ["price", "sales"]])
+@pytest.mark.parametrize("label", ["sales", ["sales", "price"]])
+def test_a_column_that_is_label_and_feature_leaves_the_others_their_own_ranges(load, label, names):
+    columns = {"sales": [10, 20, 30, 40, 50], "price": [1.5, 2.5, 3.5, 5.5, None]}
+    columns = {name: columns[name] for name in names}
+    data = load(columns, label=label, features=["sales", "price"], scale="minmax", missing="drop")
+    assert data.column("price").tolist() == [1.5, 2.5, 3.5, 5.5]
+    x, y = data.windows(3)[0]
+    np.testing.assert_allclose(x, [[0, 0], [1 / 3, 0.25], [2 / 3, 0.5]])
+    assert y.tolist() == (40 if label == "sales" else [40, 5.5])
+
+
+def test_a_number_that_is_one_columns_name_and_anothers_position_is_refused():
+    frame = pd.DataFrame([[0, 1, 2, 3]])
+    assert nextbatch.load(frame, label=1)[0][1] == 1
+    with pytest.raises(DataError, match=r"(?s)name of one column and the position of another.*'1'.*'2'"):
+        nextbatch.load(frame.drop(columns=0), label=1)
+    assert [nextbatch.load(frame.drop(columns=0), label=name)[0][1] for name in "12"] == [1, 2]

@@ -10,10 +10,11 @@ import narwhals as nw
 import numpy as np
 from narwhals.exceptions import DuplicateError
 
-from nextbatch.core.errors import DataError, shown
+from nextbatch.core.errors import DataError
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.resources import Resources
 from nextbatch.sources.array_values import as_array
+from nextbatch.sources.library_types import is_from
 from nextbatch.sources.ragged_lists import has_steps
 from nextbatch.sources.source import Source
 from nextbatch.sources.tables.parts import (
@@ -38,7 +39,7 @@ def open_frames(tables: Sequence[Any], y: Any, y_is_table: bool, options: ReadOp
     else:
         frames = [Frame(table, f"table {number}") for number, table in enumerate(tables)]
     name = frames[0].name if len(frames) == 1 else f"{len(frames)} tables"
-    refuse_another_order(tables[0], y)
+    _refuse_positions_that_are_names(tables[0], options)
     labels = [] if y is None else frames[0].add_labels(y, y_is_table, options)
     source = open_in_memory(Table(frames, name, options, labels), options)
     source.label_count = len(labels)
@@ -93,33 +94,19 @@ def _open_level(tables: Sequence[Callable[[], Any]], name: str, resources: Resou
     return open_frames([table() for table in tables], None, False, options_for_one_column(name, resources))
 
 
-def refuse_another_order(table: Any, y: Any, name: str = "y") -> None:
-    """Rows are paired by position, which is wrong for certain if both have the same index, shuffled."""
-    pandas = sys.modules.get("pandas")
-    if (
-        not pandas
-        or not isinstance(table, pandas.DataFrame)
-        or not isinstance(y, pandas.Series | pandas.DataFrame)
-    ):
+def _refuse_positions_that_are_names(table: Any, options: ReadOptions) -> None:
+    """In pandas, frame[1] is the column of that name, wherever it stands."""
+    if not is_from(table, "pandas", named=("DataFrame",)):
         return
-    ours, theirs = table.index, y.index
-    if len(ours) != len(theirs) or ours.nlevels != theirs.nlevels or ours.equals(theirs):
-        return
-    if not ours.isin(theirs).all() or not theirs.isin(ours).all():
-        return
-    row = int(np.argmax(ours.to_numpy() != theirs.to_numpy()))
-    call = "load(x, y" if name == "y" else f"load(x, {name}={name}"
-    by_position = f"{call}.to_numpy()) pairs them as they stand"
-    if theirs.is_unique:
-        fix = f"{call}.loc[x.index]) pairs them by index, and {by_position}"
-    else:
-        fix = f"put both in one order; {by_position}"
-    raise DataError.of(
-        f"x and {name} have the same index in different orders: here x has {shown(ours.tolist()[row])} "
-        f"and {name} has {shown(theirs.tolist()[row])}",
-        where=f"row {row}",
-        fix=fix,
-    )
+    given = {"label": options.label, "features": options.features, "drop": options.drop, "text": options.text}
+    for option, references in given.items():
+        for number in (one for one in references or () if isinstance(one, int)):
+            if 0 <= number < table.shape[1] and number in table.columns and table.columns[number] != number:
+                other = str(table.columns[number])
+                raise DataError.of(
+                    f"{option}= has {number}, which is the name of one column and the position of another",
+                    fix=f"write the name as text: {str(number)!r}; or {other!r} for the one in that position",
+                )
 
 
 class Frame(Part):

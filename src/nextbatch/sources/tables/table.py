@@ -226,7 +226,9 @@ class Table:
                 done(start, arrays)
                 total = ranges if total is None else ranges.merged(total)
         assert total is not None
-        total = total[np.argsort(np.concatenate([slots for slots, _ in self.packing]))]
+        # A column that is both a feature and a label is packed twice.
+        _, places = np.unique(np.concatenate([slots for slots, _ in self.packing]), return_index=True)
+        total = total[places]
         first = 0
         for position in self.used:
             width, table_column = self.columns[position].width, self._table_columns.get(position)

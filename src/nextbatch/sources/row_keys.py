@@ -1,0 +1,72 @@
+"""Values that come beside the rows, such as labels, weights and groups, are paired with them by position.
+
+That is wrong where a pandas index says otherwise. Files are then matched by name, and other rows refused.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nextbatch.core.errors import DataError, shown
+from nextbatch.sources.library_types import MOST_INPUTS, is_from
+from nextbatch.sources.sample_files import SampleFiles, in_order_of
+from nextbatch.sources.selection import Selection
+
+
+def shared_index(x: Any, y: Any) -> Any:
+    """The pandas index of the rows, if any part of x or y has one."""
+    indexes = [*_indexes(x, "x"), *_indexes(y, "y")]
+    if not indexes:
+        return None
+    (first_name, first), *others = indexes
+    for name, index in others:
+        _refuse_another_order(first, first_name, index, name)
+    return first
+
+
+def in_row_order(rows: Selection, given: Any, name: str) -> Any:
+    """`given` may be anything that an option takes, such as the name of a column."""
+    keys = rows.source.row_keys
+    if keys is None or rows.steps or not _has_index(given):
+        return given
+    own = rows.source_rows(np.arange(len(rows)))
+    if isinstance(keys, SampleFiles):
+        return np.asarray(in_order_of(replace(keys, paths=[keys.paths[row] for row in own]), given, name))
+    _refuse_another_order(keys[own], "x", given.index, name)
+    return given
+
+
+def _has_index(given: Any) -> bool:
+    return is_from(given, "pandas", named=("Series", "DataFrame"))
+
+
+def _indexes(given: Any, name: str) -> list[tuple[str, Any]]:
+    parts = {name: given}
+    if isinstance(given, Mapping | tuple) and len(given) <= MOST_INPUTS:
+        pairs = given.items() if isinstance(given, Mapping) else enumerate(given)
+        parts = {f"{name}[{key!r}]": part for key, part in pairs}
+    return [(own, part.index) for own, part in parts.items() if _has_index(part)]
+
+
+def _refuse_another_order(ours: Any, our_name: str, theirs: Any, name: str) -> None:
+    """Pairing by position is wrong for certain if both have the same index, shuffled."""
+    if len(ours) != len(theirs) or ours.nlevels != theirs.nlevels or ours.equals(theirs):
+        return
+    if not ours.isin(theirs).all() or not theirs.isin(ours).all():
+        return
+    row = int(np.argmax(ours.to_numpy() != theirs.to_numpy()))
+    calls = {"y": "load(x, {})", "weight": "load(x, weight={})"}
+    call = calls.get(name, "{}").format
+    by_position = f"{call(f'{name}.to_numpy()')} pairs them as they stand"
+    if theirs.is_unique:
+        fix = f"{call(f'{name}.loc[{our_name}.index]')} pairs them by index, and {by_position}"
+    else:
+        fix = f"put both in one order; {by_position}"
+    raise DataError.of(
+        f"{our_name} and {name} have the same index in different orders: here {our_name} has "
+        f"{shown(ours.tolist()[row])} and {name} has {shown(theirs.tolist()[row])}",
+        where=f"row {row}",
+        fix=fix,
+    )
