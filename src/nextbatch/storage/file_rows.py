@@ -17,14 +17,19 @@ import numpy as np
 
 from nextbatch.core.trees import Array
 from nextbatch.storage.local import LocalFile
-from nextbatch.storage.mapping import MAPPED_BEYOND_MEMORY, map_bytes, release_pages, writers_held_off
+from nextbatch.storage.mapping import (
+    MAPPED_BEYOND_MEMORY,
+    bytes_to_map,
+    map_bytes,
+    release_pages,
+    writers_held_off,
+)
 from nextbatch.storage.readahead import ask_for_rows, rows_are_cached
 
 TakeRows: TypeAlias = Callable[[Array, Array], object]  # as `out[:] = values[rows]`
 
 COPIED_BYTES = 16 << 20  # read in a few milliseconds, after which no file this small needs the compiler
 _FEW_STRETCHES = 16  # Python reads so few sooner than the compiler is imported
-_LEAST_MAPPED_SHARE = 1 / 3  # a smaller part of the rows would swell the process, and gain little
 _SKIPPED_IN_A_PASS = 4 << 10  # bytes from row to row; such a pass touches every page, and each only once
 _NOTHING_MAPPED = np.frombuffer(b"", np.uint8)
 
@@ -42,12 +47,7 @@ class FileRows:
 
     def allow_map(self, most_bytes: int) -> int:
         """Give how much of that it will use."""
-        if self.nbytes <= most_bytes or sys.platform == "win32":  # which has no pread
-            allowed = self.nbytes
-        elif most_bytes >= _LEAST_MAPPED_SHARE * self.nbytes:
-            allowed = most_bytes
-        else:
-            allowed = 0
+        allowed = bytes_to_map(self.nbytes, most_bytes)
         if allowed != self._mapped_bytes:
             self._mapped_bytes, self._map = allowed, None
         return allowed

@@ -25,9 +25,17 @@ MAPPED_BEYOND_MEMORY = 96 << 20
 COMPILER_BYTES = 144 << 20
 
 _LARGEST_PAGE = 2 << 20
+_LEAST_MAPPED_SHARE = 1 / 3  # a smaller part of the rows would swell the process, and gain little
 
 # Only here does every write pass through this machine's kernel, which can then hold it off.
 _LOCAL_SYSTEMS = {"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
+
+
+def bytes_to_map(size: int, most_bytes: int) -> int:
+    """Of a file's rows. The rest take a read each."""
+    if size <= most_bytes or not hasattr(os, "pread"):  # without it, threads could not share a descriptor
+        return size
+    return most_bytes if most_bytes >= _LEAST_MAPPED_SHARE * size else 0
 
 
 def map_bytes(descriptor: int, offset: int, size: int, keeping: object = None) -> Array:

@@ -88,11 +88,10 @@ def roomy_disk(monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: Usage(10**12, 0, 10**12))
 
 
-@pytest.fixture(params=["mapped", "read"])
+@pytest.fixture(params=[1, 0.5, 0], ids=["mapped", "half mapped", "read"])
 def either_way(request, monkeypatch):
-    """A small file of parsed rows is mapped, and a large one is read."""
-    if request.param == "read":
-        monkeypatch.setattr(cached_rows, "_MAPPED_BEYOND_MEMORY", -(10**12))
+    """A small file of parsed rows is mapped, a larger one in part, and a very large one is read."""
+    monkeypatch.setattr(cached_rows, "bytes_to_map", lambda size, _: int(size * request.param))
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ that fails its check is parsed from the text, as are the rows of pieces that nob
 """
 
 import math
-import os
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,13 +19,14 @@ from nextbatch.core.resources import Resources
 from nextbatch.core.schema import WIDE_CELLS
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.column_map import cast_written, written_arrays
-from nextbatch.sources.csv.kernels.packed_rows import DAMAGED, MAPPED, PADDING, Stored
+from nextbatch.sources.csv.kernels.packed_rows import DAMAGED, PADDING, Stored
 from nextbatch.sources.csv.kernels.parse import SPAN
 from nextbatch.sources.csv.packing import RowPacker, RowUnpacker
 from nextbatch.sources.csv.parser import pread_address, read_only
 from nextbatch.sources.row_store import Job, Reader
 from nextbatch.sources.source import CacheKey, Source, arrays_for
 from nextbatch.storage.cache import Cache
+from nextbatch.storage.mapping import bytes_to_map
 from nextbatch.storage.readahead import ask_for_rows, rows_are_cached
 from nextbatch.storage.shared_file import SharedFile
 
@@ -55,8 +55,7 @@ class CachedRows:
         most_mapped = _MAPPED_BEYOND_MEMORY
         if source.schema.cells >= WIDE_CELLS:  # narrow rows spend `memory` on the pools of the shuffle
             most_mapped += resources.memory
-        # Without pread, threads could not share the descriptor.
-        self._is_mapped = self.nbytes <= most_mapped or not hasattr(os, "pread")
+        self._mapped_rows = len(source) * bytes_to_map(self.nbytes, most_mapped) // self.nbytes
         self._unpackers: dict[tuple[Projection, ...], RowUnpacker] = {}
         self._file = self._cache.find_shared(self._key, self.nbytes, made_from=key.files)
         self._has_tried_to_make = False
@@ -123,19 +122,16 @@ class CachedRows:
         return job
 
     def _stored(self, file: SharedFile) -> Stored:
-        is_written = file.content[: self._pieces]
-        if self._is_mapped:
-            rows, descriptor = file.content[self._rows_start :], MAPPED
-        else:
-            room = np.empty(max(SPAN, self._packer.row_bytes) + PADDING, np.uint8)
-            rows, descriptor = read_only(room), file.descriptor
+        room = 0 if self._mapped_rows == self._rows else max(SPAN, self._packer.row_bytes)
         return Stored(
-            rows,
+            file.content[self._rows_start :],
+            self._mapped_rows,
+            read_only(np.empty(room + PADDING, np.uint8)),
             self._packer.row_bytes,
-            descriptor,
+            file.descriptor,
             self._rows_start,
             pread_address(),
-            is_written,
+            file.content[: self._pieces],
             self._piece_shift,
         )
 

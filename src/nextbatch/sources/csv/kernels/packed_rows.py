@@ -60,7 +60,6 @@ GROUP_ADDRESS = 6  # of that array
 GROUP_ROW_BYTES = 7  # of that array
 GROUP_FIELDS = 8
 
-MAPPED = -1
 # What `unpack` says of a row.
 UNPACKED, ABSENT, DAMAGED = range(3)
 
@@ -90,9 +89,11 @@ class Slab(NamedTuple):
 class Stored(NamedTuple):
     """The packed rows of a file, which is written a piece at a time."""
 
-    rows: Array  # uint8: all of them, mapped; or else room for some neighbours
+    mapped: Array  # uint8: all of them
+    mapped_rows: int  # the first ones, which are taken from there
+    room: Array  # uint8: for some neighbours among the others
     row_bytes: int
-    descriptor: int  # to read them from, or MAPPED
+    descriptor: int  # to read those from
     start: int  # of the first row in the file
     pread: int  # the address of that C function
     is_written: Array  # uint8 for each piece
@@ -288,13 +289,13 @@ def _read_neighbours(stored: Stored, rows: Array, number: int) -> int:
     """Read from `rows[number]` on, as far as the next rows lie close. Gives the count of rows read."""
     size = stored.row_bytes
     first = last = rows[number]
-    room = (len(stored.rows) - PADDING) // size
+    room = (len(stored.room) - PADDING) // size
     for row in rows[number + 1 :]:
         if row < last or (row - last - 1) * size > _WIDEST_GAP or row - first >= room:
             break
         last = row
     wanted = (last + 1 - first) * size
-    got: int = read_at(stored.pread, stored.descriptor, stored.rows, 0, wanted, stored.start + first * size)
+    got: int = read_at(stored.pread, stored.descriptor, stored.room, 0, wanted, stored.start + first * size)
     return max(got, 0) // size
 
 
@@ -306,39 +307,42 @@ def unpack(
 
     The first `direct` groups go straight to their arrays. The others go to the slab, and on by the request.
     """
-    size, is_mapped = stored.row_bytes, stored.descriptor == MAPPED
-    rows_ahead, bytes_ahead = 1 + _BYTES_AHEAD // size, min(size, _BYTES_AHEAD) if is_mapped else 0
-    first_held = 0  # of the rows that are in `stored.rows`
-    held = len(stored.rows) // size if is_mapped else 0
+    size = stored.row_bytes
+    rows_ahead, bytes_ahead = 1 + _BYTES_AHEAD // size, min(size, _BYTES_AHEAD)
+    first_held = held = 0  # of the rows that are in `stored.room`
     number = failed = 0
     while number < len(rows):
         count = 0
         while number < len(rows) and count < len(slab.numbers):
-            ahead = rows[min(number + rows_ahead, len(rows) - 1)] * size
-            for at in range(0, bytes_ahead, _LINE):
-                prefetch(stored.rows, ahead + at)
+            ahead = rows[min(number + rows_ahead, len(rows) - 1)]
+            for at in range(0, bytes_ahead if ahead < stored.mapped_rows else 0, _LINE):
+                prefetch(stored.mapped, ahead * size + at)
             row = rows[number]
-            is_written = stored.is_written[row >> stored.piece_shift] != 0
-            if is_written and not first_held <= row < first_held + held:
-                if count:  # the slab's rows would be overwritten
-                    break
-                first_held, held = row, _read_neighbours(stored, rows, number)
-            start, outcome = (row - first_held) * size, ABSENT
-            if is_written and held:
-                difference = _sum_of_words(stored.rows, start, size) ^ _mark(row)
+            is_there = stored.is_written[row >> stored.piece_shift] != 0
+            place, start, outcome = stored.mapped, row * size, ABSENT
+            if is_there and row >= stored.mapped_rows:
+                if not first_held <= row < first_held + held:
+                    if count:  # the slab's rows might be overwritten
+                        break
+                    first_held, held = row, _read_neighbours(stored, rows, number)
+                place, start, is_there = stored.room, (row - first_held) * size, held > 0
+            if is_there:
+                difference = _sum_of_words(place, start, size) ^ _mark(row)
                 if difference == 0:
                     outcome = UNPACKED
                 elif difference != _WORD_MASK:
                     outcome = DAMAGED
             outcomes[number] = outcome
             if outcome == UNPACKED:
-                slab.addresses[count], slab.numbers[count] = _address(stored.rows, start), number
+                slab.addresses[count], slab.numbers[count] = _address(place, start), number
                 count += 1
             else:
                 failed += 1
             number += 1
-        following = rows[min(number, len(rows) - 1)] * size if is_mapped else 0
-        slab.addresses[count] = _address(stored.rows, following)
+        following = rows[min(number, len(rows) - 1)]
+        slab.addresses[count] = _address(stored.room, 0)
+        if following < stored.mapped_rows:
+            slab.addresses[count] = _address(stored.mapped, following * size)
         for group in range(len(moves.groups)):
             targets = request.targets if group < direct else request.rows
             _unpack_group(moves, group, slab.addresses, targets, count)
