@@ -340,3 +340,28 @@ def test_lists_of_tags_that_pandas_saved_are_those_lists(tags, separator, tmp_pa
 def test_multi_hot_rows_are_no_tags():
     with pytest.raises(DataError, match="leave out tags="):
         nextbatch.load([[1], [2]], [[1, 0, 1], [0, 1, 0]], tags="|")
+
+
+@pytest.mark.parametrize("labels", ["bca", "bcaa"])
+def test_scores_that_may_have_the_classes_before_the_steps_are_refused(labels):
+    recipe = nextbatch.load([[1, 2, 3], [4]], [list("abc"), ["b"]], pad=0).recipe
+    logits = 5 * np.eye(3)[[["abc".index(label) for label in labels]]].swapaxes(1, 2)
+    with pytest.raises(DataError, match=r"argmax\(1\)"):
+        recipe.decode(logits)
+    assert recipe.decode(logits.argmax(1)).tolist() == [list(labels)]
+    assert recipe.decode(np.eye(3)[[[1, 1, 0]]]).tolist() == [list("bba")]  # probabilities show their axis
+
+
+@pytest.mark.parametrize(("scale_label", "price"), [({"price": "minmax"}, 0.5), (None, 100)])
+def test_each_of_several_outputs_is_decoded(scale_label, price):
+    frame = pd.DataFrame({"a": [1, 2, 3], "kind": list("uvw"), "price": [0, 100, 200]})
+    recipe = nextbatch.load(frame, label={"kind": "kind", "price": "price"}, scale_label=scale_label).recipe
+    decoded = recipe.decode({"kind": [[0.1, 0.7, 0.2]], "price": [price]})
+    assert (decoded["kind"].tolist(), decoded["price"].tolist()) == (["v"], [100])
+
+
+def test_a_one_hot_column_cannot_be_named_twice():
+    with pytest.raises(DataError, match="'t' twice"):
+        nextbatch.load(
+            pd.DataFrame({"t": list("uvu"), "a": [1, 2, 3]}), features=["t", "t", "a"], one_hot=True
+        )

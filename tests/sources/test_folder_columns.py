@@ -194,3 +194,10 @@ def test_arrays_cannot_take_keys():
     with pytest.raises(DataError, match="values for 'k'") as caught:
         nextbatch.load("t")
     same(eval(caught.value.fix.rpartition(": ")[2], {"load": read})[0], [[1], [2]])
+
+
+def test_labels_keep_their_fractions_where_all_features_come_from_folders(tmp_path):
+    frame = pd.DataFrame({"year": [2023, 2024], "units": [3, 1], "price": [0.5, 2.25]})
+    frame.to_parquet(tmp_path / "t", partition_cols=["year"])
+    _, y = nextbatch.load(tmp_path / "t", features="year", label=["units", "price"])[:]
+    assert y.tolist() == [[3, 0.5], [1, 2.25]]

@@ -101,6 +101,16 @@ def test_windows_follow_time_and_stop_at_gaps(any_pieces, case):
     assert windows.column(2).tolist() == [labels for _, labels in expected]
 
 
+@pytest.mark.parametrize(("length", "horizon", "stride"), [(7, 0, 7), (21, range(1, 8), 28), (14, 1, 28)])
+def test_windows_that_go_on_evenly_from_series_to_series_are_still_cut_by_time(length, horizon, stride):
+    data = nextbatch.load(sales(4, days=140), label="v", features="store")
+    windows = data.windows(length, horizon, stride, **BY_TIME)
+    for picked in windows.subset(slice(None)), windows.split(0.75, 0.25, group="store")[0]:
+        for past, future in picked.split(0.6, 0.4), *picked.folds(2):
+            assert past.column("date").max() < future.column("date").min()
+            assert set(past.column("store").ravel()) == set(future.column("store").ravel())
+
+
 def labelled_between(windows, since, until):
     return [window for window in windows if all(since <= label % 1000 < until for label in window[1])]
 
@@ -582,6 +592,12 @@ def test_each_horizon_has_every_label_column():
     same(y, (x[:, -1] + [1, 3, 40])[..., None] * [1, -1])
     with pytest.raises(ShapeError, match=r"\(3, 2\)"):
         windows.batches(50, model=Spec((None, 4, 1), (None, 2), "mse"))
+
+
+def test_the_classes_of_three_steps_are_not_taken_for_three_probabilities():
+    windows = nextbatch.load(np.zeros((12, 1)), list("uvw") * 4).windows(2, [1, 2, 3])
+    with pytest.raises(ShapeError, match="a label for each of 3 steps"):
+        windows.arrays(model=Spec((None, 2, 1), (None, 3), "categorical_crossentropy"))
 
 
 def test_the_model_is_held_against_every_horizon():

@@ -382,6 +382,14 @@ class _LabelForm:
         return self.unchanged.reshaped(rows).to_index(axis, blank).reshaped(shape).cast(self._narrowed(dtype))
 
     def _probabilities(self, shape: Row) -> Step | None:
+        if self.field.horizons and squeezed(self.row) == (self.field.horizons,):
+            self.report.refuse(
+                f"{self.field.key} has a label for each of {self.field.horizons} steps, but {self.loss.name} "
+                "would take them for the probabilities of as many classes",
+                "give the model a row of class scores for each step, "
+                "or forecast one step: `windows(..., horizon=1)`",
+            )
+            return None
         if not label_values.check_not_negative(self.field, self.loss.name, self.words, self.report):
             return None
         if not self._has_one_class_a_row(shape, self.loss.name):

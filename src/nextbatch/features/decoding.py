@@ -1,14 +1,15 @@
 """The way back: from a model's predictions to labels, and from scaled values to their own units."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from nextbatch.core.errors import DataError, Fix, listed
-from nextbatch.core.trees import Array, Tree, rebuild
+from nextbatch.core.trees import Array, Tree, leaves, rebuild
 from nextbatch.features.recipe import ArrayRecipe, RecipeData, classes_of
 from nextbatch.sources.array_values import as_array
 
@@ -21,22 +22,37 @@ def decode(recipe: RecipeData, predictions: Any, logits: bool) -> Any:
         if y.padding is None and not recipe.has_horizons:
             return _one_label(recipe, y, _scores(predictions), logits)
         steps = np.atleast_2d(as_array(predictions, "predictions"))
+        if y.tags is None:
+            _refuse_classes_before_steps(recipe, steps)
         labels = _one_label(recipe, y, _scores(steps.reshape(-1, *steps.shape[2:])), logits)
         return labels.reshape(steps.shape[:2])
-    if y is None or recipe.scale_label is None:
+    has_classes = isinstance(y, dict | tuple) and any(array.categories for array in leaves(recipe.y))
+    if y is None or (recipe.scale_label is None and not has_classes):
         fix = Fix("use the recipe of the training data; or load(..., ", {"label": ...}, ")")
         raise DataError.of("decode() needs data with one label a row, or with scale_label=", fix=fix)
-    return unscaled(y, predictions, "y")
+
+    def of_output(array: ArrayRecipe, given: Any, name: str) -> Any:
+        if array.categories and array.size == 1:
+            return decode(replace(recipe, y=array), given, logits)
+        return _unscaled_array(array, given, name)
+
+    return _of_each(y, predictions, "y", of_output)
 
 
-def unscaled(arrays: Tree[ArrayRecipe], given: Any, name: str) -> Any:
-    """All of x or y, in float64 and in the form that it is given in."""
+def inverse(recipe: RecipeData, x: Any) -> Any:
+    return _of_each(recipe.x, x, "x", _unscaled_array)
+
+
+def _of_each(
+    arrays: Tree[ArrayRecipe], given: Any, name: str, convert: Callable[[ArrayRecipe, Any, str], Any]
+) -> Any:
+    """All of x or y, in the form that it is given in."""
     if isinstance(arrays, ArrayRecipe):
-        return _unscaled_array(arrays, given, name)
+        return convert(arrays, given, name)
     if isinstance(arrays, dict) and isinstance(given, dict) and set(given) <= set(arrays):
-        return {key: _unscaled_array(arrays[key], given[key], f"{name}[{key!r}]") for key in given}
+        return {key: convert(arrays[key], given[key], f"{name}[{key!r}]") for key in given}
     if isinstance(arrays, tuple) and isinstance(given, tuple | list) and len(given) == len(arrays):
-        return rebuild(arrays, (_unscaled_array(*pair, name) for pair in zip(arrays, given, strict=True)))
+        return rebuild(arrays, (convert(*pair, name) for pair in zip(arrays, given, strict=True)))
     form = f"a dict of {listed(list(arrays))}" if isinstance(arrays, dict) else f"{len(arrays or ())} arrays"
     raise DataError.of(f"{name} is {form}, but this is not", fix="pass it in the form that the batches have")
 
@@ -70,6 +86,24 @@ def _ends_in_rows(shape: tuple[int, ...], recipe: ArrayRecipe) -> bool:
         if math.prod(row) == recipe.size and long_axes[len(long_axes) - len(axes) :] == axes:
             return True
     return False
+
+
+def _refuse_classes_before_steps(recipe: RecipeData, scores: Array) -> None:
+    """torch has the classes on axis 1 and Keras on the last, and only probabilities show which is meant."""
+    count = len(classes_of(recipe) or ()) or recipe.class_count
+    if scores.ndim != 3 or scores.shape[1] != count or scores.shape[2] == 1:
+        return
+    if not _are_probabilities(scores) or _are_probabilities(scores.swapaxes(1, 2)):
+        raise DataError.of(
+            f"the predictions have shape {scores.shape}, so their {count} classes may be on axis 1",
+            fix="choose the classes yourself: decode(predictions.argmax(1)) if they are, "
+            "or decode(predictions.argmax(2)) if they come last",
+        )
+
+
+def _are_probabilities(scores: Array) -> bool:
+    """Along the last axis."""
+    return bool(scores.size and scores.min() >= 0 and np.allclose(scores.sum(axis=-1), 1, atol=1e-3))
 
 
 def _scores(predictions: Any) -> Array:
@@ -117,7 +151,7 @@ def _are_amounts(recipe: RecipeData, scores_a_row: int) -> bool:
 
 def _refuse_probabilities(rows: Array) -> None:
     """scikit-learn gives one for each label that occurs, such as -1 and 1, and the recipe lists none."""
-    if len(rows) and rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=1e-3):
+    if _are_probabilities(rows):
         raise DataError.of(
             "these are probabilities of classes, but the labels are numbers that do not count up from 0",
             fix=Fix("number them so, for training too: load(..., ", {"classes": "sorted"}, ")"),

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -177,6 +178,9 @@ class _Learner:
         positions = np.asarray(group.positions)
         columns = self._schema.select(positions)
         is_one_hot = self._are_among(positions, one_hot)
+        if repeated := [at for at, count in Counter(positions[is_one_hot].tolist()).items() if count > 1]:
+            cause = f"features= names the one-hot column {shown(self._schema[repeated[0]].name)} twice"
+            raise DataError.of(cause, where=self._source.name, fix="name it once")
         is_text = self._are_among(positions, self._schema.positions_of_kind("text"))
         categories = {}
         for position in positions[is_one_hot | is_text].tolist():

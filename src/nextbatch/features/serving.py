@@ -85,7 +85,8 @@ class Recipe(RecipeData):
             predictions: For classes, a class number for each sample, or a row of scores or probabilities.
                 For `tags=`, a score for each tag. For amounts, the model's output, which `scale_label=` is
                 undone on. For ragged labels and several horizons, each step of each sample has one.
-                Padded steps are decoded like the others, so cut them off by their lengths.
+                Padded steps are decoded like the others, so cut them off by their lengths. For
+                several outputs, pass a dict or a tuple.
             logits: Matters only for tags, and for two classes with one score a sample. Such a score is a
                 probability, unless this says that it is a logit.
 
@@ -112,7 +113,7 @@ class Recipe(RecipeData):
             >>> data.recipe.inverse([[0.5]]).tolist()
             [[20.0]]
         """
-        return decoding.unscaled(self.x, x, "x")
+        return decoding.inverse(self, x)
 
     def __repr__(self) -> str:
         features = sum(array.size for array in leaves(self.x))

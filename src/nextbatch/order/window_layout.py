@@ -128,6 +128,15 @@ class WindowLayout:
         runs = self._ends.searchsorted(windows, side="right") if len(self._ends) > 1 else 0
         return np.asarray(windows * self.shape.stride + self._origins[runs])
 
+    def cut_at(self, borders: Array) -> "WindowLayout":
+        """The same windows, with a new run from each of these sorted rows on."""
+        opens, stride = self._ends - self.counts, self.shape.stride
+        passed = borders.searchsorted(self.first_starts, side="right")
+        crossed = borders.searchsorted(self.starts(self._ends - 1), side="right") - passed
+        distances = borders[expand(passed, crossed)] - self.first_starts.repeat(crossed)
+        opens = np.union1d(opens, opens.repeat(crossed) + (distances + stride - 1) // stride)
+        return WindowLayout(self.shape, self.starts(opens), np.diff(opens, append=self.count))
+
     def leading(self, passes: Callable[[Array], Array]) -> Array:
         """For each run, how many windows pass a test of their starts. Those that do must come first in it."""
         low, high = np.zeros_like(self.counts), self.counts.copy()

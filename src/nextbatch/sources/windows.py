@@ -175,7 +175,8 @@ class Windows(Selection):
 
     def between(self, since: Any, until: Any, own_rows: Selection) -> "Windows":
         """Those whose labels all lie from one moment to just before another. None sets no limit."""
-        order, layout, times = self.order, self.layout, self.order.times
+        order, times = self.order, self.order.times
+        layout = self.layout.cut_at(order.stretch_starts)  # so that time rises within each run
         assert times is not None
 
         def labelled_before(moment: Any, offset: int) -> Array:
