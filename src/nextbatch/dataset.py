@@ -24,7 +24,7 @@ from nextbatch.loader.next_batch import NO_ORDER_OPTIONS, NO_OUTPUT_OPTIONS, Nex
 from nextbatch.order.window_layout import WindowShape
 from nextbatch.sources.groups import column_values
 from nextbatch.sources.row_choices import has_repeats, row_numbers, subset_numbers
-from nextbatch.sources.row_keys import in_row_order
+from nextbatch.sources.row_keys import mask_in_row_order
 from nextbatch.splitting import SplitOptions
 from nextbatch.windowing import SeriesOptions
 
@@ -84,7 +84,8 @@ class Dataset:
             >>> x.tolist(), y.tolist()
             ([[3, 4], [5, 6]], [1, 0])
         """
-        encoder, chosen = self._encoder, row_numbers(rows, len(self))
+        encoder = self._encoder
+        chosen = row_numbers(mask_in_row_order(encoder.samples, rows), len(self))
         arrays = encoder.weighted(encoder.read_padded(chosen.reshape(-1)), chosen.reshape(-1))
         shaped = (array.reshape((*chosen.shape, *array.shape[1:]))[()] for array in arrays)
         return rebuild(encoder.x, shaped), rebuild(encoder.y, shaped), *shaped
@@ -409,9 +410,9 @@ class Dataset:
             [[0.0], [0.25], [0.5]]
         """
         encoder = self._checked_encoder()
-        if getattr(getattr(rows, "dtype", None), "kind", None) == "b":
-            rows = in_row_order(encoder.samples, rows, "mask")
-        numbers = subset_numbers(rows, len(self), encoder.samples.label_steps)
+        numbers = subset_numbers(
+            mask_in_row_order(encoder.samples, rows), len(self), encoder.samples.label_steps
+        )
         subset = self._with(replace(encoder, samples=encoder.samples.narrowed([numbers])))
         subset._has_repeats |= has_repeats(numbers)
         return subset

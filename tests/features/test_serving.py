@@ -322,6 +322,9 @@ def test_probabilities_of_labels_that_do_not_count_from_0_are_not_decoded_by_the
     probabilities = np.eye(len(labels))
     with pytest.raises(DataError, match="do not count up from 0"):
         nextbatch.load(probabilities, labels).recipe.decode(probabilities)
+    if labels != [0, 2, 5]:  # three other numbers a row may be a forecast of counts up to 5
+        with pytest.raises(DataError, match="do not count up from 0"):
+            nextbatch.load(probabilities, labels).recipe.decode(5 * probabilities - 1)
     assert (
         nextbatch.load(probabilities, labels, classes="sorted").recipe.decode(probabilities).tolist()
         == labels
@@ -337,9 +340,26 @@ def test_lists_of_tags_that_pandas_saved_are_those_lists(tags, separator, tmp_pa
     assert data[:][1].tolist() == [[1, 1], [0, 1], [0, 0]]
 
 
-def test_multi_hot_rows_are_no_tags():
+@pytest.mark.parametrize("cell", ["{'a', 'é'}", "('a', 'é')", "[a, é]", "{a,é}", '["a", "\\u00e9"]'])
+def test_so_are_other_printed_collections(cell):
+    assert nextbatch.load([[1], [2]], [cell, "a"], tags=",").classes == ["a", "é"]
+
+
+def test_tags_may_have_brackets_of_their_own():
+    assert nextbatch.load([[1], [2]], ["[a]|[b]", "[a]"], tags="|").classes == ["[a]", "[b]"]
+
+
+@pytest.mark.parametrize("form", [list, str])
+def test_multi_hot_rows_are_no_tags(form):
     with pytest.raises(DataError, match="leave out tags="):
-        nextbatch.load([[1], [2]], [[1, 0, 1], [0, 1, 0]], tags="|")
+        nextbatch.load([[1], [2]], [form([1, 0, 1]), form([0, 1, 0])], tags="|")
+
+
+def test_the_scores_of_an_output_of_plain_numbers_are_not_given_back_as_labels():
+    recipe = nextbatch.load([[1], [2]], {"kind": ["u", "v"], "grade": [0, 1]}).recipe
+    with pytest.raises(DataError, match="argmax"):
+        recipe.decode({"kind": [1], "grade": [[0.1, 0.9]]})
+    assert recipe.decode({"kind": [1], "grade": [1]})["grade"].tolist() == [1]
 
 
 @pytest.mark.parametrize("labels", ["bca", "bcaa"])

@@ -120,6 +120,7 @@ def test_labels_that_differ_only_in_spelling_are_refused():
 
 
 AMOUNTS = [["2.5", "10.5"], ["1,5", "2"], ["$5", "NA"], [str(age) for age in range(18, 80)]]
+AMOUNTS += [[*map(str, range(-60, 0))], ["price", *(str(half / 2) for half in range(30))]]
 
 
 @pytest.mark.parametrize("labels", AMOUNTS)

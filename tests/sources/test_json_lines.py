@@ -85,3 +85,9 @@ def test_pythons_nan_among_texts_is_a_gap(tmp_path):
     path.write_text('{"a": 1, "y": "cat"}\n{"a": 2, "y": NaN}\n{"a": 3, "y": "dog"}\n')
     data = load(path, label="y", missing="drop")
     assert (data.column("a").tolist(), data.classes) == ([1, 3], ["cat", "dog"])
+
+
+def test_a_list_of_only_nulls_has_missing_steps(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"s": [null, null]}\n')
+    train = load(pandas.DataFrame({"s": [[1.0, 2.0], [3.0]]}), pad=0, missing="mean")
+    assert load(tmp_path / "a.jsonl", like=train)[:][0].tolist() == [[2, 2]]

@@ -376,6 +376,23 @@ def test_a_missing_label_is_no_class(gap):
         load(records, label="y", classes="sorted")
 
 
+def test_other_masks_and_labels_are_padded_as_asked():
+    rows = [{"ids": [5] * n, "key_padding_mask": [0] * n, "mask": [0] * n} for n in (2, 1)]
+    x, y = load(rows, label="mask", pad=1).arrays()
+    assert (x["key_padding_mask"][1].tolist(), y[1].tolist()) == ([0, 1], [0, 1])
+
+
+def test_a_table_that_went_through_read_is_not_served_without_it():
+    def read(row):
+        return {"a": 2.0 * row["a"]}
+
+    frame = pandas.DataFrame({"a": [1.0, 2.0]})
+    train = load(frame, read=read)
+    with pytest.raises(DataError, match="went through a read= function"):
+        load(frame, like=train)
+    assert load(frame, like=train, read=read)[:][0].tolist() == [[2], [4]]
+
+
 @pytest.mark.parametrize("as_table", [False, True])
 def test_a_tokenizers_mask_hides_the_padding_whatever_its_id(as_table):
     rows = [{"input_ids": [5] * n, "attention_mask": [1] * n, "token_type_ids": [0] * n} for n in (2, 1)]

@@ -92,6 +92,8 @@ def test_pictures_that_use_few_of_their_16_bits_are_not_made_black(brightest):
     paths = [save(f"{number}.png", Image.fromarray(values)) for number in range(2)]
     with pytest.raises(DataError, match=f"reach only {brightest:,} of") as refusal:
         load(paths)
+    with pytest.raises(DataError, match="reach only"):
+        load(paths, read=Image.open)
     names = {"load": load, "paths": paths, "y": None, "np": np, "PIL": PIL}
     assert eval(refusal.value.fix.partition(": ")[2], names)[0][0].tolist() == values.tolist()
 

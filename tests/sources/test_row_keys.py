@@ -12,6 +12,7 @@ SHUFFLED = FRAME.sample(frac=1, random_state=0)
 CHOICES = {
     "mask": (lambda data, rows: data.split(rows["n"] < 6)[0], range(6)),
     "subset": (lambda data, rows: data.subset(rows["n"] < 6), range(6)),
+    "indexing": (lambda data, rows: load(data[rows["n"] < 6][0]), range(6)),
     "time": (lambda data, rows: data.split(0.5, 0.5, time=rows["n"])[0], range(6)),
     "group": (lambda data, rows: data.split(0.5, 0.5, group=rows["patient"], shuffle=False)[0], None),
 }
@@ -35,6 +36,18 @@ def test_a_column_in_another_order_than_the_table_is_refused(source, option):
     with pytest.raises(DataError, match="same index in different orders"):
         choose(load(source), FRAME)
     assert_chosen(choose(load(source), FRAME.loc[source.index]), expected)
+
+
+def test_several_tables_have_their_indexes_one_after_the_other():
+    data = load([SHUFFLED[["n"]][:5], SHUFFLED[["n"]][5:]])
+    with pytest.raises(DataError, match="same index in different orders"):
+        data.split(0.5, 0.5, group=FRAME["patient"])
+    assert_chosen(data.split(0.5, 0.5, group=SHUFFLED["patient"])[0], None)
+
+
+def test_a_list_of_inputs_needs_one_order():
+    with pytest.raises(DataError, match=r"x\[0\] and x\[1\] have the same index"):
+        load([FRAME["n"], SHUFFLED["n"]], np.zeros(12))
 
 
 def test_a_part_is_held_against_its_own_rows():

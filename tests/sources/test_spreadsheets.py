@@ -30,6 +30,20 @@ def test_a_spreadsheet_error_is_not_taken_for_a_gap(tmp_path):
         nextbatch.load(path)
 
 
+@pytest.mark.parametrize(
+    "headers", [(["a", "b"], ["A", "b "]), (["a", "b"], ["a", "b", "c"]), ([1, 2], [3, 4])], ids=str
+)
+def test_sheets_need_not_agree_to_the_letter(headers, tmp_path):
+    book = openpyxl.Workbook()
+    for header in headers:
+        sheet = book.create_sheet()
+        sheet.append(header)
+        sheet.append([5, 6])
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(DataError, match="have the same columns"):
+        nextbatch.load(tmp_path / "a.xlsx")
+
+
 def test_rows_on_further_sheets_are_not_lost(tmp_path):
     path, book = tmp_path / "sales.xlsx", openpyxl.Workbook()
     sheets = {

@@ -510,7 +510,8 @@ def test_dates_need_to_be_in_order_only_in_one_column_and_within_each_series_and
 
 @pytest.mark.parametrize("stores", [2, 24])
 def test_series_that_take_turns_are_not_mixed(any_pieces, stores):
-    data = load(sales(stores, days=20).sort_values(["date", "store"]))
+    frame = sales(stores, days=20).sort_values(["date", "store"])
+    data = load(frame.assign(store=frame["store"] + 1)[["date", "store", "v"]])
     with pytest.raises(DataError, match=r"(?s)row 1: .*same 'date'.*group=.*time=False"):
         data.windows(3)
     assert len(data.windows(3, group="store")) == stores * 17
@@ -538,6 +539,24 @@ def test_a_time_of_day_tells_the_rows_of_one_date_apart(clock, features, form, t
     assert len(windows(day, hour)) == 97
     with pytest.raises(DataError, match="take turns"):
         windows(day.repeat(2), hour.repeat(2))
+
+
+def test_opening_hours_are_hours_if_they_are_named_so():
+    day, hour = np.divmod(np.arange(60), 12)
+    assert len(load(pd.DataFrame({"date": FIRST_DAY + day, "hour": 8 + hour, "v": 0.5})).windows(3)) == 57
+
+
+@pytest.mark.parametrize(
+    ("start", "count", "freq"),
+    [("2015-01-01", 60, "MS"), ("2015-01-31", 36, "ME"), ("2024-02-01", 29, "D"), ("2020-01-01", 900, "B")],
+)
+def test_a_year_of_two_digits_is_never_read_as_the_day(start, count, freq):
+    days = pd.date_range(start, periods=count, freq=freq)
+    with pytest.raises(DataError, match="year seems to come first"):
+        nextbatch.load(pd.DataFrame({"date": days.strftime("%y-%m-%d")}))
+    for day_format in ["%d.%m.%y", "%m/%d/%y"] * (freq != "MS"):  # the first of a month needs dayfirst=
+        data = nextbatch.load(pd.DataFrame({"date": days.strftime(day_format)}))
+        assert (data.column("date") == days).all()
 
 
 def test_a_night_is_not_sorted_by_its_clock():

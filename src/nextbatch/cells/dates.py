@@ -28,6 +28,7 @@ _APACHE = re.compile(r"\[?(?P<day>\d\d/[A-Z][a-z]{2}/\d{4}):(?P<time>\d\d:\d\d:\
 _ISO_TIME = re.compile(r"\d\d:\d\d[\d:.,]*(?:Z|[+-][\d:]+)?")
 
 _FIRST_TEXTS = 16
+_FEWEST_TO_JUDGE = 7  # fewer dates may be evenly spaced by chance
 
 _YEAR = r"(?:1[6-9]|2[01])\d\d"  # beside a month alone, other numbers are sooner codes
 _COMPACT = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])", re.ASCII)
@@ -135,16 +136,32 @@ def are_seasons(texts: Sequence[str]) -> bool:
     return len(texts) > 1
 
 
-def seem_to_begin_with_the_year(texts: Iterable[str]) -> bool:
-    """As 20-01-25 to 20-01-31 do. Ending in it, they would be one day in each of the years up to 2031."""
-    firsts, lasts = set(), set()
+def seem_to_begin_with_the_year(texts: Iterable[str], with_year_last: Array) -> bool:
+    """For dates such as 20-01-25, whose seconds by the usual reading are given."""
+    numbers = []
     for text in texts:
         parts = _THREE_PAIRS.match(text.strip())
-        if not parts or not ("01" <= parts[2] <= "12" and "01" <= parts[3] <= "31"):
+        if not parts:
             return False
-        firsts.add(parts[1])
-        lasts.add(parts[3])
-    return len(lasts) > len(firsts) and max(lasts) >= "30"
+        numbers.append(int("20" + "".join(parts.groups())))
+    compact = np.unique(numbers)
+    if not are_compact(compact):
+        return False
+    firsts, lasts = np.unique(compact // 10_000), np.unique(compact % 100)
+    if len(lasts) > len(firsts) and lasts[-1] >= 30:  # they would be a few days of each year up to 2030
+        return True
+    is_yearly = set((compact // 100 % 10_000).tolist()) in ({101}, {3112}, {1231})
+    if len(compact) < _FEWEST_TO_JUDGE or is_yearly:
+        return False
+    # Of two even series, the shorter is the likelier: the days of a month, and not one day in each year.
+    ours, theirs = of_compact(compact), np.unique(with_year_last // 86_400) * 86_400
+    return _is_even(ours) and (not _is_even(theirs) or np.ptp(ours) < np.ptp(theirs))
+
+
+def _is_even(seconds: Array) -> bool:
+    """Whether they rise in like steps, give or take a long weekend."""
+    steps = np.diff(seconds)
+    return bool(steps.max() <= 4 * np.median(steps))
 
 
 def is_dayfirst(day_format: str) -> bool | None:

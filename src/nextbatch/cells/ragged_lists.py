@@ -16,7 +16,8 @@ _LONGEST_INTEGER = 18  # characters, which int64 always holds
 _OPENING = re.compile(r"[\[({\s]*")
 _OF_WORDS = re.compile(r"""\s*\[\s*['"]""")
 _WORD = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|None|null""")
-_WHOLE_NUMBERS = re.compile(r"\[[-\d,\s]*\]")
+_WHOLE_NUMBERS = re.compile(r"[-\d,\s]*")
+_ESCAPE = re.compile(r"\\u(?!d[89a-f])([0-9a-f]{4})")  # as JSON writes an accent
 _WITH_COMMAS = re.compile(r"[-\d.]+(?:,[-\d.]+){2,}")
 _BETWEEN_CELLS = "\0"
 
@@ -45,11 +46,19 @@ def are_words(cell: str) -> bool:
     return bool(_OF_WORDS.match(cell))
 
 
-def printed_items(cell: str) -> list[str] | None:
-    """The words or whole numbers of a list in brackets, such as `['a', 'b']`. None for any other text."""
-    if _WHOLE_NUMBERS.fullmatch(cell):
-        return re.findall(r"-?\d+", cell)
-    return _words_in(cell) if are_words(cell) else None
+def printed_items(cell: str, may_be_bare: bool) -> list[str] | None:
+    """Of a list, tuple or set such as `['a', 'b']` or `{1, 2}`. None for any other text.
+
+    `may_be_bare` also takes words without quotes, as in `[a, b]`.
+    """
+    if cell[:1] + cell[-1:] not in ("[]", "()", "{}"):
+        return None
+    inner = cell[1:-1]
+    if _WHOLE_NUMBERS.fullmatch(inner):
+        return re.findall(r"-?\d+", inner)
+    if (words := _words_in(inner)) is not None:
+        return [_ESCAPE.sub(lambda code: chr(int(code[1], 16)), word) for word in words]
+    return inner.split(",") if may_be_bare and not set(inner) & set("[](){}") else None
 
 
 def _words_in(cell: str) -> list[str] | None:

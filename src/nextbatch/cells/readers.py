@@ -384,8 +384,8 @@ def _seconds_of_filled(column: TextColumn, day_format: str) -> Array:
     return dates.seconds_of_blocks(blocks, day_format)
 
 
-def _refuse_years_that_come_first(column: TextColumn, filled: Array, day_format: str) -> None:
-    if dates.seem_to_begin_with_the_year(column.texts[place] for place in filled.tolist()):
+def _refuse_years_that_come_first(column: TextColumn, filled: Array, day_format: str, seconds: Array) -> None:
+    if dates.seem_to_begin_with_the_year((column.texts[place] for place in filled.tolist()), seconds):
         text = column.texts[int(filled[0])]
         as_they_are = {"dayfirst": dates.is_dayfirst(day_format)}
         fix = Fix("if so, write it with four digits; if it comes last, ", as_they_are)
@@ -410,7 +410,7 @@ def read_dates(column: TextColumn) -> Verdict:
         fix = Fix({"dayfirst": not dayfirst}) if another_fits else correct_or_as_text(column, text)
         column.refuse(text, f"holds {shown(text)}, which is not a date in the column's format, {best}", fix)
     if "%y" in best and dayfirst is None and trained is None and not column.follows_recipe:
-        _refuse_years_that_come_first(column, filled, best)
+        _refuse_years_that_come_first(column, filled, best, seconds[best])
     for rival in allowed:
         differs = seconds[rival] != seconds[best]
         if not failures[rival] and differs.any():

@@ -16,6 +16,10 @@ ROW_ID_NAMES = ("#", "Unnamed: 0", "")
 INDEX_NAMES = frozenset(f"__index_level_{level}__" for level in range(8))
 
 
+class IntegerName(str):
+    """The name of a column that pandas knows by that integer, as in `frame[1]`, wherever it stands."""
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     label: Sequence[Reference] = ()
@@ -185,6 +189,7 @@ def find(references: Iterable[Reference], names: Sequence[str], option: str, whe
     positions = []
     for reference in references:
         if isinstance(reference, int) and -len(names) <= reference < len(names):
+            _refuse_name_or_position(reference, names, by_name.get(str(reference)), option, where)
             positions.append(reference % len(names))
         elif isinstance(reference, int):
             cause = f"{option}= names column {reference}, but the positions are 0 to {len(names) - 1}"
@@ -206,6 +211,17 @@ def find(references: Iterable[Reference], names: Sequence[str], option: str, whe
                 fix=f"write {close[0]!r}" if close else "use one of those names, or a position",
             )
     return positions
+
+
+def _refuse_name_or_position(
+    number: int, names: Sequence[str], named: int | None, option: str, where: str
+) -> None:
+    if named is not None and named != number % len(names) and isinstance(names[named], IntegerName):
+        raise DataError.of(
+            f"{option}= has {number}, which is the name of one column and the position of another",
+            where=where,
+            fix=f"write the name as text: '{number}'; or {names[number]!r} for the one in that position",
+        )
 
 
 def whole_number(value: Any, what: str, least: int | None = None) -> int:

@@ -34,7 +34,12 @@ def decode(recipe: RecipeData, predictions: Any, logits: bool) -> Any:
     def of_output(array: ArrayRecipe, given: Any, name: str) -> Any:
         if array.categories and array.size == 1:
             return decode(replace(recipe, y=array), given, logits)
-        return _unscaled_array(array, given, name)
+        values = _unscaled_array(array, given, name)
+        has_steps = recipe.has_horizons or array.padding is not None
+        if array.size == 1 and array.dtype.kind in "iu" and math.prod(values.shape[1 + has_steps :]) > 1:
+            cause = f"{name} has several scores a row, but its labels are plain numbers"
+            raise DataError.of(cause, fix="pass its classes: scores.argmax(-1)")
+        return values
 
     return _of_each(y, predictions, "y", of_output)
 
@@ -129,7 +134,7 @@ def _one_label(recipe: RecipeData, y: ArrayRecipe, values: Array, logits: bool) 
         classes = [0, 1]
     if scores_a_row > 1:
         if classes is None and _are_amounts(recipe, scores_a_row):
-            _refuse_probabilities(values)
+            _refuse_scores_of_classes(recipe, y, values)
             return values
         if classes is not None and scores_a_row < len(classes):
             cause = f"the predictions have {scores_a_row} scores a row, but there are {len(classes)} classes"
@@ -149,12 +154,17 @@ def _are_amounts(recipe: RecipeData, scores_a_row: int) -> bool:
     return recipe.class_count is None or scores_a_row < recipe.class_count
 
 
-def _refuse_probabilities(rows: Array) -> None:
+def _refuse_scores_of_classes(recipe: RecipeData, y: ArrayRecipe, rows: Array) -> None:
     """scikit-learn gives one for each label that occurs, such as -1 and 1, and the recipe lists none."""
-    if _are_probabilities(rows):
+    may_be_classes = y.dtype.kind in "iu" and recipe.class_count in (None, rows.shape[1] + 1)
+    if may_be_classes or _are_probabilities(rows):
         raise DataError.of(
-            "these are probabilities of classes, but the labels are numbers that do not count up from 0",
-            fix=Fix("number them so, for training too: load(..., ", {"classes": "sorted"}, ")"),
+            "these may be scores of classes, but the labels are numbers that do not count up from 0",
+            fix=Fix(
+                "number them so, for training too: load(..., ",
+                {"classes": "sorted"},
+                "); for a forecast of several steps, use the recipe of the windows",
+            ),
         )
 
 

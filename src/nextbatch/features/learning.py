@@ -23,7 +23,7 @@ from nextbatch.features.rare_categories import refuse_wide_one_hot
 from nextbatch.features.recipe import ArrayRecipe, Padding
 from nextbatch.features.sequence_encoder import rows_for
 from nextbatch.features.serving import Recipe
-from nextbatch.features.tags import all_tags, has_several, joined, refuse_other_than_text
+from nextbatch.features.tags import all_tags, has_several, joined, refuse_multi_hot, refuse_other_than_text
 from nextbatch.features.treatments import (
     Missing,
     Scale,
@@ -49,7 +49,7 @@ from nextbatch.sources.source import Source
 _CELL_OPTIONS = ("decimal", "thousands", "na_values", "dayfirst")
 _FEWEST_IDS = 8  # fewer distinct texts than this say nothing, however short the table
 # What a tokenizer gives beside its ids. Filled with the id of padding, a mask would not hide those steps.
-_BESIDE_TOKEN_IDS = re.compile(r"(mask|token_type_ids)\b")
+_BESIDE_TOKEN_IDS = re.compile(r"(attention_|input_|\b)masks?\b|token_type_ids|segment_ids")
 _LARGEST_FACTOR, _ABOUT_1 = 0.1, (0.25, 2)  # dark pictures reach a quarter, and 1/127.5 gives 2
 _FLOAT32 = np.dtype(np.float32)
 
@@ -226,12 +226,12 @@ class _Learner:
     def _whole_step(self) -> ColumnGroup:
         return ColumnGroup([0], self._schema[0].shape)
 
-    def _padded(self, step: ArrayRecipe, group: ColumnGroup) -> ArrayRecipe:
+    def _padded(self, step: ArrayRecipe, group: ColumnGroup, is_label: bool = False) -> ArrayRecipe:
         value, sequences = self._options.pad, self._schema[group.positions[0]].sequences
         assert value is not None
         assert sequences is not None
         is_one_of_several = len(self._schema.positions_of_kind("sequence")) > 1
-        if is_one_of_several and _BESIDE_TOKEN_IDS.search(step.columns[0].name):
+        if not is_label and is_one_of_several and _BESIDE_TOKEN_IDS.search(step.columns[0].name):
             value = 0
         if not holds(step.dtype, value):
             cause = f"{shown(step.columns[0].name)} is {step.dtype}, which cannot hold pad={value}"
@@ -262,6 +262,7 @@ class _Learner:
                 where=where,
                 fix="give tags= the mark between them; or leave it out, if each row has one class",
             )
+        refuse_multi_hot(texts, separator, where)
         tags = _checked_classes(classes) if isinstance(classes, list) else all_tags(texts, separator)
         array = ArrayRecipe(
             columns,
@@ -277,7 +278,7 @@ class _Learner:
 
     def _label_array(self, group: ColumnGroup, treatments: Treatments) -> ArrayRecipe:
         if steps := self._steps_in(group, "label"):
-            return self._padded(steps._label_array(steps._whole_step, treatments), group)
+            return self._padded(steps._label_array(steps._whole_step, treatments), group, is_label=True)
         columns = self._schema.select(group.positions)
         first, classes, is_one_value = columns[0], self._asked.classes, columns.slot_count == 1
         categories: dict[str, Sequence[Any]] = {

@@ -11,8 +11,8 @@ from nextbatch.features import decoding
 from nextbatch.features.recipe import ArrayRecipe, RecipeData
 from nextbatch.features.recipe_files import read_recipe, write_recipe
 from nextbatch.sources.array_values import as_array
+from nextbatch.sources.data_kinds import without_read
 from nextbatch.sources.library_types import is_from, is_table
-from nextbatch.sources.sample_files import without_read
 
 if TYPE_CHECKING:
     from nextbatch.features.records import RecordReader

@@ -16,13 +16,13 @@ from nextbatch.core.trees import Array
 def tags_in(text: str, separator: str) -> list[str]:
     """Spaces round a tag do not count. A table saves a list of tags as Python prints it."""
     text = as_seen(text)
-    tags = printed_items(text)
+    tags = printed_items(text, may_be_bare=separator == ",")
     return list(filter(None, map(str.strip, text.split(separator) if tags is None else tags)))
 
 
 def has_several(text: str, separator: str) -> bool:
     """Whether it is written as several tags are."""
-    return separator in text or printed_items(text) is not None
+    return separator in text or printed_items(text, may_be_bare=False) is not None
 
 
 def joined(y: Any, separator: str | None) -> Any:
@@ -33,9 +33,6 @@ def joined(y: Any, separator: str | None) -> Any:
         or not all(isinstance(tags, list | tuple | set) for tags in y)
     ):
         return y
-    lengths = set(map(len, y))
-    if len(lengths) == 1 and min(lengths) > 1 and all(tag in (0, 1) for tags in y for tag in tags):
-        raise DataError.of("y has a 0 or 1 for each tag already", fix="leave out tags=")
     for row, tags in enumerate(y):
         if cut := [tag for tag in map(str, tags) if separator in tag]:
             cause = f"the tag {shown(cut[0])} has the {shown(separator)} of tags= in it"
@@ -49,6 +46,16 @@ def refuse_other_than_text(label: Column, separator: str, where: str) -> None:
         cause = f"tags= cuts up texts, but the label {shown(label.name)} is not one text a row"
         fix = f"give each row a list of its tags, or one text such as {shown(f'a{separator}b')}"
         raise DataError.of(cause, where=where, fix=fix)
+
+
+def refuse_multi_hot(texts: Sequence[str], separator: str, where: str) -> None:
+    lengths = set()
+    for text in texts:
+        tags = tags_in(text, separator)
+        lengths.add(len(tags))
+        if len(lengths) > 1 or len(tags) < 2 or not set(tags) <= {"0", "1"}:
+            return
+    raise DataError.of("each label has a 0 or 1 for each tag already", where=where, fix="leave out tags=")
 
 
 def all_tags(texts: Sequence[str], separator: str) -> list[str]:

@@ -148,21 +148,29 @@ def _entry_for(name: str, values: Array, texts: list[str]) -> Entry:
 
 def _refuse_amounts_as_text(texts: list[str], name: str) -> None:
     """As `csv.reader` gives them. As classes they would become their places in the alphabet."""
-    numbers = []
+    numbers, has_header = [], False
     for text in filterfalse(markers.is_marker, texts):
         number = numerals.plain(text, NumberMarks())
-        if number is None and not numerals.formatted(text):
+        if number is not None or numerals.formatted(text):
+            numbers.append(number or text)
+        elif has_header or len(texts) <= _FEW_CLASSES:
             return
-        numbers.append(number or text)
+        else:
+            has_header = True
     if all(map(numerals.is_integer, numbers)):
         whole = sorted(map(int, numbers))
         are_codes = any(len(number) > 1 and number[0] == "0" for number in numbers)
-        if len(whole) <= _FEW_CLASSES or are_codes or whole[-1] <= len(whole):
+        if len(whole) <= _FEW_CLASSES or are_codes or (whole[0] >= 0 and whole[-1] <= len(whole)):
             return
+    as_amounts = f"pass numbers: np.array({name}, float)"
+    if has_header:
+        as_amounts = f"take out the one that is a word, and {as_amounts}"
+    elif not all(numerals.plain(text, NumberMarks()) for text in texts):
+        as_amounts = "load them beside a table, which reads such cells: load(pandas.DataFrame(x), y)"
     as_classes = Fix({"classes": "sorted"} if name == "y" else f"pandas.Categorical({name})")
     raise DataError.of(
         f"{name} holds numbers as text, such as {listed(texts, 3)}, and each would become a class",
-        fix=Fix(f"if they are amounts, pass numbers: np.array({name}, float); if classes, ", as_classes),
+        fix=Fix(f"if they are amounts, {as_amounts}; if classes, ", as_classes),
     )
 
 

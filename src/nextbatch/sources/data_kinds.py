@@ -56,7 +56,7 @@ def open_source(given: Any, y: Any, options: ReadOptions, typed: ReadOptions | N
     """`typed` has the options as the user gave them, where a recipe has added its own to `options`."""
     index = shared_index(given, y)
     source = _opened(given, y, options, typed or options)
-    if source.row_keys is None and index is not None and len(index) == len(source):
+    if source.row_keys is None and index is not None and len(index.values) == len(source):
         source.row_keys = index
     return source
 
@@ -71,7 +71,10 @@ def _opened(given: Any, y: Any, options: ReadOptions, typed: ReadOptions) -> Sou
     if options.read is not None:
         refuse_useless_options(NOT_FOR_OWN_CODE, typed, "what read= returns")
         return _open_with_read(given, y, options)
-    if paths := _paths_in(given):
+    paths = _paths_in(given)
+    if "read" in options.trained and (paths or is_table(given)):  # arrays may be what the function gave
+        raise without_read()
+    if paths:
         return open_files(paths, y, options, typed)
     things = given if isinstance(given, list | tuple) and given else [given]
     for kind in DATA_KINDS:
@@ -88,6 +91,13 @@ def _opened(given: Any, y: Any, options: ReadOptions, typed: ReadOptions) -> Sou
 
         source.index_levels = index_levels([given], options.resources)
     return source
+
+
+def without_read() -> DataError:
+    return DataError.of(
+        "the training data went through a read= function, and a recipe cannot hold that",
+        fix="pass it again: load(items, like=recipe, read=function), or recipe.transform(function(item))",
+    )
 
 
 def _refuse_storage_options_without_url(given: Any, y: Any, options: ReadOptions) -> None:

@@ -22,6 +22,7 @@ from nextbatch.storage.spill import spilled, take_rows
 _AS_THEY_STAND = "time=False takes the rows as they stand"
 _MOST_TIES = 0.25  # of the steps. Two series that take turns have half, and repeated records far fewer
 _DOTTED_CLOCK = re.compile(r"\d\d\.\d\d(\.\d\d)?")  # it is read as text, which sorts as the times do
+_NAME_OF_HOURS = re.compile(r"hour|hora|heure|stunde|clock|\b(hr?|hh|time)\b", re.IGNORECASE)
 _DAY = 86_400
 
 
@@ -104,7 +105,8 @@ def _date_columns(rows: Selection) -> Iterator[tuple[str, Callable[[], Iterator[
     kept = [] if schema.are_arrays else schema.positions_of_kind("date").tolist()
     kept += _number_columns(rows, may_be_compact_dates)
     levels = [name for name in source.index_levels if name not in schema.names]
-    for reference in [*kept, *levels, *source.unread_dates()]:
+    name_of = schema.names.__getitem__
+    for reference in [*map(name_of, kept), *levels, *map(name_of, source.unread_dates())]:
         with suppress(DataError):  # it may have been dropped because it cannot be read
             read_rows, column, slots = with_column(rows, reference, "time")
             if has_dates(read_rows, column, slots):
@@ -116,7 +118,7 @@ def _with_each_clock(
 ) -> Iterator[Iterator[Array]]:
     """The dates, with each column added that may be the time of day."""
     schema, units = rows.schema, rows.source.inferred.get("units", {})
-    hours = _number_columns(rows, _are_hours)
+    hours = [schema.names[at] for at in _number_columns(rows, _may_be_hours)]
     # A dropped column takes a pass, so only the next one is read.
     after = schema.names[schema.names.index(name) + 1 :][:1] if name in schema.names else []
     for reference in [*units, *hours, *after]:
@@ -126,7 +128,7 @@ def _with_each_clock(
                 continue
             ranges = read_rows.source.ranges(slots)
             is_dotted = column.kind == "text" and all(map(_DOTTED_CLOCK.fullmatch, column.texts))
-            is_hour = column.kind == "number" and _are_hours(ranges)[0]
+            is_hour = column.kind == "number" and _are_hours(column.name, ranges)
             if is_dotted or is_hour or is_time_of_day(read_rows.source, column):
                 clock = spilled(
                     map(np.ravel, read_rows.values(slots, np.float64)), np.float64, rows.resources
@@ -141,8 +143,14 @@ def _added(all_dates: Iterator[Array], clock: Array, factor: float) -> Iterator[
         done += len(dates)
 
 
-def _are_hours(ranges: Ranges) -> Array:
-    return np.asarray(np.isin(ranges.low, (0, 1)) & (ranges.high == ranges.low + 23) & ~ranges.fractional)
+def _may_be_hours(ranges: Ranges) -> Array:
+    return np.asarray((ranges.low >= 0) & (ranges.high <= 24))
+
+
+def _are_hours(name: str, ranges: Ranges) -> bool:
+    """Stores may be numbered 1 to 24 too, so only 0 to 23 needs no telling name."""
+    is_a_whole_day = (ranges.low[0], ranges.high[0]) == (0, 23)
+    return bool(_may_be_hours(ranges)[0] and (is_a_whole_day or _NAME_OF_HOURS.search(name)))
 
 
 def _number_columns(rows: Selection, test: Callable[[Ranges], Array]) -> list[int]:

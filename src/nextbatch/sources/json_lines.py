@@ -157,7 +157,9 @@ def _column_as(table: Any, field: Any, file: LocalFile) -> Any:
         cause = f"both a key and the key of an inner object are named {shown(field.name)}"
         raise DataError.of(cause, where=file.name, fix="rename one of them")
     column = table[field.name]
-    if column.type != field.type and field.type == pa.string():
+    if column.type == field.type:  # Arrow would damage a list of nulls by casting it to its own type
+        return column
+    if field.type == pa.string():
         return pa.array(list(map(_as_text, column.to_pylist())), pa.string())
     try:
         return column.cast(field.type)

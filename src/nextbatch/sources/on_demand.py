@@ -25,7 +25,13 @@ from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array, Tree, leaves, map_tree, named_leaves, rebuild
 from nextbatch.sources.array_values import as_array
 from nextbatch.sources.arrays import open_arrays
-from nextbatch.sources.pixels import PictureShape, as_labels, pixels_of
+from nextbatch.sources.pixels import (
+    PictureShape,
+    as_labels,
+    brightest_of_16_bits,
+    pixels_of,
+    refuse_unused_upper_bits,
+)
 from nextbatch.sources.ragged_lists import has_steps, names_to_pad
 from nextbatch.sources.roles import ColumnGroup, Roles, both_give_labels, roles_by_name
 from nextbatch.sources.row_store import Job, RowStore, StoredArray
@@ -220,6 +226,8 @@ class OnDemandSource(Source):
         }
         ragged, parts = names_to_pad(of_rows, self._form.labels, options), {}
         for name, values in of_rows.items():
+            if all(map(_is_picture, values)) and not options.follows_recipe:
+                refuse_unused_upper_bits(map(brightest_of_16_bits, values), self.name)
             if name in ragged:
                 part = self._ragged_part(name, dict(zip(rows, values, strict=True)), options)
             else:
@@ -277,7 +285,7 @@ class OnDemandSource(Source):
         for row, labels in enumerate(self._of_all_rows(name)):
             own = np.array(labels, object).ravel().tolist()
             if any(label is None or label != label for label in own):
-                fix = 'leave this item out; or load a table, in which missing="drop" does that'
+                fix = "give it one, or leave this item out"
                 raise DataError.of("the label is missing", where=self.where(row), fix=fix)
             classes.update(map(str, own))
         return sorted(classes)

@@ -28,7 +28,7 @@ from nextbatch.sources.pixels import (
     refuse_unused_upper_bits,
     too_large,
 )
-from nextbatch.sources.sample_files import SampleFiles, column_source, labels_of, refuse_columns, without_read
+from nextbatch.sources.sample_files import SampleFiles, column_source, labels_of, refuse_columns
 from nextbatch.sources.source import Source
 from nextbatch.storage.archives import zip_members
 from nextbatch.storage.listing import data_files
@@ -112,8 +112,6 @@ def open_zipped_pictures(archives: Sequence[LocalFile], y: Any, options: ReadOpt
 def _open(pictures: _PictureFiles, y: Any, options: ReadOptions) -> Source:
     name, count = pictures.files.name, len(pictures.names)
     refuse_columns(options, "pictures", name)
-    if "read" in options.trained:
-        raise without_read(name)
     labels = labels_of(pictures.files, y, options)
     # Bad labels are refused before the long work.
     open_arrays(np.empty((count, 1, 1), np.uint8), labels.y, options)

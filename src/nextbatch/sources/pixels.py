@@ -126,10 +126,11 @@ def as_labels(image: Any) -> Any:
     """A mask or a depth map holds numbers, which a palette only colours. A colour picture stays one."""
     from PIL import ImageOps
 
-    if image.mode == "1" or len(image.getbands()) > 1:
+    if len(image.getbands()) > 1:
         return image
     _refuse_unsuitable(image)
-    return np.asarray(ImageOps.exif_transpose(image))[..., None]
+    values = np.asarray(ImageOps.exif_transpose(image))[..., None]
+    return np.where(values, 1, 0).astype(np.uint8) if image.mode == "1" else values
 
 
 def _refuse_unsuitable(image: Any) -> None:

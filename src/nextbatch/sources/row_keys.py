@@ -5,7 +5,7 @@ That is wrong where a pandas index says otherwise. Files are then matched by nam
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,15 +15,17 @@ from nextbatch.sources.sample_files import SampleFiles, in_order_of
 from nextbatch.sources.selection import Selection
 
 
-def shared_index(x: Any, y: Any) -> Any:
+class Index(NamedTuple):
+    owner: str  # such as "x"
+    values: Any
+
+
+def shared_index(x: Any, y: Any) -> Index | None:
     """The pandas index of the rows, if any part of x or y has one."""
     indexes = [*_indexes(x, "x"), *_indexes(y, "y")]
-    if not indexes:
-        return None
-    (first_name, first), *others = indexes
-    for name, index in others:
-        _refuse_another_order(first, first_name, index, name)
-    return first
+    for other in indexes[1:]:
+        _refuse_another_order(indexes[0], other)
+    return indexes[0] if indexes else None
 
 
 def in_row_order(rows: Selection, given: Any, name: str) -> Any:
@@ -34,30 +36,40 @@ def in_row_order(rows: Selection, given: Any, name: str) -> Any:
     own = rows.source_rows(np.arange(len(rows)))
     if isinstance(keys, SampleFiles):
         return np.asarray(in_order_of(replace(keys, paths=[keys.paths[row] for row in own]), given, name))
-    _refuse_another_order(keys[own], "x", given.index, name)
+    _refuse_another_order(Index(keys.owner, keys.values[own]), Index(name, given.index))
     return given
+
+
+def mask_in_row_order(rows: Selection, given: Any) -> Any:
+    """Row numbers have an order of their own."""
+    is_mask = getattr(getattr(given, "dtype", None), "kind", None) == "b"
+    return in_row_order(rows, given, "mask") if is_mask else given
 
 
 def _has_index(given: Any) -> bool:
     return is_from(given, "pandas", named=("Series", "DataFrame"))
 
 
-def _indexes(given: Any, name: str) -> list[tuple[str, Any]]:
+def _indexes(given: Any, name: str) -> list[Index]:
     parts = {name: given}
-    if isinstance(given, Mapping | tuple) and len(given) <= MOST_INPUTS:
+    are_tables = name == "x" and isinstance(given, list | tuple) and len(given) > 0
+    if are_tables and all(is_from(part, "pandas", named=("DataFrame",)) for part in given):
+        return [Index("pandas.concat(x)", given[0].index.append([part.index for part in given[1:]]))]
+    if isinstance(given, Mapping | list | tuple) and len(given) <= MOST_INPUTS:
         pairs = given.items() if isinstance(given, Mapping) else enumerate(given)
         parts = {f"{name}[{key!r}]": part for key, part in pairs}
-    return [(own, part.index) for own, part in parts.items() if _has_index(part)]
+    return [Index(own, part.index) for own, part in parts.items() if _has_index(part)]
 
 
-def _refuse_another_order(ours: Any, our_name: str, theirs: Any, name: str) -> None:
+def _refuse_another_order(first: Index, second: Index) -> None:
     """Pairing by position is wrong for certain if both have the same index, shuffled."""
+    (our_name, ours), (name, theirs) = first, second
     if len(ours) != len(theirs) or ours.nlevels != theirs.nlevels or ours.equals(theirs):
         return
     if not ours.isin(theirs).all() or not theirs.isin(ours).all():
         return
     row = int(np.argmax(ours.to_numpy() != theirs.to_numpy()))
-    calls = {"y": "load(x, {})", "weight": "load(x, weight={})"}
+    calls = {"y": "load(x, {})", "weight": f"load(x, {name}={{}})"}
     call = calls.get(name, "{}").format
     by_position = f"{call(f'{name}.to_numpy()')} pairs them as they stand"
     if theirs.is_unique:

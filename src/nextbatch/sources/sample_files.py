@@ -187,7 +187,7 @@ def _refuse_a_folder_that_is_no_class(
                 f"the folder {shown(name)} lies among those of the classes, but does not seem to be one",
                 where=files.name,
                 fix=Fix(
-                    f"list the others: load([{listed(others)}]); or, if it is a class, ",
+                    f"list the others: load({others!r}); or, if it is a class, ",
                     {"classes": "sorted"},
                 ),
             )
@@ -286,14 +286,6 @@ def refuse_columns(options: ReadOptions, what: str, where: str) -> None:
             where=where,
             fix=Fix("leave it out; subfolders name the classes, or else pass the labels second, as y"),
         )
-
-
-def without_read(where: str | None = None) -> DataError:
-    return DataError.of(
-        "the training data went through a read= function, and a recipe cannot hold that",
-        where=where,
-        fix="pass it again: load(items, like=recipe, read=function), or recipe.transform(function(item))",
-    )
 
 
 def column_source(name: str, values: Sequence[Any], as_text: bool) -> Source:

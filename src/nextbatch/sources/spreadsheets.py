@@ -15,6 +15,7 @@ from nextbatch.storage.copying import damaged, explained
 from nextbatch.storage.local import LocalFile
 
 _FIRST_ROWS = 20
+_SHARED = 0.75  # of the names in a header; a summary has fewer
 
 
 def as_csv(file: LocalFile, options: ReadOptions) -> LocalFile:
@@ -56,14 +57,16 @@ def _sheets(calamine: Any, stream: BinaryIO) -> list[Any]:
     if first is None:
         return []
     header = _header_of(first)
-    return [first, *(sheet for sheet in filled if header and _header_of(sheet) == header)]
+    return [first, *(sheet for sheet in filled if len(header & _header_of(sheet)) > _SHARED * len(header))]
 
 
 def _header_of(sheet: Any) -> set[str]:
     """The first of its fullest rows, since titles and notes above it are shorter."""
     rows = ([cell for cell in row if cell != ""] for row in islice(sheet.iter_rows(), _FIRST_ROWS))
     fullest: list[Any] = max(rows, key=len, default=[])
-    return set(map(str, fullest))
+    if all(isinstance(cell, int | float) for cell in fullest):  # no header, so only the width can agree
+        return {f"{len(fullest)} numbers"}
+    return {str(cell).strip().casefold() for cell in fullest}
 
 
 def _spelt(cell: Any, decimal: str) -> str:

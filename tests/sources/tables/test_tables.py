@@ -311,3 +311,17 @@ def test_a_number_that_is_one_columns_name_and_anothers_position_is_refused():
     with pytest.raises(DataError, match=r"(?s)name of one column and the position of another.*'1'.*'2'"):
         nextbatch.load(frame.drop(columns=0), label=1)
     assert [nextbatch.load(frame.drop(columns=0), label=name)[0][1] for name in "12"] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda frame: nextbatch.load(frame, weight=2),
+        lambda frame: nextbatch.load(frame, one_hot=[1]),
+        lambda frame: nextbatch.load(frame, scale={2: "minmax"}),
+        lambda frame: nextbatch.load(frame).column(2),
+    ],
+)
+def test_so_is_it_wherever_a_column_is_named(use):
+    with pytest.raises(DataError, match="name of one column and the position of another"):
+        use(pd.DataFrame([[0, 1, 2, 3]]).drop(columns=0))

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
+from numbers import Integral
 from typing import Any
 
 import narwhals as nw
@@ -11,10 +12,9 @@ import numpy as np
 from narwhals.exceptions import DuplicateError
 
 from nextbatch.core.errors import DataError
-from nextbatch.core.options import ReadOptions
+from nextbatch.core.options import IntegerName, ReadOptions
 from nextbatch.core.resources import Resources
 from nextbatch.sources.array_values import as_array
-from nextbatch.sources.library_types import is_from
 from nextbatch.sources.ragged_lists import has_steps
 from nextbatch.sources.source import Source
 from nextbatch.sources.tables.parts import (
@@ -39,7 +39,6 @@ def open_frames(tables: Sequence[Any], y: Any, y_is_table: bool, options: ReadOp
     else:
         frames = [Frame(table, f"table {number}") for number, table in enumerate(tables)]
     name = frames[0].name if len(frames) == 1 else f"{len(frames)} tables"
-    _refuse_positions_that_are_names(tables[0], options)
     labels = [] if y is None else frames[0].add_labels(y, y_is_table, options)
     source = open_in_memory(Table(frames, name, options, labels), options)
     source.label_count = len(labels)
@@ -92,21 +91,6 @@ def _level(index: Any, position: int, name: str) -> Any:
 
 def _open_level(tables: Sequence[Callable[[], Any]], name: str, resources: Resources) -> Source:
     return open_frames([table() for table in tables], None, False, options_for_one_column(name, resources))
-
-
-def _refuse_positions_that_are_names(table: Any, options: ReadOptions) -> None:
-    """In pandas, frame[1] is the column of that name, wherever it stands."""
-    if not is_from(table, "pandas", named=("DataFrame",)):
-        return
-    given = {"label": options.label, "features": options.features, "drop": options.drop, "text": options.text}
-    for option, references in given.items():
-        for number in (one for one in references or () if isinstance(one, int)):
-            if 0 <= number < table.shape[1] and number in table.columns and table.columns[number] != number:
-                other = str(table.columns[number])
-                raise DataError.of(
-                    f"{option}= has {number}, which is the name of one column and the position of another",
-                    fix=f"write the name as text: {str(number)!r}; or {other!r} for the one in that position",
-                )
 
 
 class Frame(Part):
@@ -186,7 +170,8 @@ def _columns_of(table: Any) -> tuple[int, list[str], list[Callable[[], Cells]]]:
         return len(table), table.schema.names, arrow.jobs_for(table)
     frame = nw.from_native(table, eager_only=True)
     columns = [partial(_cells_of, series) for series in frame.iter_columns()]
-    return len(frame), list(map(str, frame.columns)), list(columns)
+    names = [IntegerName(name) if isinstance(name, Integral) else str(name) for name in frame.columns]
+    return len(frame), names, list(columns)
 
 
 def _cells_of(series: "nw.Series[Any]") -> Cells:
