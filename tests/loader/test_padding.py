@@ -148,11 +148,11 @@ def test_like_pads_cuts_and_scales_as_training_did(tmp_path):
 
 
 def test_tags_that_are_words_become_classes_and_decode_again():
-    tags = [["verb"], ["noun", "verb", "stop"]]
-    data = nextbatch.load([[1], [2, 3, 4]], tags, pad=0)
-    assert (data.classes, data[:][1].tolist()) == (["noun", "stop", "verb"], [[2, 0, 0], [0, 2, 1]])
+    tags = [["verb"], ["noun", "verb", "noun", "stop"]]
+    data = nextbatch.load([[1], [2, 3, 4, 5]], tags, pad=0)
+    assert (data.classes, data[:][1].tolist()) == (["noun", "stop", "verb"], [[2, 0, 0, 0], [0, 2, 0, 1]])
     _, one_hot = data.arrays(one_hot=True)
-    assert one_hot.sum(axis=2).tolist() == [[1, 0, 0], [1, 1, 1]]
+    assert one_hot.sum(axis=2).tolist() == [[1, 0, 0, 0], [1, 1, 1, 1]]
     assert data.recipe.decode(one_hot)[1].tolist() == tags[1]
     assert nextbatch.load([[7, 7]], [["verb", "stop"]], like=data)[0][1].tolist() == [2, 1]
     with pytest.raises(DataError, match="not among the classes"):
