@@ -118,7 +118,7 @@ def load(
         header: The line that names the columns, counted from 0, or None if there is none.
         skiprows: How many lines to skip at the top of the file, or a list of their numbers from 0.
         skipfooter: How many lines to skip at the end of each file, such as totals or notes. 0 says that a
-            first or last row which looks like totals is a row.
+            row which looks like totals is a row.
         quotechar: The mark round cells that hold separators or line breaks, or None if quotes are plain text.
         escapechar: The mark, such as a backslash, that makes the next character plain text.
         decimal: The decimal mark, "." or ",".

@@ -559,6 +559,12 @@ def test_a_year_of_two_digits_is_never_read_as_the_day(start, count, freq):
         assert (data.column("date") == days).all()
 
 
+def test_months_with_a_point_are_not_sorted_as_fractions(write):
+    months = pd.date_range("2020-01-01", periods=24, freq="MS").strftime("%m.%Y")
+    with pytest.raises(DataError, match="read as fractions"):
+        load(write("m,v\n" + "".join(f"{month},1\n" for month in months))).windows(3, time="m")
+
+
 def test_a_night_is_not_sorted_by_its_clock():
     def by_clock(*hours):
         return load(pd.DataFrame({"t": [f"{hour}:00" for hour in hours], "v": hours})).windows(2, time="t")

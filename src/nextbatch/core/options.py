@@ -40,7 +40,7 @@ class ReadOptions:
     sep: str | None = None
     header: int | bool | Literal["infer"] | None = "infer"
     skiprows: int | Sequence[int] = 0  # how many lines, or which
-    skipfooter: int | None = None  # lines; 0 also says that a last row which looks like totals is a row
+    skipfooter: int | None = None  # lines; 0 also says that a row which looks like totals is a row
     quotechar: str | None = "infer"  # None for no quoting
     escapechar: str | None = None
     decimal: str | None = None

@@ -170,7 +170,19 @@ def _of_column(rows: Selection, reference: Any, may_be_categories: bool = True) 
     values = spilled(numbers, dtype, rows.resources)
     if is_time_of_day(rows.source, column):
         _refuse_passing_midnight(values, rows)
+    elif dtype.kind == "f" and all(map(_look_like_months, pieces_of(values))):
+        raise DataError.of(
+            f"time= names {shown(column.name)}, whose months such as 01.2020 are read as fractions",
+            fix="write them as 2020-01, or pass an array with the time of each row",
+        )
     return values, False
+
+
+def _look_like_months(numbers: Array) -> bool:
+    """Sorted as fractions, every January would come before any February."""
+    months, fractions = np.divmod(numbers[np.isfinite(numbers)], 1)
+    years = np.rint(fractions * 10_000)
+    return bool(((months >= 1) & (months <= 12) & (years >= 1900) & (years < 2100)).all())
 
 
 def _refuse_passing_midnight(seconds: Array, rows: Selection) -> None:

@@ -294,3 +294,23 @@ def test_a_note_under_titles_is_refused(write, note):
 
 def test_a_bad_row_above_good_ones_is_no_footer(write):
     assert "skipfooter" not in str(refusal(write(ROWS + "oops\n5,5\n")))
+
+
+REPORT = [
+    *["shop,sales,staff", "a,120.5,14", "b,310.25,9", "c,87,22", "North,517.75,45"],
+    *["d,201,17", "e,95.5,31", "South,296.5,48", "f,66,5", "g,140,12", "West,206,17"],
+]
+
+
+@pytest.mark.parametrize("features", [None, ["sales"]])
+def test_subtotals_are_refused(features, write):
+    path = write("\n".join(REPORT))
+    with pytest.raises(DataError, match=r"line 5: .*subtotals.*line 8"):
+        nextbatch.load(path, features=features)
+    assert len(nextbatch.load(path, features=features, skipfooter=0)) == 10
+
+
+@pytest.mark.parametrize("numbers", [[1, 1, 2] * 30, [1, 2, 3, 2, 2, 4, 1, 3, 4], [1, 2, 3, 5, 8, 13, 21]])
+def test_small_numbers_that_add_up_by_chance_are_rows(numbers, write):
+    text = "kind,n\n" + "".join(f"a,{number}\n" for number in numbers)
+    assert len(nextbatch.load(write(text))) == len(numbers)

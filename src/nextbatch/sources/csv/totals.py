@@ -2,10 +2,12 @@
 
 Totals are known by their sums. A sum outweighs the rows just above it, so a look at the last few rows clears
 nearly every file, however large. A sum can also come about by chance, and `_chance` says how easily.
-Totals in the first row are found in the same way, with the file turned upside down.
+Totals in the first row are found in the same way, with the file turned upside down. Subtotals show in
+the first rows, as one sum after the other.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -27,6 +29,7 @@ from nextbatch.sources.csv.records import split_cells
 _TAIL_ROWS = 24  # an ordinary value hardly ever stands out from twenty others
 _WIDE_TAIL_ROWS = 6  # fewer suffice where many columns have to agree
 _LAST_ROWS = 3  # that may be the totals, since a mean or a count may follow them
+_HEAD_ROWS = 400  # in which two subtotals have to lie
 _REPORT_BYTES = 8 << 20  # up to here, files are scanned again for sums in the columns that are left out
 _SMALL_SOURCE = 10_000  # cells, which are read about as quickly as a few rows
 _CELLS_PER_SUM = 20  # a row with fewer sums than one in so many of its numbers is a row
@@ -88,6 +91,8 @@ def refuse_totals_and_notes(source: CsvSource, ends: Sequence[FileEnd], options:
         _refuse_last_rows(columns, ends, options)
     if may_hold_sum and columns.may_have_label():
         _refuse_first_row(columns, ends, options)
+    if columns.may_have_label() and source.schema.cells < WIDE_CELLS:
+        _refuse_subtotals(columns, options)
     wider = _with_unread_sums(source, ends, options)
     if wider is not None:
         _refuse_last_rows(_NumberColumns(wider), ends, options)
@@ -161,6 +166,49 @@ def _totals_in_first_row(columns: "_NumberColumns", ends: Sequence[FileEnd], fil
         split_cells(line.rstrip("\r\n"), dialect.separator, dialect.quoting) or [] for line in lines
     )
     return [] if footers.label_among(first, others) == "none" else match.names
+
+
+@np.errstate(all="ignore")
+def _refuse_subtotals(columns: "_NumberColumns", options: ReadOptions) -> None:
+    if not len(columns.positions):
+        return
+    head = np.nan_to_num(columns.read(np.arange(min(int(columns.bounds[1]), _HEAD_ROWS))))
+    chances: dict[tuple[int, ...], float] = defaultdict(lambda: 1.0)  # by the rows of the first two sums
+    for place in np.flatnonzero(_are_sums_so_far(head).any(axis=0)).tolist():
+        rows, chance = _subtotals_in(head[:, place])
+        # Sums by chance soon stop. After the last true one come only the grand total, or a cut-off group.
+        most_left = _LAST_ROWS if len(head) < _HEAD_ROWS else _HEAD_ROWS // 2
+        if len(rows) > 1 and len(head) - 1 - rows[-1] <= most_left:
+            chances[tuple(rows[:2])] *= chance
+    for (first, second), chance in chances.items():
+        if chance < _MOST_CHANCE["none"]:
+            raise DataError.of(
+                f"this is a row of subtotals: it holds the sum of the rows above it, and the next one is at "
+                f"{columns.source.where(second)}",
+                where=columns.source.where(first),
+                fix=Fix("take such rows out of the file; or ", footers.fix_to_keep_row(options)),
+            )
+
+
+def _are_sums_so_far(values: Array) -> Array:
+    """Whether each is the exact sum of all above it, of which two or more are not zero."""
+    above, terms = values.cumsum(axis=0) - values, (values != 0).cumsum(axis=0) - 1
+    return np.asarray((values > 0) & (terms >= 2) & (np.abs(values - above) <= _FLOAT_ROUNDING * values))
+
+
+def _subtotals_in(values: Array) -> tuple[list[int], float]:
+    """The rows that each sum up those since the one before, and how easily they could by chance."""
+    rows: list[int] = []
+    chances: dict[float, float] = {}  # a pattern that repeats is no further evidence
+    start = 0
+    while len(found := np.flatnonzero(_are_sums_so_far(values[start:]))):
+        row = start + int(found[0])
+        sizes = np.abs(values[start:row])
+        sums = _Sums(values[row], sizes.sum(), sizes.max(), np.array(np.count_nonzero(sizes)))
+        chances[values[row]] = min(_chance(values[start : row + 1], sums), 1)
+        rows.append(row)
+        start = row + 1
+    return rows, math.prod(chances.values())
 
 
 def _with_unread_sums(source: CsvSource, ends: Sequence[FileEnd], options: ReadOptions) -> CsvSource | None:
