@@ -10,6 +10,7 @@ from itertools import islice
 
 import numpy as np
 
+from nextbatch.cells.times import DAY
 from nextbatch.core.trees import Array
 
 ISO = "%Y-%m-%d"
@@ -154,7 +155,7 @@ def seem_to_begin_with_the_year(texts: Iterable[str], with_year_last: Array) -> 
     if len(compact) < _FEWEST_TO_JUDGE or is_yearly:
         return False
     # Of two even series, the shorter is the likelier: the days of a month, and not one day in each year.
-    ours, theirs = of_compact(compact), np.unique(with_year_last // 86_400) * 86_400
+    ours, theirs = of_compact(compact), np.unique(with_year_last // DAY) * DAY
     return _is_even(ours) and (not _is_even(theirs) or np.ptp(ours) < np.ptp(theirs))
 
 

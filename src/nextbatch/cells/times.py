@@ -4,7 +4,7 @@ import re
 
 UNIT = "time"  # what a recipe notes for such a column, in the place of a unit
 
-_MINUTE, _HOUR, _DAY = 60, 3600, 86400
+_MINUTE, _HOUR, DAY = 60, 3600, 86400
 _NUMBER = r"\d{1,9}(?:\.\d{1,9})?"
 
 _TIME_OF_DAY = re.compile(
@@ -35,7 +35,7 @@ _DURATIONS = (
         rf"(?:(?P<seconds>{_NUMBER}) ?(?:s|secs?|seconds?))?"
     ),
 )
-_SECONDS_IN = {"days": _DAY, "hours": _HOUR, "minutes": _MINUTE, "seconds": 1}
+_SECONDS_IN = {"days": DAY, "hours": _HOUR, "minutes": _MINUTE, "seconds": 1}
 
 
 def seconds(text: str) -> float | None:

@@ -226,6 +226,11 @@ class Schema:
         found = [np.arange(first, stop) for entry, (first, stop) in bounds if entry.kind == kind]
         return np.concatenate(found) if found else np.empty(0, np.int64)
 
+    def positions_of_single_numbers(self) -> Array:
+        """Those of the columns that hold one number a row, and no list of them."""
+        positions = self.positions_of_kind("number")
+        return np.asarray(positions[np.diff(self.first_slots)[positions] == 1])
+
     def position(self, name: str) -> int | None:
         if name in self._named_positions:
             return self._named_positions[name]

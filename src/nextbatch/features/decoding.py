@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -30,18 +31,19 @@ def decode(recipe: RecipeData, predictions: Any, logits: bool) -> Any:
     if y is None or (recipe.scale_label is None and not has_classes):
         fix = Fix("use the recipe of the training data; or load(..., ", {"label": ...}, ")")
         raise DataError.of("decode() needs data with one label a row, or with scale_label=", fix=fix)
+    return _of_each(y, predictions, "y", partial(_one_output, recipe, logits))
 
-    def of_output(array: ArrayRecipe, given: Any, name: str) -> Any:
-        if array.categories and array.size == 1:
-            return decode(replace(recipe, y=array), given, logits)
-        values = _unscaled_array(array, given, name)
-        has_steps = recipe.has_horizons or array.padding is not None
-        if array.size == 1 and array.dtype.kind in "iu" and math.prod(values.shape[1 + has_steps :]) > 1:
-            cause = f"{name} has several scores a row, but its labels are plain numbers"
-            raise DataError.of(cause, fix="pass its classes: scores.argmax(-1)")
-        return values
 
-    return _of_each(y, predictions, "y", of_output)
+def _one_output(recipe: RecipeData, logits: bool, array: ArrayRecipe, given: Any, name: str) -> Any:
+    if array.categories and array.size == 1:
+        return decode(replace(recipe, y=array), given, logits)
+    values = _unscaled_array(array, given, name)
+    has_steps = recipe.has_horizons or array.padding is not None
+    of_one_label = values.shape[2:] if has_steps else values.shape[1:]
+    if array.size == 1 and array.dtype.kind in "iu" and math.prod(of_one_label) > 1:
+        cause = f"{name} has several scores a row, but its labels are plain numbers"
+        raise DataError.of(cause, fix="pass its classes: scores.argmax(-1)")
+    return values
 
 
 def inverse(recipe: RecipeData, x: Any) -> Any:

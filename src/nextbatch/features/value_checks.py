@@ -90,10 +90,12 @@ def _refuse_unknown_tags(rows: Selection, encoder: ArrayEncoder, strangers: Mapp
 def refuse_twin_classes(recipe: ArrayRecipe, vouched_for: Collection[str], is_only_label: bool) -> None:
     for name, classes in recipe.categories.items():
         if name not in vouched_for and (twins := _twins(classes)):
-            if not is_only_label and recipe.array_shape is not None:
-                as_they_are = Fix("pass that label as numbers")
+            if is_only_label:
+                as_they_are = Fix({"classes": "sorted"})
+            elif recipe.array_shape is None:
+                as_they_are = Fix({"text": [name]})
             else:
-                as_they_are = Fix({"classes": "sorted"} if is_only_label else {"text": [name]})
+                as_they_are = Fix("pass that label as numbers")
             raise DataError.of(
                 f"the label {shown(name)} has both {twins}, which would become two classes",
                 fix=Fix("spell them alike; or, if they do differ, ", as_they_are),

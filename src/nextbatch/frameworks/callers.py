@@ -7,6 +7,7 @@ import sys
 import traceback
 
 from nextbatch.core.errors import DataError
+from nextbatch.frameworks.handover import Batches
 
 _PREDICTING = {
     "keras": "Keras",
@@ -16,8 +17,10 @@ _PREDICTING = {
 }
 
 
-def refuse_default_shuffle(thread: int | None = None) -> None:
-    """For a loader that nobody asked to shuffle. `thread` is the caller's, if that is not this one."""
+def refuse_default_shuffle(loader: Batches, thread: int | None = None) -> None:
+    """`thread` is the caller's, if that is not this one."""
+    if not loader.is_shuffled_by_default:
+        return
     if not any(package in sys.modules for package in ("xgboost", *_PREDICTING)):
         return
     last = sys._getframe() if thread is None else sys._current_frames().get(thread)

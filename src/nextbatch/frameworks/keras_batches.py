@@ -49,8 +49,7 @@ class _Sequence:
 
     def __len__(self) -> int:
         # Keras asks before it starts. An error after that would cost a model on JAX its weights.
-        if self._loader.is_shuffled_by_default:
-            refuse_default_shuffle()
+        refuse_default_shuffle(self._loader)
         return self._count
 
     @property

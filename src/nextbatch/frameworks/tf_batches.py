@@ -38,8 +38,7 @@ def _tensor(device: Any, array: Array) -> Any:
 def dataset_of(loader: Batches) -> Any:
     def epoch() -> Iterator[Any]:
         refuse_resumed(loader)
-        if loader.is_shuffled_by_default:
-            refuse_default_shuffle(maker)
+        refuse_default_shuffle(loader, maker)
         number = loader.epoch
         loader.epoch = number + 1
         with closing(loader.stream(number)) as batches:

@@ -71,8 +71,7 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._loops = 0
 
     def __len__(self) -> int:
-        if self.loader.is_shuffled_by_default:  # here, since a DataLoader's workers cannot see who reads
-            refuse_default_shuffle()
+        refuse_default_shuffle(self.loader)  # here, since a DataLoader's workers cannot see who reads
         return len(self.loader)
 
     def state_dict(self) -> dict[str, Any]:

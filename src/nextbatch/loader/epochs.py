@@ -236,8 +236,7 @@ class Epochs:
         return self.schedule.key(epoch), self._shard
 
     def _next_epoch(self) -> Generator[Batch, None, None]:
-        if self.is_shuffled_by_default:
-            frameworks.refuse_default_shuffle()
+        frameworks.refuse_default_shuffle(self)
         loop = self._loops.begin(self.steps)
         try:
             steps = loop.steps

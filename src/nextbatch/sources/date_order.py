@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nextbatch.cells.times import DAY
 from nextbatch.core.counting import stable_order
 from nextbatch.core.errors import DataError, shown
 from nextbatch.core.ranges import Ranges
@@ -23,7 +24,6 @@ _AS_THEY_STAND = "time=False takes the rows as they stand"
 _MOST_TIES = 0.25  # of the steps. Two series that take turns have half, and repeated records far fewer
 _DOTTED_CLOCK = re.compile(r"\d\d\.\d\d(\.\d\d)?")  # it is read as text, which sorts as the times do
 _NAME_OF_HOURS = re.compile(r"hour|hora|heure|stunde|clock|\b(hr?|hh|time)\b", re.IGNORECASE)
-_DAY = 86_400
 
 
 class _Course(NamedTuple):
@@ -121,7 +121,7 @@ def _with_each_clock(
     hours = [schema.names[at] for at in _number_columns(rows, _may_be_hours)]
     # A dropped column takes a pass, so only the next one is read.
     after = schema.names[schema.names.index(name) + 1 :][:1] if name in schema.names else []
-    for reference in [*units, *hours, *after]:
+    for reference in dict.fromkeys([*units, *hours, *after]):
         with suppress(DataError):
             read_rows, column, slots = with_column(rows, reference, "time")
             if column.width != 1:
@@ -133,7 +133,7 @@ def _with_each_clock(
                 clock = spilled(
                     map(np.ravel, read_rows.values(slots, np.float64)), np.float64, rows.resources
                 )
-                yield _added(dates(), clock, _DAY / (ranges.high[0] + 1))
+                yield _added(dates(), clock, DAY / (ranges.high[0] + 1))
 
 
 def _added(all_dates: Iterator[Array], clock: Array, factor: float) -> Iterator[Array]:
@@ -158,11 +158,11 @@ def _number_columns(rows: Selection, test: Callable[[Ranges], Array]) -> list[in
     schema = rows.schema
     if schema.are_arrays:
         return []
-    positions = schema.positions_of_kind("number")
-    positions = positions[np.diff(schema.first_slots)[positions] == 1]
-    return (
-        list(positions[test(rows.source.ranges(schema.slots(positions)))].tolist()) if len(positions) else []
-    )
+    positions = schema.positions_of_single_numbers()
+    if not len(positions):
+        return []
+    passes = test(rows.source.ranges(schema.slots(positions)))
+    return list(positions[passes].tolist())
 
 
 def _course(

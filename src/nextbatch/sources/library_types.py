@@ -32,6 +32,10 @@ def is_table(given: Any) -> bool:
     return is_from(given, *_TABLE_LIBRARIES, named=_TABLE_CLASSES)
 
 
+def has_index(given: Any) -> bool:
+    return is_from(given, "pandas", named=("Series", "DataFrame"))
+
+
 def is_chunked_array(given: Any) -> bool:
     return is_from(given, *_CHUNKING_LIBRARIES, named=("Dataset", "Array"))
 

@@ -22,7 +22,7 @@ from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.schema import Column, ColumnRun, Entry, NumberedNames, Schema
 from nextbatch.core.threads import in_order
-from nextbatch.core.trees import Array, Tree, leaves, map_tree, named_leaves, rebuild
+from nextbatch.core.trees import Array, Tree, map_tree, rebuild
 from nextbatch.sources.array_values import as_array
 from nextbatch.sources.arrays import open_arrays
 from nextbatch.sources.pixels import (
@@ -33,9 +33,10 @@ from nextbatch.sources.pixels import (
     refuse_unused_upper_bits,
 )
 from nextbatch.sources.ragged_lists import has_steps, names_to_pad
-from nextbatch.sources.roles import ColumnGroup, Roles, both_give_labels, roles_by_name
+from nextbatch.sources.roles import ColumnGroup, Roles, roles_by_name
 from nextbatch.sources.row_store import Job, RowStore, StoredArray
 from nextbatch.sources.sample_files import Labels, below_shared_folder, column_source
+from nextbatch.sources.sample_form import SampleForm
 from nextbatch.sources.sequences import OnDemandSequences, shape_of_no_steps
 from nextbatch.sources.source import Source, hash_content, refuse_complex
 from nextbatch.storage.local import LocalFile
@@ -114,7 +115,7 @@ class OnDemandSource(Source):
         self.understood = ["rows on demand, from " + ("__getitem__" if items.read is None else "read=")]
         self._pad, self._max_length = options.pad, options.max_length
         first = items.sample(0)
-        self._form = _Form(first, labels.y is not None, options, items.where(0))
+        self._form = SampleForm(first, labels.y is not None, options, items.where(0))
         self._names = list(self._form.parts_of(first))
         looked_at = self._some_rows(first)
         self._parts = self._parts_like(looked_at, options)
@@ -490,71 +491,6 @@ def _column_of(part: _Part) -> Column:
         shape=part.shape,
         channel_axis=None if part.picture is None else part.picture.axis_of_channels,
     )
-
-
-class _Form:
-    """How a sample comes apart: a dict is named columns, a 2-tuple is `(x, y)`, and anything else is x."""
-
-    def __init__(self, first: Any, has_y: bool, options: ReadOptions, where: str) -> None:
-        self.is_named = isinstance(first, Mapping)
-        self.x, self.y = (map_tree(lambda _: True, side) for side in _sides(first))
-        names = list(self.parts_of(first))
-        if self.is_named:
-            if has_y and options.label:
-                raise both_give_labels(where)
-            features, labels = options.roles(names, where)
-            self.labels = [names[position] for position in labels]
-            self.used = {*self.labels, *(names[position] for position in features)}
-        else:
-            self._refuse_unclear(first, has_y, options, where)
-            self.labels = names[len(leaves(self.x)) :]
-            self.used = set(names)
-        if (options.text or options.hash) and not options.follows_recipe:
-            fix = "load a table: load(pandas.DataFrame(list_of_the_samples), ...)"
-            raise DataError.of("text= and hash= are for files and tables", fix=fix)
-
-    def parts_of(self, sample: Any) -> dict[str, Any]:
-        if self.is_named and isinstance(sample, Mapping):
-            return {str(name): value for name, value in sample.items()}
-        x, y = _sides(sample)
-        return dict(named_leaves(x, "x") + named_leaves(y, "y")) if x is not None else {"x": None}
-
-    def _refuse_unclear(self, first: Any, has_y: bool, options: ReadOptions, where: str) -> None:
-        if isinstance(first, tuple) and isinstance(self.x, tuple) and len(first) > 2:
-            raise DataError.of(
-                f"the sample is a tuple of {len(first)} parts, so it is not clear which are x and which y",
-                where=where,
-                fix="return a pair, such as ((a, b), y), or a dict of named columns; "
-                "load(dataset, read=function) can rearrange a dataset's items",
-            )
-        if has_y and self.y is not None:
-            raise DataError.of(
-                "the sample is a pair, which stands for (x, y), but y is given too",
-                where=where,
-                fix="leave out y; or return x alone, and several inputs as a dict",
-            )
-        if options.chooses_columns and not options.follows_recipe:
-            raise DataError.of(
-                "label=, features= and drop= choose among named columns, but the sample is no dict",
-                where=where,
-                fix="leave it out; return (x, y), or pass the labels second, as y",
-            )
-
-
-def _sides(sample: Any) -> tuple[Tree[Any], Tree[Any]]:
-    if isinstance(sample, tuple) and len(sample) == 2:
-        return _as_tree(sample[0]), _as_tree(sample[1])
-    if isinstance(sample, tuple) and len(sample) == 1:
-        return _as_tree(sample[0]), None
-    return _as_tree(sample), None
-
-
-def _as_tree(side: Any) -> Tree[Any]:
-    if isinstance(side, Mapping):
-        return dict(side)
-    if isinstance(side, tuple) and all(isinstance(part, int | float | np.number) for part in side):
-        return list(side)  # one row of numbers, not several inputs
-    return side
 
 
 def _is_picture(value: Any) -> bool:

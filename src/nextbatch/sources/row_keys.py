@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nextbatch.core.errors import DataError, shown
-from nextbatch.sources.library_types import MOST_INPUTS, is_from
+from nextbatch.sources.library_types import MOST_INPUTS, has_index, is_from
 from nextbatch.sources.sample_files import SampleFiles, in_order_of
 from nextbatch.sources.selection import Selection
 
@@ -31,7 +31,7 @@ def shared_index(x: Any, y: Any) -> Index | None:
 def in_row_order(rows: Selection, given: Any, name: str) -> Any:
     """`given` may be anything that an option takes, such as the name of a column."""
     keys = rows.source.row_keys
-    if keys is None or rows.steps or not _has_index(given):
+    if keys is None or rows.steps or not has_index(given):
         return given
     own = rows.source_rows(np.arange(len(rows)))
     if isinstance(keys, SampleFiles):
@@ -46,10 +46,6 @@ def mask_in_row_order(rows: Selection, given: Any) -> Any:
     return in_row_order(rows, given, "mask") if is_mask else given
 
 
-def _has_index(given: Any) -> bool:
-    return is_from(given, "pandas", named=("Series", "DataFrame"))
-
-
 def _indexes(given: Any, name: str) -> list[Index]:
     parts = {name: given}
     are_tables = name == "x" and isinstance(given, list | tuple) and len(given) > 0
@@ -58,7 +54,7 @@ def _indexes(given: Any, name: str) -> list[Index]:
     if isinstance(given, Mapping | list | tuple) and len(given) <= MOST_INPUTS:
         pairs = given.items() if isinstance(given, Mapping) else enumerate(given)
         parts = {f"{name}[{key!r}]": part for key, part in pairs}
-    return [Index(own, part.index) for own, part in parts.items() if _has_index(part)]
+    return [Index(own, part.index) for own, part in parts.items() if has_index(part)]
 
 
 def _refuse_another_order(first: Index, second: Index) -> None:
@@ -69,11 +65,10 @@ def _refuse_another_order(first: Index, second: Index) -> None:
     if not ours.isin(theirs).all() or not theirs.isin(ours).all():
         return
     row = int(np.argmax(ours.to_numpy() != theirs.to_numpy()))
-    calls = {"y": "load(x, {})", "weight": f"load(x, {name}={{}})"}
-    call = calls.get(name, "{}").format
-    by_position = f"{call(f'{name}.to_numpy()')} pairs them as they stand"
+    by_position = f"{_as_passed(f'{name}.to_numpy()', name)} pairs them as they stand"
     if theirs.is_unique:
-        fix = f"{call(f'{name}.loc[{our_name}.index]')} pairs them by index, and {by_position}"
+        by_index = _as_passed(f"{name}.loc[{our_name}.index]", name)
+        fix = f"{by_index} pairs them by index, and {by_position}"
     else:
         fix = f"put both in one order; {by_position}"
     raise DataError.of(
@@ -82,3 +77,10 @@ def _refuse_another_order(first: Index, second: Index) -> None:
         where=f"row {row}",
         fix=fix,
     )
+
+
+def _as_passed(value: str, name: str) -> str:
+    """Within the call of `load`, if it is an argument of that."""
+    if name == "y":
+        return f"load(x, {value})"
+    return f"load(x, {name}={value})" if name == "weight" else value

@@ -14,7 +14,7 @@ from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.schema import Column, Entry, Schema
 from nextbatch.core.trees import Array
-from nextbatch.sources.library_types import is_from
+from nextbatch.sources.library_types import has_index, is_from
 from nextbatch.sources.source import Source
 from nextbatch.storage.local import Listing
 
@@ -221,7 +221,7 @@ def in_order_of(files: SampleFiles, y: Any, name: str = "y") -> Any:
 def _by_name(y: Any, files: SampleFiles) -> dict[str, Any]:
     """The labels by their keys, or by a pandas index that is more than the numbers of the rows."""
     pairs: Iterable[tuple[Any, Any]] = y.items() if isinstance(y, Mapping) else ()
-    if is_from(y, "pandas", named=("Series", "DataFrame")):
+    if has_index(y):
         holds_ids = y.index.name is not None and files.folders_may_be_classes
         rows = y.to_numpy()
         labels = rows[:, 0] if rows.shape[1:] == (1,) else rows
@@ -258,6 +258,8 @@ def _is_a_name(key: Any) -> bool:
 
 def _keys_of(files: SampleFiles, by_name: Mapping[str, Any]) -> list[str | None]:
     """For each file, the key that names it: by its path or its name, with or without the suffix."""
+    if not by_name:
+        return [None] * len(files.paths)
     keys = []
     for path in files.paths:
         names = [_with_slashes(files.folder_template.format(path)), path, posixpath.basename(path)]

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from nextbatch.cells import dates
+from nextbatch.cells.times import DAY
 from nextbatch.cells.times import UNIT as SECONDS
 from nextbatch.core.counting import pieces
 from nextbatch.core.errors import DataError, shown
@@ -30,7 +31,6 @@ from nextbatch.sources.tables.table_source import open_in_memory, options_for_on
 from nextbatch.storage.spill import pieces_of, spilled, take_rows
 
 _NO_TIME = np.iinfo(np.int64).min  # NumPy's own NaT
-_HALF_A_DAY = 43_200
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,7 +191,7 @@ def _refuse_passing_midnight(seconds: Array, rows: Selection) -> None:
     midnight = None
     for places in overlapping_pieces(len(seconds) if first > last >= 0 else 0):
         steps = np.diff(take_rows(seconds, places))
-        if ((steps < 0) & (steps > -_HALF_A_DAY)).any():
+        if ((steps < 0) & (steps > -DAY / 2)).any():
             return
         if midnight is None and (steps < 0).any():
             midnight = int(places[1:][steps < 0][0])

@@ -255,8 +255,7 @@ class _NumberColumns:
     def __init__(self, source: CsvSource) -> None:
         self.source = source
         schema = source.schema
-        positions = schema.positions_of_kind("number")
-        self.positions = positions[np.diff(schema.first_slots)[positions] == 1]
+        self.positions = schema.positions_of_single_numbers()
         self._slots = schema.first_slots[self.positions]
         self._ranges = source.ranges(self._slots)
         self.has_one_sign = (self._ranges.low >= 0) | (self._ranges.high <= 0)
