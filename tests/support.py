@@ -30,6 +30,12 @@ def read(source, y=None, **options):
     return nextbatch.load(source, y, **options)[:]
 
 
+def same_batch(found, expected):
+    """For a tuple of arrays, such as x and y."""
+    for one, other in zip(found, expected, strict=True):
+        same(one, other)
+
+
 def same(found, expected, dtype=None):
     """Equal in shape and in every value. `found` must have any `dtype`, which `expected` is rounded to."""
     found, expected = np.asarray(found), np.asarray(expected, dtype)

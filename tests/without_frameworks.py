@@ -4,7 +4,9 @@ import re
 
 import pytest
 
-_ABSENT = re.compile(r"No module named '(torch|tensorflow|keras|tf_keras|jax|flax|equinox|lightning|ray)'")
+_ABSENT = re.compile(
+    r"No module named '(torch|tensorflow|keras|tf_keras|jax|flax|equinox|lightning|ray|datasets)'"
+)
 
 
 def _skipped_if_absent(report, path):

@@ -330,6 +330,41 @@ def test_steps_are_scaled_by_the_training_rows_and_like_repeats_it():
     same(load([frames(30), frames(31)], like=train)[:][0], x)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scale": "robust"},
+        {"scale": ["log1p", "standard"], "missing": "median"},
+        {"scale": ["minmax", "log1p"], "missing": "mode"},
+    ],
+)
+def test_steps_have_every_statistic_that_those_of_lists_have(options):
+    def frames(row):
+        steps = np.arange(2 * (row % 5 + 1), dtype=np.float32).reshape(-1, 2) + 200 + row**2 % 37
+        return np.where((steps + row) % 11 == 0, np.nan, steps)
+
+    on_demand, _ = load(range(90), read=frames, pad=-9, **options).split(60, 30, shuffle=False)
+    listed, _ = load(list(map(frames, range(90))), pad=-9, **options).split(60, 30, shuffle=False)
+    np.testing.assert_allclose(on_demand.arrays()[0], listed.arrays()[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("pad", [None, 0])
+@pytest.mark.parametrize("low", [-1, -5])
+def test_an_unchecked_value_without_a_logarithm_is_an_error(pad, low):
+    def make(row):
+        return np.array([1.0] * (1 if pad is None else row % 3) + [low if row == 33 else 2])
+
+    data = load(Made(lambda row: make(row).astype(float)), scale="log1p", pad=pad)
+    np.testing.assert_allclose(data[31][0], np.log1p([1, 2]), rtol=1e-6)
+    with pytest.raises(DataError, match="needs values above -1"):
+        data.arrays()
+
+
+def test_records_may_begin_with_a_gap_or_a_whole_number():
+    records = [{"a": None, "b": 1, "y": 0}, {"a": 4, "b": 2.5, "y": 1}, {"a": 2, "b": 3, "y": 1}]
+    assert load(records, label="y", missing="mean").arrays()[0].tolist() == [[3, 1], [4, 2.5], [2, 3]]
+
+
 def test_code_may_fill_one_array_again_and_again():
     buffer = np.zeros(8, np.int64)
 

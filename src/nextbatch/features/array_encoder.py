@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from nextbatch.core.counting import tally
-from nextbatch.core.errors import shown
+from nextbatch.core.errors import DataError, shown
 from nextbatch.core.projection import Projection, Rewrite, Scaling, exact_dtype
-from nextbatch.core.schema import Column
+from nextbatch.core.schema import Column, Schema
 from nextbatch.core.trees import Array
 from nextbatch.core.upgrades import START_AFRESH, Change
 from nextbatch.features.recipe import ArrayRecipe
@@ -48,6 +48,28 @@ def code_of_value(recipe: ArrayRecipe, column: Column, value: float) -> int:
     categories = recipe.categories[column.name]
     category = column.texts[int(value)] if column.kind == "text" else value
     return categories.index(category) if category in categories else len(categories)
+
+
+@dataclass(frozen=True, eq=False)
+class _LogarithmCheck:
+    """A rewrite that changes nothing. The user's code may give values that no earlier check has seen."""
+
+    places: Array
+    columns: Schema
+
+    @property
+    def digest(self) -> bytes:
+        return b"above -1"
+
+    def __call__(self, values: Array) -> None:
+        are_too_low = (values[:, self.places] <= -1).any(axis=0)
+        if are_too_low.any():
+            name = self.columns.column_at(self.places[are_too_low][0]).name
+            raise DataError.of(
+                f'"log1p" needs values above -1, but in a row that your code gave, column {shown(name)} '
+                "comes to it with -1 or less",
+                fix="correct the code, or scale that column another way",
+            )
 
 
 class ArrayEncoder:
@@ -104,6 +126,8 @@ class ArrayEncoder:
                 rewrites.append(TextRecodings(of_texts))
             rewritten_in = None
             if self.recipe.logarithm is not None:
+                if self._source.is_sampled(self.slots):
+                    rewrites.append(_LogarithmCheck(self.recipe.logarithm.places, self.recipe.columns))
                 rewrites.append(self.recipe.logarithm)
                 rewritten_in = np.dtype(np.float64)
             scaling = self._needed_scaling()

@@ -17,6 +17,7 @@ from nextbatch.features.order_statistics import modes, quantiles
 from nextbatch.features.recipe import ArrayRecipe, Logarithm
 from nextbatch.features.treatments import ColumnMissing, ScaleStep, Treatment
 from nextbatch.sources.selection import Selection
+from nextbatch.sources.sequences import SampledSteps
 from nextbatch.sources.source import refuse_complex
 from nextbatch.sources.statistics import Moments, Statistics
 
@@ -40,8 +41,8 @@ def with_statistics(
         places = array.columns.slots(columns)
         if treatment.scale:
             refuse_complex(first.dtype)
-        if array.padding is not None and training.source.is_sampled(slots):
-            _refuse_further_passes(treatment)
+        if isinstance(training.source, SampledSteps) and _takes_several_passes(treatment):
+            training = Selection(training.source.copy_of_all(), training.resources)
         if treatment.missing == "mode":
             filled |= _commonest_codes(array, training, slots[places[is_coded[places]]])
         places = places[~is_coded[places]]
@@ -261,13 +262,8 @@ def _robust(lower: Array, median: Array, upper: Array) -> tuple[Array, Array]:
     return np.where(np.isnan(median), 0, median), np.where(lower < upper, upper - lower, 1)
 
 
-def _refuse_further_passes(treatment: Treatment) -> None:
-    if treatment.missing in ("median", "mode") or "robust" in treatment.scale or len(treatment.scale) > 1:
-        raise DataError.of(
-            "for rows of different lengths that your own code gives, only a mean, a spread and a range "
-            "can be measured",
-            fix='pass the rows as a list, or go by the "mean" and "standard" instead',
-        )
+def _takes_several_passes(treatment: Treatment) -> bool:
+    return treatment.missing in ("median", "mode") or "robust" in treatment.scale or len(treatment.scale) > 1
 
 
 def _refuse_values_without_logarithm(rows: Selection, slots: Array, before: Scaling) -> None:

@@ -72,10 +72,13 @@ class SequenceEncoder(ArrayEncoder):
         projection = self.step_encoder.projection(dtype)
         if self._is_sampled and projection.scaling is None:
             _refuse_lossy_cast(values, dtype, self.sequences.step.name)
+        if value == 0 and projection.scaling is None and self.step_encoder.is_direct:  # padded already
+            return self.step_encoder.from_values(values, dtype), lengths
+        is_padding = np.arange(length) >= lengths[:, None]
+        if self._is_sampled and self.recipe.logarithm is not None:  # whose check is not for the padding
+            values = np.where(is_padding[..., None], np.nan, values)
         values = self.step_encoder.from_values(values, dtype)
-        is_padded_already = value == 0 and projection.scaling is None and self.step_encoder.is_direct
-        if not is_padded_already:
-            values[np.arange(length) >= lengths[:, None]] = value
+        values[is_padding] = value
         return values, lengths
 
 

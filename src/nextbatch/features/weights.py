@@ -45,7 +45,9 @@ def apart_from_weight(missing: Missing, weight: Any, source: Source) -> Missing:
         return missing
     names = source.schema.names
     keys: set[Reference] = set() if "weight" in names else {"weight"}
-    if names_a_column(weight):
+    if names_a_column(weight) and weight in source.named_arrays:
+        keys.add(weight)
+    elif names_a_column(weight):
         (position,) = find([weight], names, "weight", source.name)
         keys |= {names[position], position, position - len(names)}
     return {key: way for key, way in missing.items() if key not in keys or way != "drop"}
@@ -59,7 +61,7 @@ def with_weights(rows: Selection, weight: Any, missing: Missing) -> tuple[Select
     name, parts = _column(whole, weight) if names_a_column(weight) else (None, _array(whole, weight))
     with np.errstate(over="ignore"):
         weights = RowWeights(spilled(parts, np.float32, rows.resources), name)
-    drops_rows = missing == "drop" or apart_from_weight(missing, weight, rows) != missing
+    drops_rows = missing == "drop" or apart_from_weight(missing, weight, rows.source) != missing
     if drops_rows and any(np.isnan(piece).any() for piece in pieces_of(weights.values)):
         rows = rows.narrowed(own[~np.isnan(weights.of(rows, own))] for own in pieces(len(rows)))
     _check(rows, weights, missing)

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from itertools import filterfalse
 from typing import Any
 
@@ -49,6 +50,7 @@ class ArraySource(StoredSource):
     def roles(self, options: ReadOptions) -> Roles:
         """x and y as they were given, unless options choose among the columns of a 2-D x."""
         x, y = self.as_given
+        options = replace(options, weight=[name for name in options.weight if name not in self.named_arrays])
         if not (self.options_name_columns and options.chooses_columns):
             return self.as_given
         if y is not None and options.label:

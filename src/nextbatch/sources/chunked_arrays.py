@@ -3,8 +3,8 @@
 import math
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import accumulate, product
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.core.errors import DataError, Fix, shown
+from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.extras import extra
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.resources import Resources
@@ -22,8 +22,9 @@ from nextbatch.order.shuffle import Mixing
 from nextbatch.sources.arrays import ArraySource, open_arrays
 from nextbatch.sources.decoding import Decoder, Encoded
 from nextbatch.sources.library_types import is_chunked_array, is_from
-from nextbatch.sources.numpy_files import choose_members
-from nextbatch.sources.roles import both_give_labels
+from nextbatch.sources.members import choose_members, lacks_member
+from nextbatch.sources.one_column import array_as_column
+from nextbatch.sources.source import Source
 from nextbatch.storage.copying import damaged, explained
 from nextbatch.storage.local import LocalFile, name_of_all
 
@@ -34,13 +35,7 @@ _DEFLATE, _SHUFFLE = 1, 2  # HDF5's numbers for these filters
 
 
 def open_hdf5(files: Sequence[LocalFile], y: Any, options: ReadOptions) -> ArraySource:
-    h5py = extra("h5py", "hdf5", files[0].name)
-    with ExitStack() as stack:
-        groups = []
-        for file in files:
-            stack.enter_context(file.stream())
-            opened = explained(partial(h5py.File, file.path, "r"), damaged(file.name, "an HDF5 file"))
-            groups.append(stack.enter_context(opened))
+    with _opened(files) as groups:
         _refuse_a_frame(groups[0], files[0].name)
         source = _open_members(groups, [file.name for file in files], files, y, options)
     source.name, source.understood = name_of_all(files), ["HDF5"]
@@ -50,6 +45,18 @@ def open_hdf5(files: Sequence[LocalFile], y: Any, options: ReadOptions) -> Array
 def open_group(group: Any, y: Any, options: ReadOptions) -> ArraySource:
     """An open h5py File or Group, or a group of Zarr's."""
     return _open_members([group], ["the group"], None, y, options)
+
+
+@contextmanager
+def _opened(files: Sequence[LocalFile]) -> Iterator[list[Any]]:
+    h5py = extra("h5py", "hdf5", files[0].name)
+    with ExitStack() as stack:
+        groups = []
+        for file in files:
+            stack.enter_context(file.stream())
+            opened = explained(partial(h5py.File, file.path, "r"), damaged(file.name, "an HDF5 file"))
+            groups.append(stack.enter_context(opened))
+        yield groups
 
 
 def open_chunked(x: Any, y: Any, options: ReadOptions) -> ArraySource:
@@ -81,37 +88,47 @@ def _open_members(
     members = explained(partial(_members, groups[0]), damaged(names[0], "a group of arrays"))
     if not members:
         raise DataError.of("it holds no array", where=names[0], fix="check the step that wrote it")
-    trained = options.trained.get("arrays")
-    if trained and all(name in members for name in trained["features"]):
-        features, by_options = trained["features"], True
-        labels = [name for name in trained["labels"] if name in members]
-    else:
-        features, labels, by_options = choose_members(members, names[0], options)
-    if y is not None and options.label and by_options:
-        raise both_give_labels(names[0])
+    chosen = choose_members(members, names[0], options, has_y=y is not None)
     decoder = Decoder(options.resources)
 
-    def array(member: str) -> Array:
-        for group, name in zip(groups, names, strict=True):
-            if member not in group:
-                cause = f"it has no array {shown(member)}, as {names[0]} has"
-                raise DataError.of(cause, where=name, fix="save the same arrays in every file")
-        return joined_rows([group[member] for group in groups], decoder, options.resources, files)
+    def arrays(wanted: Sequence[str]) -> Any:
+        by_name = {
+            member: joined_rows(_parts(groups, names, member), decoder, options.resources, files)
+            for member in wanted
+        }
+        return by_name[wanted[0]] if len(wanted) == 1 else by_name
 
-    def arrays(chosen: Sequence[str]) -> Any:
-        return array(chosen[0]) if len(chosen) == 1 else {member: array(member) for member in chosen}
-
-    if y is None and labels:
-        y = arrays(labels)  # first, so that they get their little room in memory
-    source = open_arrays(arrays(features), y, options, decoder.files)
-    source.options_name_columns = not by_options
-    source.inferred = {"arrays": {"features": features, "labels": labels}}
-    if files is not None:
-        source.file_names = list(names)
-        source.file_starts = list(
-            accumulate((group[features[0]].shape[0] for group in groups[:-1]), initial=0)
-        )
+    if chosen.labels:
+        y = arrays(chosen.labels)  # first, so that they get their little room in memory
+    source = open_arrays(arrays(chosen.features), y, options, decoder.files)
+    chosen.note_in(source)
+    if files is None:  # the group may be closed after `load`, so only the weights can be named
+        source.named_arrays = {
+            member: partial(array_as_column, member, [groups[0][member][...]], len(source), names[0])
+            for member in members
+            if member in options.weight
+        }
+        return source
+    source.named_arrays = {
+        member: partial(_member_as_column, files, member, len(source)) for member in chosen.others(members)
+    }
+    source.file_names = list(names)
+    sizes = (group[chosen.features[0]].shape[0] for group in groups[:-1])
+    source.file_starts = list(accumulate(sizes, initial=0))
     return source
+
+
+def _parts(groups: Sequence[Any], names: Sequence[str], member: str) -> list[Any]:
+    for group, name in zip(groups, names, strict=True):
+        if member not in group:
+            raise lacks_member(member, name, names[0])
+    return [group[member] for group in groups]
+
+
+def _member_as_column(files: Sequence[LocalFile], member: str, rows: int) -> Source:
+    with _opened(files) as groups:
+        parts = _parts(groups, [file.name for file in files], member)
+        return array_as_column(member, parts, rows, name_of_all(files))
 
 
 def _members(group: Any, above: str = "") -> list[str]:

@@ -28,6 +28,7 @@ from nextbatch.sources.library_types import (
     is_from,
     is_group_of_arrays,
     is_table,
+    table_of_hugging_face,
 )
 from nextbatch.sources.ragged_lists import has_steps
 from nextbatch.sources.row_keys import shared_index
@@ -81,6 +82,8 @@ def _opened(given: Any, y: Any, options: ReadOptions, typed: ReadOptions) -> Sou
         if all(map(kind.matches, things)):
             refuse_useless_options(kind.useless_options, typed, kind.name)
             return kind.open(list(things), y, options)
+    if (table := table_of_hugging_face(given, options.resources.memory)) is not None:
+        return _opened(table, y, options, typed)
     if (is_dataset(given) and not is_group_of_arrays(given)) or _are_records(given):
         refuse_useless_options(NOT_FOR_OWN_CODE, typed, "a dataset")
         return _open_dataset(given, y, options)

@@ -201,14 +201,16 @@ def with_column(
 ) -> tuple[Selection, Column, Array]:
     """The same rows in a source that has read the column, the column, and its slots there.
 
-    A name that no column has may be that of a pandas index.
+    A name that no column has may be that of a pandas index, or of a further array in the file.
     """
-    levels = rows.source.index_levels
-    if isinstance(reference, str) and levels and reference not in rows.schema.names:
-        names = [*rows.schema.names, *levels]
+    others = {**rows.source.index_levels, **rows.source.named_arrays}
+    if reference in rows.source.named_arrays:  # even "y", though another array may be the labels
+        rows = rows.over(others[str(reference)]())
+    elif isinstance(reference, str) and others and reference not in rows.schema.names:
+        names = [*others, *rows.schema.names]
         (position,) = find([reference], names, option, rows.name)
-        if position >= len(rows.schema):
-            rows = rows.over(levels[names[position]]())
+        if position < len(others):
+            rows = rows.over(others[names[position]]())
     (position,) = find([reference], rows.schema.names, option, rows.name)
     column = rows.schema[position]
     if as_text or column.kind in ("unread", "hash"):

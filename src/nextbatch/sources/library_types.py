@@ -52,3 +52,21 @@ def is_dataset(given: Any) -> bool:
     if isinstance(given, list | tuple | str | bytes | Mapping) or kind.__module__ in _PLAIN_LIBRARIES:
         return False
     return not any(hasattr(kind, mark) for mark in _ARRAY_MARKS) and not is_table(given)
+
+
+def is_hugging_face(given: Any) -> bool:
+    """A Dataset of that library itself. A subclass may have code of its own."""
+    return type(given).__name__ == "Dataset" and type(given).__module__ == "datasets.arrow_dataset"
+
+
+def table_of_hugging_face(given: Any, memory: int) -> Any:
+    """Its Arrow table, if that is all there is to it: one plain value a cell, and no code to run."""
+    if not is_hugging_face(given) or given.data.nbytes > memory:
+        return None
+    settings = given.format
+    if settings["type"] == "custom" or settings["format_kwargs"]:
+        return None
+    columns = given.column_names if settings["output_all_columns"] else settings["columns"]
+    if any(type(given.features[name]).__name__ not in ("Value", "ClassLabel") for name in columns):
+        return None
+    return given.with_format("arrow", columns=columns)[:]

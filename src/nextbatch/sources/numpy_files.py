@@ -2,25 +2,27 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
 
-from nextbatch.core.errors import DataError, Fix, listed, shown
+from nextbatch.core.errors import DataError
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.progress import progress
 from nextbatch.core.resources import Resources
 from nextbatch.core.trees import Array
 from nextbatch.sources.arrays import ArraySource, open_arrays
-from nextbatch.sources.roles import both_give_labels
+from nextbatch.sources.members import choose_members, lacks_member
+from nextbatch.sources.one_column import array_as_column
+from nextbatch.sources.source import Source
 from nextbatch.storage.archives import unzip, zip_members
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.copying import damaged, explained
 from nextbatch.storage.local import LocalFile, name_of_all
 
-_USUAL_MEMBERS = [(("x", "X"), ("y", "Y")), (("arr_0",), ("arr_1",))]
 _BYTES_JOINED_AT_ONCE = 8 << 20
 
 
@@ -37,33 +39,42 @@ def open_npy(files: list[LocalFile], y: Any, y_files: list[LocalFile], options: 
 
 def open_npz(files: list[LocalFile], y: Any, y_files: list[LocalFile], options: ReadOptions) -> ArraySource:
     mapped = NumpyFiles(options.resources)
-    archives = [(file, zip_members(file)) for file in files]
-    members = [member.removesuffix(".npy") for member in archives[0][1]]
-    chosen = choose_members(members, files[0].name, options)
-
-    def array(name: str) -> Array:
-        member = f"{name}.npy"
-        if lacking := [file for file, sizes in archives if member not in sizes]:
-            cause = f"it has no array {shown(name)}, as {files[0].name} has"
-            raise DataError.of(cause, where=lacking[0].name, fix="save the same arrays in every file")
-        return mapped.array(
-            [unzip(file, member, sizes[member], options.resources) for file, sizes in archives]
-        )
+    members = [member.removesuffix(".npy") for member in zip_members(files[0])]
+    chosen = choose_members(members, files[0].name, options, has_y=y is not None)
 
     def arrays(names: Sequence[str]) -> Any:
-        return array(names[0]) if len(names) == 1 else {name: array(name) for name in names}
+        by_name = {name: mapped.array(_unzipped(files, name, options.resources)) for name in names}
+        return by_name[names[0]] if len(names) == 1 else by_name
 
-    if y is not None and chosen.by_options and chosen.labels:
-        raise both_give_labels(files[0].name)
     if y_files:
         y = mapped.array(y_files)
-    elif y is None and chosen.labels:
+    elif chosen.labels:
         y = arrays(chosen.labels)
     source = open_arrays(arrays(chosen.features), y, options, mapped.files)
     source.name, source.understood = name_of_all(files), [".npz"]
     source.store.memory = options.resources.memory
-    source.options_name_columns = not chosen.by_options
+    chosen.note_in(source)
+    source.named_arrays = {
+        name: partial(_member_as_column, files, name, len(source), options.resources)
+        for name in chosen.others(members)
+    }
     return source
+
+
+def _unzipped(files: Sequence[LocalFile], name: str, resources: Resources) -> list[LocalFile]:
+    """An array's part in each of the .npz files."""
+    member, parts = f"{name}.npy", []
+    for file in files:
+        sizes = zip_members(file)
+        if member not in sizes:
+            raise lacks_member(name, file.name, files[0].name)
+        parts.append(unzip(file, member, sizes[member], resources))
+    return parts
+
+
+def _member_as_column(files: Sequence[LocalFile], name: str, rows: int, resources: Resources) -> Source:
+    parts = _unzipped(files, name, resources)
+    return array_as_column(name, [np.atleast_1d(_map(part)) for part in parts], rows, name_of_all(files))
 
 
 class NumpyFiles:
@@ -136,41 +147,6 @@ def _joined_shape_and_dtype(files: Sequence[LocalFile]) -> tuple[tuple[int, ...]
         if are_texts:
             dtype = np.promote_types(dtype, other.dtype)
     return (rows, *first.shape[1:]), dtype
-
-
-class _Members(NamedTuple):
-    features: list[str]
-    labels: list[str]
-    by_options: bool  # `features=`, `label=` and `drop=` name arrays of the file, and so no columns
-
-
-def choose_members(members: list[str], where: str, options: ReadOptions) -> _Members:
-    asked = [] if options.follows_recipe else [*(options.features or ()), *options.label, *options.drop]
-    by_options = any(isinstance(name, str) and (name in members or not name.isdigit()) for name in asked)
-    labels: list[str] = []
-    rest = members
-    if by_options:
-        if strangers := [name for name in asked if name not in members]:
-            raise _unclear(f"it has no array {listed(strangers)}", members, where)
-        labels = list(map(str, options.label))
-        if options.features:
-            return _Members(list(map(str, options.features)), labels, by_options)
-        rest = [name for name in members if name not in asked]
-    for x_names, y_names in _USUAL_MEMBERS:
-        if usual := [name for name in x_names if name in rest]:
-            if not options.label:
-                labels = [name for name in y_names if name in rest][:1]
-            return _Members(usual[:1], labels, by_options)
-    if len(rest) != 1:
-        raise _unclear("it is not clear which array is x", members, where)
-    return _Members(rest, labels, by_options)
-
-
-def _unclear(cause: str, members: list[str], where: str) -> DataError:
-    x = next((name for name in members if name.lower().startswith("x")), members[0])
-    y = next((name for name in members if name.lower() == f"y{x.lower()[1:]}"), members[-1])
-    fix = Fix("name them: ", {"features": x} if y == x else {"features": x, "label": y}, quote="'")
-    return DataError.of(f"{cause}; its arrays are {listed(members, 20)}", where=where, fix=fix)
 
 
 def _map(file: LocalFile) -> Array:

@@ -25,6 +25,8 @@ from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array, Tree, map_tree, rebuild
 from nextbatch.sources.array_values import as_array
 from nextbatch.sources.arrays import open_arrays
+from nextbatch.sources.library_types import is_hugging_face
+from nextbatch.sources.one_column import column_source
 from nextbatch.sources.pixels import (
     PictureShape,
     as_labels,
@@ -35,7 +37,7 @@ from nextbatch.sources.pixels import (
 from nextbatch.sources.ragged_lists import has_steps, names_to_pad
 from nextbatch.sources.roles import ColumnGroup, Roles, roles_by_name
 from nextbatch.sources.row_store import Job, RowStore, StoredArray
-from nextbatch.sources.sample_files import Labels, below_shared_folder, column_source
+from nextbatch.sources.sample_files import Labels, below_shared_folder
 from nextbatch.sources.sample_form import SampleForm
 from nextbatch.sources.sequences import OnDemandSequences, shape_of_no_steps
 from nextbatch.sources.source import Source, hash_content, refuse_complex
@@ -232,7 +234,7 @@ class OnDemandSource(Source):
             if name in ragged:
                 part = self._ragged_part(name, dict(zip(rows, values, strict=True)), options)
             else:
-                part = self._part_like(name, values[0], options)
+                part = self._part_like(name, _typical(values), options)
             parts[self._names.index(name)] = part
         return parts
 
@@ -453,8 +455,10 @@ class OnDemandSource(Source):
     def _not_numbers(self, name: str, value: Any, row: int) -> DataError:
         fix = Fix("return an array, a tensor or a number")
         if self._form.is_named:
-            as_table = "; or, for columns of text, load a table: load(pandas.DataFrame(list_of_the_samples))"
-            fix = Fix({"drop": [name]}, " leaves it out", as_table)
+            as_table = "load(pandas.DataFrame(list_of_the_samples))"
+            if is_hugging_face(self._items.items) and self._items.read is None:
+                as_table = "dataset.to_parquet('data.parquet'), and then load('data.parquet')"
+            fix = Fix({"drop": [name]}, f" leaves it out; or, for texts and gaps, load a table: {as_table}")
         cause = f"{name} is {reprlib.repr(value)}, which is not numbers"
         return DataError.of(cause, where=self.where(row), fix=fix)
 
@@ -468,6 +472,12 @@ class OnDemandSource(Source):
             fix = Fix({"pad": 0}, " pads sequences to one length; or ", fix)
         cause = f"{part.name} has shape {shape} here, but {part.shape} in the first row"
         return DataError.of(cause, where=self.where(row), fix=fix)
+
+
+def _typical(values: Sequence[Any]) -> Any:
+    """The first; or a float, where Python's own numbers come with fractions or gaps."""
+    kinds = set(map(type, values))
+    return 0.0 if len(kinds) > 1 and kinds <= {int, float, type(None)} else values[0]
 
 
 def _empty(part: _Part, rows: int) -> Array:

@@ -19,6 +19,7 @@ from nextbatch.core.schema import Column, Schema
 from nextbatch.core.trees import Array
 from nextbatch.sources.arrays import ArraySource, open_arrays
 from nextbatch.sources.decoding import Decoder, Encoded
+from nextbatch.sources.one_column import column_source
 from nextbatch.sources.picture_formats import PILLOW_FORMATS, has_picture_suffix
 from nextbatch.sources.pixels import (
     PictureShape,
@@ -28,7 +29,7 @@ from nextbatch.sources.pixels import (
     refuse_unused_upper_bits,
     too_large,
 )
-from nextbatch.sources.sample_files import SampleFiles, column_source, labels_of, refuse_columns
+from nextbatch.sources.sample_files import SampleFiles, labels_of, refuse_columns
 from nextbatch.sources.source import Source
 from nextbatch.storage.archives import zip_members
 from nextbatch.storage.listing import data_files

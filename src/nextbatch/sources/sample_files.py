@@ -12,10 +12,8 @@ import numpy as np
 
 from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions
-from nextbatch.core.schema import Column, Entry, Schema
-from nextbatch.core.trees import Array
+from nextbatch.core.schema import Column, Entry
 from nextbatch.sources.library_types import has_index, is_from
-from nextbatch.sources.source import Source
 from nextbatch.storage.local import Listing
 
 # Such as train, seg_test, Training and validation_set.
@@ -288,24 +286,3 @@ def refuse_columns(options: ReadOptions, what: str, where: str) -> None:
             where=where,
             fix=Fix("leave it out; subfolders name the classes, or else pass the labels second, as y"),
         )
-
-
-def column_source(name: str, values: Sequence[Any], as_text: bool) -> Source:
-    """For `with_column`: one value a row, such as the name of its file."""
-    if not as_text and all(isinstance(value, int | float | np.number) for value in values):
-        return _OneColumn(Column(name), np.array(values))
-    texts, codes = np.unique(np.array(list(map(str, values)), object), return_inverse=True)
-    return _OneColumn(Column(name, "text", texts=texts.tolist()), codes)
-
-
-class _OneColumn(Source):
-    in_memory = True
-
-    def __init__(self, column: Column, values: Array) -> None:
-        self.name, self.schema, self._values = column.name, Schema([column]), values
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def read(self, rows: Array, entries: Sequence[int]) -> list[Array]:
-        return [self._values[rows]]

@@ -5,7 +5,7 @@ shuffled and kept like any others, and the steps are fetched when a batch is pad
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from typing import Any
 
@@ -18,10 +18,12 @@ from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.schema import Column, Schema
 from nextbatch.core.trees import Array
+from nextbatch.sources.one_column import OneColumn
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import Source
 from nextbatch.sources.statistics import Statistics
 from nextbatch.storage.local import LocalFile
+from nextbatch.storage.spill import spilled
 
 _NARROW_INTEGERS = (np.iinfo(np.uint8), np.iinfo(np.uint16), np.iinfo(np.int16), np.iinfo(np.int32))
 _VALUES_HASHED_AT_ONCE = 1 << 16
@@ -306,16 +308,29 @@ class SampledSteps(Source):
         return Ranges.of_sample(self._values)[slots]
 
     def measure(self, rows: Iterable[Array]) -> Statistics:
-        references = Projection(self._slots, OnDemandSequences.reference_dtype)
-        parts = self._rows.sweep(references, lambda _, values: self._joined(values[:, 0]), "Measuring")
-        measured = (Statistics.of(part.astype(np.float64)) for part in parts if len(part))
+        measured = (Statistics.of(part.astype(np.float64)) for part in self._all_steps() if len(part))
         return reduce(Statistics.merged, measured)
+
+    def copy_of_all(self) -> Source:
+        """For statistics that take several passes, in each of which the code might give other steps."""
+        step = self.schema[0]
+        values = spilled(map(np.ravel, self._all_steps()), step.dtype, self._rows.resources)
+        return _CopiedSteps(step, values.reshape(-1, step.width) if len(values) else self._values)
 
     def where(self, row: int) -> str:
         return "one of the rows that were looked at"
 
+    def _all_steps(self) -> Iterator[Array]:
+        references = Projection(self._slots, OnDemandSequences.reference_dtype)
+        return self._rows.sweep(references, lambda _, values: self._joined(values[:, 0]), "Measuring")
+
     def _joined(self, rows: Iterable[Array]) -> Array:
         return np.concatenate([row.reshape(len(row), self.schema.slot_count) for row in rows])
+
+
+class _CopiedSteps(OneColumn):
+    def where(self, row: int) -> str:
+        return "one of the training rows"
 
 
 def steps_of(rows: Selection, name: str) -> Selection:

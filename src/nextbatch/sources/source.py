@@ -52,6 +52,8 @@ class Source(ABC):
     changes: Sequence[Change] = ()
     # Each level of a pandas index, and how to open it as a source of one column. It is no part of the schema.
     index_levels: Mapping[str, Callable[[], "Source"]] = MappingProxyType({})
+    # The same for the arrays of an .npz or HDF5 file. Unlike an index, they are opened only by name.
+    named_arrays: Mapping[str, Callable[[], "Source"]] = MappingProxyType({})
     row_keys: Any = None  # a pandas index, or the files that are its rows; see `row_keys.py`
 
     @abstractmethod

@@ -61,7 +61,7 @@ class Spill:
                 self._file.close()
             folder = Cache(self._resources).folder
             raise DataError.of(
-                f"the row numbers could not be written to the cache, {folder}: {error.strerror}",
+                f"a temporary array could not be written to the cache, {folder}: {error.strerror}",
                 fix=another_disk(),
             ) from error
 
