@@ -2,7 +2,7 @@
 
 import multiprocessing
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from threading import Barrier
 import nextbatch
 from benchmarks import contents
 from benchmarks.contents import Content
-from benchmarks.files import Table, as_gzip, as_many_files
+from benchmarks.files import Table, as_gzip, as_many_files, as_parquet
 from benchmarks.results import Cost
 from benchmarks.settings import Settings, Suite
 
@@ -50,19 +50,21 @@ class Opening:
     title: str
     content: Content
     files: int
-    is_packed: bool = False
+    convert: Callable[[Table], Table] | None = None  # for each file
 
     def table(self, settings: Settings) -> Table:
         table = settings.csv(self.content)
         if self.files > 1:
             table = as_many_files(table, self.files)
-        if self.is_packed:
-            parts = [as_gzip(replace(table, paths=[path])) for path in table.paths]
+        if self.convert:
+            parts = [self.convert(replace(table, paths=[path])) for path in table.paths]
             table = replace(table, paths=[part.paths[0] for part in parts])
         return table
 
     def __call__(self, settings: Settings) -> Iterator[Cost]:
         table, warm_up = self.table(settings), settings.csv(self.content, 3)
+        if self.convert:
+            warm_up = self.convert(warm_up)
         one, two, later = [], [], []
         for _ in range(settings.repeats):
             settings.empty_scratch()
@@ -85,6 +87,7 @@ SUITE = Suite(
         "ranks-file": Opening("one file of 6,100 integers", contents.WIDE, 1),
         "ranks-labels": Opening("eight files of decimals with a class", contents.CLASSES, FILES),
         "ranks-narrow": Opening("one file of 29 long floats", contents.FLOATS, 1),
-        "ranks-gz": Opening("eight .gz files of 6,100 integers", contents.WIDE, FILES, is_packed=True),
+        "ranks-gz": Opening("eight .gz files of 6,100 integers", contents.WIDE, FILES, as_gzip),
+        "ranks-parquet": Opening("eight Parquet files of 29 long floats", contents.FLOATS, FILES, as_parquet),
     },
 )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Any, BinaryIO, TypeAlias
+from typing import IO, Any, BinaryIO, Literal, TypeAlias
 
 import numpy as np
 import platformdirs
@@ -76,9 +76,11 @@ class Cache:
         self._store.discard(self._origin("arrays", key, made_from).digest)
 
     @contextmanager
-    def claim(self, key: object, *, made_from: Sequence[LocalFile] = ()) -> Iterator[None]:
-        """Keep others from building these arrays meanwhile. It raises Busy if one is at it, or is done."""
-        digest = self._origin("arrays", key, made_from).digest
+    def claim(
+        self, key: object, *, made_from: Sequence[LocalFile] = (), kind: Literal["arrays", "file"] = "arrays"
+    ) -> Iterator[None]:
+        """Keep others from building this entry meanwhile. It raises Busy if one is at it, or is done."""
+        digest = self._origin(kind, key, made_from).digest
         with self._store.locked(digest, wait=False, remove=True):
             if self._store.get(digest) is not None:
                 raise Busy
@@ -128,6 +130,10 @@ class Cache:
                 where=name,
                 fix=another_disk(),
             ) from None
+
+    def has_file(self, key: object, *, made_from: Sequence[LocalFile] = ()) -> bool:
+        """Whether `file` has been finished, which is quicker to see than whether it is sound."""
+        return self._store.has_entry(self._origin("file", key, made_from).digest)
 
     def discard_file(self, key: object, *, made_from: Sequence[LocalFile] = ()) -> None:
         """As `discard_arrays`. What was made from the file stays."""

@@ -63,7 +63,7 @@ class _Usage:
 class CacheFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.owners = Owners(folder / "owners", self.evict, self._has_entry)
+        self.owners = Owners(folder / "owners", self.evict, self.has_entry)
         self._swept = float("-inf")
         self._added = 0  # bytes since then
 
@@ -173,7 +173,7 @@ class CacheFolder:
 
     def discard(self, digest: str) -> None:
         """Now, or if it is in use, at a later sweep."""
-        if self._has_entry(digest) and not self.evict(digest):
+        if self.has_entry(digest) and not self.evict(digest):
             with suppress(OSError):
                 os.utime(self._record_path(digest), (0, 0))
 
@@ -224,7 +224,7 @@ class CacheFolder:
     def _record_path(self, digest: str) -> Path:
         return self.folder / f"{digest}.record"
 
-    def _has_entry(self, digest: str) -> bool:
+    def has_entry(self, digest: str) -> bool:
         return self._record_path(digest).exists()
 
     def _record(self, digest: str) -> dict[str, Any] | None:

@@ -25,12 +25,15 @@ _MOST_CLAIMS = 100  # each holds a descriptor, of which macOS allows 256
 _MOST_RESULTS_HELD = 8  # while an earlier one is missing; any more are read from the cache again
 
 
-def cut(count: int, total_bytes: float, most_per_segment: int | None = None) -> list[range]:
+def cut(
+    count: int, total_bytes: float, most_per_segment: int | None = None, least_per_segment: int = 1
+) -> list[range]:
     """Segments of `count` like pieces. They depend on the data alone, so that all processes cut alike."""
     segment_bytes = min(max(total_bytes / _USUAL_SEGMENTS, SMALLEST_SEGMENT), _LARGEST_SEGMENT)
     size = math.ceil(count * segment_bytes / total_bytes)
     if most_per_segment is not None:
-        size = max(1, min(size, most_per_segment))
+        size = min(size, most_per_segment)
+    size = max(size, least_per_segment)
     return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
 

@@ -58,10 +58,16 @@ def jobs_for(table: Any) -> list[Callable[[], Cells]]:
     notes = (table.schema.metadata or {}).get(b"pandas")
     if notes and not any(word in notes for word in (b"categorical", b"period", b"interval")):
         return [partial(cells_of, column) for column in table.columns]  # spares a look at each of thousands
-    noted = (table.schema.pandas_metadata or {}).get("columns", [])
-    categorical = {note.get("field_name") for note in noted if note["pandas_type"] == "categorical"}
+    categorical = _categorical_names(table.schema)
     by_field = zip(table.schema, table.columns, strict=True)
     return [partial(_cells_of_field, field, column, categorical) for field, column in by_field]
+
+
+def _categorical_names(schema: Any) -> set[str]:
+    if b"categorical" not in (schema.metadata or {}).get(b"pandas", b""):
+        return set()
+    notes = schema.pandas_metadata.get("columns", [])
+    return {note.get("field_name") for note in notes if note["pandas_type"] == "categorical"}
 
 
 def _cells_of_field(field: Any, column: Any, categorical: set[str]) -> Cells:
@@ -226,12 +232,14 @@ class ArrowFile(Part):
         )
         self._types, self._all_names = schema.types, schema.names
         self._plain_texts = set(compress(self._all_names, map(_is_string, self._types)))
+        self._categorical = _categorical_names(schema)
         self.name = file.name
         self.names = self.index_names if of_index else [self._all_names[field] for field in self._fields]
 
     def float_size(self, position: int) -> int:
         kind = self._types[self._fields[position]]
-        return max(4, kind.bit_width // 8) if types.is_floating(kind) else 0
+        are_floats = types.is_floating(kind) and self.names[position] not in self._categorical
+        return max(4, kind.bit_width // 8) if are_floats else 0
 
     def row_bytes(self, positions: Sequence[int]) -> int:
         """Roughly what a row of these columns takes once it is read."""

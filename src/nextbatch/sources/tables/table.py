@@ -14,6 +14,7 @@ from nextbatch.cells.numerals import NumberMarks
 from nextbatch.cells.text_column import CellError, Verdict
 from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions
+from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.schema import Column
 from nextbatch.core.threads import in_order
@@ -28,6 +29,7 @@ from nextbatch.storage.local import LocalFile
 
 T = TypeVar("T")
 
+_ALL = slice(None)
 _ROWS_FOR_THREADS = 1 << 15  # a shorter column is converted sooner than it is handed to a thread
 
 
@@ -74,13 +76,17 @@ class TableRows:
         return max(sizes) if all(sizes) else 0
 
     def read(
-        self, positions: Sequence[int], rows_a_chunk: int, prepare: Callable[[int, Cells], Cells]
+        self,
+        positions: Sequence[int],
+        rows_a_chunk: int,
+        prepare: Callable[[int, Cells], Cells],
+        parts: slice = _ALL,
     ) -> Iterator[Rows]:
         def cells(rows: Rows, columns: dict[int, Callable[[], Cells]], position: int) -> Cells:
             with self.blaming(position, rows.where):
                 return prepare(position, columns[position]())
 
-        for part, places in zip(self._parts, self._places, strict=True):
+        for part, places in zip(self._parts[parts], self._places[parts], strict=True):
             start = 0
             for count, columns in part.chunks([places[at] for at in positions], rows_a_chunk):
                 rows = Rows(part, start, count, {})
@@ -143,7 +149,7 @@ class Table:
         self.columns = [Column(name, "unread", 0) for name in names]
         self.padded: dict[int, Column] = {}  # each holds its rows' numbers, as references to their steps
         self._has_read_lists = False
-        self.packing: list[tuple[Array, np.dtype[Any]]] = []  # the slots and dtype of each
+        self.layout: list[Projection] = []  # what each packed array holds
         self._members: list[list[int]] = []  # the columns of each packed array
 
     @property
@@ -198,7 +204,7 @@ class Table:
     def survey(
         self, advance: Callable[[int], None], rows_a_chunk: int | None = None, trusts_floats: bool = False
     ) -> None:
-        """Settle `columns` and `packing`. Without `rows_a_chunk` the cells are held, and not read again.
+        """Settle `columns` and `layout`. Without `rows_a_chunk` the cells are held, and not read again.
 
         With `trusts_floats`, columns that a file declares as floats are not looked at.
         """
@@ -215,19 +221,24 @@ class Table:
         needs |= dict.fromkeys(self.padded, Need(high=self.rows))
         for members, dtype in layout(self._roles, needs):
             slots = [slot for at in members for slot in range(firsts[at], firsts[at + 1])]
-            self.packing.append((np.array(slots, np.int64), dtype))
+            self.layout.append(Projection(np.array(slots, np.int64), dtype))
             self._members.append(members)
 
-    def pack(self, into: Sequence[Array] | None, done: Callable[[int, list[Array]], None]) -> Ranges:
-        """Fill the packed arrays, or else new pieces. `done` gets each piece's first row and arrays."""
+    def pack(
+        self, into: Sequence[Array] | None, done: Callable[[int, list[Array]], None], parts: slice = _ALL
+    ) -> Ranges:
+        """Fill the packed arrays, or else new pieces. `done` gets each piece's first row and arrays.
+
+        Rows are counted from the first of `parts`.
+        """
         total = None
-        with closing(in_order(self._packing_jobs(into), self._threads)) as pieces:
+        with closing(in_order(self._packing_jobs(into, parts), self._threads)) as pieces:
             for start, arrays, ranges in pieces:
                 done(start, arrays)
                 total = ranges if total is None else ranges.merged(total)
         assert total is not None
         # A column that is both a feature and a label is packed twice.
-        _, places = np.unique(np.concatenate([slots for slots, _ in self.packing]), return_index=True)
+        _, places = np.unique(np.concatenate([holds.slots for holds in self.layout]), return_index=True)
         total = total[places]
         first = 0
         for position in self.used:
@@ -248,33 +259,34 @@ class Table:
                 self._held.append(rows)
             advance(rows.count)
 
-    def _packing_jobs(self, into: Sequence[Array] | None) -> Iterator[Callable[[], _Piece]]:
+    def _packing_jobs(self, into: Sequence[Array] | None, parts: slice) -> Iterator[Callable[[], _Piece]]:
         def job(columns: dict[int, Array], rows: slice, start: int) -> _Piece:
             count = rows.stop - rows.start
             if into:
                 arrays = [array[start : start + count] for array in into]
             else:
-                arrays = [np.empty((count, len(slots)), dtype) for slots, dtype in self.packing]
+                arrays = [np.empty((count, len(holds.slots)), holds.dtype) for holds in self.layout]
             targets = zip(self._members, arrays, strict=True)
             ranges = [pack([columns[at] for at in members], rows, out) for members, out in targets]
             return start, arrays, Ranges.side_by_side(ranges)
 
-        width = sum(len(slots) for slots, _ in self.packing)
+        width = sum(len(holds.slots) for holds in self.layout)
         first, step = 0, 1 + max(_CELLS_A_JOB, _CELLS_A_COLUMN * len(self.used)) // width
         plain = list(self._table_columns)
-        for rows in self._held or self._read(plain):
+        rows_before = sum(part.rows for part in self.parts[: parts.start or 0])
+        for rows in self._held or self._read(plain, parts):
             columns = self._reader.each_column(rows.count, plain, partial(self._convert, rows))
             if self.padded:
-                columns |= dict.fromkeys(self.padded, np.arange(first, first + rows.count))
+                columns |= dict.fromkeys(self.padded, rows_before + np.arange(first, first + rows.count))
             for start in range(0, rows.count, step):
                 yield partial(job, columns, slice(start, min(start + step, rows.count)), first + start)
             first += rows.count
 
-    def _read(self, positions: Sequence[int]) -> Iterator[Rows]:
+    def _read(self, positions: Sequence[int], parts: slice = _ALL) -> Iterator[Rows]:
         if not positions:  # all columns are padded
-            return (Rows(part, 0, part.rows, {}) for part in self.parts if part.rows)
+            return (Rows(part, 0, part.rows, {}) for part in self.parts[parts] if part.rows)
         return self._reader.read(
-            positions, self._rows_a_chunk, lambda at, cells: self._table_columns[at].prepare(cells)
+            positions, self._rows_a_chunk, lambda at, cells: self._table_columns[at].prepare(cells), parts
         )
 
     def _convert(self, rows: Rows, position: int) -> Array:

@@ -2,30 +2,23 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate
-from typing import Any, BinaryIO
 
-import numpy as np
-
-from nextbatch.cells import joined_texts
-from nextbatch.cells.joined_texts import JoinedTexts
 from nextbatch.core.counting import pieces
-from nextbatch.core.errors import DataError, Fix
+from nextbatch.core.errors import DataError
 from nextbatch.core.extras import extra
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.progress import progress
-from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.resources import Resources
-from nextbatch.core.schema import Column, Schema
+from nextbatch.core.schema import Schema
 from nextbatch.core.trees import Array
-from nextbatch.core.upgrades import Change
 from nextbatch.sources.roles import ColumnGroup, Roles, roles_by_name
-from nextbatch.sources.row_store import RowStore, RowWriter
+from nextbatch.sources.row_store import RowStore
 from nextbatch.sources.source import Source, hash_content
 from nextbatch.sources.stored_source import StoredSource
+from nextbatch.sources.tables.conversion import Conversion
 from nextbatch.sources.tables.parts import BadCells, Part
 from nextbatch.sources.tables.table import Table
 from nextbatch.storage.cache import Cache
@@ -36,7 +29,6 @@ _SMALLEST_CHUNK, _LARGEST_CHUNK = 4 << 20, 64 << 20
 _TEXT_COPIES = 3
 _TEXT_MARGIN = 64 << 20  # bytes beyond `memory`, so that few texts never cost a second pass
 _FIRST_ROWS = 64
-_CACHED_FIELDS = ("name", "kind", "width", "buckets", "markers")
 
 
 class TableSource(StoredSource):
@@ -118,7 +110,7 @@ def open_in_memory(
     rows_a_chunk: int | None = None,
 ) -> TableSource:
     table.survey(advance, rows_a_chunk)
-    store = RowStore.empty(_layout(table), table.rows)
+    store = RowStore.empty(table.layout, table.rows)
     ranges = table.pack([stored.values for stored in store.arrays], lambda _, arrays: advance(len(arrays[0])))
     source = TableSource(table, Schema.of(table.columns), store, ranges, options)
     source.inferred, source.changes = table.inferred, table.changes
@@ -154,11 +146,9 @@ def open_table_files(
             advance(rows * row_bytes)
 
         if room < 0:
-            key = ["table", repr(replace(options, resources=Resources()))]
-            write = partial(_write, table, chunk, advance_rows)
-            source = _open_cached(
-                table, Cache(resources).file(key, name, write, table.rows, made_from=files), options
-            )
+            cached = Conversion(table, files, options, chunk, row_bytes, advance_rows).result()
+            source = TableSource(table, cached.schema, cached.store, cached.ranges, options)
+            source.inferred, source.changes = cached.inferred, cached.changes
         elif _TEXT_COPIES * sum(size.total for size in texts) > room + _TEXT_MARGIN:
             source = open_in_memory(table, options, advance_rows, chunk)
         else:
@@ -179,76 +169,3 @@ def open_table_files(
 
 def _rows_a_chunk(row_bytes: float, memory: int) -> int:
     return int(min(max(memory // 16, _SMALLEST_CHUNK), _LARGEST_CHUNK) // row_bytes) + 1
-
-
-def _layout(table: Table) -> list[Projection]:
-    return [Projection(slots, dtype) for slots, dtype in table.packing]
-
-
-class _TableWriter(RowWriter):
-    def append(self, content: Array) -> int:
-        """Write some bytes after the rows, and give their offset."""
-        offset = self._end
-        self._out.seek(offset)
-        self._out.write(content.data)
-        self._end += content.nbytes
-        return offset
-
-
-def _write(table: Table, rows_a_chunk: int, advance: Callable[[int], None], out: BinaryIO) -> None:
-    table.survey(advance, rows_a_chunk, trusts_floats=True)
-    writer = _TableWriter(out, _layout(table), table.rows)
-
-    def write_rows(first_row: int, arrays: list[Array]) -> None:
-        writer.write(first_row, arrays)
-        advance(len(arrays[0]))
-
-    ranges = table.pack(None, write_rows)
-    notes: dict[str, Any] = {
-        "columns": [_column_as_json(column, writer) for column in table.columns],
-        "ranges": {field: [values.tolist(), values.dtype.str] for field, values in vars(ranges).items()},
-        "inferred": table.inferred,
-        "changes": list(map(_change_as_json, table.changes)),
-    }
-    writer.finish(notes)
-
-
-def _open_cached(table: Table, file: LocalFile, options: ReadOptions) -> TableSource:
-    store, notes = RowStore.from_file(file)
-    columns = enumerate(notes["columns"])
-    schema = Schema.of(table.padded.get(at) or _column_of(fields, file) for at, fields in columns)
-    ranges = Ranges(**{field: np.array(values, dtype) for field, (values, dtype) in notes["ranges"].items()})
-    source = TableSource(table, schema, store, ranges, options)
-    source.inferred = notes["inferred"]
-    source.changes = [_change_of(*fields) for fields in notes["changes"]]
-    return source
-
-
-def _column_as_json(column: Column, writer: _TableWriter) -> dict[str, Any]:
-    """Joined texts go beside the rows, and the JSON says where."""
-    fields = {field: getattr(column, field) for field in _CACHED_FIELDS}
-    if not isinstance(column.texts, JoinedTexts):
-        return fields | {"texts": list(column.texts)}
-    content = column.texts.content
-    return fields | {"texts": {"offset": writer.append(content), "size": len(content)}}
-
-
-def _column_of(fields: dict[str, Any], file: LocalFile) -> Column:
-    texts = fields["texts"]
-    if isinstance(texts, dict):
-        with file.stream() as stream:
-            stream.seek(texts["offset"])
-            texts = joined_texts.split(np.fromfile(stream, np.uint8, texts["size"]))
-    return Column(**fields | {"texts": texts})
-
-
-def _change_as_json(change: Change) -> list[Any]:
-    """A step offers one choice of options at most. JSON has no `...`, so None stands for it."""
-    offered = change.step.options[0] if change.step.options else {}
-    options = {name: None if value is ... else value for name, value in offered.items()}
-    return [change.what, str(change.step), options]
-
-
-def _change_of(what: str, text: str, stored: dict[str, Any]) -> Change:
-    options = {name: ... if value is None else value for name, value in stored.items()}
-    return Change(what, Fix.described(text, options) if options else Fix(text))
