@@ -449,7 +449,7 @@ FEATURES = {
     "a label that is a spreadsheet's error": Case(
         "a,y\n1,0\n2,#DIV/0!\n3,1\n",
         {
-            "na_values=['#DIV/0!']": {'missing="drop"': Gives([[1], [3]], [0, 1])},
+            "na_values=['#DIV/0!']": {"missing={'y': 'drop'}": Gives([[1], [3]], [0, 1])},
         },
         {"like": nextbatch.load(pd.DataFrame({"a": [1, 2], "y": [0, 1]}), label="y")},
     ),
@@ -627,6 +627,12 @@ OPTIONS = {
     ),
     "a year that seems to come first": Case(
         column("20-01-29", "20-01-30"), {"dayfirst=True": numbered(21569 * DAY, 21934 * DAY)}
+    ),
+    "times that leave day and month open": Case(
+        "n,day\n0,01/02/2020\n1,02/01/2020\n",
+        {"dayfirst=True": Gives([[1]]), "dayfirst=False": Gives([[0]])},
+        {"drop": "day"},
+        use=lambda data: data.split(1, 1, time="day")[0][:],
     ),
     "a class named test": Case(class_named_test, {'classes="sorted"': Gives([[[[0]]], [[[1]]]], [0, 1])}),
     "probabilities of the labels -1 and 1": Case(

@@ -286,7 +286,7 @@ def test_a_recipe_gives_the_same_rows_and_is_saved_whole(source, pinned):
     assert_batch(loaded(source, like="again.json")[[0, 3, -1]], saved["served"])
     again = json.loads(Path("again.json").read_text())
     assert (again.pop("inferred"), again.pop("first_release")) == ({}, True)
-    assert [again.pop(key) for key in ("scale_label", "min_count", "has_horizons")] == [None, None, False]
+    assert [again.pop(key) for key in ("scale_label", "min_count", "horizons")] == [None, None, 0]
     for tree in filter(None, (again["x"], again["y"])):
         fills = tree is again["x"] and again["missing"] not in (None, "drop")
         for array in tree["arrays"]:

@@ -48,6 +48,7 @@ def check(data: Any, y: Any = None, *, model: Any, loss: Any = None) -> Report:
             options = OutputOptions(model=model, loss=loss)
             fitted, _ = fit_and_pad(encoder, signature_of(encoder), options)
             report.extend(fitted.fit.report)
+            encoder.refuse_label_among_features()
     except NextbatchError as error:
         report.problems.append(Finding.from_error(error))
     return report.build()

@@ -25,7 +25,7 @@ from nextbatch.order.window_layout import WindowShape
 from nextbatch.sources.groups import column_values
 from nextbatch.sources.row_choices import has_repeats, row_numbers, subset_numbers
 from nextbatch.sources.row_keys import mask_in_row_order
-from nextbatch.splitting import SplitOptions
+from nextbatch.splitting import LaterPart, SplitOptions
 from nextbatch.windowing import SeriesOptions
 
 
@@ -45,12 +45,12 @@ class Dataset:
     """
 
     def __init__(
-        self, encoder: Encoder, *, trains: bool, scattered: bool = False, other_parts: Sequence[int] = ()
+        self, encoder: Encoder, *, trains: bool, scattered: bool = False, later_part: LaterPart | None = None
     ) -> None:
         self._latest_encoder = encoder
         self._trains = trains  # it is shuffled by default, and the first part of a split gives the statistics
         self._scattered = scattered  # its rows were drawn at random
-        self._other_parts = other_parts  # their sizes, if it is a later part that is larger than the first
+        self._later_part = later_part
         self._has_repeats = False  # a subset chose some rows twice
         self._next_batch = NextBatch(len(encoder.samples), trains)
         self._served: set[Hashable] = set()
@@ -457,7 +457,7 @@ class Dataset:
             sizes = tuple(map(len, parts.samples))
         else:
             parts = splitting.split(encoder, sizes, options)
-        self._refuse_to_train_a_later_part([size / sum(sizes) for size in sizes])
+        self._refuse_to_train_a_later_part([size / sum(sizes) for size in sizes], options)
         return self._datasets_of(parts)
 
     def folds(
@@ -473,7 +473,8 @@ class Dataset:
         """Pairs `(train, validation)` for cross-validation, in which each row validates once.
 
         Each pair has statistics of its own, from its training part. With `time=`, and for windows, a pair
-        trains only on the past: there are `k + 1` periods, and each but the first validates once.
+        trains only on the past: there are `k + 1` periods, and each but the first validates once. Windows
+        without `time=` are cut by position, and so each series by itself.
 
         Args:
             k: The number of pairs, at least 2.
@@ -492,11 +493,9 @@ class Dataset:
             [(30, 30), (60, 30)]
         """
         k = whole_number(k, "the number of folds", 2)
-        self._refuse_to_train_a_later_part([1])
-        pairs = splitting.folds(
-            self._encoder_to_split(), k, SplitOptions(seed, shuffle, stratify, group, time)
-        )
-        return [self._datasets_of(pair) for pair in pairs]
+        options = SplitOptions(seed, shuffle, stratify, group, time)
+        self._refuse_to_train_a_later_part([1], options)
+        return [self._datasets_of(pair) for pair in splitting.folds(self._encoder_to_split(), k, options)]
 
     def windows(
         self,
@@ -585,7 +584,7 @@ class Dataset:
     def _with(self, encoder: Encoder) -> "Dataset":
         """Other samples, in the same role."""
         dataset = Dataset(
-            encoder, trains=self._trains, scattered=self._scattered, other_parts=self._other_parts
+            encoder, trains=self._trains, scattered=self._scattered, later_part=self._later_part
         )
         dataset._has_repeats = self._has_repeats
         return dataset
@@ -598,19 +597,10 @@ class Dataset:
             )
         return self._checked_encoder()
 
-    def _refuse_to_train_a_later_part(self, shares: Sequence[float]) -> None:
-        """Who cuts a test set off first, and splits the rest, would scale by the test set and not shuffle."""
-        if not self._other_parts:
-            return
-        own = len(splitting.own_rows(self._encoder.samples))
-        counts = [*(share * own for share in shares), *self._other_parts]
-        fractions = [float(f"{count / sum(counts):.3g}") for count in counts]
-        fractions[0] = round(1 - sum(fractions[1:]), 9)
-        raise DataError.of(
-            "this is a later part of a split, but larger than the first. Only the first part is shuffled and "
-            "gives the statistics, so no piece of this one would be fit to train on",
-            fix=f"split once, with the part that trains first: data.split({', '.join(map(str, fractions))})",
-        )
+    def _refuse_to_train_a_later_part(self, shares: Sequence[float], options: SplitOptions) -> None:
+        if self._later_part is not None:
+            own = len(splitting.own_rows(self._encoder.samples))
+            raise self._later_part.refusal([share * own for share in shares], options)
 
     def _datasets_of(self, parts: splitting.Parts) -> tuple["Dataset", ...]:
         all_rows = [splitting.own_rows(samples) for samples in parts.samples]
@@ -623,12 +613,12 @@ class Dataset:
         )
         datasets, scattered = [], self._scattered or parts.are_scattered
         for samples, rows in zip(parts.samples, all_rows, strict=True):
-            others = []
+            later_part = None
             if self._trains and len(rows) > len(all_rows[0]):
-                others = [len(other) for other in all_rows if other is not rows]
+                later_part = LaterPart([len(other) for other in all_rows if other is not rows], parts.options)
             trains = self._trains and rows is all_rows[0]
             own = replace(encoder, samples=samples)
-            datasets.append(Dataset(own, trains=trains, scattered=scattered, other_parts=others))
+            datasets.append(Dataset(own, trains=trains, scattered=scattered, later_part=later_part))
         return tuple(datasets)
 
 

@@ -44,6 +44,15 @@ class SplitOptions:
     def stratifies(self) -> bool:
         return self.stratify is not None and self.stratify is not False
 
+    @property
+    def as_code(self) -> dict[str, str]:
+        """Those that keep rows apart, for a fix. An array is left to the user."""
+        given = {"group": self.group, "time": self.time if self.has_time else None}
+        code = {
+            name: repr(by) if names_columns(by, 0) else "..." for name, by in given.items() if by is not None
+        }
+        return code if self.shuffle else code | {"shuffle": "False"}
+
     def refuse_all_but_time(self, because: str) -> None:
         given = {"group=": self.group is not None, "stratify=": self.stratifies, "seed=": self.seed != 0}
         if names := " and ".join(name for name, is_given in given.items() if is_given):
@@ -57,6 +66,30 @@ class Parts(NamedTuple):
     are_scattered: bool = False  # their rows were drawn at random
     rest_on_a_column: bool = False  # its values decided which rows they have
     changes: Sequence[Change] = ()
+    options: SplitOptions | None = None  # None for a mask
+
+
+class LaterPart(NamedTuple):
+    """How a part came about that is larger than the first of its split."""
+
+    other_sizes: Sequence[int]
+    options: SplitOptions | None  # None for a mask
+
+    def refusal(self, sizes: Sequence[float], options: SplitOptions) -> DataError:
+        """Who cuts a test set off first, and splits the rest, would scale by the test set and not shuffle."""
+        fix = "turn the mask round, so that the rows that train come first: data.split(~mask)"
+        if self.options is not None:
+            counts = [*sizes, *self.other_sizes]
+            fractions = [float(f"{count / sum(counts):.3g}") for count in counts]
+            fractions[0] = round(1 - sum(fractions[1:]), 9)
+            named = [f"{name}={code}" for name, code in (self.options.as_code | options.as_code).items()]
+            arguments = ", ".join([*map(str, fractions), *named])
+            fix = f"split once, with the part that trains first: data.split({arguments})"
+        return DataError.of(
+            "this is a later part of a split, but larger than the first. Only the first part is shuffled and "
+            "gives the statistics, so no piece of this one would be fit to train on",
+            fix=fix,
+        )
 
 
 def own_rows(samples: Selection) -> Selection:
@@ -138,7 +171,7 @@ class _Cutter:
         by_column = names_columns(options.group, count) or (
             options.has_time and names_columns(options.time, count)
         )
-        return Parts(samples, self._are_scattered, by_column)
+        return Parts(samples, self._are_scattered, by_column, options=options)
 
     def _samples(self, rows: Selection, first_part: int, stop: int) -> Selection:
         if self._windows is not None and self._limits is not None:

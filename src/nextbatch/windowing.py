@@ -28,7 +28,7 @@ class SeriesOptions:
 def windows(encoder: Encoder, shape: WindowShape, options: SeriesOptions, scattered: bool) -> Encoder:
     _refuse_unsuited_rows(encoder, shape.length, scattered)
     if shape.label_steps:  # so that `decode` takes a prediction for each, also for the last windows
-        encoder = replace(encoder, loaded=replace(encoder.loaded, has_horizons=True))
+        encoder = replace(encoder, loaded=replace(encoder.loaded, horizons=len(shape.horizons)))
     if not encoder.has_labels:
         if (
             shape.horizon not in (0, 1) and encoder.unfitted.y is None
@@ -41,7 +41,7 @@ def windows(encoder: Encoder, shape: WindowShape, options: SeriesOptions, scatte
         raise DataError.of(
             f"with a horizon of 0 the label is that of the window's own last row, and {listed(both)} is a "
             "feature too, so the model would be given its answer",
-            fix=f"horizon={later} forecasts what follows the window; or take it out of features=",
+            fix=f"horizon={later} forecasts what follows the window; or leave it out of the features",
         )
     samples = Windows.filling(_ordered(encoder, options), shape, encoder.samples)
     return _with_samples(encoder, samples, options)

@@ -310,8 +310,8 @@ if __name__ == "__main__":
             check_seed(number)
 
 
-@pytest.mark.parametrize(("trained", "code"), [(["007", "010", "A1"], 0), (["007", "10", "A1"], 3)])
-def test_an_id_that_has_lost_its_zeros_finds_its_category_if_all_have_one_length(trained, code):
+@pytest.mark.parametrize(("trained", "code"), [(["007", "10", "A1"], 0), (["007", "07", "A1"], 3)])
+def test_an_id_that_has_lost_its_zeros_finds_its_category_if_only_one_fits(trained, code):
     recipe = nextbatch.load(pd.DataFrame({"zip": trained}), text="zip").recipe
     for records in {"zip": 7}, {"zip": "7"}, pd.DataFrame({"zip": [7]}), pd.DataFrame({"zip": [7.0]}):
         assert recipe.transform(records).tolist() == [[code]]
@@ -385,3 +385,33 @@ def test_a_one_hot_column_cannot_be_named_twice():
         nextbatch.load(
             pd.DataFrame({"t": list("uvu"), "a": [1, 2, 3]}), features=["t", "t", "a"], one_hot=True
         )
+
+
+@pytest.mark.parametrize(
+    "cells", [["250.00", "401.90", "V57"], ["false", "true", "unknown"], ["-1.50", "002", "A"]]
+)
+def test_cells_that_pandas_reads_as_values_find_their_categories(cells, write):
+    recipe = nextbatch.load(write("code\n" + "\n".join(cells * 5)), text="code").recipe
+    frame = pd.read_csv(write("code\n" + "\n".join(cells[:2]), "new.csv"))
+    for records in frame, frame.to_dict("records"):
+        assert recipe.transform(records).tolist() == [[0], [1]]
+
+
+def test_a_categorical_of_dates_is_served_from_records():
+    frame = pd.DataFrame({"day": pd.Categorical(pd.to_datetime(["2024-01-01", "2024-01-02"]))})
+    assert nextbatch.load(frame).recipe.transform(frame.to_dict("records")).tolist() == [[0], [1]]
+
+
+def test_rows_without_a_label_are_served_or_left_out_and_no_others():
+    frame = pd.DataFrame({"a": [1, None, 3, 4], "y": [1.5, 2, None, 4]})
+    recipe = nextbatch.load(frame, label="y", missing={"x": "median", "y": "drop"}).recipe
+    assert recipe.transform(frame).tolist() == [[1], [2.5], [3], [4]]
+    with pytest.raises(DataError, match=r"missing={'y': 'drop'}"):
+        nextbatch.load(frame, like=recipe)
+    assert len(nextbatch.load(frame, like=recipe, missing={"y": "drop"})) == 3
+
+
+def test_an_infinite_category_is_saved(tmp_path):
+    frame = pd.DataFrame({"limit": [1, np.inf]})
+    nextbatch.load(frame, one_hot="limit").recipe.save(tmp_path / "recipe.json")
+    assert nextbatch.load(frame, like=tmp_path / "recipe.json")[:][0].tolist() == [[1, 0], [0, 1]]

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
@@ -320,7 +321,49 @@ def test_inverse_takes_what_a_model_gives_and_leaves_codes_alone():
     data = load(values, scale="standard")
     close(data.recipe.inverse(data[:][0].reshape(2, 12)), values.reshape(2, 12))
     with pytest.raises(DataError, match="has shape"):
-        data.recipe.inverse(data[:][0].transpose(0, 2, 1))
+        data.recipe.inverse(data[:][0].reshape(2, 6, 2))
+
+
+@pytest.mark.parametrize(
+    ("row", "laid_out"),
+    [
+        ((5, 4, 3), lambda x: np.moveaxis(x, -1, 1)),
+        ((3, 5, 4), lambda x: np.moveaxis(x, 1, -1)),
+        ((16,), lambda x: x.reshape(-1, 4, 4, 1)),
+        ((6, 6), lambda x: x),
+    ],
+)
+def test_inverse_keeps_the_layout_that_a_model_has(row, laid_out):
+    values = np.random.default_rng(0).lognormal(3, 1, (9, *row))
+    data = load(values, scale="standard")
+    np.testing.assert_allclose(data.recipe.inverse(laid_out(data[:][0])), laid_out(values), rtol=1e-4)
+
+
+def test_inverse_finds_the_steps_of_windows_or_says_that_it_cannot():
+    values = np.random.default_rng(0).normal([0, 100, 10_000], [1, 5, 500], (30, 3))
+    data = load(values, scale="standard")
+    x, _ = data.windows(5)[:1]
+    np.testing.assert_allclose(data.recipe.inverse(x.swapaxes(1, 2))[0], values[:5].T, rtol=1e-4)
+    x, _ = data.windows(3)[:1]
+    with pytest.raises(DataError, match=r"which axis is which.*\n.*x.reshape\(-1, 3\)"):
+        data.recipe.inverse(x)
+    np.testing.assert_allclose(data.recipe.inverse(x.reshape(-1, 3)), values[:3], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("labels", "horizon"), [(["a"], [2]), (["a"], range(1, 4)), (["a", "b"], range(1, 4))]
+)
+def test_flat_forecasts_are_decoded_to_a_row_for_each_window(labels, horizon):
+    frame = pd.DataFrame({"a": np.arange(30.0) ** 2, "b": np.arange(30.0)})
+    windows = load(frame, label=labels, features=["a", "b"], scale_label="standard").windows(4, horizon)
+    _, y = windows.arrays(model=Ridge())
+    expected = np.stack([windows.column(name) for name in labels], axis=-1)
+    same(windows.recipe.decode(y).round(), expected if len(labels) > 1 else expected[..., 0])
+
+
+def test_a_one_hot_column_with_no_value_cannot_be_all_of_x():
+    with pytest.raises(DataError, match="leaves no feature"):
+        load(pd.DataFrame({"c": [np.nan] * 3}), one_hot="c")
 
 
 # Rare categories

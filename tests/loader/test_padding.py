@@ -325,3 +325,23 @@ def test_a_tagger_needs_a_label_for_each_step():
     assert nextbatch.check(nextbatch.load(tokens, [[0, 1, 2], [0, 1], [2]], pad=0), model=model).ok
     with pytest.raises(nextbatch.ShapeError, match="row 1 x has 2 steps and y 1"):
         nextbatch.load(tokens, [[0, 1, 2], [1], [2]], pad=0).batches(2, model=model)
+
+
+def test_a_tuple_of_ragged_inputs():
+    questions, answers = [[1, 2], [3], [4]], [[5], [6], [7, 8, 9]]
+    (first, second), _ = nextbatch.load((questions, answers), [0, 1, 0], pad=0).arrays()
+    assert (first.tolist(), second.tolist()) == ([[1, 2], [3, 0], [4, 0]], [[5, 0, 0], [6, 0, 0], [7, 8, 9]])
+
+
+@pytest.mark.parametrize(("pad", "fits"), [(-1, False), (9, True), (10, False)])
+def test_padding_is_held_against_an_embedding_that_is_found_by_running(pad, fits):
+    model = torch.nn.Sequential(torch.nn.EmbeddingBag(10, 4), torch.nn.Linear(4, 2))
+    data = nextbatch.load([[1, 2, 3], [4], [5, 6]], [0, 1, 0], pad=pad)
+    report = nextbatch.check(data, model=model, loss=torch.nn.CrossEntropyLoss())
+    assert (report.ok, f"padded with {pad}" in str(report)) == (fits, not fits)
+
+
+@pytest.mark.parametrize("name", ["CrossEntropyLoss", "cross_entropy"])
+def test_a_loss_of_torch_may_be_given_by_its_name(name):
+    data = nextbatch.load([[5, 8], [3]], [["noun", "verb"], ["verb"]], pad=0)
+    assert data.arrays(loss=name)[1].tolist() == [[0, 1], [1, -100]]

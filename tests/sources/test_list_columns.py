@@ -255,3 +255,21 @@ def test_with_tags_a_list_of_words_is_one_multi_hot_label(form, tmp_path):
     assert train.classes == ["a", "b", "c"]
     for data in (train, load(given, like=train)):
         assert data[:][1].tolist() == [[1, 1, 0], [0, 0, 1], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("longest_first", [False, True])
+@pytest.mark.parametrize("has_label", [False, True])
+def test_sequences_may_be_sorted_by_length(write, longest_first, has_label):
+    rows = sorted(([1 + row % 90] * (1 + row % 3) for row in range(30_000)), key=len, reverse=longest_first)
+    lines = [" ".join(map(str, row)) + ",1" * has_label for row in rows]
+    path = write("\n".join(["tokens,y"] * has_label + lines))
+    x, _ = load(path, label="y" if has_label else None, pad=0).arrays()
+    same(x, [row + [0] * (3 - len(row)) for row in rows])
+
+
+def test_a_state_is_refused_if_na_values_changed_a_step(write):
+    path = write('steps,y\n"[1.5, -999]",0\n[2],1\n')
+    state = load(path, label="y", pad=0).batches(1).state_dict()
+    load(path, label="y", pad=0, na_values=[-5]).batches(1).load_state_dict(state)
+    with pytest.raises(DataError, match="na_values="):
+        load(path, label="y", pad=0, na_values=[-999]).batches(1).load_state_dict(state)

@@ -4,6 +4,7 @@ import pickle
 
 import h5py
 import numpy as np
+import psutil
 import pytest
 from support import same, same_batch
 
@@ -83,7 +84,7 @@ def test_time_names_an_array_of_dates(tmp_path):
 
 @pytest.mark.parametrize("other", [SHARES[:30], X])
 def test_an_array_without_one_value_a_row_is_refused(save, other):
-    with pytest.raises(DataError, match="not one value for each of the 40 rows"):
+    with pytest.raises(DataError, match="not have one value for each of the 40 rows"):
         load(save(x=X, y=Y, other=other), weight="other")
 
 
@@ -110,3 +111,25 @@ def test_an_open_group_gives_its_weights(tmp_path):
         file.update(x=X, y=Y, share=SHARES)
         data = load(file, weight="share")
     same_batch(data.arrays(), (X, Y, SHARES.astype(np.float32)))
+
+
+def test_a_dict_gives_the_arrays_its_keys(save):
+    path = save(left=X, right=-X, kind=Y)
+    data = load(path, features={"right": "left", "mirrored": "right"}, label={"out": "kind"})
+    for x, y in data.arrays(), load(path, like=data).arrays():
+        same_batch((x["right"], x["mirrored"], y["out"]), (X, -X, Y))
+    with pytest.raises(DataError, match="give 'both' one array"):
+        load(path, features={"both": ["left", "right"]})
+
+
+def test_there_may_be_more_files_than_descriptors(save):
+    resource = pytest.importorskip("resource")
+    paths = [save(str(number), x=X[:2] + number, y=Y[:2], share=SHARES[:2]) for number in range(150)]
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 100, limits[1]))
+    try:
+        x, _, weight = load(paths, weight="share").arrays()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert x[::2, 0, 0].tolist() == list(range(150))
+    same(weight, np.tile(SHARES[:2], 150), np.float32)

@@ -362,7 +362,53 @@ def test_an_unchecked_value_without_a_logarithm_is_an_error(pad, low):
 
 def test_records_may_begin_with_a_gap_or_a_whole_number():
     records = [{"a": None, "b": 1, "y": 0}, {"a": 4, "b": 2.5, "y": 1}, {"a": 2, "b": 3, "y": 1}]
-    assert load(records, label="y", missing="mean").arrays()[0].tolist() == [[3, 1], [4, 2.5], [2, 3]]
+    data = load(Made(records.__getitem__, 3), label="y", missing="mean")
+    assert data.arrays()[0].tolist() == [[3, 1], [4, 2.5], [2, 3]]
+
+
+def test_a_list_of_plain_records_is_a_table():
+    records = [
+        {"id": f"r{row}", "at": 0, "price": 10, "town": "Bonn", "kind": "ab"[row % 2]} for row in range(100)
+    ]
+    records[5] |= {"at": 1_700_000_005, "price": 9.5}
+    records[6] |= {"at": 1_700_000_006, "price": None, "town": "Graz"}
+    data = load(records, label="kind", drop="id")
+    records[5]["id"] = "changed"
+    same(data[5:7][0], [[1_700_000_005, 9.5, 0], [1_700_000_006, np.nan, 1]])
+    assert (data.classes, data.column("id")[5], len(data.windows(3))) == (["a", "b"], "r5", 97)
+
+
+def test_an_unchecked_integer_that_float32_would_round_is_an_error():
+    data = load(Made(lambda row: {"at": 1_700_000_005 * (row == 33), "share": 0.5}))
+    with pytest.raises(DataError, match="row 33: at holds 1700000005, which float32 cannot"):
+        data.arrays()
+    assert data.arrays(dtype="float64")[0][33, 0] == 1_700_000_005
+
+
+def test_a_pair_of_arrays_with_one_shape_is_x_and_y():
+    pictures = np.arange(24).reshape(2, 3, 4)
+    x, y = load(list(zip(pictures, pictures > 9, strict=True))).arrays()
+    same(x, pictures)
+    same(y, pictures > 9)
+
+
+def test_a_sample_and_its_label_in_a_list_are_told_to_be_a_tuple():
+    with pytest.raises(DataError, match="as a tuple"):
+        load(Made(lambda row: [vector(row), 1]), pad=0)
+
+
+def test_a_list_of_pillow_images_is_pictures():
+    red = [Image.new("RGB", (8 + row, 8), (255, 0, 0)) for row in range(3)]
+    data = load([*red, red[0].quantize(4)], [0, 1, 0, 1], shape=(3, 5, 5))
+    same(data.arrays()[0][:, :, 1, 2], [[255, 0, 0]] * 4)
+    same(data.recipe.transform(red[1]), data[1:2][0])
+
+
+def test_a_mask_is_resized_with_its_picture():
+    mask = np.array([[0, 7], [3, 0]], np.uint8)
+    pair = Image.new("RGB", (2, 2)), Image.fromarray(mask)
+    _, y = load(Made(lambda _: pair, 3), shape=(4, 6, 3), threads=1)[0]
+    same(y[..., 0], mask.repeat(2, 0).repeat(3, 1))
 
 
 def test_code_may_fill_one_array_again_and_again():
@@ -408,7 +454,7 @@ def test_a_label_that_the_checks_did_not_see_is_refused_in_its_batch(loss):
 def test_a_missing_label_is_no_class(gap):
     records = [{"a": 1.0, "y": label} for label in ("cat", gap, "dog")]
     with pytest.raises(DataError, match="row 1: the label is missing"):
-        load(records, label="y", classes="sorted")
+        load(Made(records.__getitem__, 3), label="y", classes="sorted")
 
 
 def test_other_masks_and_labels_are_padded_as_asked():

@@ -18,7 +18,9 @@ from support import same
 
 import nextbatch
 from nextbatch import DataError, load
+from nextbatch.core.resources import Resources
 from nextbatch.sources import pictures
+from nextbatch.storage.cache import Cache
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 
@@ -436,3 +438,40 @@ def test_a_mask_keeps_its_numbers(depth):
     items = [(save("a.png"), save("mask.png", mask))]
     _, y = load(items, read=lambda paths: tuple(map(Image.open, paths)))[0]
     assert y.tolist() == numbers[..., None].tolist()
+
+
+def test_serving_takes_an_upload_and_leaves_an_image_as_it_is(tmp_path):
+    path = tmp_path / "photo.jpg"
+    Image.linear_gradient("L").convert("RGB").save(path)
+    data = load([path], shape=(16, 16, 3))
+    with Image.open(path) as image:
+        same(data.recipe.transform(image), data[:][0])
+        assert np.asarray(image).shape == (256, 256, 3)
+    same(data.recipe.transform(io.BytesIO(path.read_bytes())), data[:][0])
+
+
+def test_quartiles_lie_between_levels_as_in_numpy():
+    levels = [0, 100, 200, 250]
+    data = load([Image.new("L", (4, 4), level) for level in levels], scale="robust")
+    lower, median, upper = np.percentile(np.repeat(levels, 16), [25, 50, 75])
+    np.testing.assert_allclose(data[:][0][:, 0, 0, 0], (levels - median) / (upper - lower), rtol=1e-6)
+
+
+def test_a_broken_link_that_a_pattern_matches_is_not_left_out(tmp_path):
+    Image.new("L", (2, 2)).save(tmp_path / "0.png")
+    (tmp_path / "1.png").symlink_to(tmp_path / "gone")
+    with pytest.raises(DataError, match=r"1\.png"):
+        load(str(tmp_path / "*.png"))
+
+
+def test_the_pixels_of_a_folder_that_grows_are_cached_once(tmp_path):
+    for number in range(4):
+        Image.new("RGB", (200, 200)).save(tmp_path / f"{number}.png")
+        assert len(load(tmp_path, memory="50KB")) == number + 1
+    assert len(Cache(Resources()).entries()) == 1
+
+
+@pytest.mark.parametrize(("row", "shape"), [((8, 6, 3), (3, 8, 6)), ((3, 8, 6), (8, 6, 3))])
+def test_shape_does_not_jumble_the_colours_of_an_array(row, shape):
+    with pytest.raises(DataError, match="jumble"):
+        load(np.zeros((2, *row)), shape=shape)

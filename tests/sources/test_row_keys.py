@@ -99,3 +99,32 @@ def test_a_file_with_two_labels_is_refused(by_file, tmp_path):
     assert load(tmp_path, pd.concat([labels, labels]))[:][1].tolist() == [0, 1] * 6
     with pytest.raises(DataError, match=r"'0\.png' twice"):
         load(tmp_path, pd.concat([labels, pd.Series([7], ["0.png"])]))
+
+
+@pytest.fixture
+def scans(tmp_path):
+    """Each picture's pixels are its number."""
+    for number in range(12):
+        Image.new("L", (2, 2), number).save(tmp_path / f"{number}.png")
+    return [str(tmp_path / f"{number}.png") for number in range(12)]
+
+
+BY_FILE = SHUFFLED.set_index(SHUFFLED.index.map("{}.png".format))
+
+
+@pytest.mark.parametrize("read", [None, Image.open])
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_listed_files_are_matched_by_name(scans, read, has_labels):
+    data = load(scans, BY_FILE["odd"] if has_labels else None, weight=BY_FILE["n"], read=read)
+    _, y, weight = data.arrays()
+    assert weight.tolist() == list(range(12))
+    assert not has_labels or y.tolist() == FRAME["odd"].tolist()
+    assert_chosen(data.split(0.5, 0.5, group=BY_FILE["patient"])[0], None)
+
+
+def test_several_outputs_are_matched_by_name(scans, tmp_path):
+    _, y = load(tmp_path, {"odd": BY_FILE["odd"], "patient": BY_FILE["patient"]}).arrays()
+    assert {key: values.tolist() for key, values in y.items()} == FRAME[["odd", "patient"]].to_dict("list")
+    assert load(scans, (BY_FILE["odd"], BY_FILE["n"])).arrays()[1][1].tolist() == list(range(12))
+    with pytest.raises(DataError, match="nothing says which of its rows"):
+        load(tmp_path, {"odd": SHUFFLED["odd"], "patient": SHUFFLED["patient"]})

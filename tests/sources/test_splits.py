@@ -160,3 +160,14 @@ def test_a_mask_splits_into_the_chosen_rows_which_give_the_statistics_and_the_re
 def test_a_choice_of_rows_that_is_in_doubt_is_refused(call, message):
     with pytest.raises(nextbatch.DataError, match=message):
         call(nextbatch.load(np.arange(4)[:, None]))
+
+
+@pytest.mark.parametrize("option", ["group", "time"])
+def test_the_fix_for_a_second_split_keeps_rows_apart_as_the_first_did(option):
+    data = nextbatch.load(np.arange(100)[:, None] // 5)
+    _, rest = data.split(0.2, 0.8, **{option: "0"})
+    with pytest.raises(DataError) as refusal:
+        rest.split(0.75, 0.25)
+    assert refusal.value.fix.endswith(f"data.split(0.6, 0.2, 0.2, {option}='0')")
+    with pytest.raises(DataError, match=r"data.split\(~mask\)"):
+        data.split(np.arange(100) >= 80)[1].split(0.75, 0.25)

@@ -764,3 +764,33 @@ def test_the_example_beats_the_naive_forecast_and_forecasts_the_week_that_the_fi
     withheld = example["sales"][:, example["DAYS"] :]
     assert example["stores"].tolist() == [f"store {store:02}" for store in range(30)]
     assert abs(example["future"] - withheld).mean() < example["naive_error"]
+
+
+@pytest.mark.parametrize(("form", "dayfirst"), [("%d/%m/%Y", True), ("%m/%d/%Y", False)])
+def test_dropped_dates_count_though_they_leave_day_and_month_open(tmp_path, form, dayfirst):
+    months = pd.date_range("2015", periods=40, freq="MS").strftime(form)
+    frame, path = pd.DataFrame({"date": months, "sales": np.arange(40) % 7}), tmp_path / "sales.csv"
+    frame.to_csv(path, index=False)
+    assert len(nextbatch.load(path, drop="date").windows(3)) == 38
+    frame[::-1].to_csv(path, index=False)
+    data = nextbatch.load(path, drop="date")
+    with pytest.raises(DataError, match="goes back in time"):
+        data.windows(3)
+    with pytest.raises(DataError, match="newest rows come first"):
+        data.split(0.8, 0.2, shuffle=False)
+    windows = nextbatch.load(path, drop="date", dayfirst=dayfirst).windows(3, time="date")
+    assert windows[0][0].tolist() == [[0], [1], [2]]
+
+
+def test_a_y_that_is_the_tables_own_column_is_only_for_forecasts():
+    frame = pd.DataFrame({"a": np.arange(9.0) % 4, "price": np.arange(9.0)})
+    for table in frame, pl.from_pandas(frame):
+        data = nextbatch.load(table, table["price"])
+        with pytest.raises(DataError, match="'price' is both a label and a feature"):
+            data.batches(3)
+        assert "given its answer" in str(nextbatch.check(data, model=Spec((None, 2))))
+        with pytest.raises(DataError, match="given its answer"):
+            data.windows(3, horizon=0)
+        assert data.windows(3).next_batch(1, shuffle=False)[1].tolist() == [3]
+        for y, options in (table["price"] + 1, {}), (table["price"], {"drop": "price"}), (table, {}):
+            assert len(nextbatch.load(table, y, **options).next_batch(3)[0]) == 3

@@ -42,6 +42,11 @@ def are_lists(cells: Sequence[str], marks: NumberMarks) -> bool:
     return len(found) + single >= lists.LIST_SHARE * len(filled)
 
 
+def are_numbers_or_lists(cells: Sequence[str], marks: NumberMarks) -> bool:
+    filled = (cell.strip() for cell in cells if not markers.is_marker(cell))
+    return all(numerals.plain(cell, marks) or are_lists([cell], marks) for cell in filled)
+
+
 def are_words(cell: str) -> bool:
     return bool(_OF_WORDS.match(cell))
 

@@ -82,11 +82,15 @@ def _check_ids(field: Field, vocabulary: int, words: Wording, report: ReportBuil
     elif ranges.high.max() >= vocabulary:
         refuse_id(field, int(ranges.high.argmax()), ranges.high.max(), vocabulary, words, report)
     if field.padding is not None and field.padding not in range(vocabulary):
-        report.refuse(
-            f"{field.key} is padded with {field.padding}, "
-            f"but the model's embedding has rows only for the ids 0 to {vocabulary - 1}",
-            Fix("pad with an id that no token has, such as ", load_with(pad=0)),
-        )
+        refuse_padding(field, vocabulary, report)
+
+
+def refuse_padding(field: Field, vocabulary: int, report: ReportBuilder) -> None:
+    report.refuse(
+        f"{field.key} is padded with {field.padding}, "
+        f"but the model's embedding has rows only for the ids 0 to {vocabulary - 1}",
+        Fix("pad with an id that no token has, such as ", load_with(pad=0)),
+    )
 
 
 def refuse_id(

@@ -61,6 +61,16 @@ class Column:
     markers: Sequence[str] = ()  # those such as "NA" that were hashed; a text column has them in `texts`
     channel_axis: int | None = None  # of `shape`, for pictures; all values of a channel are scaled alike
     sequences: Sequences | None = None
+    texts_spell: Kind = "text"  # a Categorical may be one of numbers or of booleans
+
+    @property
+    def categories(self) -> Sequence[Any]:
+        """Its texts, as the data has them."""
+        if self.texts_spell == "boolean":
+            return [text == "True" for text in self.texts]
+        if self.texts_spell == "number":
+            return [int(text) if text.lstrip("-").isdecimal() else float(text) for text in self.texts]
+        return self.texts
 
     @property
     def slot_names(self) -> list[str]:

@@ -81,7 +81,7 @@ def _encoder(source: Source, has_y: bool, recipe: RecipeData, rows: Selection, m
     for array in arrays:
         check_nulls(rows_for(array, rows), array)
     for array in labels:
-        check_labels(rows_for(array, rows), array, source.schema.are_arrays)
+        check_labels(rows_for(array, rows), array, source.schema.are_arrays, missing or {})
     for array in arrays:
         check_dtype(rows_for(array, rows), array)
     return Encoder(rows, recipe, training=None, has_labels=has_labels, changes=changes)

@@ -20,9 +20,9 @@ _LONGEST_FIXED = 64  # characters
 def decode(recipe: RecipeData, predictions: Any, logits: bool) -> Any:
     y = recipe.y
     if isinstance(y, ArrayRecipe) and (y.size == 1 or y.tags is not None):
-        if y.padding is None and not recipe.has_horizons:
+        if y.padding is None and not recipe.horizons:
             return _one_label(recipe, y, _scores(predictions), logits)
-        steps = np.atleast_2d(as_array(predictions, "predictions"))
+        steps = np.atleast_2d(_with_horizons(recipe, y, predictions))
         if y.tags is None:
             _refuse_classes_before_steps(recipe, steps)
         labels = _one_label(recipe, y, _scores(steps.reshape(-1, *steps.shape[2:])), logits)
@@ -37,12 +37,22 @@ def decode(recipe: RecipeData, predictions: Any, logits: bool) -> Any:
 def _one_output(recipe: RecipeData, logits: bool, array: ArrayRecipe, given: Any, name: str) -> Any:
     if array.categories and array.size == 1:
         return decode(replace(recipe, y=array), given, logits)
-    values = _unscaled_array(array, given, name)
-    has_steps = recipe.has_horizons or array.padding is not None
+    values = _unscaled_array(array, _with_horizons(recipe, array, given), name)
+    has_steps = recipe.horizons or array.padding is not None
     of_one_label = values.shape[2:] if has_steps else values.shape[1:]
     if array.size == 1 and array.dtype.kind in "iu" and math.prod(of_one_label) > 1:
         cause = f"{name} has several scores a row, but its labels are plain numbers"
         raise DataError.of(cause, fix="pass its classes: scores.argmax(-1)")
+    return values
+
+
+def _with_horizons(recipe: RecipeData, array: ArrayRecipe, predictions: Any) -> Array:
+    """A model may give no axis for a single horizon, and one flat row for the labels of several."""
+    values, count = as_array(predictions, "predictions"), recipe.horizons
+    if values.ndim == 1 and count * array.size == 1:
+        return values[:, None]
+    if count and array.size > 1 and values.shape[1:] == (count * array.size,):
+        return values.reshape(len(values), count, array.size)
     return values
 
 
@@ -65,12 +75,39 @@ def _of_each(
 
 
 def _unscaled_array(recipe: ArrayRecipe, given: Any, name: str) -> Array:
-    values = np.array(as_array(given, name), np.float64, order="C")
-    if not _ends_in_rows(values.shape, recipe):
+    """In the layout that it is given in, which `model=` may have changed."""
+    values = as_array(given, name)
+    axis, place = _channels_moved(values.shape, recipe, name)
+    moved = np.array(np.moveaxis(values, axis, place) if axis else values, np.float64, order="C")
+    return np.moveaxis(_unscaled(moved, recipe), place, axis) if axis else _unscaled(moved, recipe)
+
+
+def _channels_moved(shape: tuple[int, ...], recipe: ArrayRecipe, name: str) -> tuple[int, int]:
+    """The axis to move, and where to, so that the last axes are those of a row. It is 0 if none has to."""
+    steps_of_features = len(shape) == 3 and len(recipe.shape) == 1 and recipe.size > 1
+    if steps_of_features and shape[1] == shape[2] == recipe.size and recipe.rescaled.any():
         raise DataError.of(
-            f"a row of {name} has shape {recipe.shape}, but this has shape {values.shape}",
-            fix="put the rows first, and keep the other axes in the order that they have without model=",
+            f"{name} has {recipe.size} steps of {recipe.size} values, so it is not clear which axis is which",
+            fix=f"pass the steps as rows: {name}.reshape(-1, {recipe.size}); "
+            f"if the steps come last, as for a Conv1d, first {name}.swapaxes(1, 2)",
         )
+    if _ends_in_rows(shape, recipe):
+        return 0, 0
+    if len(shape) > 2 and _ends_in_rows((shape[0], *shape[2:], shape[1]), recipe):
+        return 1, -1
+    if len(shape) > 2 and _ends_in_rows((shape[0], shape[-1], *shape[1:-1]), recipe):
+        return -1, 1
+    sides = [size for size in shape[1:] if size > 1]
+    if len(recipe.shape) == 1 and sides == [math.sqrt(recipe.size)] * 2:  # a flat row as a square picture
+        return 0, 0
+    raise DataError.of(
+        f"a row of {name} has shape {recipe.shape}, but this has shape {shape}",
+        fix="put the rows first, and keep the other axes in the order that they have without model=",
+    )
+
+
+def _unscaled(values: Array, recipe: ArrayRecipe) -> Array:
+    """It changes `values`."""
     if recipe.scaling is None:
         return values
     rows = values.reshape(-1, recipe.size)
@@ -190,7 +227,8 @@ def _named(numbers: Array, classes: Sequence[Any]) -> Array:
             where=f"row {unknown.argmax()}",
             fix="pass indices, or scores with a row a sample (for one sample, scores[None])",
         )
-    are_of_one_type = len(set(map(type, classes))) == 1
+    types = set(map(type, classes))
+    are_of_one_type = len(types) == 1 or types == {int, float}
     # In an array of strings, each is as long as the longest.
     are_short = all(len(name) <= _LONGEST_FIXED for name in classes if isinstance(name, str))
     return np.array(classes, None if are_of_one_type and are_short else object)[numbers.astype(np.int64)]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nextbatch.core.buffers import allocate
-from nextbatch.core.errors import DataError, Fix
+from nextbatch.core.errors import DataError, Fix, listed
 from nextbatch.core.field import Field
 from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import Ranges
@@ -135,8 +135,18 @@ class Encoder:
             return np.concatenate([schema.positions(array.columns) for array in leaves(arrays)])
 
         is_label, features = np.zeros(len(schema), bool), positions(self.loaded.x)
+        copied = list(self.samples.source.copied_labels.values())
+        is_label[copied] = not set(copied).issuperset(features.tolist())  # an autoencoder's y is all of x
         is_label[positions(self.loaded.y)] = True
         return [schema[position].name for position in features[is_label[features]]]
+
+    def refuse_label_among_features(self) -> None:
+        if self.has_labels and self.samples.label_row_is_in_x and (both := self.labels_among_features):
+            raise DataError.of(
+                f"{listed(both)} is both a label and a feature, so the model would be given its answer",
+                fix="leave it out of the features, as label= does by itself; "
+                "or, to forecast it from its own past, data.windows(length)",
+            )
 
     @cached_property
     def unseen(self) -> list[Unseen]:

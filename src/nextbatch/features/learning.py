@@ -49,8 +49,9 @@ from nextbatch.sources.source import Source
 _CELL_OPTIONS = ("decimal", "thousands", "na_values", "dayfirst")
 _FEWEST_IDS = 8  # fewer distinct texts than this say nothing, however short the table
 # What a tokenizer gives beside its ids. Filled with the id of padding, a mask would not hide those steps.
-_BESIDE_TOKEN_IDS = re.compile(r"(attention_|input_|\b)masks?\b|token_type_ids|segment_ids")
+_BESIDE_TOKEN_IDS = re.compile(r"(attention_|attn_|input_|\b)masks?\b|token_type_ids|segment_ids")
 _LARGEST_FACTOR, _ABOUT_1 = 0.1, (0.25, 2)  # dark pictures reach a quarter, and 1/127.5 gives 2
+_COLOUR_COUNTS = (3, 4)
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -199,6 +200,9 @@ class _Learner:
             filled=dict.fromkeys(name for name in coded if treatments.of(name).fills),
             treatments=treatments,
         )
+        if not array.size:
+            cause = f"one_hot= leaves no feature, since {listed(columns.names)} holds no value"
+            raise DataError.of(cause, where=self._source.name, fix="check the step that made the data")
         if self._asked.min_count is None:
             refuse_wide_one_hot(array, self._source.name)
         shape = (array.size,) if group.array_shape is None or array.one_hot else group.array_shape
@@ -282,11 +286,13 @@ class _Learner:
         columns = self._schema.select(group.positions)
         first, classes, is_one_value = columns[0], self._asked.classes, columns.slot_count == 1
         categories: dict[str, Sequence[Any]] = {
-            column.name: column.texts for _, column in columns.single_columns() if column.kind == "text"
+            column.name: column.categories for _, column in columns.single_columns() if column.kind == "text"
         }
         if is_one_value and classes is not None:
             if isinstance(classes, str):
-                classes = self._categories(group.positions[0], with_missing=False)
+                classes = categories.get(first.name) or self._categories(
+                    group.positions[0], with_missing=False
+                )
             categories = {first.name: _checked_classes(classes)}
         elif is_one_value and first.kind == "boolean" and group.array_shape is None:
             categories = {first.name: [False, True]}
@@ -454,4 +460,14 @@ def _reshaped(x: Tree[ArrayRecipe], shape: Sequence[int]) -> ArrayRecipe:
             f"shape={tuple(shape)} holds {known} values, but a row has {x.size}",
             fix="give the shape of one row, without the batch axis; label= and drop= take out other columns",
         )
+    own = x.array_shape or ()
+    if _moves_colours(own, full) or _moves_colours(full, own):
+        raise DataError.of(
+            f"shape={full} has the colours of a row, {own}, at the other end, and would jumble the pixels",
+            fix="move them yourself, as np.moveaxis(x, -1, 1) does; or leave that to model=",
+        )
     return replace(x, shape=full)
+
+
+def _moves_colours(last: tuple[int, ...], first: tuple[int, ...]) -> bool:
+    return len(last) == 3 and last[2] in _COLOUR_COUNTS and last != first == (last[2], *last[:2])

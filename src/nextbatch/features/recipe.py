@@ -189,7 +189,7 @@ class RecipeData:
     missing: Missing = None
     scale_label: Scale = None
     min_count: int | None = None
-    has_horizons: bool = False  # it is that of windows with a label for each of several steps
+    horizons: int = 0  # if it is that of windows whose labels have an axis of steps, how many
     inferred: Mapping[str, Any] = field(default_factory=dict)  # what reading worked out by itself
     first_release: bool = False  # learnt by release 0.1.0, whose rules for texts it keeps
 

@@ -34,7 +34,7 @@ def write_recipe(recipe: RecipeData, path: str | os.PathLike[str]) -> None:
     target = Path(path).expanduser()
     unfinished = target.with_name(f"{target.name}.{os.getpid()}.tmp")
     try:
-        unfinished.write_text(json.dumps(content, allow_nan=False) + "\n", encoding="utf-8")
+        unfinished.write_text(json.dumps(content) + "\n", encoding="utf-8")
         unfinished.replace(target)
     finally:
         unfinished.unlink(missing_ok=True)
@@ -75,7 +75,7 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
         "class_count": 2 if content["binary"] else None,
         "scale_label": None,
         "min_count": None,
-        "has_horizons": False,
+        "horizons": 0,
         "inferred": {},
         "first_release": True,
     }

@@ -1,5 +1,6 @@
 """From the categories that a source has to the codes that a recipe gives them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,9 @@ from nextbatch.core.counting import as_slice
 from nextbatch.core.ranges import FLOAT32_EXACT
 from nextbatch.core.trees import Array
 from nextbatch.features.recipe import ArrayRecipe
+
+_NUMBER = re.compile(r"[+-]?(\d{1,15}\.?\d*|\.\d+)")
+_DAY, _MIDNIGHT = re.compile(r"\d{4}-\d\d-\d\d"), " 00:00:00"
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,24 +117,37 @@ class CodeFinder:
             for place in strangers:
                 trimmed = texts[place].strip()
                 found[place] = self._alike.get(trimmed, self._alike.get(_usual_spelling(trimmed), unseen))
-        if strangers and self._padded_digits:  # pandas and Excel make 7 of 007
+        if strangers and self._by_value:
             for place in np.flatnonzero(found == unseen).tolist():
-                if (digits := as_id(texts[place].strip())).isdecimal():
-                    found[place] = self.exact.get(digits.zfill(self._padded_digits), unseen)
+                text = as_id(texts[place].strip())
+                found[place] = self._by_value.get(text.removesuffix(_MIDNIGHT), unseen)
         return found
 
     @cached_property
-    def _padded_digits(self) -> int:
-        """The length of the categories that are numbers, if zeros bring all of them to one."""
-        numbers = list(filter(str.isdecimal, self.exact))
-        is_padded = len(set(map(len, numbers))) == 1 and min(numbers)[0] == "0"
-        return len(numbers[0]) if is_padded else 0
+    def _by_value(self) -> dict[str, int]:
+        """pandas and Excel make 7 of 007, and True of true. That finds its category, if only one fits."""
+        codes: dict[str, int] = {}
+        for name, code in self.exact.items():
+            if value := _as_value(name):
+                codes[value] = self._unseen if value in codes else code
+        return codes
 
     @cached_property
     def _alike(self) -> dict[str, int]:
         if not _may_have_other_spellings(self.exact):
             return self.exact
         return {_usual_spelling(name): code for name, code in self.exact.items()} | self.exact
+
+
+def _as_value(text: str) -> str | None:
+    """How Python prints what a library reads it as. None if that needs no looking up."""
+    if text.isdecimal():
+        return (text.lstrip("0") or "0") if text[0] == "0" else None
+    if _NUMBER.fullmatch(text):
+        return as_id(repr(float(text)))
+    if text in ("true", "TRUE", "false", "FALSE"):
+        return text.capitalize()
+    return text if _DAY.fullmatch(text) else None
 
 
 def _usual_spelling(text: str) -> str:

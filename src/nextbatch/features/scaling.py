@@ -219,7 +219,9 @@ class _PictureFit(_Fit):
 def _quartiles_of_counts(levels: Array, counts: Array) -> Array:
     order = levels.argsort()
     ends = counts[order].cumsum()
-    return np.asarray(levels[order][ends.searchsorted(np.multiply(_QUARTILES, ends[-1]))])
+    places = np.multiply(_QUARTILES, ends[-1] - 1)
+    below, above = (levels[order][ends.searchsorted(rank(places), "right")] for rank in (np.floor, np.ceil))
+    return np.asarray(below + (above - below) * (places % 1))
 
 
 def _unchanged(count: int) -> Scaling:

@@ -1,7 +1,9 @@
 """The Recipe as users hold it: to save, to prepare single records with, and to decode predictions."""
 
+import io
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,6 +15,7 @@ from nextbatch.features.recipe_files import read_recipe, write_recipe
 from nextbatch.sources.array_values import as_array
 from nextbatch.sources.data_kinds import without_read
 from nextbatch.sources.library_types import is_from, is_table
+from nextbatch.sources.pixels import as_own_image
 
 if TYPE_CHECKING:
     from nextbatch.features.records import RecordReader
@@ -63,7 +66,7 @@ class Recipe(RecipeData):
         Args:
             records: A dict from column to value, a list of such dicts, or a DataFrame. Each record needs
                 every feature, with None for a missing one; other keys are ignored. If the training data was
-                arrays, pass those, or one row of them. For pictures, pass paths or Pillow images.
+                arrays, pass those, or one row of them. For pictures, pass paths, open files or Pillow images.
 
         Example:
             >>> recipe = nextbatch.load("pets.csv", label="kind", drop="id").recipe
@@ -142,13 +145,11 @@ class Recipe(RecipeData):
 
         if isinstance(records, list | tuple) and not records:
             raise DataError.of("there are no records", fix="pass a dict, or a list of one or more")
-        if is_from(records[0] if isinstance(records, list) else records, "PIL"):
+        several = records if isinstance(records, list) else [records]
+        if is_from(several[0], "PIL") or (isinstance(several[0], io.IOBase) and "picture" in self.inferred):
             if self.inferred.get("read") == "numbers":
                 raise without_read()
-            # As items to read, they are converted and resized as the files were.
-            return x_like(
-                self, records if isinstance(records, list) else [records], read=lambda picture: picture
-            )
+            return x_like(self, several, read=as_own_image)  # converted and resized as the files were
         if self._is_of_arrays:
             return x_like(self, self._with_batch_axis(records))
         if is_from(records, "pandas", named=("Series",)):
@@ -157,11 +158,12 @@ class Recipe(RecipeData):
             return self._record_reader.x([records])
         if isinstance(records, list | tuple) and not isinstance(records[0], list | tuple):
             return self._record_reader.x(records)
-        return x_like(self, records)
+        # Labels play no part, unless their column is needed to count those without names.
+        return x_like(self if self.unnamed_columns else replace(self, y=None), records)
 
     def _with_batch_axis(self, given: Any) -> Any:
         def of_array(array: ArrayRecipe, rows: Any) -> Any:
-            if array.padding is not None or isinstance(rows, str | os.PathLike) or is_table(rows):
+            if array.padding is not None or isinstance(rows, str | os.PathLike | io.IOBase) or is_table(rows):
                 return rows
             if hasattr(rows, "toarray") or (
                 isinstance(rows, list) and isinstance(rows[0], str | os.PathLike)

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from nextbatch.contract import DataSignature, Spec, wording
-from nextbatch.contract.losses import Loss, named_loss
+from nextbatch.contract.losses import Loss, known_loss, named_loss
 from nextbatch.contract.report import error_text
 from nextbatch.contract.signatures import ASK_FOR_SPEC, ModelOutput, ModelSignature
 from nextbatch.contract.spec import signature_of_spec
 from nextbatch.core.errors import DataError, NextbatchError, ShapeError
 from nextbatch.core.trees import leaves, map_tree
+from nextbatch.frameworks import torch_losses
 from nextbatch.frameworks.handover import packages_of, require
 from nextbatch.frameworks.loss_calls import caller
 from nextbatch.frameworks.random_states import random_state_kept
@@ -109,7 +110,8 @@ def read_loss(loss: Any) -> Loss:
     if loss is None:
         return Loss()
     if isinstance(loss, str):
-        return named_loss(loss)
+        is_of_torch = loss in torch_losses.NAMES and known_loss(loss).takes == "anything"
+        return torch_losses.read(loss) if is_of_torch else named_loss(loss)
     function = loss.func if isinstance(loss, partial) else loss
     package = _package_of_loss(loss)
     name = getattr(function, "__name__", type(function).__name__)

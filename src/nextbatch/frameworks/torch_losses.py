@@ -1,4 +1,4 @@
-"""What torch's losses take, as modules or as functions."""
+"""What torch's losses take, as modules, as functions or by their names."""
 
 from dataclasses import replace
 from functools import partial
@@ -30,6 +30,7 @@ _KNOWN = {
     "SoftMarginLoss soft_margin_loss": Loss(takes="exact_sign"),
 }
 _BY_NAME = {name: replace(loss, name=name) for names, loss in _KNOWN.items() for name in names.split()}
+NAMES = frozenset(_BY_NAME)
 
 
 def _class_weights(loss: Loss, options: dict[str, Any]) -> tuple[str, int] | None:
@@ -48,7 +49,7 @@ def read(given: Any) -> Loss:
     function, options = given, getattr(given, "__dict__", {})
     if isinstance(given, partial):
         function, options = given.func, given.keywords or options
-    name = getattr(function, "__name__", type(function).__name__)
+    name = given if isinstance(given, str) else getattr(function, "__name__", type(function).__name__)
     loss = _BY_NAME.get(name, Loss(name))
     loss = replace(loss, weights=_class_weights(loss, options))
     if options.get("log_target"):

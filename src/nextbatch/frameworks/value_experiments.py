@@ -6,7 +6,7 @@ import numpy as np
 
 from nextbatch.contract.report import ReportBuilder, error_text
 from nextbatch.contract.signatures import Activation
-from nextbatch.contract.value_rules import number_text, refuse_id, refuse_scaled_ids
+from nextbatch.contract.value_rules import number_text, refuse_id, refuse_padding, refuse_scaled_ids
 from nextbatch.contract.wording import Wording
 from nextbatch.core.trees import Array
 from nextbatch.frameworks.trials import Lookup, Reading, Runner
@@ -46,6 +46,18 @@ class IdCheck:
                 self._blame(number, lookup, int(lookup.ids.argmin()))
             elif lookup.ids.max() >= lookup.size:
                 self._blame(number, lookup, int(lookup.ids.argmax()))
+        for position, field in enumerate(self.runner.fields):
+            if field.padding:  # every embedding has a row for 0
+                self._check_padding(position, field.padding)
+
+    def _check_padding(self, position: int, padding: float) -> None:
+        field, arrays = self.runner.fields[position], list(self.runner.sample)
+        arrays[position] = arrays[position].copy()
+        arrays[position][:, -1] = padding
+        for lookup in self.runner.lookups(self.readings, arrays):
+            if lookup.is_strict and padding in lookup.ids and padding not in range(lookup.size):
+                refuse_padding(field, lookup.size, self.report)
+                return
 
     def _check_scaling(self, position: int) -> None:
         """Scaled ids lie in 0..1 or round 0. Larger fractions, such as ages, may be cut on purpose."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from nextbatch import frameworks
 from nextbatch.contract import DataSignature, Fit, raise_problems, raise_warnings
-from nextbatch.core.errors import DataError, listed, shown
+from nextbatch.core.errors import DataError, shown
 from nextbatch.core.trees import Array, leaves, map_tree, rebuild
 from nextbatch.features.encoder import Encoder
 from nextbatch.loader.batch_options import Batch, OutputOptions, Transform
@@ -49,7 +49,7 @@ class Collator:
             frameworks.refuse_size(options.to, options.device, size)
         if options.transform is not None:
             refuse_function_of_x(options.transform)
-        _refuse_label_among_features(encoder)
+        encoder.refuse_label_among_features()
         delivering = encoder.with_one_hot_labels if _is_asked(options.one_hot) else encoder
         data = signature_of(delivering, size, short_batch)
         fitted, padder = fit_and_pad(delivering, data, options)
@@ -205,13 +205,3 @@ def _refuse_undone_one_hot(data: DataSignature, fit: Fit) -> None:
     if math.prod(step.shape) < math.prod(leaves(data.y)[0].shape):
         cause = "one_hot=True would have no effect, since the model's loss takes one number a row"
         raise DataError.of(cause, fix="leave it out, or use a loss such as 'categorical_crossentropy'")
-
-
-def _refuse_label_among_features(encoder: Encoder) -> None:
-    if not encoder.has_labels or not encoder.samples.label_row_is_in_x:
-        return
-    if both := encoder.labels_among_features:
-        raise DataError.of(
-            f"{listed(both)} is in both label= and features=, so the model would be given its answer",
-            fix="take it out of features=; or, to forecast it from its own past, data.windows(length)",
-        )

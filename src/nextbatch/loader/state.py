@@ -129,6 +129,9 @@ def _of_reading(encoder: Encoder) -> dict[str, Any]:
     ranges = source.ranges(slots)
     of_ranges = _digest_of_numbers([ranges.low, ranges.high, ranges.missing, ranges.fractional])
     description: dict[str, Any] = {"values": of_ranges}
+    if encoder.ragged:  # whose slots hold only references
+        digests = [of_ranges.encode(), *(array.sequences.digest for array in encoder.ragged.values())]
+        description["values"] = xxhash.xxh3_64_hexdigest(b"".join(digests))
     with suppress(DataError):  # the file may be gone, and a state is then needed all the more
         description["sample"] = _digest_of_numbers([_sample_of(source, slots)])
     markers = encoder.unfitted.cell_options["na_values"]

@@ -150,7 +150,9 @@ def _ragged(rows: Any, name: str) -> DataError:
     lengths = [found[0] if found else 1 for found in first_row]
     span = f" ({min(lengths)} to {max(lengths)})" if min(lengths) < max(lengths) else " at some depth"
     fix = Fix("fill them up for each batch: load(..., ", {"pad": 0}, ")")
-    if rows_of_each_part(rows) is not None:
+    if len(rows) == 2 and () in first_row:
+        fix = Fix("if it is a sample and its label, give them as a tuple, and not as a list")
+    elif rows_of_each_part(rows) is not None:
         fix = Fix(f"if they are a model's several inputs or outputs, pass tuple({name}); if not, ", fix)
     return DataError.of(f"{name} is ragged: its rows differ in length{span}; {examples}", fix=fix)
 

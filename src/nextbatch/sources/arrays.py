@@ -20,7 +20,7 @@ from nextbatch.core.trees import Array, Tree, leaves, named_leaves, rebuild
 from nextbatch.core.upgrades import KEEP_CODES, Change
 from nextbatch.sources.array_values import as_array, as_numbers, has_masked_rows, rows_of_each_part
 from nextbatch.sources.library_types import is_from
-from nextbatch.sources.ragged_lists import as_sequences, names_to_pad
+from nextbatch.sources.ragged_lists import as_sequences, as_several_inputs, names_to_pad
 from nextbatch.sources.roles import ColumnGroup, Roles, both_give_labels, roles_by_name
 from nextbatch.sources.row_store import RowStore, StoredArray
 from nextbatch.sources.stored_source import StoredSource
@@ -89,6 +89,8 @@ def open_arrays(
     x: Any, y: Any, options: ReadOptions, mapped: Sequence[tuple[Array, LocalFile]] = ()
 ) -> ArraySource:
     """`mapped` has the file behind each array that nextbatch has mapped itself."""
+    if options.pad is not None:
+        x, y = as_several_inputs(x), as_several_inputs(y)
     x, y = as_trees(x, y)
     if not leaves(x):
         raise DataError.of("there is no x", fix="load(x, y) with the samples in x")
@@ -104,12 +106,13 @@ def open_arrays(
             sequences = as_sequences(given, name, options)
             given = np.arange(len(sequences))
         values, texts = as_numbers(as_array(given, name), name)
+        texts_spell: Kind = "text"
         if name not in options.kinds:  # a recipe may hold labels that differ only in their padding
             if categories.cleaned(texts) != texts:
                 changes.append(Change(f"the spaces round the labels in {name} no longer count", KEEP_CODES))
             values, texts = categories.without_padding(values, texts)
             if name.startswith("y") and _is_categorical(given):
-                before = texts
+                before, texts_spell = texts, "text" if texts else _kind_of(values)
                 values, texts = _as_classes(values, texts, _order_of(given))
                 if texts != before:
                     step = Fix(f"pass np.asarray({name})")
@@ -120,7 +123,7 @@ def open_arrays(
             step = Fix(f"pass [np.ma.getdata(row) for row in {name}]")
             changes.append(Change(f"the masked values in the rows of {name} are read as missing", step))
         _check_rows(values, name, len(stored_arrays[0].values) if stored_arrays else None)
-        entry = _entry_for(name, values, texts)
+        entry = _entry_for(name, values, texts, texts_spell)
         if name in ragged:
             entry = Column(name, "sequence", dtype=values.dtype, shape=(), sequences=sequences)
         count = entry.width if isinstance(entry, ColumnRun) else 1
@@ -139,13 +142,17 @@ def open_arrays(
     return source
 
 
-def _entry_for(name: str, values: Array, texts: list[str]) -> Entry:
+def _entry_for(name: str, values: Array, texts: list[str], texts_spell: Kind) -> Entry:
     """The columns of a lone 2-D x are named "0", "1", ...; any other array is one wide column."""
     dtype, shape = values.dtype.newbyteorder("="), values.shape[1:]
     if name == "x" and values.ndim == 2:
         return ColumnRun(NumberedNames(range(shape[0])), dtype=dtype)
-    kind: Kind = "boolean" if values.dtype == bool else "number"
-    return Column(name, "text" if texts else kind, math.prod(shape), texts, dtype=dtype, shape=shape)
+    kind: Kind = "text" if texts else _kind_of(values)
+    return Column(name, kind, math.prod(shape), texts, dtype=dtype, shape=shape, texts_spell=texts_spell)
+
+
+def _kind_of(values: Array) -> Kind:
+    return "boolean" if values.dtype == bool else "number"
 
 
 def _refuse_amounts_as_text(texts: list[str], name: str) -> None:

@@ -3,8 +3,7 @@
 import math
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, product
 from pathlib import Path
@@ -13,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from nextbatch.core.errors import DataError, Fix
-from nextbatch.core.extras import extra
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.resources import Resources
 from nextbatch.core.trees import Array, map_tree
@@ -21,8 +19,9 @@ from nextbatch.core.upgrades import Change
 from nextbatch.order.shuffle import Mixing
 from nextbatch.sources.arrays import ArraySource, open_arrays
 from nextbatch.sources.decoding import Decoder, Encoded
+from nextbatch.sources.hdf5_files import ClosedArray, opened_groups
 from nextbatch.sources.library_types import is_chunked_array, is_from
-from nextbatch.sources.members import choose_members, lacks_member
+from nextbatch.sources.members import arrays_of, choose_members, lacks_member
 from nextbatch.sources.one_column import array_as_column
 from nextbatch.sources.source import Source
 from nextbatch.storage.copying import damaged, explained
@@ -35,7 +34,7 @@ _DEFLATE, _SHUFFLE = 1, 2  # HDF5's numbers for these filters
 
 
 def open_hdf5(files: Sequence[LocalFile], y: Any, options: ReadOptions) -> ArraySource:
-    with _opened(files) as groups:
+    with opened_groups(files) as groups:
         _refuse_a_frame(groups[0], files[0].name)
         source = _open_members(groups, [file.name for file in files], files, y, options)
     source.name, source.understood = name_of_all(files), ["HDF5"]
@@ -45,18 +44,6 @@ def open_hdf5(files: Sequence[LocalFile], y: Any, options: ReadOptions) -> Array
 def open_group(group: Any, y: Any, options: ReadOptions) -> ArraySource:
     """An open h5py File or Group, or a group of Zarr's."""
     return _open_members([group], ["the group"], None, y, options)
-
-
-@contextmanager
-def _opened(files: Sequence[LocalFile]) -> Iterator[list[Any]]:
-    h5py = extra("h5py", "hdf5", files[0].name)
-    with ExitStack() as stack:
-        groups = []
-        for file in files:
-            stack.enter_context(file.stream())
-            opened = explained(partial(h5py.File, file.path, "r"), damaged(file.name, "an HDF5 file"))
-            groups.append(stack.enter_context(opened))
-        yield groups
 
 
 def open_chunked(x: Any, y: Any, options: ReadOptions) -> ArraySource:
@@ -91,16 +78,12 @@ def _open_members(
     chosen = choose_members(members, names[0], options, has_y=y is not None)
     decoder = Decoder(options.resources)
 
-    def arrays(wanted: Sequence[str]) -> Any:
-        by_name = {
-            member: joined_rows(_parts(groups, names, member), decoder, options.resources, files)
-            for member in wanted
-        }
-        return by_name[wanted[0]] if len(wanted) == 1 else by_name
+    def array(member: str) -> Array:
+        return joined_rows(_parts(groups, names, member), decoder, options.resources, files)
 
     if chosen.labels:
-        y = arrays(chosen.labels)  # first, so that they get their little room in memory
-    source = open_arrays(arrays(chosen.features), y, options, decoder.files)
+        y = arrays_of(chosen.labels, array)  # first, so that they get their little room in memory
+    source = open_arrays(arrays_of(chosen.features, array), y, options, decoder.files)
     chosen.note_in(source)
     if files is None:  # the group may be closed after `load`, so only the weights can be named
         source.named_arrays = {
@@ -113,7 +96,7 @@ def _open_members(
         member: partial(_member_as_column, files, member, len(source)) for member in chosen.others(members)
     }
     source.file_names = list(names)
-    sizes = (group[chosen.features[0]].shape[0] for group in groups[:-1])
+    sizes = (group[chosen.first].shape[0] for group in groups[:-1])
     source.file_starts = list(accumulate(sizes, initial=0))
     return source
 
@@ -126,7 +109,7 @@ def _parts(groups: Sequence[Any], names: Sequence[str], member: str) -> list[Any
 
 
 def _member_as_column(files: Sequence[LocalFile], member: str, rows: int) -> Source:
-    with _opened(files) as groups:
+    with opened_groups(files) as groups:
         parts = _parts(groups, [file.name for file in files], member)
         return array_as_column(member, parts, rows, name_of_all(files))
 
@@ -231,7 +214,8 @@ def _read_only_file(array: Any) -> LocalFile | None:
 
 def _lies_elsewhere(array: Any) -> bool:
     """An HDF5 file may only point to the values, in other files."""
-    return is_from(array, "h5py") and bool(array.is_virtual or array.external)
+    is_hdf5 = isinstance(array, ClosedArray) or is_from(array, "h5py")
+    return is_hdf5 and bool(array.is_virtual or array.external)
 
 
 def _zarr_folder(array: Any) -> Path | None:

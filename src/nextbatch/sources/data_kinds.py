@@ -9,8 +9,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from nextbatch.core.errors import DataError
+from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.options import ReadOptions
+from nextbatch.core.upgrades import Change
 from nextbatch.sources import picture_formats
 from nextbatch.sources.arrays import open_arrays
 from nextbatch.sources.formats import (
@@ -23,6 +24,7 @@ from nextbatch.sources.formats import (
 )
 from nextbatch.sources.library_types import (
     MOST_INPUTS,
+    Records,
     is_chunked_array,
     is_dataset,
     is_from,
@@ -32,6 +34,7 @@ from nextbatch.sources.library_types import (
 )
 from nextbatch.sources.ragged_lists import has_steps
 from nextbatch.sources.row_keys import shared_index
+from nextbatch.sources.sample_files import SampleFiles
 from nextbatch.sources.source import Source
 from nextbatch.sources.sparse import has_sparse, open_sparse
 from nextbatch.sources.useless_options import (
@@ -57,7 +60,10 @@ def open_source(given: Any, y: Any, options: ReadOptions, typed: ReadOptions | N
     """`typed` has the options as the user gave them, where a recipe has added its own to `options`."""
     index = shared_index(given, y)
     source = _opened(given, y, options, typed or options)
-    if source.row_keys is None and index is not None and len(index.values) == len(source):
+    files = source.row_keys
+    # Listed files have the order that the user gave them, unless their labels went by name.
+    has_own_order = isinstance(files, SampleFiles) and (files.folders_may_be_classes or files.are_named_by(y))
+    if index is not None and len(index.values) == len(source) and not has_own_order:
         source.row_keys = index
     return source
 
@@ -84,6 +90,8 @@ def _opened(given: Any, y: Any, options: ReadOptions, typed: ReadOptions) -> Sou
             return kind.open(list(things), y, options)
     if (table := table_of_hugging_face(given, options.resources.memory)) is not None:
         return _opened(table, y, options, typed)
+    if _are_records(given) and (columns := Records.of(given)) is not None:
+        return _opened(columns, y, options, typed)
     if (is_dataset(given) and not is_group_of_arrays(given)) or _are_records(given):
         refuse_useless_options(NOT_FOR_OWN_CODE, typed, "a dataset")
         return _open_dataset(given, y, options)
@@ -152,7 +160,12 @@ def _open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
         cause = "this is a DataLoader, which makes batches of its own"
         raise DataError.of(cause, fix="pass the dataset that it reads: load(loader.dataset)")
     if y is None and _are_pairs(x, options):
-        x, y = ([pair[side] for pair in x] for side in (0, 1))
+        source = _open_arrays([pair[0] for pair in x], [pair[1] for pair in x], options)
+        change = Change(
+            "a pair of arrays is (x, y), and no longer two rows of x", Fix("pass np.array(pairs)")
+        )
+        source.changes = [*source.changes, change]
+        return source
     if has_sparse(x, y):
         return open_sparse(x, labels_in_memory(y, options), options)
     if isinstance(x, dict | list | tuple) and any(map(_is_dataset_of_samples, _parts_by_type(x))):
@@ -193,7 +206,7 @@ def _are_records(given: Any) -> bool:
 
 
 def _are_pairs(x: Any, options: ReadOptions) -> bool:
-    """Such as list(zip(samples, labels)). Two parts of one shape are the two rows of one sample.
+    """Such as list(zip(samples, labels)). Two plain lists of numbers are the two rows of one sample.
 
     Under `pad=` they are not, since samples that all have two steps would need no padding.
     """
@@ -204,8 +217,8 @@ def _are_pairs(x: Any, options: ReadOptions) -> bool:
         return has_steps(sample) and all(map(_is_pair, x))
     has_axes = isinstance(sample, list) or bool(getattr(sample, "shape", ()))
     is_one_value = isinstance(label, str | int | float) or getattr(label, "shape", None) == ()
-    has_other_shape = hasattr(label, "shape") and hasattr(sample, "shape") and label.shape != sample.shape
-    return has_axes and (is_one_value or has_other_shape) and all(map(_is_pair, x))
+    are_arrays = hasattr(label, "shape") and hasattr(sample, "shape")
+    return has_axes and (is_one_value or are_arrays) and all(map(_is_pair, x))
 
 
 def _is_pair(item: Any) -> bool:
@@ -239,7 +252,16 @@ def _open_own_source(sources: list[Source], y: Any, options: ReadOptions) -> Sou
     return sources[0]
 
 
+def _open_images(images: list[Any], y: Any, options: ReadOptions) -> Source:
+    from nextbatch.sources.datasets import open_images
+
+    return open_images(images, labels_in_memory(y, options), options)
+
+
 DATA_KINDS = (
     DataKind("a table", is_table, _open_frames, NOT_FOR_TABLES),
+    DataKind(
+        "pictures", lambda given: is_from(given, "PIL", named=("Image",)), _open_images, NOT_FOR_OWN_CODE
+    ),
     DataKind("a Source", lambda given: isinstance(given, Source), _open_own_source, NOT_FOR_SOURCES),
 )  # anything else is taken for arrays

@@ -17,7 +17,13 @@ from nextbatch.sources.groups import with_column
 from nextbatch.sources.selection import Selection
 from nextbatch.sources.series import Series
 from nextbatch.sources.sorting import overlapping_pieces
-from nextbatch.sources.times import has_dates, is_time_of_day, may_be_compact_dates, seconds_of_dates
+from nextbatch.sources.times import (
+    has_dates,
+    is_time_of_day,
+    may_be_compact_dates,
+    readings_of_texts,
+    seconds_of_dates,
+)
 from nextbatch.storage.spill import spilled, take_rows
 
 _AS_THEY_STAND = "time=False takes the rows as they stand"
@@ -111,6 +117,18 @@ def _date_columns(rows: Selection) -> Iterator[tuple[str, Callable[[], Iterator[
             read_rows, column, slots = with_column(rows, reference, "time")
             if has_dates(read_rows, column, slots):
                 yield column.name, partial(seconds_of_dates, read_rows, column, slots)
+            for seconds in readings_of_texts(
+                column, rows.resources
+            ):  # either may be the one that is in order
+                yield column.name, partial(_looked_up, read_rows, slots, np.append(seconds, np.nan))
+
+
+def _looked_up(rows: Selection, slots: Array, by_code: Array) -> Iterator[Array]:
+    """The last is for a missing cell."""
+    return (
+        by_code[np.nan_to_num(codes[:, 0], nan=-1).astype(np.int64)]
+        for codes in rows.values(slots, np.float64)
+    )
 
 
 def _with_each_clock(

@@ -179,6 +179,8 @@ def column_values(rows: Selection, reference: Reference) -> Array:
     present = values == values
     if column.kind == "text":
         codes = np.where(present, values, len(column.texts)).astype(np.int64)
+        if column.texts_spell != "text":
+            return np.array(column.categories if present.all() else [*column.categories, np.nan])[codes]
         return np.fromiter(chain(column.texts, [None]), object, len(column.texts) + 1)[codes]
     if column.kind == "date":
         with np.errstate(invalid="ignore"):

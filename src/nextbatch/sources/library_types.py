@@ -1,8 +1,13 @@
 """Tells the objects of other libraries by the names of their classes, without importing them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import date
 from functools import lru_cache
+from numbers import Number
+from types import NoneType
 from typing import Any
+
+import numpy as np
 
 _TABLE_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals", "modin", "cudf")
 _TABLE_CLASSES = ("DataFrame", "LazyFrame", "Table", "RecordBatch")
@@ -10,8 +15,23 @@ _CHUNKING_LIBRARIES = ("h5py", "zarr")
 # NumPy reads these as arrays, in one step.
 _PLAIN_LIBRARIES = ("builtins", "array", "collections")
 _ARRAY_MARKS = ("__array__", "__array_interface__", "__array_struct__", "toarray")
+_PLAIN_VALUES = (Number, str, NoneType, np.generic, date)
 
 MOST_INPUTS = 64  # of a model, in one list or tuple
+
+
+class Records(dict[str, list[Any]]):
+    """The columns of a list of dicts, which are a table that needs no library."""
+
+    @classmethod
+    def of(cls, rows: Sequence[dict[Any, Any]]) -> "Records | None":
+        """None unless all have the same keys, and plain values."""
+        keys = rows[0].keys()
+        if not keys or any(row.keys() != keys for row in rows):
+            return None
+        columns = cls({str(key): [row[key] for row in rows] for key in keys})
+        kinds = {kind for cells in columns.values() for kind in set(map(type, cells))}
+        return columns if all(issubclass(kind, _PLAIN_VALUES) for kind in kinds) else None
 
 
 def is_from(given: Any, *libraries: str, named: tuple[str, ...] | None = None) -> bool:
@@ -29,7 +49,7 @@ def _inherits(kind: type, libraries: tuple[str, ...], named: tuple[str, ...] | N
 
 
 def is_table(given: Any) -> bool:
-    return is_from(given, *_TABLE_LIBRARIES, named=_TABLE_CLASSES)
+    return isinstance(given, Records) or is_from(given, *_TABLE_LIBRARIES, named=_TABLE_CLASSES)
 
 
 def has_index(given: Any) -> bool:

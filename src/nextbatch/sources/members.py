@@ -1,23 +1,30 @@
 """Which of the named arrays in an .npz or HDF5 file are x, and which are y."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from nextbatch.core.errors import DataError, Fix, listed, shown
-from nextbatch.core.options import ReadOptions
+from nextbatch.core.options import ReadOptions, Reference
 from nextbatch.sources.arrays import ArraySource
 from nextbatch.sources.roles import both_give_labels
 
 _USUAL_MEMBERS = [(("x", "X"), ("y", "Y")), (("arr_0",), ("arr_1",))]
 
+Names: TypeAlias = list[str] | dict[str, str]  # a dict has the keys that x or y is to have
+
 
 class Members(NamedTuple):
-    features: list[str]
-    labels: list[str]
+    features: Names
+    labels: Names
     by_options: bool  # `features=`, `label=` and `drop=` name arrays of the file, and so no columns
+
+    @property
+    def first(self) -> str:
+        return _members_in(self.features)[0]
 
     def others(self, members: list[str]) -> list[str]:
         """Those that options may name as they would a column. The usual x and y are columns already."""
-        own = self.features + (["y"] if self.labels == ["y"] else [])
+        own = _members_in(self.features) + (["y"] if self.labels == ["y"] else [])
         return [name for name in members if name not in own]
 
     def note_in(self, source: ArraySource) -> None:
@@ -29,13 +36,37 @@ class Members(NamedTuple):
 def choose_members(members: list[str], where: str, options: ReadOptions, has_y: bool) -> Members:
     """With a y from elsewhere, none of them are labels."""
     trained = options.trained.get("arrays")
-    if trained and all(name in members for name in trained["features"]):
-        chosen = Members(trained["features"], [name for name in trained["labels"] if name in members], True)
+    if trained and set(members).issuperset(_members_in(trained["features"])):
+        has_labels = set(members).issuperset(_members_in(trained["labels"]))
+        chosen = Members(trained["features"], trained["labels"] if has_labels else [], True)
     else:
         chosen = _by_options_or_usual_names(members, where, options)
     if has_y and options.label and chosen.by_options:
         raise both_give_labels(where)
     return chosen._replace(labels=[]) if has_y else chosen
+
+
+def arrays_of(names: Names, array: Callable[[str], Any]) -> Any:
+    """One array, or a dict of them."""
+    if isinstance(names, dict):
+        return {key: array(name) for key, name in names.items()}
+    return array(names[0]) if len(names) == 1 else {name: array(name) for name in names}
+
+
+def _members_in(names: Names) -> list[str]:
+    return list(names.values() if isinstance(names, dict) else names)
+
+
+def _as_named(
+    names: Sequence[Reference], groups: Mapping[str, Sequence[Reference]] | None, option: str
+) -> Names:
+    if not groups:
+        return list(map(str, names))
+    if several := [key for key, group in groups.items() if len(group) != 1]:
+        raise DataError.of(
+            f"{option}= has to give {listed(several)} one array", fix="give each a key of its own"
+        )
+    return {key: str(name) for key, (name,) in groups.items()}
 
 
 def lacks_member(name: str, where: str, first: str) -> DataError:
@@ -46,14 +77,16 @@ def lacks_member(name: str, where: str, first: str) -> DataError:
 def _by_options_or_usual_names(members: list[str], where: str, options: ReadOptions) -> Members:
     asked = [] if options.follows_recipe else [*(options.features or ()), *options.label, *options.drop]
     by_options = any(isinstance(name, str) and (name in members or not name.isdigit()) for name in asked)
-    labels: list[str] = []
+    labels: Names = []
     rest = [name for name in members if name not in options.weight]
     if by_options:
         if strangers := [name for name in asked if name not in members]:
             raise _unclear(f"it has no array {listed(strangers)}", members, where)
-        labels = list(map(str, options.label))
+        labels = _as_named(options.label, options.label_groups, "label")
         if options.features:
-            return Members(list(map(str, options.features)), labels, by_options)
+            return Members(
+                _as_named(options.features, options.feature_groups, "features"), labels, by_options
+            )
         rest = [name for name in rest if name not in asked]
     for x_names, y_names in _USUAL_MEMBERS:
         if usual := [name for name in x_names if name in rest]:

@@ -15,7 +15,7 @@ from nextbatch.core.progress import progress
 from nextbatch.core.resources import Resources
 from nextbatch.core.trees import Array
 from nextbatch.sources.arrays import ArraySource, open_arrays
-from nextbatch.sources.members import choose_members, lacks_member
+from nextbatch.sources.members import arrays_of, choose_members, lacks_member
 from nextbatch.sources.one_column import array_as_column
 from nextbatch.sources.source import Source
 from nextbatch.storage.archives import unzip, zip_members
@@ -42,15 +42,14 @@ def open_npz(files: list[LocalFile], y: Any, y_files: list[LocalFile], options: 
     members = [member.removesuffix(".npy") for member in zip_members(files[0])]
     chosen = choose_members(members, files[0].name, options, has_y=y is not None)
 
-    def arrays(names: Sequence[str]) -> Any:
-        by_name = {name: mapped.array(_unzipped(files, name, options.resources)) for name in names}
-        return by_name[names[0]] if len(names) == 1 else by_name
+    def array(name: str) -> Array:
+        return mapped.array(_unzipped(files, name, options.resources))
 
     if y_files:
         y = mapped.array(y_files)
     elif chosen.labels:
-        y = arrays(chosen.labels)
-    source = open_arrays(arrays(chosen.features), y, options, mapped.files)
+        y = arrays_of(chosen.labels, array)
+    source = open_arrays(arrays_of(chosen.features, array), y, options, mapped.files)
     source.name, source.understood = name_of_all(files), [".npz"]
     source.store.memory = options.resources.memory
     chosen.note_in(source)
@@ -74,7 +73,7 @@ def _unzipped(files: Sequence[LocalFile], name: str, resources: Resources) -> li
 
 def _member_as_column(files: Sequence[LocalFile], name: str, rows: int, resources: Resources) -> Source:
     parts = _unzipped(files, name, resources)
-    return array_as_column(name, [np.atleast_1d(_map(part)) for part in parts], rows, name_of_all(files))
+    return array_as_column(name, map(_map, parts), rows, name_of_all(files))
 
 
 class NumpyFiles:

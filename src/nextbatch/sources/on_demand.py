@@ -33,6 +33,7 @@ from nextbatch.sources.pixels import (
     brightest_of_16_bits,
     pixels_of,
     refuse_unused_upper_bits,
+    resized_mask,
 )
 from nextbatch.sources.ragged_lists import has_steps, names_to_pad
 from nextbatch.sources.roles import ColumnGroup, Roles, roles_by_name
@@ -116,6 +117,7 @@ class OnDemandSource(Source):
         self.name, self._items, self._resources = items.name, items, options.resources
         self.understood = ["rows on demand, from " + ("__getitem__" if items.read is None else "read=")]
         self._pad, self._max_length = options.pad, options.max_length
+        self._shape = options.trained.get("picture", options.shape)
         first = items.sample(0)
         self._form = SampleForm(first, labels.y is not None, options, items.where(0))
         self._names = list(self._form.parts_of(first))
@@ -161,7 +163,7 @@ class OnDemandSource(Source):
             for projection, own in zip(projections, entries_of, strict=True):
                 for entry in self._parts.keys() & own:
                     if not self._parts[entry].is_ragged:
-                        self._check_cast(self._parts[entry], arrays[entry], projection, rows)
+                        self._check_cast(entry, arrays[entry], projection, rows)
                     elif not projection.dtype.hasobject:  # a pass over all slots, which has no use for these
                         arrays[entry] = np.zeros((len(rows), 1))
             stored_arrays = [
@@ -218,7 +220,7 @@ class OnDemandSource(Source):
     def _some_rows(self, first: Any) -> dict[int, dict[str, Any]]:
         rows = np.unique(np.linspace(0, len(self) - 1, _ROWS_LOOKED_AT).astype(np.int64)).tolist()
         others = in_order((partial(self._values_at, row) for row in rows[1:]), self._resources.threads)
-        return dict(zip(rows, [self._form.parts_of(first), *others], strict=True))
+        return dict(zip(rows, [self._values_of(first), *others], strict=True))
 
     def _parts_like(self, rows: Mapping[int, Mapping[str, Any]], options: ReadOptions) -> dict[int, _Part]:
         """By their entries."""
@@ -251,7 +253,7 @@ class OnDemandSource(Source):
         picture = None
         if _is_picture(value):
             resizes = name not in self._form.labels
-            picture = PictureShape.of(options.trained.get("picture", options.shape) if resizes else None)
+            picture = PictureShape.of(self._shape if resizes else None)
             value = pixels_of(value, picture)
             if resizes and picture.size is not None:
                 self.inferred = {"picture": list(value.shape)}
@@ -340,7 +342,18 @@ class OnDemandSource(Source):
     # Reading a row
 
     def _values_at(self, row: int) -> dict[str, Any]:
-        return self._form.parts_of(self._items.sample(row))
+        return self._values_of(self._items.sample(row))
+
+    def _values_of(self, sample: Any) -> dict[str, Any]:
+        """A label that is a picture of the same size as x, such as its mask, is resized with it."""
+        values, labels = self._form.parts_of(sample), self._form.labels
+        masks = [name for name in labels if _is_picture(values.get(name))] if self._shape else []
+        if masks and (size := PictureShape.of(self._shape).size):
+            sizes = [
+                value.size for name, value in values.items() if name not in labels and _is_picture(value)
+            ]
+            values |= {name: resized_mask(values[name], size) for name in masks if values[name].size in sizes}
+        return values
 
     def _of_all_rows(self, name: str) -> list[Any]:
         def job(rows: Array) -> list[Any]:
@@ -438,11 +451,15 @@ class OnDemandSource(Source):
         except DataError as error:
             raise DataError.of(error.cause, where=self.where(row), fix=error.fix) from None
 
-    def _check_cast(self, part: _Part, values: Array, projection: Projection, rows: Array) -> None:
-        """A cast to integers was checked on only a few rows."""
-        dtype = projection.dtype
-        if dtype.kind == "f" or projection.scaling is not None or np.can_cast(values.dtype, dtype):
+    def _check_cast(self, entry: int, values: Array, projection: Projection, rows: Array) -> None:
+        """A cast to or from integers was checked on only a few rows. Rounding that those showed is known."""
+        part, dtype = self._parts[entry], projection.dtype
+        if projection.scaling is not None or np.can_cast(values.dtype, dtype):
             return
+        if dtype.kind == "f":
+            is_known = self._own_ranges.rounds32[self.schema.entry_slots(entry)].any()
+            if values.dtype.kind == "f" or dtype != np.float32 or is_known:
+                return
         with np.errstate(invalid="ignore"):
             changed = values.astype(dtype) != values
         if changed.any():

@@ -1,6 +1,6 @@
 """A single column as a source, for values that the data has beside its x and y."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,13 +33,14 @@ def column_source(name: str, values: Sequence[Any], as_text: bool) -> Source:
     return OneColumn(Column(name, "text", texts=texts.tolist()), codes)
 
 
-def array_as_column(name: str, parts: Sequence[Any], rows: int, where: str) -> Source:
-    """A further array of an .npz or HDF5 file, from its part in each file. It is read only if it fits."""
-    shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
-    if shape not in ((rows,), (rows, 1)):
-        cause = f"the array {shown(name)} has shape {shape}, and not one value for each of the {rows:,} rows"
+def array_as_column(name: str, parts: Iterable[Any], rows: int, where: str) -> Source:
+    """A further array of an .npz or HDF5 file, from its part in each file."""
+    # One of many values a row may be huge, and is not read.
+    flat = [np.array(part[...]).ravel() if part.shape[1:] in ((), (1,)) else np.empty(0) for part in parts]
+    values = np.concatenate(flat)
+    if len(values) != rows:
+        cause = f"the array {shown(name)} does not have one value for each of the {rows:,} rows"
         raise DataError.of(cause, where=where, fix="name another array")
-    values = np.concatenate([np.ravel(part[...]) for part in parts])
     if values.dtype.kind == "M":
         return OneColumn(Column(name, "date"), (values - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
     if values.dtype.kind in "biuf":

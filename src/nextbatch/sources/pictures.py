@@ -127,7 +127,7 @@ def _open(pictures: _PictureFiles, y: Any, options: ReadOptions) -> Source:
         reader.decode,
         rows_per_job=min(_MOST_IN_A_JOB, 1 + _BYTES_IN_A_JOB // math.prod(shape.axes)),
         key=lambda: [pictures.key(), reader.resizes, reader.pillow.__version__],
-        place=["pictures", os.path.abspath(name), count, shape.axes],
+        place=["pictures", os.path.abspath(name), shape.axes],
         made_from=[pictures.first],
     )
     decoder = Decoder(options.resources)
@@ -137,7 +137,7 @@ def _open(pictures: _PictureFiles, y: Any, options: ReadOptions) -> Source:
     schema = Schema([replace(pixels, channel_axis=shape.axis_of_channels), *label_entries, _FILE_COLUMN])
     source = PictureSource(arrays, schema, pictures.names)
     source.name, source.inferred = name, {"picture": list(shape.axes)}
-    source.row_keys = pictures.files.as_keys(y)
+    source.row_keys = pictures.files
     source.understood = _in_words(shape, pictures.others, has_class_folders=bool(labels.classes))
     return source
 

@@ -1,7 +1,8 @@
 """One picture's pixels, through Pillow: upright, in 8 bits, and with the size and channels asked for."""
 
+import io
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 
@@ -120,6 +121,24 @@ def pixels_of(image: Any, shape: PictureShape) -> Array:
         return pixels
     pixels = pixels.reshape(image.height, image.width, -1)
     return pixels.transpose(2, 0, 1) if shape.channel_axis == 0 else pixels
+
+
+def as_own_image(given: Any) -> Any:
+    """From an open file, or from the user's own image, which `pixels_of` would otherwise shrink."""
+    from PIL import Image
+
+    if isinstance(given, io.IOBase):
+        return Image.open(cast(BinaryIO, given))
+    is_unread_jpeg = given.format in ("JPEG", "MPO") and given.tile and given.fp and not given.tell()
+    return Image.open(given.fp) if is_unread_jpeg else given
+
+
+def resized_mask(image: Any, size: tuple[int, int]) -> Any:
+    """Blending neighbours would give classes that it does not have."""
+    from PIL import Image, ImageOps
+
+    _refuse_unsuitable(image)
+    return ImageOps.exif_transpose(image).resize(size[::-1], Image.Resampling.NEAREST)
 
 
 def as_labels(image: Any) -> Any:

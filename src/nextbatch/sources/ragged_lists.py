@@ -32,6 +32,16 @@ def names_to_pad(named: Mapping[str, Any], labels: Collection[str], options: Rea
     return ragged_among({name: map(_length, rows) for name, rows in lists.items()}, labels)
 
 
+def as_several_inputs(given: Any) -> Any:
+    """A tuple of equally many ragged rows, as arrays. As a tuple of rows, it would have ragged steps."""
+    if not isinstance(given, tuple) or not any(map(_is_list_of_lists, given)):
+        return given
+    are_ragged = (_is_list_of_lists(part) and len(set(map(_length, part))) > 1 for part in given)
+    if len(set(map(_length, given))) > 1 or not any(are_ragged):
+        return given
+    return tuple(np.fromiter(part, object, len(part)) if isinstance(part, list) else part for part in given)
+
+
 def _length(row: Any) -> int:
     return len(row) if has_steps(row) else -1
 

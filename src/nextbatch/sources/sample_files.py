@@ -13,6 +13,8 @@ import numpy as np
 from nextbatch.core.errors import DataError, Fix, listed, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.schema import Column, Entry
+from nextbatch.core.trees import leaves, map_tree
+from nextbatch.sources.array_values import as_array
 from nextbatch.sources.library_types import has_index, is_from
 from nextbatch.storage.local import Listing
 
@@ -47,16 +49,20 @@ class SampleFiles:
         name = first.name if len(listings) == 1 else f"{first.name} and {len(listings) - 1:,} more"
         names = [file.name for listing in listings for file in listing.files]
         if all(len(listing.files) == 1 and not listing.is_folder for listing in listings):
-            return cls(name, [_with_slashes(own) for own in names], folders_may_be_classes=False)
+            return cls.listed(name, names)
         paths = [path for listing in listings for path in _paths_below(listing)]
         if len(listings) > 1 and not any("/" in path for path in paths):
             paths = below_shared_folder(names)  # as in load(["cats", "dogs"])
         above = names[0][: len(names[0]) - len(paths[0])]
         return cls(name, paths, True, above.replace("{", "{{").replace("}", "}}") + "{}")
 
-    def as_keys(self, y: Any) -> "SampleFiles | None":
-        """Listed files have the order that the user gave them, unless their labels went by name."""
-        return self if self.folders_may_be_classes or any(_keys_of(self, _by_name(y, self))) else None
+    @classmethod
+    def listed(cls, name: str, paths: Iterable[str | os.PathLike[str]]) -> "SampleFiles":
+        return cls(name, [_with_slashes(os.fspath(path)) for path in paths], folders_may_be_classes=False)
+
+    def are_named_by(self, y: Any) -> bool:
+        parts = leaves(y) if _has_outputs_with_index(y) else [y]
+        return any(any(_keys_of(self, _by_name(part, self))) for part in parts)
 
 
 def _with_slashes(name: str) -> str:
@@ -193,6 +199,8 @@ def _refuse_a_folder_that_is_no_class(
 
 def in_order_of(files: SampleFiles, y: Any, name: str = "y") -> Any:
     """A dict or a Series from the files' names to labels becomes a list. Any other y stays as it is."""
+    if _has_outputs_with_index(y):
+        return map_tree(lambda output: as_array(in_order_of(files, output), name), y)
     if name == "y" and (isinstance(y, str | os.PathLike) or _names_the_files(files, y)):
         raise DataError.of(
             "y names files, but it has to hold a label for each of them",
@@ -214,6 +222,10 @@ def in_order_of(files: SampleFiles, y: Any, name: str = "y") -> Any:
             cause = f"{shown(key)} in {name} stands for both of {listed(sorted(files_of_key[key]))}"
             raise DataError.of(cause, where=files.name, fix="name each file with its folder and its suffix")
     return [by_name[key] for key in keys if key is not None]
+
+
+def _has_outputs_with_index(y: Any) -> bool:
+    return isinstance(y, dict | tuple) and any(map(has_index, leaves(y)))
 
 
 def _by_name(y: Any, files: SampleFiles) -> dict[str, Any]:

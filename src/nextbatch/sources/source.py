@@ -54,6 +54,9 @@ class Source(ABC):
     index_levels: Mapping[str, Callable[[], "Source"]] = MappingProxyType({})
     # The same for the arrays of an .npz or HDF5 file. Unlike an index, they are opened only by name.
     named_arrays: Mapping[str, Callable[[], "Source"]] = MappingProxyType({})
+    copied_labels: Mapping[int, int] = MappingProxyType(
+        {}
+    )  # labels that came as y, to the column that they are
     row_keys: Any = None  # a pandas index, or the files that are its rows; see `row_keys.py`
 
     @abstractmethod

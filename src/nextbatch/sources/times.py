@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from nextbatch.cells import dates
 from nextbatch.cells.times import DAY
 from nextbatch.cells.times import UNIT as SECONDS
 from nextbatch.core.counting import pieces
-from nextbatch.core.errors import DataError, shown
+from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.projection import exact_dtype, is_whole
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.resources import Resources
@@ -154,6 +154,14 @@ def _of_column(rows: Selection, reference: Any, may_be_categories: bool = True) 
             return spilled(
                 (of_codes[own.astype(np.int64)] for own in codes), of_codes.dtype, rows.resources
             ), are_dates
+        if readings_of_texts(column, rows.resources):
+            raise DataError.of(
+                f"the dates in {shown(column.name)}, such as {shown(column.texts[0])}, may begin with the "
+                "day or with the month",
+                fix=Fix(
+                    "load(..., ", {"dayfirst": True}, ") if it is the day, or else ", {"dayfirst": False}
+                ),
+            )
     if column.kind not in ("date", "number") or column.width != 1:
         holds = {"text": "text", "boolean": "booleans"}.get(column.kind, "several values a row")
         raise DataError.of(
@@ -232,8 +240,19 @@ def _of_array(given: Any, rows: Selection) -> tuple[Array, bool]:
     return _of_objects(values.tolist(), rows.resources)
 
 
-def _of_objects(objects: list[Any], resources: Resources) -> tuple[Array, bool]:
-    options = options_for_one_column("time", resources)
+def readings_of_texts(column: Column, resources: Resources) -> list[Array]:
+    """For texts such as 01/03/2015, the seconds of each with the day first, and with the month first."""
+    readings = []
+    for dayfirst in (True, False) if column.kind == "text" and dates.may_be_dates(column.texts) else ():
+        with suppress(DataError):
+            moments, are_dates = _of_objects(list(column.texts), resources, dayfirst)
+            if are_dates:
+                readings.append(np.where(moments == _NO_TIME, np.nan, moments / 1e6))
+    return readings
+
+
+def _of_objects(objects: list[Any], resources: Resources, dayfirst: bool | None = None) -> tuple[Array, bool]:
+    options = replace(options_for_one_column("time", resources), dayfirst=dayfirst)
     table = open_in_memory(Table([_Objects(objects)], "time=", options), options)
     return _of_column(Selection(table, resources), "time", may_be_categories=False)
 

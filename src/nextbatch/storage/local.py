@@ -407,7 +407,8 @@ def local_files(place: str) -> Listing:
     if not _MAGIC.search(path):
         raise _missing(place, path)
     matches = in_numeric_order(glob.glob(path, recursive=True))
-    paths = list(filter(os.path.isfile, matches))
+    # A broken link is data that is missing.
+    paths = [match for match in matches if os.path.isfile(match) or not os.path.exists(match)]
     if paths:
         return Listing(place, list(map(LocalFile, paths)), is_reordered=paths != sorted(paths))
     folders = [match for match in matches if os.path.isdir(match) and not is_hidden(os.path.basename(match))]

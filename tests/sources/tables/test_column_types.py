@@ -90,7 +90,22 @@ def test_categorical_labels(x):
         data = nextbatch.load(x, y)
         assert (data.classes, data[:][1].tolist()) == (LEVELS, [2, 0, 1])
     data = nextbatch.load(x, pd.Series([10, 2, 10], dtype="category"))
-    assert (data.classes, data[:][1].tolist()) == (["2", "10"], [1, 0, 1])
+    assert (data.classes, data[:][1].tolist()) == ([2, 10], [1, 0, 1])
+    assert data.recipe.decode([1, 0]).tolist() == [10, 2]
+
+
+@pytest.mark.parametrize("form", ["pandas", "Parquet", "large Parquet"])
+@pytest.mark.parametrize("values", [[10, 2, -1], [0.5, 2, 1e-7], [True, False, True]])
+def test_a_categorical_gives_back_the_values_that_it_holds(form, values, tmp_path):
+    cells = pd.Series(values * 30_000).astype("category")
+    source = frame = pd.DataFrame({"level": 0.5, "size": cells, "kind": cells})
+    if form != "pandas":
+        frame.to_parquet(source := tmp_path / "data.parquet")
+    data = nextbatch.load(source, label="kind", memory="1MB" if "large" in form else "1GB")
+    data.recipe.save(tmp_path / "recipe.json")
+    assert nextbatch.Recipe.load(tmp_path / "recipe.json").decode(data[:3][1]).tolist() == values
+    assert data.column("size")[:3].tolist() == values
+    same(nextbatch.load(frame[:3].assign(kind=values), like=data)[:][1], data[:3][1])
 
 
 @pytest.mark.parametrize("form", ["pandas", "Arrow", "Feather"])

@@ -86,7 +86,7 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
     if not records:
         kept_lines = [line for number, line in enumerate(head.lines) if number not in skipped]
         raise _no_rows(kept_lines, quoting, options, file.name)
-    if _is_a_list_on_each_line(records, options):
+    if _is_a_list_on_each_line(records, options, differ_later=bool(late_cells)):
         separator, options = separators.NONE, replace(options, decimal=options.decimal or ".")
         records = list(head.records(separator, quoting, skipped))
     widest = max(len(record.cells) for record in records)
@@ -117,6 +117,12 @@ def sniff(file: LocalFile, options: ReadOptions, late_cells: Sequence[tuple[int,
         for position in (() if options.pad is None else text_columns)
         if ragged_lists.are_lists([row.cells[position] for row in rows], marks)
     ]
+    if options.pad is not None:  # sorted by length, the first lists are single numbers
+        paddable += [
+            position
+            for position in {at for at, _ in late_cells if at < len(names)}
+            if ragged_lists.are_numbers_or_lists([row.cells[position] for row in rows], marks)
+        ]
     line_cells = max(separators.usual_width(rows), len(names)) if rows else len(names)
     usual_rows = [row for row in rows if len(row.cells) == line_cells]
     last_cells = [row.cells[len(names) - 1] for row in usual_rows]
@@ -158,11 +164,14 @@ def _date_columns(rows: Sequence[Record], count: int, text_columns: Collection[i
     return frozenset(at for at in candidates if dates.may_be_dates(row.cells[at] for row in rows))
 
 
-def _is_a_list_on_each_line(records: Sequence[Record], options: ReadOptions) -> bool:
+def _is_a_list_on_each_line(records: Sequence[Record], options: ReadOptions, differ_later: bool) -> bool:
     """Under `pad=`, lines of numbers that differ in length are one column, as are any under its recipe."""
     if options.pad is None or options.sep is not None:
         return False
-    if len({len(record.cells) for record in records}) == 1 and options.kinds != {"0": "sequence"}:
+    differ = len({len(record.cells) for record in records}) > 1 or (
+        differ_later and not options.chooses_columns
+    )
+    if not differ and options.kinds != {"0": "sequence"}:
         return False
     return ragged_lists.are_lists([record.text for record in records], NumberMarks())
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from numbers import Integral
@@ -14,8 +15,11 @@ from narwhals.exceptions import DuplicateError
 from nextbatch.core.errors import DataError
 from nextbatch.core.options import IntegerName, ReadOptions
 from nextbatch.core.resources import Resources
+from nextbatch.core.trees import Array
 from nextbatch.sources.array_values import as_array
+from nextbatch.sources.library_types import Records
 from nextbatch.sources.ragged_lists import has_steps
+from nextbatch.sources.selection import Selection
 from nextbatch.sources.source import Source
 from nextbatch.sources.tables.parts import (
     Cells,
@@ -35,13 +39,18 @@ _MANY_ROWS = 10_000
 
 def open_frames(tables: Sequence[Any], y: Any, y_is_table: bool, options: ReadOptions) -> TableSource:
     if len(tables) == 1:
-        frames = [Frame(tables[0], type(tables[0]).__name__)]
+        frames = [
+            Frame(
+                tables[0], "a list of dicts" if isinstance(tables[0], Records) else type(tables[0]).__name__
+            )
+        ]
     else:
         frames = [Frame(table, f"table {number}") for number, table in enumerate(tables)]
     name = frames[0].name if len(frames) == 1 else f"{len(frames)} tables"
     labels = [] if y is None else frames[0].add_labels(y, y_is_table, options)
     source = open_in_memory(Table(frames, name, options, labels), options)
     source.label_count = len(labels)
+    source.copied_labels = _copied_labels(source, frames[0].own_columns_of_y)
     # The user may go on changing the tables, so the columns that the source does not hold are copied too.
     schema = source.schema
     left_out = {schema.names[at] for kind in ("unread", "hash") for at in schema.positions_of_kind(kind)}
@@ -54,6 +63,21 @@ def open_frames(tables: Sequence[Any], y: Any, y_is_table: bool, options: ReadOp
         source.first_part = partial(Frame, next(filter(len, copies), copies[0]), name)
     source.index_levels = index_levels(tables, options.resources)
     return source
+
+
+def _copied_labels(source: Source, namesakes: dict[int, int]) -> dict[int, int]:
+    """Those that have the values too. A column such as frame["sales"].shift(-1) only keeps the name."""
+
+    def values(position: int) -> Array:
+        whole = Selection(source, Resources(threads=1, progress=False))
+        return np.concatenate(list(whole.values(source.schema.slots([position]), np.float64)))
+
+    return {
+        label: own
+        for label, own in namesakes.items()
+        if replace(source.schema[own], name="") == replace(source.schema[label], name="")
+        and np.array_equal(values(label), values(own), equal_nan=True)
+    }
 
 
 def index_levels(tables: Sequence[Any], resources: Resources) -> dict[str, Callable[[], Source]]:
@@ -97,9 +121,12 @@ class Frame(Part):
     def __init__(self, table: Any, name: str) -> None:
         self.name, self._table = name, _plain_table(table, name)
         self.rows, self.names, self._columns = _columns_of(self._table)
+        self.own_columns_of_y: dict[int, int] = {}  # for each label with the name of one of them, that column
 
     def copy_of(self, names: Collection[str]) -> Any:
         """A table of these columns, which no change to the user's table or its arrays can reach."""
+        if isinstance(self._table, Records):  # its lists are no one else's
+            return Records({name: cells for name, cells in self._table.items() if name in names})
         frame = nw.from_native(self._table, eager_only=True)
         frame = frame[:, [position for position, name in enumerate(frame.columns) if str(name) in names]]
         if frame.implementation.is_pandas_like():
@@ -112,8 +139,10 @@ class Frame(Part):
 
     def add_labels(self, y: Any, is_table: bool, options: ReadOptions) -> list[int]:
         """Append `y`, row for row, and give the positions of its columns."""
+        given_names = [str(getattr(y, "name", None))]
         if is_table:
             rows, names, columns = _columns_of(_plain_table(y, "y"))
+            given_names = names
         elif isinstance(series := nw.from_native(y, series_only=True, pass_through=True), nw.Series):
             rows, names, columns = len(series), ["y"], [partial(_cells_of, series)]
         elif options.pad is not None and isinstance(y, list) and y and has_steps(y[0]):
@@ -126,6 +155,10 @@ class Frame(Part):
             fix = "give every row one label, or name the table's own label column with label="
             raise DataError.of(f"x has {self.rows} rows but y {has}", fix=fix)
         first = len(self.names)
+        places = {name: place for place, name in enumerate(self.names)}
+        self.own_columns_of_y = {
+            at: places[name] for at, name in enumerate(given_names, first) if name in places
+        }
         for name in names:
             while name in self.names:
                 name += "_"
@@ -138,7 +171,11 @@ class Frame(Part):
             yield self.rows, [self._columns[position] for position in positions]
 
     def head(self, positions: Sequence[int], rows: int) -> Sequence[Callable[[], Cells]]:
-        _, _, columns = _columns_of(nw.from_native(self._table, eager_only=True).head(rows).to_native())
+        if isinstance(self._table, Records):
+            first = Records({name: cells[:rows] for name, cells in self._table.items()})
+        else:
+            first = nw.from_native(self._table, eager_only=True).head(rows).to_native()
+        _, _, columns = _columns_of(first)
         return [columns[position] for position in positions]
 
 
@@ -150,6 +187,8 @@ def _could_be_a_view(dtype: Any) -> bool:
 
 def _plain_table(table: Any, where: str) -> Any:
     """With its rows at hand, and without the index that pandas stores among Arrow's columns."""
+    if isinstance(table, Records):
+        return table
     pyarrow = sys.modules.get("pyarrow")
     if pyarrow and isinstance(table, pyarrow.Table | pyarrow.RecordBatch):
         from nextbatch.sources.tables import arrow
@@ -163,6 +202,12 @@ def _plain_table(table: Any, where: str) -> Any:
 
 
 def _columns_of(table: Any) -> tuple[int, list[str], list[Callable[[], Cells]]]:
+    if isinstance(table, Records):
+        return (
+            len(next(iter(table.values()))),
+            list(table),
+            [partial(_plain_cells, one) for one in table.values()],
+        )
     pyarrow = sys.modules.get("pyarrow")
     if pyarrow and isinstance(table, pyarrow.Table):
         from nextbatch.sources.tables import arrow
@@ -172,6 +217,13 @@ def _columns_of(table: Any) -> tuple[int, list[str], list[Callable[[], Cells]]]:
     columns = [partial(_cells_of, series) for series in frame.iter_columns()]
     names = [IntegerName(name) if isinstance(name, Integral) else str(name) for name in frame.columns]
     return len(frame), names, list(columns)
+
+
+def _plain_cells(cells: list[Any]) -> Cells:
+    """Numbers of one type need not go by way of their texts."""
+    kind, *others = set(map(type, cells))
+    are_numbers = not others and issubclass(kind, int | float | np.number)
+    return of_array(as_array(cells, "x")) if are_numbers else of_objects(cells)
 
 
 def _cells_of(series: "nw.Series[Any]") -> Cells:

@@ -58,7 +58,7 @@ class TableColumn:
         self.unit: str | None = None  # of cells that are no text
         self._padding_differs = False  # release 0.1.0 took line breaks for padding too
         self._is_categorical = False
-        self._numbers_as_categories = False
+        self._kinds_of_categories: set[CellKind] = set()
         self._orders: dict[tuple[str, ...], None] = {}  # of its categories, as each chunk has them
         self._prepared_rows = 0
         self._cell_kind: CellKind = "empty"
@@ -238,7 +238,8 @@ class TableColumn:
 
     def _note_categorical(self, cells: Cells) -> None:
         self._is_categorical = True
-        self._numbers_as_categories = cells.kind == "number"
+        if not cells.is_blank:
+            self._kinds_of_categories.add(cells.kind)
         if cells.kind != "text":
             self._note_change(_IS_CATEGORICAL)
         if cells.order is not None:
@@ -246,12 +247,18 @@ class TableColumn:
             texts = categories.cleaned([order.texts[code] for code in order.values.tolist()])
             self._orders[tuple(dict.fromkeys(texts))] = None
 
+    @property
+    def _texts_spell(self) -> Kind:
+        if self._kinds_of_categories == {"number"}:
+            return "number"
+        return "boolean" if self._kinds_of_categories == {"boolean"} else "text"
+
     def _categorical_verdict(self, column: TextColumn) -> Verdict:
         texts = list(column.texts)
         if self._orders:
             ranks = dict(zip(self._one_order(), count()))
             texts.sort(key=lambda text: ranks.get(text, len(ranks)))
-        elif self._numbers_as_categories:
+        elif self._texts_spell == "number":
             texts.sort(key=float)
         if inference.rule_for(column).kind not in ("text", None):
             self._note_change(_IS_CATEGORICAL)
@@ -324,4 +331,4 @@ class TableColumn:
             return Column(self.name, verdict.kind, self._width)
         if self._padding_differs:
             self._note_change(Change("has the white space round its texts read as in a CSV file", KEEP_CODES))
-        return Column(self.name, "text", texts=verdict.texts or self._texts)
+        return Column(self.name, "text", texts=verdict.texts or self._texts, texts_spell=self._texts_spell)
