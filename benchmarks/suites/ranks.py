@@ -69,6 +69,7 @@ class Opening:
         for _ in range(settings.repeats):
             settings.empty_scratch()
             one.append(job_seconds(table, warm_up, 1, settings.empty_folder()))
+            settings.empty_scratch()  # so that both jobs write to pages that have just been freed
             shared = settings.empty_folder()
             two.append(job_seconds(table, warm_up, 2, shared))
             later.append(job_seconds(table, warm_up, 1, shared))

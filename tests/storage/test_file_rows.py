@@ -20,6 +20,7 @@ VALUES = np.arange(6000, dtype=np.int32).reshape(-1, 3)
 ROWS = {
     "none": np.arange(0),
     "in order": np.arange(100, 1900),
+    "a part": np.flatnonzero(np.arange(1900) % 5 > 1)[7:],
     "a few": np.array([1999, 3, 3, 4]),
     "scattered": np.random.default_rng(0).integers(0, 2000, 500),
     "blocks": (np.random.default_rng(0).permutation(200)[:, None] * 10 + np.arange(10)).ravel(),

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
+import xxhash
 
 from nextbatch.core.ranges import Ranges
 from nextbatch.core.trees import Array
@@ -89,11 +90,11 @@ class Projection:
     def changes(self) -> list[bytes]:
         """Stands for all that is done to the values before the cast."""
         statistics = () if self.scaling is None else vars(self.scaling).values()
-        return [*(values.tobytes() for values in statistics), *(rewrite.digest for rewrite in self.rewrites)]
+        return [*map(_digest, statistics), *(rewrite.digest for rewrite in self.rewrites)]
 
     @cached_property
     def _key(self) -> tuple[Any, ...]:
-        return self.slots.tobytes(), self.dtype, *self.changes
+        return _digest(self.slots), self.dtype, *self.changes
 
 
 class RowNumbers(Projection):
@@ -102,6 +103,11 @@ class RowNumbers(Projection):
     @cached_property
     def _key(self) -> tuple[Any, ...]:
         return ("row numbers",)
+
+
+def _digest(values: Array) -> bytes:
+    """For a million columns, the bytes themselves would be megabytes for each part of each fold."""
+    return xxhash.xxh3_128_digest(values.tobytes())
 
 
 def row_bytes(projections: Iterable[Projection]) -> int:

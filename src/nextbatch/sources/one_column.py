@@ -37,7 +37,7 @@ def array_as_column(name: str, parts: Iterable[Any], rows: int, where: str) -> S
     """A further array of an .npz or HDF5 file, from its part in each file."""
     # One of many values a row may be huge, and is not read.
     flat = [np.array(part[...]).ravel() if part.shape[1:] in ((), (1,)) else np.empty(0) for part in parts]
-    values = np.concatenate(flat)
+    values: Array = np.concatenate(flat)
     if len(values) != rows:
         cause = f"the array {shown(name)} does not have one value for each of the {rows:,} rows"
         raise DataError.of(cause, where=where, fix="name another array")

@@ -31,6 +31,7 @@ TakeRows: TypeAlias = Callable[[Array, Array], object]  # as `out[:] = values[ro
 COPIED_BYTES = 16 << 20  # read in a few milliseconds, after which no file this small needs the compiler
 _FEW_STRETCHES = 16  # Python reads so few sooner than the compiler is imported
 _SKIPPED_IN_A_PASS = 4 << 10  # bytes from row to row; such a pass touches every page, and each only once
+_MOST_READ_FOR_ONE = 2  # rows; a pass over a training part reads those between too, and needs no kernel
 _NOTHING_MAPPED = np.frombuffer(b"", np.uint8)
 
 
@@ -105,6 +106,14 @@ class FileRows:
                 release_pages(mapped, first, last)
             return
         rows = np.asarray(rows, np.int64)
+        span = int(rows[-1] - rows[0]) + 1
+        if len(rows) < span <= _MOST_READ_FOR_ONE * len(rows) and _are_in_order(rows, span):
+            all_rows = np.empty((span, self._row_bytes), np.uint8)
+            self._read_stretch(
+                descriptor, self._offset + int(rows[0]) * self._row_bytes, all_rows.reshape(-1)
+            )
+            _take(all_rows, rows - rows[0], out)
+            return
         starts = np.append(0, np.flatnonzero(np.diff(rows) != 1) + 1)
         offsets = self._offset + rows[starts] * self._row_bytes
         sizes = np.diff(starts, append=len(rows)) * self._row_bytes
