@@ -87,6 +87,12 @@ def test_labels_left_from_earlier_are_pointed_out(cli):
     assert cli("convert", "data.csv", "out.npy", "--force").err.startswith("Warning: out_y.npy is left from")
 
 
+@pytest.mark.filterwarnings("always::nextbatch.NextbatchWarning")
+def test_a_recipe_left_from_earlier_is_pointed_out(cli):
+    cli(*CALL, "--recipe")
+    assert cli(*CALL, "--force").err.startswith("Warning: out_recipe.json is left from")
+
+
 def test_progress_goes_to_stderr(cli, monkeypatch):
     monkeypatch.setattr(progress, "DELAY", 0)
     done = cli(*CALL, "--progress")

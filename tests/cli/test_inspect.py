@@ -185,3 +185,23 @@ def test_the_findings_follow_each_columns_own_treatment(inspected, table, random
     assert "x, y, weight = data.next_batch" in report["python"]
     assert "scale={'a': ['log1p', 'standard'], 'b': None}" in report["python"]
     assert not found(inspected(path, "--missing", "x=median", "--scale", "c=robust"))
+
+
+def test_labels_and_steps_that_are_not_finite_are_findings(inspected, table, random):
+    assert found(
+        inspected(table({"a": random.random(9), "y": [np.inf, *random.random(8)]}), "--label", "y")
+    ) == {"infinite": ["y"]}
+    np.savez("gap.npz", x=random.random((9, 2)), y=[np.nan, *random.random(8)])
+    assert found(inspected("gap.npz")) == {"missing": ["y"]}
+    assert "infinite" in found(inspected(table({"steps": ["[0.5, inf]", "[1]"] * 4}), "--pad", "0"))
+
+
+def test_dividing_all_columns_leaves_their_scales_apart(inspected, table, random):
+    path = table({"a": random.random(50) * 1e6, "b": random.random(50)})
+    assert found(inspected(path, "--scale", "2")) == {"scales": ["a", "b"]}
+
+
+def test_weights_and_labels_are_shown_as_they_were_given(cli, table, random):
+    path = table(dict(zip("atyw", random.random((4, 9)), strict=True)))
+    shown = " ".join(cli("inspect", path, "--label", "y,t", "--weight", "w").out.split())
+    assert "label 'y', 't' weight 'w' missing" in shown

@@ -351,7 +351,8 @@ def test_inverse_finds_the_steps_of_windows_or_says_that_it_cannot():
 
 
 @pytest.mark.parametrize(
-    ("labels", "horizon"), [(["a"], [2]), (["a"], range(1, 4)), (["a", "b"], range(1, 4))]
+    ("labels", "horizon"),
+    [(["a"], [2]), (["a"], range(1, 4)), (["a", "b"], range(1, 4)), (["a", "b"], [1, 2])],
 )
 def test_flat_forecasts_are_decoded_to_a_row_for_each_window(labels, horizon):
     frame = pd.DataFrame({"a": np.arange(30.0) ** 2, "b": np.arange(30.0)})

@@ -13,7 +13,7 @@ import pytest
 import torch
 from support import same
 
-from nextbatch import DataError, load
+from nextbatch import DataError, Spec, load
 from nextbatch.sources.sequences import SequencesInFile
 
 ROWS = 40
@@ -273,3 +273,9 @@ def test_a_state_is_refused_if_na_values_changed_a_step(write):
     load(path, label="y", pad=0, na_values=[-5]).batches(1).load_state_dict(state)
     with pytest.raises(DataError, match="na_values="):
         load(path, label="y", pad=0, na_values=[-999]).batches(1).load_state_dict(state)
+
+
+def test_a_row_that_is_left_out_sets_no_length(write):
+    data = load(write('steps,y\n"[1, 2]",0\n"[1, 2, 3, 4, 5]",\n[3],1\n'), label="y", pad=0, missing="drop")
+    for copy in data, pickle.loads(pickle.dumps(data)):
+        assert copy.arrays(model=Spec((None, 2)))[0].tolist() == [[1, 2], [3, 0]]

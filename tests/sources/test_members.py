@@ -133,3 +133,12 @@ def test_there_may_be_more_files_than_descriptors(save):
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert x[::2, 0, 0].tolist() == list(range(150))
     same(weight, np.tile(SHARES[:2], 150), np.float32)
+
+
+def test_like_finds_the_usual_labels_where_the_named_ones_are_absent(save):
+    train = load(save(x=X, target=Y), label="target")
+    same(load(save("test", x=X, y=Y), like=train).arrays()[1], Y)
+
+
+def test_labels_from_elsewhere_are_the_column_y(save):
+    same(load(save(x=X, y=Y), SHARES).column("y"), SHARES)

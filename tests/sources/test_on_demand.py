@@ -397,11 +397,24 @@ def test_a_sample_and_its_label_in_a_list_are_told_to_be_a_tuple():
         load(Made(lambda row: [vector(row), 1]), pad=0)
 
 
-def test_a_list_of_pillow_images_is_pictures():
-    red = [Image.new("RGB", (8 + row, 8), (255, 0, 0)) for row in range(3)]
-    data = load([*red, red[0].quantize(4)], [0, 1, 0, 1], shape=(3, 5, 5))
-    same(data.arrays()[0][:, :, 1, 2], [[255, 0, 0]] * 4)
-    same(data.recipe.transform(red[1]), data[1:2][0])
+def test_pairs_that_trained_as_x_are_served_as_x():
+    pairs = [(vector(row), vector(-row)) for row in range(4)]
+    same(load(pairs, range(4)).recipe.transform(pairs), pairs)
+
+
+def test_a_y_beside_records_keeps_its_form():
+    y = {"grid": np.ones((4, 2, 3), np.float32), "count": np.arange(4)}
+    _, found = load([{"a": row} for row in range(4)], y).arrays()
+    assert {key: (one.shape, one.dtype) for key, one in found.items()} == {
+        key: (one.shape, one.dtype) for key, one in y.items()
+    }
+
+
+@pytest.mark.parametrize("index", [["ann", "ann", "bob"], ["c", "a", "b"]])
+def test_items_and_labels_of_one_table_go_by_position_whatever_its_index(index):
+    table = pandas.DataFrame({"word": ["a", "b", "c"], "y": [10, 20, 30]}, index)
+    _, y, weight = load(table["word"], table["y"], weight=table["y"], read=len).arrays()
+    assert y.tolist() == weight.tolist() == [10, 20, 30]
 
 
 def test_a_mask_is_resized_with_its_picture():

@@ -452,7 +452,7 @@ def test_serving_takes_an_upload_and_leaves_an_image_as_it_is(tmp_path):
 
 def test_quartiles_lie_between_levels_as_in_numpy():
     levels = [0, 100, 200, 250]
-    data = load([Image.new("L", (4, 4), level) for level in levels], scale="robust")
+    data = load([Image.new("L", (4, 4), level) for level in levels], shape=(4, 4, 1), scale="robust")
     lower, median, upper = np.percentile(np.repeat(levels, 16), [25, 50, 75])
     np.testing.assert_allclose(data[:][0][:, 0, 0, 0], (levels - median) / (upper - lower), rtol=1e-6)
 

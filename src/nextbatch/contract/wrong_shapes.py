@@ -42,6 +42,7 @@ class WrongShape:
             or self._axes_in_another_order()
             or self._two_readings()
             or self._flat_sequences()
+            or self._other_pictures()
             or self._other_colours()
             or self._flat_pictures()
             or self._other_features()
@@ -170,6 +171,14 @@ class WrongShape:
         )
         cause = f"the model reads sequences of {features} features, and a row has {self.values} values"
         return self._change_either(cause, fix)
+
+    def _other_pictures(self) -> Finding | None:
+        """Picture files of (32, 32, 1) for the input (None, 64, 64, 3)."""
+        if not self.field.is_decoded_picture or self.field.is_windows or len(self.wanted) != 3:
+            return None
+        if None in self.wanted or min(self.known[0], self.known[2]) > MOST_COLOURS:
+            return None
+        return self._change_either("the pictures differ in size or in colours", load_with(shape=self.known))
 
     def _other_colours(self) -> Finding | None:
         """Rows of (32, 32, 4) for the input (None, 32, 32, 3)."""

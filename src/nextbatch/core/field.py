@@ -32,5 +32,6 @@ class Field:
     # Set for a ragged array. `ranges` and `chunks` are then of steps, and `shape` begins with a length.
     padding: float | None = None
     can_be_scaled: bool = False  # labels that `scale_label=` would change
+    is_decoded_picture: bool = False  # `shape=` would resize and convert it
     is_lengths: bool = False  # those of a ragged array's rows
     is_sample: bool = False  # `ranges` and `chunks` cover only a few rows, which the user's code gave

@@ -22,6 +22,7 @@ from nextbatch.features.weights import apart_from_weight, with_weights
 from nextbatch.sources.data_kinds import open_source
 from nextbatch.sources.roles import ColumnGroup, Roles
 from nextbatch.sources.selection import Selection
+from nextbatch.sources.sequences import forget_other_lengths
 from nextbatch.sources.source import Source
 
 _SAME_COLUMNS = "give it the columns that the training data had"
@@ -37,6 +38,7 @@ def apply_recipe(
     of_columns = apart_from_weight(missing, weight, source)
     encoder = _encoder(source, y is not None, recipe, Selection(source, options.resources), of_columns)
     rows, weights = with_weights(encoder.samples, weight, missing)
+    forget_other_lengths(rows)
     return replace(encoder, samples=rows, weights=weights)
 
 

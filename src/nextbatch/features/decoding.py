@@ -57,7 +57,20 @@ def _with_horizons(recipe: RecipeData, array: ArrayRecipe, predictions: Any) -> 
 
 
 def inverse(recipe: RecipeData, x: Any) -> Any:
-    return _of_each(recipe.x, x, "x", _unscaled_array)
+    return _of_each(recipe.x, x, "x", _unscaled_input)
+
+
+def _unscaled_input(recipe: ArrayRecipe, given: Any, name: str) -> Array:
+    """Unlike those of y, the steps of x may have been put last for a model."""
+    values = as_array(given, name)
+    is_square = len(recipe.shape) == 1 and values.shape[1:] == (recipe.size, recipe.size)
+    if is_square and recipe.size > 1 and recipe.rescaled.any():
+        raise DataError.of(
+            f"{name} has {recipe.size} steps of {recipe.size} values, so it is not clear which axis is which",
+            fix=f"pass the steps as rows: {name}.reshape(-1, {recipe.size}); "
+            f"if the steps come last, as for a Conv1d, first {name}.swapaxes(1, 2)",
+        )
+    return _unscaled_array(recipe, values, name)
 
 
 def _of_each(
@@ -84,13 +97,6 @@ def _unscaled_array(recipe: ArrayRecipe, given: Any, name: str) -> Array:
 
 def _channels_moved(shape: tuple[int, ...], recipe: ArrayRecipe, name: str) -> tuple[int, int]:
     """The axis to move, and where to, so that the last axes are those of a row. It is 0 if none has to."""
-    steps_of_features = len(shape) == 3 and len(recipe.shape) == 1 and recipe.size > 1
-    if steps_of_features and shape[1] == shape[2] == recipe.size and recipe.rescaled.any():
-        raise DataError.of(
-            f"{name} has {recipe.size} steps of {recipe.size} values, so it is not clear which axis is which",
-            fix=f"pass the steps as rows: {name}.reshape(-1, {recipe.size}); "
-            f"if the steps come last, as for a Conv1d, first {name}.swapaxes(1, 2)",
-        )
     if _ends_in_rows(shape, recipe):
         return 0, 0
     if len(shape) > 2 and _ends_in_rows((shape[0], *shape[2:], shape[1]), recipe):

@@ -256,6 +256,7 @@ class Encoder:
             horizons=math.prod(self.samples.label_steps) if is_label and self.samples.steps else 0,
             padding=None if recipe.padding is None else recipe.padding.value,
             is_sample=is_sample,
+            is_decoded_picture=not is_label and rows.schema[array.positions[0]].channel_axis is not None,
             can_be_scaled=is_label and not recipe.categories and not recipe.is_centred,
         )
 

@@ -43,7 +43,7 @@ from nextbatch.features.weights import apart_from_weight, with_weights
 from nextbatch.sources.data_kinds import open_source
 from nextbatch.sources.roles import ColumnGroup
 from nextbatch.sources.selection import Selection
-from nextbatch.sources.sequences import steps_of
+from nextbatch.sources.sequences import forget_other_lengths, steps_of
 from nextbatch.sources.source import Source
 
 _CELL_OPTIONS = ("decimal", "thousands", "na_values", "dayfirst")
@@ -96,6 +96,7 @@ def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions)
     if len(dropped):
         rows = complete_rows(rows, dropped)
     rows, weights = with_weights(rows, asked.weight, asked.missing)
+    forget_other_lengths(rows)
     _refuse_unused_padding(source, options)
     # Under min_count=, a text that few rows have gets no code of its own.
     learner = _Learner(rows, asked, options, _id_like(source, options) if asked.min_count is None else set())

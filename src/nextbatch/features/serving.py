@@ -14,7 +14,7 @@ from nextbatch.features.recipe import ArrayRecipe, RecipeData
 from nextbatch.features.recipe_files import read_recipe, write_recipe
 from nextbatch.sources.array_values import as_array
 from nextbatch.sources.data_kinds import without_read
-from nextbatch.sources.library_types import is_from, is_table
+from nextbatch.sources.library_types import is_from, is_image, is_table
 from nextbatch.sources.pixels import as_own_image
 
 if TYPE_CHECKING:
@@ -146,7 +146,9 @@ class Recipe(RecipeData):
         if isinstance(records, list | tuple) and not records:
             raise DataError.of("there are no records", fix="pass a dict, or a list of one or more")
         several = records if isinstance(records, list) else [records]
-        if is_from(several[0], "PIL") or (isinstance(several[0], io.IOBase) and "picture" in self.inferred):
+        if is_image(several[0]) and not {"picture", "read"} & self.inferred.keys():
+            return x_like(self, several)  # as plain arrays
+        if is_image(several[0]) or (isinstance(several[0], io.IOBase) and "picture" in self.inferred):
             if self.inferred.get("read") == "numbers":
                 raise without_read()
             return x_like(self, several, read=as_own_image)  # converted and resized as the files were

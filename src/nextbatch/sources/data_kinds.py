@@ -29,9 +29,11 @@ from nextbatch.sources.library_types import (
     is_dataset,
     is_from,
     is_group_of_arrays,
+    is_image,
     is_table,
     table_of_hugging_face,
 )
+from nextbatch.sources.pillow_images import need_converting, open_images
 from nextbatch.sources.ragged_lists import has_steps
 from nextbatch.sources.row_keys import shared_index
 from nextbatch.sources.sample_files import SampleFiles
@@ -61,9 +63,8 @@ def open_source(given: Any, y: Any, options: ReadOptions, typed: ReadOptions | N
     index = shared_index(given, y)
     source = _opened(given, y, options, typed or options)
     files = source.row_keys
-    # Listed files have the order that the user gave them, unless their labels went by name.
-    has_own_order = isinstance(files, SampleFiles) and (files.folders_may_be_classes or files.are_named_by(y))
-    if index is not None and len(index.values) == len(source) and not has_own_order:
+    is_of_rows = index is not None and len(index.values) == len(source)
+    if is_of_rows and not (isinstance(files, SampleFiles) and files.go_by_name(y)):
         source.row_keys = index
     return source
 
@@ -88,10 +89,8 @@ def _opened(given: Any, y: Any, options: ReadOptions, typed: ReadOptions) -> Sou
         if all(map(kind.matches, things)):
             refuse_useless_options(kind.useless_options, typed, kind.name)
             return kind.open(list(things), y, options)
-    if (table := table_of_hugging_face(given, options.resources.memory)) is not None:
-        return _opened(table, y, options, typed)
-    if _are_records(given) and (columns := Records.of(given)) is not None:
-        return _opened(columns, y, options, typed)
+    if y is None and (table := _as_table(given, options)) is not None:  # a y beside them may have any form
+        return _opened(table, None, options, typed)
     if (is_dataset(given) and not is_group_of_arrays(given)) or _are_records(given):
         refuse_useless_options(NOT_FOR_OWN_CODE, typed, "a dataset")
         return _open_dataset(given, y, options)
@@ -102,6 +101,12 @@ def _opened(given: Any, y: Any, options: ReadOptions, typed: ReadOptions) -> Sou
 
         source.index_levels = index_levels([given], options.resources)
     return source
+
+
+def _as_table(given: Any, options: ReadOptions) -> Any:
+    return (
+        Records.of(given) if _are_records(given) else table_of_hugging_face(given, options.resources.memory)
+    )
 
 
 def without_read() -> DataError:
@@ -166,6 +171,8 @@ def _open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
         )
         source.changes = [*source.changes, change]
         return source
+    if need_converting(x, options):
+        return open_images(x, labels_in_memory(y, options), options)
     if has_sparse(x, y):
         return open_sparse(x, labels_in_memory(y, options), options)
     if isinstance(x, dict | list | tuple) and any(map(_is_dataset_of_samples, _parts_by_type(x))):
@@ -215,9 +222,11 @@ def _are_pairs(x: Any, options: ReadOptions) -> bool:
     sample, label = x[0]
     if options.pad is not None:
         return has_steps(sample) and all(map(_is_pair, x))
-    has_axes = isinstance(sample, list) or bool(getattr(sample, "shape", ()))
+    if options.follows_recipe and tuple(options.shape or ()) == (2, *getattr(sample, "shape", ())):
+        return False  # training had them as x, beside its y
+    has_axes = isinstance(sample, list) or is_image(sample) or bool(getattr(sample, "shape", ()))
     is_one_value = isinstance(label, str | int | float) or getattr(label, "shape", None) == ()
-    are_arrays = hasattr(label, "shape") and hasattr(sample, "shape")
+    are_arrays = all(hasattr(part, "shape") or is_image(part) for part in (sample, label))
     return has_axes and (is_one_value or are_arrays) and all(map(_is_pair, x))
 
 
@@ -252,16 +261,7 @@ def _open_own_source(sources: list[Source], y: Any, options: ReadOptions) -> Sou
     return sources[0]
 
 
-def _open_images(images: list[Any], y: Any, options: ReadOptions) -> Source:
-    from nextbatch.sources.datasets import open_images
-
-    return open_images(images, labels_in_memory(y, options), options)
-
-
 DATA_KINDS = (
     DataKind("a table", is_table, _open_frames, NOT_FOR_TABLES),
-    DataKind(
-        "pictures", lambda given: is_from(given, "PIL", named=("Image",)), _open_images, NOT_FOR_OWN_CODE
-    ),
     DataKind("a Source", lambda given: isinstance(given, Source), _open_own_source, NOT_FOR_SOURCES),
 )  # anything else is taken for arrays

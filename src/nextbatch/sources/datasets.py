@@ -1,7 +1,7 @@
 """What `load` takes for rows on demand: the items of `read=`, and anything with `__getitem__`."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,8 @@ import numpy as np
 from nextbatch.core.errors import DataError, Fix, plural, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.upgrades import Change
-from nextbatch.sources.library_types import is_chunked_array, is_dataset, is_from, is_table
+from nextbatch.sources.library_types import has_index, is_chunked_array, is_dataset, is_from, is_table
 from nextbatch.sources.on_demand import Items, OnDemandSource
-from nextbatch.sources.pixels import as_own_image
 from nextbatch.sources.sample_files import Labels, SampleFiles, labels_of
 from nextbatch.sources.source import Source
 from nextbatch.storage.local import Listing
@@ -33,23 +32,18 @@ def open_dataset(dataset: Any, y: Any, options: ReadOptions) -> Source:
     return source
 
 
-def open_images(images: Sequence[Any], y: Any, options: ReadOptions) -> Source:
-    """Those of Pillow."""
-    source = _open(Items("a list of pictures", list(images), len(images), as_own_image), Labels(y), options)
-    source.understood = ["Pillow's pictures"]
-    source.inferred = {key: value for key, value in source.inferred.items() if key != "read"}
-    step = Fix("pass np.array(pictures)")
-    source.changes = [Change("Pillow's pictures are read as pictures, and no longer as plain arrays", step)]
-    return source
-
-
 def open_items(given: Any, y: Any, options: ReadOptions) -> Source:
     items = _by_position(given)
     name = f"{len(items):,} {plural('item', len(items))}"
     files = None
-    if isinstance(items, list) and all(isinstance(item, str | os.PathLike) for item in items):
+    are_one_table = has_index(given) and has_index(y) and given.index.equals(y.index)
+    if (
+        not are_one_table
+        and isinstance(items, list)
+        and all(isinstance(item, str | os.PathLike) for item in items)
+    ):
         files = SampleFiles.listed(name, items)
-    labels = labels_of(files, y, options) if files and files.are_named_by(y) else Labels(y)
+    labels = labels_of(files, y, options) if files and files.go_by_name(y) else Labels(y)
     source = _open(Items(name, items, len(items), _function(options)), labels, options)
     source.row_keys = files
     return source

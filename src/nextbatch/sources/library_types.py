@@ -25,11 +25,11 @@ class Records(dict[str, list[Any]]):
 
     @classmethod
     def of(cls, rows: Sequence[dict[Any, Any]]) -> "Records | None":
-        """None unless all have the same keys, and plain values."""
+        """None unless all have the same texts as keys, and plain values."""
         keys = rows[0].keys()
-        if not keys or any(row.keys() != keys for row in rows):
+        if not keys or set(map(type, keys)) != {str} or any(row.keys() != keys for row in rows):
             return None
-        columns = cls({str(key): [row[key] for row in rows] for key in keys})
+        columns = cls({key: [row[key] for row in rows] for key in keys})
         kinds = {kind for cells in columns.values() for kind in set(map(type, cells))}
         return columns if all(issubclass(kind, _PLAIN_VALUES) for kind in kinds) else None
 
@@ -54,6 +54,10 @@ def is_table(given: Any) -> bool:
 
 def has_index(given: Any) -> bool:
     return is_from(given, "pandas", named=("Series", "DataFrame"))
+
+
+def is_image(given: Any) -> bool:
+    return is_from(given, "PIL", named=("Image",))
 
 
 def is_chunked_array(given: Any) -> bool:

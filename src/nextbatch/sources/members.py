@@ -17,6 +17,7 @@ class Members(NamedTuple):
     features: Names
     labels: Names
     by_options: bool  # `features=`, `label=` and `drop=` name arrays of the file, and so no columns
+    has_y: bool = False  # from elsewhere
 
     @property
     def first(self) -> str:
@@ -24,7 +25,7 @@ class Members(NamedTuple):
 
     def others(self, members: list[str]) -> list[str]:
         """Those that options may name as they would a column. The usual x and y are columns already."""
-        own = _members_in(self.features) + (["y"] if self.labels == ["y"] else [])
+        own = _members_in(self.features) + (["y"] if self.has_y or self.labels == ["y"] else [])
         return [name for name in members if name not in own]
 
     def note_in(self, source: ArraySource) -> None:
@@ -37,13 +38,15 @@ def choose_members(members: list[str], where: str, options: ReadOptions, has_y: 
     """With a y from elsewhere, none of them are labels."""
     trained = options.trained.get("arrays")
     if trained and set(members).issuperset(_members_in(trained["features"])):
-        has_labels = set(members).issuperset(_members_in(trained["labels"]))
-        chosen = Members(trained["features"], trained["labels"] if has_labels else [], True)
+        features, labels = trained["features"], trained["labels"]
+        if not labels or not set(members).issuperset(_members_in(labels)):
+            labels = _usual_labels(_members_in(features)[0], members)
+        chosen = Members(features, labels, True)
     else:
         chosen = _by_options_or_usual_names(members, where, options)
     if has_y and options.label and chosen.by_options:
         raise both_give_labels(where)
-    return chosen._replace(labels=[]) if has_y else chosen
+    return chosen._replace(labels=[], has_y=True) if has_y else chosen
 
 
 def arrays_of(names: Names, array: Callable[[str], Any]) -> Any:
@@ -88,14 +91,18 @@ def _by_options_or_usual_names(members: list[str], where: str, options: ReadOpti
                 _as_named(options.features, options.feature_groups, "features"), labels, by_options
             )
         rest = [name for name in rest if name not in asked]
-    for x_names, y_names in _USUAL_MEMBERS:
+    for x_names, _ in _USUAL_MEMBERS:
         if usual := [name for name in x_names if name in rest]:
             if not options.label:
-                labels = [name for name in y_names if name in rest][:1]
+                labels = _usual_labels(usual[0], rest)
             return Members(usual[:1], labels, by_options)
     if len(rest) != 1:
         raise _unclear("it is not clear which array is x", members, where)
     return Members(rest, labels, by_options)
+
+
+def _usual_labels(x: str, members: list[str]) -> list[str]:
+    return [y for x_names, y_names in _USUAL_MEMBERS if x in x_names for y in y_names if y in members][:1]
 
 
 def _unclear(cause: str, members: list[str], where: str) -> DataError:

@@ -140,7 +140,8 @@ def _joined_shape_and_dtype(files: Sequence[LocalFile]) -> tuple[tuple[int, ...]
             raise DataError.of(
                 f"it holds {other.dtype} {other.shape}, but {files[0].name} holds {dtype} {first.shape}",
                 where=file.name,
-                fix="save all parts with one dtype, and one shape after the first axis",
+                fix="if it holds the labels, pass it as y; "
+                "or save all parts with one dtype, and one shape after the first axis",
             )
         rows += len(other)
         if are_texts:

@@ -25,7 +25,7 @@ from nextbatch.core.threads import in_order
 from nextbatch.core.trees import Array, Tree, map_tree, rebuild
 from nextbatch.sources.array_values import as_array
 from nextbatch.sources.arrays import open_arrays
-from nextbatch.sources.library_types import is_hugging_face
+from nextbatch.sources.library_types import is_hugging_face, is_image
 from nextbatch.sources.one_column import column_source
 from nextbatch.sources.pixels import (
     PictureShape,
@@ -231,7 +231,7 @@ class OnDemandSource(Source):
         }
         ragged, parts = names_to_pad(of_rows, self._form.labels, options), {}
         for name, values in of_rows.items():
-            if all(map(_is_picture, values)) and not options.follows_recipe:
+            if all(map(is_image, values)) and not options.follows_recipe:
                 refuse_unused_upper_bits(map(brightest_of_16_bits, values), self.name)
             if name in ragged:
                 part = self._ragged_part(name, dict(zip(rows, values, strict=True)), options)
@@ -251,7 +251,7 @@ class OnDemandSource(Source):
 
     def _part_like(self, name: str, value: Any, options: ReadOptions) -> _Part:
         picture = None
-        if _is_picture(value):
+        if is_image(value):
             resizes = name not in self._form.labels
             picture = PictureShape.of(self._shape if resizes else None)
             value = pixels_of(value, picture)
@@ -347,11 +347,9 @@ class OnDemandSource(Source):
     def _values_of(self, sample: Any) -> dict[str, Any]:
         """A label that is a picture of the same size as x, such as its mask, is resized with it."""
         values, labels = self._form.parts_of(sample), self._form.labels
-        masks = [name for name in labels if _is_picture(values.get(name))] if self._shape else []
+        masks = [name for name in labels if is_image(values.get(name))] if self._shape else []
         if masks and (size := PictureShape.of(self._shape).size):
-            sizes = [
-                value.size for name, value in values.items() if name not in labels and _is_picture(value)
-            ]
+            sizes = [value.size for name, value in values.items() if name not in labels and is_image(value)]
             values |= {name: resized_mask(values[name], size) for name in masks if values[name].size in sizes}
         return values
 
@@ -376,13 +374,13 @@ class OnDemandSource(Source):
                 fix="return every sample in the same form",
             )
         value = values[name]
-        return as_labels(value) if name in self._form.labels and _is_picture(value) else value
+        return as_labels(value) if name in self._form.labels and is_image(value) else value
 
     def _checked(self, part: _Part, values: Mapping[str, Any], row: int) -> Any:
         value = self._value(part.name, values, row)
         if part.is_ragged:
             return self._checked_steps(part, value, row)
-        if part.picture is not None and _is_picture(value):
+        if part.picture is not None and is_image(value):
             value = pixels_of(value, part.picture)
         if not part.shape and part.dtype == np.float64 and (value is None or type(value) is int):
             return np.nan if value is None else value  # Python and JSON write 1.0 as 1, and a gap as None
@@ -452,21 +450,23 @@ class OnDemandSource(Source):
             raise DataError.of(error.cause, where=self.where(row), fix=error.fix) from None
 
     def _check_cast(self, entry: int, values: Array, projection: Projection, rows: Array) -> None:
-        """A cast to or from integers was checked on only a few rows. Rounding that those showed is known."""
+        """A cast was checked on only a few rows. Named integers are float32 if those rows allowed it."""
         part, dtype = self._parts[entry], projection.dtype
         if projection.scaling is not None or np.can_cast(values.dtype, dtype):
             return
+        fix = f"correct it, or ask for a dtype or a model that takes {values.dtype}"
         if dtype.kind == "f":
+            is_named_integer = self._form.is_named and not part.shape and values.dtype.kind in "iu"
             is_known = self._own_ranges.rounds32[self.schema.entry_slots(entry)].any()
-            if values.dtype.kind == "f" or dtype != np.float32 or is_known:
+            if dtype != np.float32 or not is_named_integer or is_known:
                 return
+            fix = "scale it, which comes before the rounding; or ask for batches(dtype='float64')"
         with np.errstate(invalid="ignore"):
             changed = values.astype(dtype) != values
         if changed.any():
+            where = self.where(int(rows[changed.any(axis=1)][0]))
             raise DataError.of(
-                f"{part.name} holds {values[changed][0]}, which {dtype} cannot",
-                where=self.where(int(rows[changed.any(axis=1)][0])),
-                fix=f"correct it, or ask for a dtype or a model that takes {values.dtype}",
+                f"{part.name} holds {values[changed][0]}, which {dtype} cannot", where=where, fix=fix
             )
 
     def _not_numbers(self, name: str, value: Any, row: int) -> DataError:
@@ -518,7 +518,3 @@ def _column_of(part: _Part) -> Column:
         shape=part.shape,
         channel_axis=None if part.picture is None else part.picture.axis_of_channels,
     )
-
-
-def _is_picture(value: Any) -> bool:
-    return hasattr(value, "getexif")

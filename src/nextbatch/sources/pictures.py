@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from nextbatch.core.errors import DataError, Fix, listed, plural, shown
+from nextbatch.core.errors import DataError, listed, plural, shown
 from nextbatch.core.extras import extra
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.schema import Column, Schema
@@ -27,6 +27,7 @@ from nextbatch.sources.pixels import (
     is_grey,
     pixels_of,
     refuse_unused_upper_bits,
+    sizes_differ,
     too_large,
 )
 from nextbatch.sources.sample_files import SampleFiles, labels_of, refuse_columns
@@ -218,5 +219,5 @@ class _PictureReader:
         own = pixels.shape[1:] if self.shape.channel_axis == 0 else pixels.shape
         return DataError.of(
             f"it has {own[0]} x {own[1]} pixels, but {shown(self._pictures.names[0])} has {height} x {width}",
-            fix=Fix("give them all one height and width, such as ", {"shape": (96, 96, self.shape.channels)}),
+            fix=sizes_differ(self.shape),
         )

@@ -68,6 +68,10 @@ def _size(height: int, width: int) -> tuple[int, int] | None:
     return (height, width) if min(height, width) > 0 else None
 
 
+def sizes_differ(shape: PictureShape) -> Fix:
+    return Fix("give them all one height and width, such as ", {"shape": (96, 96, shape.channels)})
+
+
 def is_grey(image: Any) -> bool:
     return bool(image.mode in _GREY_MODES or image.mode.startswith("I;16"))
 

@@ -35,6 +35,8 @@ def in_row_order(rows: Selection, given: Any, name: str) -> Any:
         return given
     own = rows.source_rows(np.arange(len(rows)))
     if isinstance(keys, SampleFiles):
+        if not keys.go_by_name(given):
+            return given
         return np.asarray(in_order_of(replace(keys, paths=[keys.paths[row] for row in own]), given, name))
     _refuse_another_order(Index(keys.owner, keys.values[own]), Index(name, given.index))
     return given

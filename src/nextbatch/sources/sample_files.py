@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ _KIND_OF_FILE = re.compile(
     r"(jpeg)?images?|imgs?|pictures|photos|jpe?g|png|data|files|unknown|unlabell?ed|masks?|labels|annotations",
     re.IGNORECASE,
 )
+_MOST_LOOKED_FOR = 1000  # of listed files, among the keys of y
 _WITH_MASKS = "let a function return both: load(paths, read=lambda path: (picture, mask))"
 _AS_A_DICT = 'y=dict(zip(table["file"], table["label"]))'
 
@@ -60,9 +61,17 @@ class SampleFiles:
     def listed(cls, name: str, paths: Iterable[str | os.PathLike[str]]) -> "SampleFiles":
         return cls(name, [_with_slashes(os.fspath(path)) for path in paths], folders_may_be_classes=False)
 
-    def are_named_by(self, y: Any) -> bool:
-        parts = leaves(y) if _has_outputs_with_index(y) else [y]
-        return any(any(_keys_of(self, _by_name(part, self))) for part in parts)
+    def go_by_name(self, y: Any) -> bool:
+        """Listed files have the order that the user gave them, unless y names some."""
+        if self.folders_may_be_classes:
+            return True
+        some = replace(self, paths=self.paths[:: 1 + len(self.paths) // _MOST_LOOKED_FOR])
+        for part in leaves(y) if _has_outputs_with_index(y) else [y]:
+            keys = part.index.tolist() if has_index(part) else part if isinstance(part, Mapping) else ()
+            names = {_with_slashes(os.fspath(key)) for key in keys if _is_a_name(key)}
+            if any(_keys_of(some, names)):
+                return True
+        return False
 
 
 def _with_slashes(name: str) -> str:
@@ -266,7 +275,7 @@ def _is_a_name(key: Any) -> bool:
     return isinstance(key, str | os.PathLike)
 
 
-def _keys_of(files: SampleFiles, by_name: Mapping[str, Any]) -> list[str | None]:
+def _keys_of(files: SampleFiles, by_name: Collection[str]) -> list[str | None]:
     """For each file, the key that names it: by its path or its name, with or without the suffix."""
     if not by_name:
         return [None] * len(files.paths)

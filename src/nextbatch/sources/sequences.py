@@ -79,7 +79,7 @@ class SequencesInMemory(StoredSequences):
         self._views: dict[int, tuple[Array, Array]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SequencesInMemory, (self.step, self.values, self._lengths)
+        return SequencesInMemory, (self.step, self.values, self._lengths), {"longest": self.longest}
 
     def runs(self, starts: Array, counts: Array) -> Array:
         return self.values.take(expand(starts, counts), axis=0)
@@ -331,6 +331,13 @@ class SampledSteps(Source):
 class _CopiedSteps(OneColumn):
     def where(self, row: int) -> str:
         return "one of the training rows"
+
+
+def forget_other_lengths(rows: Selection) -> None:
+    """For the rows that `load` keeps. A longer one that it leaves out is never padded."""
+    for position in [] if rows.is_whole else rows.schema.positions_of_kind("sequence").tolist():
+        if isinstance(sequences := rows.schema[position].sequences, StoredSequences):
+            sequences.longest = max(int(Steps(rows, position).lengths.max()), 1)
 
 
 def steps_of(rows: Selection, name: str) -> Selection:

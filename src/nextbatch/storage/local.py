@@ -281,6 +281,11 @@ class LocalFile:
             try:
                 return os.open(self.path, _READ_ONLY)
             except FileNotFoundError:
+                if self.origin is not None:
+                    fix = "load it again; `nextbatch cache clear` leaves what is in use"
+                    raise DataError.of(
+                        "its copy in the cache was deleted", where=self.name, fix=fix
+                    ) from None
                 raise self.changed("deleted or moved") from None
             except OSError as error:
                 if error.errno != errno.ESTALE or tries == _STALE_TRIES:

@@ -288,8 +288,20 @@ def overwrite(entry, start, content):
         file.write(content)
 
 
+def in_pairs_of_words(change):
+    """A plain sum would miss these changes."""
+
+    def damage(entry):
+        words = np.frombuffer(entry.read_bytes()[8192:16_192], np.uint32).reshape(-1, 2)
+        overwrite(entry, 8192, change(words).tobytes())
+
+    return damage
+
+
 DAMAGE = {
     "flipped bits": flip,
+    "swapped words": in_pairs_of_words(lambda words: words[:, ::-1]),
+    "flipped top bits": in_pairs_of_words(lambda words: words ^ np.uint32(1 << 31)),
     "lost pages": lambda entry: overwrite(entry, 8192, bytes(40_000)),
     "noise": lambda entry: overwrite(entry, 0, os.urandom(entry.stat().st_size)),
     "misplaced pages": lambda entry: overwrite(entry, 4096, entry.read_bytes()[8192:]),

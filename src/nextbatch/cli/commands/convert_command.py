@@ -54,10 +54,17 @@ def run(arguments: Namespace) -> int:
         print(printable(f"Wrote {target}: {content}"))
     if data.classes is not None:
         print(printable(f"The labels, from 0, stand for {listed(data.classes, 20)}"))
-    labels = _beside(out, "y.npy")
-    if labels not in files and labels.exists():
-        warn(f"{labels} is left from earlier, and does not belong to these rows")
+    for other in _left_from_earlier(out, [*targets, *map(Path, sources)]):
+        warn(f"{other} is left from earlier, and does not belong to these rows")
     return 0
+
+
+def _left_from_earlier(out: Path, in_use: Sequence[Path]) -> list[Path]:
+    """Files with the names that other options would give."""
+    name = re.compile(re.escape(out.stem) + r"((_y|_[xy]_\w+|_weight)?\.npy|_recipe\.json)")
+    found = (path for path in sorted(out.parent.iterdir()) if name.fullmatch(path.name))
+    known = {path.resolve() for path in in_use}
+    return [path for path in found if path.resolve() not in known]
 
 
 def _equally_long(encoders: Sequence[ArrayEncoder], batch: Batch) -> list[Array]:

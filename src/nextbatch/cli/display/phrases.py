@@ -52,10 +52,9 @@ def size(inspection: Inspection) -> str:
 def overview(inspection: Inspection) -> list[tuple[str, str]]:
     columns = inspection.columns
     kinds = Counter(columns.kinds[columns.is_feature & ~columns.is_summary].tolist()).most_common()
-    labels = [columns.names[slot] for slot in np.flatnonzero(columns.is_label)]
     left_out = []
-    if columns.unread:
-        left_out.append(listed(columns.unread, 4))
+    if unread := [name for name in columns.unread if name != inspection.weight]:
+        left_out.append(listed(unread, 4))
     if inspection.rows_left_out:
         left_out.append(f"{counted(inspection.rows_left_out, 'row')} with missing cells")
     batch = [f"{one.key} {one.first_rows.dtype} {one.shape}" for one in inspection.x + inspection.y]
@@ -67,7 +66,8 @@ def overview(inspection: Inspection) -> list[tuple[str, str]]:
     facts = [
         ("read as", ", ".join(inspection.read_as)),
         ("features", ", ".join(f"{count:,} {kind}" for kind, count in kinds)),
-        ("label", listed(labels, 4) or no_label),
+        ("label", listed(inspection.label_names, 4) or no_label),
+        ("weight", "" if inspection.weight is None else listed([inspection.weight])),
         ("left out", "; ".join(left_out)),
         ("missing", counted(int(columns.ranges.missing.sum()), "cell")),
         ("a batch", ", ".join(batch)),

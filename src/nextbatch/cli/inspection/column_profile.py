@@ -42,6 +42,7 @@ class ColumnProfile:
             for slot, name in zip(schema.slots([position]), summary_names(column), strict=False):
                 self.names[slot], self.is_summary[slot] = name, True
         self.unread = [schema.names[position] for position in schema.positions_of_kind("unread")]
+        self.is_of_arrays = encoder.samples.schema.are_arrays
         self.ranges = self.rows.ranges(slots)
         # Integers past 2**53 may differ although their float64 ranges do not.
         self.varies = (self.ranges.low < self.ranges.high) | self.ranges.rounds64
@@ -53,6 +54,7 @@ class ColumnProfile:
 
         self.is_feature, self.is_label, self.is_coded = np.zeros((3, len(slots)), bool)
         self.is_filled, self.is_scaled = np.zeros((2, len(slots)), bool)
+        self.divisors = np.ones(len(slots))  # NaN where the scaling is more than a division
         for arrays, has_role in ((encoder.x, self.is_feature), (encoder.y, self.is_label)):
             for array in leaves(arrays):
                 own_slots = schema.slots(array.positions)
@@ -64,6 +66,8 @@ class ColumnProfile:
             filled, scaled = _treated(array.recipe)
             if self.is_summary[own_slots].any():
                 filled, scaled = filled.any(), scaled.any()
+            else:
+                self.divisors[own_slots] = _divisors(array.recipe)
             self.is_filled[own_slots], self.is_scaled[own_slots] = filled, scaled
 
         size = min(max(_SAMPLE_CELLS // schema.cells, _FEWEST_SAMPLED), _MOST_SAMPLED, len(self.rows))
@@ -122,3 +126,12 @@ def _treated(array: ArrayRecipe) -> tuple[Any, Any]:
     for position in array.coded_columns:
         filled[array.columns.first_slots[position]] |= array.columns[position].name in array.filled
     return filled, array.rescaled
+
+
+def _divisors(array: ArrayRecipe) -> Array:
+    if array.scaling is None:
+        return np.ones(array.columns.slot_count)
+    divisors = np.where(array.scaling.shift == 0, np.abs(array.scaling.divisor), np.nan)
+    if array.logarithm is not None:
+        divisors[array.logarithm.places] = np.nan
+    return divisors

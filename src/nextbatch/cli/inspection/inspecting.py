@@ -15,6 +15,7 @@ from nextbatch.cli.inspection.snippet import python_lines
 from nextbatch.core.trees import Array, Tree, leaves, named_leaves
 from nextbatch.dataset import Dataset, encoder_of
 from nextbatch.features.array_encoder import ArrayEncoder
+from nextbatch.features.recipe import column_names
 
 BATCH_SIZE = 32  # of the batch that is shown, and in the Python lines
 _FIRST_ROWS = 5
@@ -39,6 +40,8 @@ class Inspection:
     columns: ColumnProfile
     x: list[Delivered]
     y: list[Delivered]
+    label_names: Sequence[str]
+    weight: str | None  # its column
     labels: LabelProfile | None
     pictures: Pictures | None
     findings: list[Observation]
@@ -63,6 +66,8 @@ def inspect(data: Dataset, keywords: Mapping[str, Any]) -> Inspection:
         columns=columns,
         x=_delivered("x", encoder.x, first_x),
         y=_delivered("y", encoder.y, first_y),
+        label_names=column_names(encoder.unfitted.y) if encoder.has_labels else [],
+        weight=None if encoder.weights is None else encoder.weights.column,
         labels=labels,
         pictures=pictures,
         findings=findings,

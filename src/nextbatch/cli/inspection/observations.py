@@ -56,7 +56,7 @@ def observe(
         for kind, slots, cause in useless
         if len(slots)
     ]
-    observations += [*_not_finite(columns), *_gaps_in_steps(encoder)]
+    observations += [*_not_finite(columns), *_not_finite_steps(encoder, columns)]
     if labels is not None:
         observations += [*_order(labels, len(columns.rows)), *_balance(labels)]
     observations += [*_large_integers(encoder, columns), *_scales(columns, ids)]
@@ -93,21 +93,36 @@ def _not_finite(columns: ColumnProfile) -> Iterator[Observation]:
         cause = f"{_named(columns, slots)}: {cells}; x gets NaN there, and one NaN makes the loss NaN"
         fix = Fix({"missing": "mean"}, ", or ", {"missing": "drop"}, " to leave those rows out", quote="'")
         yield Observation("missing", cause, fix, slots)
-    slots = np.flatnonzero(np.isinf(columns.ranges.largest) & columns.is_feature)
+    slots = np.flatnonzero((columns.ranges.missing > 0) & columns.is_label & ~columns.is_feature)
+    if len(slots) and columns.is_of_arrays:  # those of a table are refused
+        cause = f"{_named(columns, slots)}: missing labels, and one NaN makes the loss NaN"
+        yield Observation("missing", cause, Fix("leave those rows out"), slots)
+    slots = np.flatnonzero(np.isinf(columns.ranges.largest) & (columns.is_feature | columns.is_label))
     if len(slots):
-        fix = Fix({"na_values": ["inf", "-inf"]}, " counts them as missing")
-        yield Observation("infinite", f"{_named(columns, slots)}: infinite values", fix, slots)
+        yield Observation(
+            "infinite", f"{_named(columns, slots)}: infinite values", _as_missing(columns), slots
+        )
 
 
-def _gaps_in_steps(encoder: Encoder) -> Iterator[Observation]:
+def _not_finite_steps(encoder: Encoder, columns: ColumnProfile) -> Iterator[Observation]:
     for key, array in named_leaves(encoder.recipe.x, "x"):
-        if array.padding is not None and (array.scaling is None or np.isnan(array.scaling.fill).all()):
-            steps = rows_for(array, encoder.samples)
-            count = int(steps.ranges(np.arange(steps.schema.slot_count)).missing.sum())
-            if count:
-                values = f"{count:,} missing {plural('value', count)}"
-                cause = f"The steps of {key} have {values}, and one NaN makes the loss NaN"
-                yield Observation("missing", cause, Fix({"missing": "mean"}, quote="'"))
+        if array.padding is None:
+            continue
+        steps = rows_for(array, encoder.samples)
+        ranges = steps.ranges(np.arange(steps.schema.slot_count))
+        count = int(ranges.missing.sum())
+        if count and (array.scaling is None or np.isnan(array.scaling.fill).all()):
+            values = f"{count:,} missing {plural('value', count)}"
+            cause = f"The steps of {key} have {values}, and one NaN makes the loss NaN"
+            yield Observation("missing", cause, Fix({"missing": "mean"}, quote="'"))
+        if np.isinf(ranges.largest).any():
+            yield Observation("infinite", f"The steps of {key} have infinite values", _as_missing(columns))
+
+
+def _as_missing(columns: ColumnProfile) -> Fix:
+    if columns.is_of_arrays:
+        return Fix("make them missing before you save the array: np.where(np.isinf(x), np.nan, x)")
+    return Fix({"na_values": ["inf", "-inf"]}, " counts them as missing")
 
 
 def _order(labels: LabelProfile, rows: int) -> Iterator[Observation]:
@@ -173,7 +188,8 @@ def _large_integers(encoder: Encoder, columns: ColumnProfile) -> Iterator[Observ
 
 
 def _scales(columns: ColumnProfile, ids: Array) -> Iterator[Observation]:
-    spans = np.where(columns.is_scaled, 1, columns.ranges.high - columns.ranges.low)  # as they are delivered
+    spans = (columns.ranges.high - columns.ranges.low) / columns.divisors  # as they are delivered
+    spans = np.where(np.isnan(columns.divisors), 1, spans)
     measured = columns.is_feature & ~columns.is_coded & ~columns.is_summary
     measured &= (spans > 0) & np.isfinite(spans)
     slots = np.setdiff1d(np.flatnonzero(measured), ids)

@@ -79,6 +79,8 @@ class CachedRows:
 
     @property
     def written_bytes(self) -> int:
+        """Another process may have begun since."""
+        self._file = self._file or self._cache.find_shared(self._key, self.nbytes, made_from=self._made_from)
         file = self._file
         if file is None or not file.is_whole():
             return 0

@@ -15,7 +15,6 @@ from narwhals.exceptions import DuplicateError
 from nextbatch.core.errors import DataError
 from nextbatch.core.options import IntegerName, ReadOptions
 from nextbatch.core.resources import Resources
-from nextbatch.core.trees import Array
 from nextbatch.sources.array_values import as_array
 from nextbatch.sources.library_types import Records
 from nextbatch.sources.ragged_lists import has_steps
@@ -67,17 +66,19 @@ def open_frames(tables: Sequence[Any], y: Any, y_is_table: bool, options: ReadOp
 
 def _copied_labels(source: Source, namesakes: dict[int, int]) -> dict[int, int]:
     """Those that have the values too. A column such as frame["sales"].shift(-1) only keeps the name."""
-
-    def values(position: int) -> Array:
-        whole = Selection(source, Resources(threads=1, progress=False))
-        return np.concatenate(list(whole.values(source.schema.slots([position]), np.float64)))
-
-    return {
-        label: own
-        for label, own in namesakes.items()
-        if replace(source.schema[own], name="") == replace(source.schema[label], name="")
-        and np.array_equal(values(label), values(own), equal_nan=True)
-    }
+    schema, copied = source.schema, {}
+    if len(namesakes) * 2 in (0, len(schema)):  # an autoencoder's y is all of x
+        return {}
+    for label, own in namesakes.items():
+        if replace(schema[own], name="") == replace(schema[label], name=""):
+            copied[label] = own
+    rows = Selection(source, Resources(threads=1, progress=False))
+    slots = [schema.slots(list(side)) for side in (copied.keys(), copied.values())]
+    are_equal = np.ones(len(slots[0]), bool)
+    for labels, owns in zip(*(rows.values(side, np.float64) for side in slots if len(side)), strict=True):
+        are_equal &= ((labels == owns) | (np.isnan(labels) & np.isnan(owns))).all(axis=0)
+    differ = {schema.column_at(slot).name for slot in slots[0][~are_equal]}
+    return {label: own for label, own in copied.items() if schema[label].name not in differ}
 
 
 def index_levels(tables: Sequence[Any], resources: Resources) -> dict[str, Callable[[], Source]]:

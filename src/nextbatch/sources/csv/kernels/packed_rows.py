@@ -1,6 +1,6 @@
 """Packs parsed rows for the cache, each column in a narrow dtype, and unpacks them into a batch.
 
-A packed row is its values and then a check word, which makes all of its 32-bit words add up to a mark that
+A packed row is its values and then a check word. With a hash of the values, that adds up to a mark that
 depends on the row's number. A row that is unwritten, half written or damaged has another sum.
 """
 
@@ -64,6 +64,7 @@ GROUP_FIELDS = 8
 UNPACKED, ABSENT, DAMAGED = range(3)
 
 _GOLDEN = 0x9E3779B1  # odd, so that no row's mark is 0, which is the sum of an unwritten row
+_MIXING_SHIFT = 15  # a product carries only low bits into high ones, and this the other way
 _WORD_MASK = 0xFFFFFFFF
 _BYTES_AHEAD = 1024  # are fetched while a row is checked; the CPU follows longer rows by itself
 _WIDEST_GAP = 4096  # bytes between two rows that are still read together
@@ -236,18 +237,28 @@ def _pack_group(builder: Builder, moves: Fields, number: Vec, row: Vec, address:
 
 @instructions("int")
 def _sum_of_words(builder: Builder, rows: Memory, start: Vec, size: Vec) -> Vec:
-    step = VECTOR_WIDTH * WORD
-    tail = size & (step - 1)
-    stop = start + size - tail
-    is_inside = builder.lane_numbers().to(I32) * WORD < tail
-    total = cgutils.alloca_once_value(builder.ir, is_inside.choose(rows.load(stop, step).view(I32), 0).value)
+    """The values are mixed with their places first, or two changes could cancel. Zeros add nothing."""
+    step, check = VECTOR_WIDTH * WORD, start + size - WORD
+    tail = (size - WORD) & (step - 1)
+    stop, lane_bytes = check - tail, builder.lane_numbers().to(I32) * WORD
+    factors = cgutils.alloca_once_value(builder.ir, ((lane_bytes + 1) * _GOLDEN).value)
+
+    def mixed(words: Vec) -> Vec:
+        own = Vec(builder.ir, builder.ir.load(factors))
+        builder.ir.store((own + (step * _GOLDEN & _WORD_MASK)).value, factors)
+        products: Vec = (words ^ words >> _MIXING_SHIFT) * own
+        return products ^ products >> _MIXING_SHIFT
+
+    last = (lane_bytes < tail).choose(rows.load(stop, step).view(I32), 0)
+    total = cgutils.alloca_once_value(builder.ir, mixed(last).value)
     with _loop(builder, start, stop, step) as at:
         so_far = Vec(builder.ir, builder.ir.load(total))
-        builder.ir.store((so_far + rows.load(at, step).view(I32)).value, total)
+        builder.ir.store((so_far + mixed(rows.load(at, step).view(I32))).value, total)
     lanes = Vec(builder.ir, builder.ir.load(total))
     for half in (4, 2, 1):
         lanes = lanes.shuffled(range(half)) + lanes.shuffled(range(half, 2 * half))
-    return lanes.lane(0).to(I64)
+    check_word = builder.at_address(rows.address(check), I32).load(check.like(0))
+    return (lanes.lane(0) + check_word).to(I64)
 
 
 @instructions("int")
