@@ -15,6 +15,7 @@ from nextbatch.features.changed_arrays import measured_again
 from nextbatch.features.classes import Weights, required
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.recipe import classes_of
+from nextbatch.features.recipe_use import RecipeUse, codes_of_other_rows
 from nextbatch.features.serving import Recipe
 from nextbatch.loader.batch_options import Batch, OrderOptions, OutputOptions, Shard, Transform
 from nextbatch.loader.collation import Collator
@@ -84,6 +85,7 @@ class Dataset:
             >>> x.tolist(), y.tolist()
             ([[3, 4], [5, 6]], [1, 0])
         """
+        self._note_delivery()
         encoder = self._encoder
         chosen = row_numbers(mask_in_row_order(encoder.samples, rows), len(self))
         arrays = encoder.weighted(encoder.read_padded(chosen.reshape(-1)), chosen.reshape(-1))
@@ -239,7 +241,7 @@ class Dataset:
             (36, 28, 28) (36, 10)
         """
         epochs = Epochs(
-            self._checked_encoder(),
+            self._delivering_encoder(),
             size,
             OrderOptions(shuffle=shuffle, seed=seed, epoch=epoch, balance=balance, shard=shard),
             OutputOptions(one_hot, dtype, model, loss, to, device, transform, lengths),
@@ -322,7 +324,7 @@ class Dataset:
             and transform is None
         ):
             output = one_hot, dtype, model, loss, to, device, transform, lengths
-        return self._next_batch.take(size, order, output, self._checked_encoder)
+        return self._next_batch.take(size, order, output, self._delivering_encoder)
 
     def arrays(
         self,
@@ -356,7 +358,7 @@ class Dataset:
         """
         options = OutputOptions(one_hot, dtype, model, loss, to, device, lengths=lengths)
         return Collator.of(
-            self._checked_encoder(), options, size=None, short_batch=False, sharded=False
+            self._delivering_encoder(), options, size=None, short_batch=False, sharded=False
         ).whole()
 
     @property
@@ -458,7 +460,7 @@ class Dataset:
         else:
             parts = splitting.split(encoder, sizes, options)
         self._refuse_to_train_a_later_part([size / sum(sizes) for size in sizes], options)
-        return self._datasets_of(parts)
+        return self._datasets_of(parts, are_folds=False)
 
     def folds(
         self,
@@ -495,7 +497,8 @@ class Dataset:
         k = whole_number(k, "the number of folds", 2)
         options = SplitOptions(seed, shuffle, stratify, group, time)
         self._refuse_to_train_a_later_part([1], options)
-        return [self._datasets_of(pair) for pair in splitting.folds(self._encoder_to_split(), k, options)]
+        pairs = splitting.folds(self._encoder_to_split(), k, options)
+        return [self._datasets_of(pair, are_folds=True) for pair in pairs]
 
     def windows(
         self,
@@ -581,6 +584,21 @@ class Dataset:
         self._latest_encoder.samples.source.look_for_changes()
         return self._encoder
 
+    def _delivering_encoder(self) -> Encoder:
+        self._note_delivery()
+        return self._checked_encoder()
+
+    def _note_delivery(self) -> None:
+        """Rows that train settle which statistics the model knows. All others must have the same."""
+        encoder = self._latest_encoder
+        recipe = encoder.loaded
+        if self._trains:
+            recipe.use.note_training()
+        elif encoder.training is None:
+            recipe.refuse_if_of_other_rows(y=encoder.has_labels)
+        elif recipe.min_count is not None and recipe.use.is_of_other_rows:
+            raise codes_of_other_rows()
+
     def _with(self, encoder: Encoder) -> "Dataset":
         """Other samples, in the same role."""
         dataset = Dataset(
@@ -602,12 +620,16 @@ class Dataset:
             own = len(splitting.own_rows(self._encoder.samples))
             raise self._later_part.refusal([share * own for share in shares], options)
 
-    def _datasets_of(self, parts: splitting.Parts) -> tuple["Dataset", ...]:
+    def _datasets_of(self, parts: splitting.Parts, *, are_folds: bool) -> tuple["Dataset", ...]:
         all_rows = [splitting.own_rows(samples) for samples in parts.samples]
         encoder = self._encoder
+        if self._trains:
+            # Folds usually end in a model of all rows, so only other codes put their recipe in doubt.
+            whole = None if are_folds and encoder.loaded.min_count is None else encoder.loaded.use
+            loaded = replace(encoder.loaded, use=RecipeUse(whole))
+            encoder = replace(encoder, training=all_rows[0], loaded=loaded)
         encoder = replace(
             encoder,
-            training=all_rows[0] if self._trains else encoder.training,
             grouped_by_column=encoder.grouped_by_column or parts.rest_on_a_column,
             changes=[*encoder.changes, *parts.changes],
         )

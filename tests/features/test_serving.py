@@ -415,3 +415,45 @@ def test_an_infinite_category_is_saved(tmp_path):
     frame = pd.DataFrame({"limit": [1, np.inf]})
     nextbatch.load(frame, one_hot="limit").recipe.save(tmp_path / "recipe.json")
     assert nextbatch.load(frame, like=tmp_path / "recipe.json")[:][0].tolist() == [[1, 0], [0, 1]]
+
+
+def written_as(form, column, path):
+    frame = pd.DataFrame({"zip": column, "v": 0.5})
+    if form == "frame":
+        return frame
+    path = path.with_suffix(f".{form}")
+    frame.to_csv(path, index=False) if form == "csv" else frame.to_parquet(path)
+    return path
+
+
+@pytest.mark.parametrize("trained_from", ["csv", "frame", "parquet"])
+@pytest.mark.parametrize(
+    ("trained", "width"),
+    [
+        (["00501", "12345", " 02134", "NA", None], 5),
+        (["10501", "12345"], 0),
+        (["00501", "1234"], 0),
+        (["00501", "A1234"], 0),
+    ],
+)
+def test_hashed_ids_of_one_width_get_their_zeros_back(trained_from, trained, width, tmp_path):
+    options = {"hash": {"zip": 10_000}, "memory": 1}  # so that Parquet goes through the cache
+    nextbatch.load(written_as(trained_from, trained, tmp_path / "train"), **options).recipe.save(
+        tmp_path / "r"
+    )
+    recipe = nextbatch.Recipe.load(tmp_path / "r")
+
+    def buckets(*texts):
+        return [zlib.crc32(text.encode()) % 10_000 for text in texts]
+
+    expected = buckets("501".zfill(width), "12345", "1234567")
+    for served in [501, 12345, 1234567], [501.0, 12345.0, 1234567.0], ["501", "12345", "1234567"]:
+        for form in "csv", "frame", "parquet":
+            x, _ = nextbatch.load(written_as(form, served, tmp_path / "test"), like=recipe).arrays()
+            assert x[:, 0].tolist() == expected
+        assert recipe.transform([{"zip": cell, "v": 0} for cell in served])[:, 0].tolist() == expected
+    for form in "csv", "frame":
+        x, _ = nextbatch.load(
+            written_as(form, ["00501", "x1", "-5"], tmp_path / "test"), like=recipe
+        ).arrays()
+        assert x[:, 0].tolist() == buckets("00501", "x1", "-5")

@@ -597,6 +597,45 @@ def test_other_numbers_of_eight_digits_are_not(other):
     assert len(nextbatch.load(frame, label="v", features=["v", "id"]).windows(3)) == 25
 
 
+@pytest.mark.parametrize("form", ["frame", "parquet", "csv"])
+@pytest.mark.parametrize("is_dropped", [False, True])
+@pytest.mark.parametrize(
+    ("name", "first", "step"),
+    [("Year", 1950, 1), ("unix", 1_700_000_000, 60), ("created_at", 1_700_000_000_000, 1)],
+)
+def test_years_and_timestamps_count_as_dates(form, is_dropped, name, first, step, tmp_path):
+    frame = pd.DataFrame({name: first + step * np.arange(40), "v": np.arange(40)})
+
+    def loaded(rows):
+        features = ["v"] if is_dropped else ["v", name]
+        return nextbatch.load(given_as(form, rows, tmp_path), label="v", features=features)
+
+    assert len(loaded(frame).windows(3)) == 37
+    data = loaded(frame[::-1].reset_index(drop=True))
+    with pytest.raises(DataError, match=f"'{name}' goes back in time"):
+        data.windows(3)
+    with pytest.raises(DataError, match=f"newest rows come first, by '{name}'"):
+        data.split(0.5, 0.5, shuffle=False)
+    assert data.windows(3, time=name)[:][1].tolist() == list(range(3, 40))
+    assert data.windows(3, time=False)[0][1] == 36
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"time_to_failure": np.arange(40)[::-1]},
+        {"account": 1_700_000_000 - np.arange(40)},
+        {"altitude": 2000 - np.arange(40)},
+        {"year_built": 1950 + np.arange(40) % 7},
+        {"year": 1950 + np.arange(40) // 12},
+    ],
+)
+def test_other_numbers_say_nothing_about_the_order(column):
+    data = load(pd.DataFrame(column | {"v": np.arange(40)}))
+    assert data.windows(3)[:][1].tolist() == list(range(3, 40))
+    assert data.split(0.5, 0.5, shuffle=False)[0][:][1].tolist() == list(range(20))
+
+
 def test_files_of_periods_have_to_be_in_order_or_a_split_would_train_on_the_future(any_pieces, tmp_path):
     frame = one_store()
     for month, rows in frame.groupby(frame["date"].dt.strftime("%b")):

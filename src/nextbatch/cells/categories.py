@@ -5,7 +5,7 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import overload
 
@@ -16,6 +16,9 @@ from nextbatch.cells.joined_texts import JoinedTexts
 from nextbatch.core.trees import Array
 
 MOST_TEXTS = 10_000_000
+
+MOST_ID_DIGITS = 40
+NOT_DIGITS, LEADING_ZERO = 1, 2 << MOST_ID_DIGITS  # among the bits of `id_forms`
 
 # All that `str.strip` takes but line breaks, which a CSV file can only hold by quoting them on purpose.
 _SPACES = (
@@ -138,3 +141,27 @@ def without_twins(texts: Sequence[str], usual: Callable[[str], str]) -> tuple[Se
 def bucket(text: str, buckets: int) -> int:
     """The definition of `hash=`. Trained models depend on it, so it must never change."""
     return zlib.crc32(text.encode()) % buckets
+
+
+def id_forms(texts: Iterable[str]) -> int:
+    """What the texts of a hashed column look like, as bits. Bit n is for a text of n digits.
+
+    The CSV kernels do the same.
+    """
+    forms = 0
+    for text in texts:
+        if len(text) > MOST_ID_DIGITS or not (text.isascii() and text.isdecimal()):
+            return NOT_DIGITS
+        forms |= 1 << len(text) | (LEADING_ZERO if text[0] == "0" else 0)
+    return forms
+
+
+def zero_padded_width(forms: int) -> int:
+    """Such as 5 for postcodes. It is 0 unless all texts are digits of one width, and some start with 0."""
+    widths = forms & ~LEADING_ZERO
+    return widths.bit_length() - 1 if forms & LEADING_ZERO and widths.bit_count() == 1 else 0
+
+
+def zero_padded(text: str, width: int) -> str:
+    """pandas and Excel make 7 of 007, which would then have another bucket."""
+    return text.zfill(width) if text.isascii() and text.isdecimal() else text

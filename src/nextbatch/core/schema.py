@@ -59,6 +59,7 @@ class Column:
     dtype: np.dtype[Any] | None = None
     shape: tuple[int, ...] | None = None
     markers: Sequence[str] = ()  # those such as "NA" that were hashed; a text column has them in `texts`
+    id_width: int = 0  # if all its hashed texts are digits, which zeros fill up to this many
     channel_axis: int | None = None  # of `shape`, for pictures; all values of a channel are scaled alike
     sequences: Sequences | None = None
     texts_spell: Kind = "text"  # a Categorical may be one of numbers or of booleans

@@ -118,7 +118,7 @@ def learn_recipe(given: Any, y: Any, options: ReadOptions, asked: RecipeOptions)
         class_count=_class_count(rows, labels) if asked.scale_label is None else None,
         unnamed_columns=source.schema.count_unnamed(),
         cell_options={name: getattr(options, name) for name in _CELL_OPTIONS},
-        inferred=dict(source.inferred),
+        inferred=_inferred(source),
     )
     _refuse_a_factor(asked.scale, source, roles.x)
     for array in leaves(recipe.x):
@@ -472,3 +472,9 @@ def _reshaped(x: Tree[ArrayRecipe], shape: Sequence[int]) -> ArrayRecipe:
 
 def _moves_colours(last: tuple[int, ...], first: tuple[int, ...]) -> bool:
     return len(last) == 3 and last[2] in _COLOUR_COUNTS and last != first == (last[2], *last[:2])
+
+
+def _inferred(source: Source) -> dict[str, Any]:
+    hashed = map(source.schema.__getitem__, source.schema.positions_of_kind("hash").tolist())
+    widths = {column.name: column.id_width for column in hashed if column.id_width}
+    return dict(source.inferred) | ({"id_widths": widths} if widths else {})

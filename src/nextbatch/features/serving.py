@@ -58,6 +58,7 @@ class Recipe(RecipeData):
             >>> nextbatch.load([[20.0]], like="recipe.json")[0]
             (array([0.5], dtype=float32), None)
         """
+        self.refuse_if_of_other_rows()
         write_recipe(self, path)
 
     def transform(self, records: Any) -> Any:
@@ -73,6 +74,7 @@ class Recipe(RecipeData):
             >>> recipe.transform({"weight": 4.5, "colour": "white"}).tolist()
             [[4.5, 2.0]]
         """
+        self.refuse_if_of_other_rows(y=False)
         try:
             return self._x_of(records)
         except DataError as error:
@@ -101,6 +103,7 @@ class Recipe(RecipeData):
             >>> prices.recipe.decode([0.25]).tolist()
             [150.0]
         """
+        self.refuse_if_of_other_rows(x=False)
         return decoding.decode(self, predictions, logits)
 
     def inverse(self, x: Any) -> Any:
@@ -116,6 +119,7 @@ class Recipe(RecipeData):
             >>> data.recipe.inverse([[0.5]]).tolist()
             [[20.0]]
         """
+        self.refuse_if_of_other_rows(y=False)
         return decoding.inverse(self, x)
 
     def __repr__(self) -> str:

@@ -1,9 +1,10 @@
 """Refuses to take the order of the rows for time, where their dates say otherwise."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,13 @@ _AS_THEY_STAND = "time=False takes the rows as they stand"
 _MOST_TIES = 0.25  # of the steps. Two series that take turns have half, and repeated records far fewer
 _DOTTED_CLOCK = re.compile(r"\d\d\.\d\d(\.\d\d)?")  # it is read as text, which sorts as the times do
 _NAME_OF_HOURS = re.compile(r"hour|hora|heure|stunde|clock|\b(hr?|hh|time)\b", re.IGNORECASE)
+# Both the name and the range have to fit, since an id or a countdown may have either.
+_WORDS_FOR_TIMESTAMPS = {"at", "date", "datetime", "epoch", "time", "timestamp", "ts", "unix", "unixtime"}
+_TIMESTAMPS = [(3e8 * unit, 5e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]  # 1979 to 2128, in s, ms, us and ns
+_WORDS_FOR_YEARS = {"année", "anno", "ano", "año", "date", "jahr", "period", "time", "year", "yr"}
+_YEARS = [(1500, 2200)]
+_BETWEEN_WORDS = re.compile(r"[\W\d_]+|(?<=[a-z])(?=[A-Z])")
+_MOST_NAMED = 8  # such columns to look at, since each may take a pass and a wide table has time_1 to time_999
 
 
 class _Course(NamedTuple):
@@ -43,6 +51,10 @@ class _Course(NamedTuple):
     @property
     def is_in_order(self) -> bool:
         return self.rises and self.first_fall is None
+
+    @property
+    def only_falls(self) -> bool:
+        return not self.rises and self.first_fall is not None
 
 
 def refuse_reordered_rows(rows: Selection) -> None:
@@ -78,7 +90,7 @@ def refuse_windows_against_dates(rows: Selection, series: Series | None) -> None
             where=rows.where(row or 0),
             fix=f"if there are several, name {tells_apart} in group=; if it is one series, {_AS_THEY_STAND}",
         )
-    if falling:
+    if falling := falling or _falling_years(rows, series, file_starts):
         name, _, row, _ = falling[0]
         series_too = "" if series is not None else ", with group= if there are several series"
         raise DataError.of(
@@ -90,19 +102,27 @@ def refuse_windows_against_dates(rows: Selection, series: Series | None) -> None
 
 def refuse_split_against_dates(rows: Selection) -> None:
     """For a split by position, whose first part would be the future."""
-    falling = []
+    falling, as_one_file = [], np.zeros(1, np.int64)
     for name, dates in _date_columns(rows):
-        course = _course(name, dates(), rows, None, np.zeros(1, np.int64))
+        course = _course(name, dates(), rows, None, as_one_file)
         if course.is_in_order:
             return
-        if not course.rises and course.first_fall is not None:
-            falling.append(name)
-    if falling:
+        if course.only_falls:
+            falling.append(course)
+    if falling := falling or _falling_years(rows, None, as_one_file):
+        name = shown(falling[0].name)
         raise DataError.of(
-            f"the newest rows come first, by {shown(falling[0])}, so a split by position would train on the "
-            "future and validate on the past",
-            fix=f"time={shown(falling[0])} cuts by it; {_AS_THEY_STAND}",
+            f"the newest rows come first, by {name}, so a split by position would train on the future and "
+            "validate on the past",
+            fix=f"time={name} cuts by it; {_AS_THEY_STAND}",
         )
+
+
+def _falling_years(rows: Selection, series: Series | None, file_starts: Array) -> list[_Course]:
+    """Years are too coarse to vouch for an order, and one that goes up and down may be that of a birth."""
+    years = _named_numbers(rows, _WORDS_FOR_YEARS, _YEARS)
+    courses = (_course(name, values(), rows, series, file_starts) for name, values in years)
+    return [course for course in courses if course.only_falls]
 
 
 def _date_columns(rows: Selection) -> Iterator[tuple[str, Callable[[], Iterator[Array]]]]:
@@ -121,6 +141,30 @@ def _date_columns(rows: Selection) -> Iterator[tuple[str, Callable[[], Iterator[
                 column, rows.resources
             ):  # either may be the one that is in order
                 yield column.name, partial(_looked_up, read_rows, slots, np.append(seconds, np.nan))
+    yield from _named_numbers(rows, _WORDS_FOR_TIMESTAMPS, _TIMESTAMPS)
+
+
+def _named_numbers(
+    rows: Selection, words: set[str], spans: Sequence[tuple[float, float]]
+) -> Iterator[tuple[str, Callable[[], Iterator[Array]]]]:
+    """The columns, dropped ones too, whose name has one of the words, and whose numbers lie in one span."""
+    names = [] if rows.schema.are_arrays else rows.schema.names
+    matches = (
+        name
+        for name in dict.fromkeys([*rows.source.index_levels, *names])
+        if not words.isdisjoint(map(str.lower, _BETWEEN_WORDS.split(name)))
+    )
+    for name in islice(matches, _MOST_NAMED):
+        with suppress(DataError):
+            read_rows, column, slots = with_column(rows, name, "time")
+            if column.kind == "number" and column.width == 1:
+                ranges = read_rows.source.ranges(slots)
+                if any(low <= ranges.low[0] and ranges.high[0] <= high for low, high in spans):
+                    yield name, partial(_numbers, read_rows, slots)
+
+
+def _numbers(rows: Selection, slots: Array) -> Iterator[Array]:
+    return map(np.ravel, rows.values(slots, np.float64))
 
 
 def _looked_up(rows: Selection, slots: Array, by_code: Array) -> Iterator[Array]:
@@ -148,9 +192,7 @@ def _with_each_clock(
             is_dotted = column.kind == "text" and all(map(_DOTTED_CLOCK.fullmatch, column.texts))
             is_hour = column.kind == "number" and _are_hours(column.name, ranges)
             if is_dotted or is_hour or is_time_of_day(read_rows.source, column):
-                clock = spilled(
-                    map(np.ravel, read_rows.values(slots, np.float64)), np.float64, rows.resources
-                )
+                clock = spilled(_numbers(read_rows, slots), np.float64, rows.resources)
                 yield _added(dates(), clock, DAY / (ranges.high[0] + 1))
 
 

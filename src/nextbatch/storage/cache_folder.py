@@ -25,7 +25,7 @@ from nextbatch.storage.local import HASHED_AT_ONCE, Stamp
 from nextbatch.storage.locks import Busy, locked
 from nextbatch.storage.owners import Owner, Owners, private, replace_whole
 
-VERSION = 4  # raise it whenever anything that is cached changes its form or meaning
+VERSION = 5  # raise it whenever anything that is cached changes its form or meaning
 DEFAULT_GB = 50
 KEPT_FREE = 0.1  # of the disk, by entries that only save time
 MAX_ENTRIES = 10_000  # a sweep looks at every one

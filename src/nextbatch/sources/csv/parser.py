@@ -43,8 +43,10 @@ _PREAD = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, ctypes.c_void_p, ctypes.
 
 
 # A column to parse: its position in a line, its kind, its list's length or 0, its buckets, its
-# dictionary number, and the markers that are missing where it is hashed, as bits.
-WANTED = np.dtype([(name, np.int64) for name in ("position", "kind", "length", "buckets", "number", "nulls")])
+# dictionary number, and where it is hashed, the markers that are missing, as bits, and the width of its ids.
+WANTED = np.dtype(
+    [(name, np.int64) for name in ("position", "kind", "length", "buckets", "number", "nulls", "id_width")]
+)
 
 
 def widths_of(wanted: Array) -> Array:
@@ -191,11 +193,12 @@ def _picked_columns(positions: Array, list_lengths: Array) -> Array:
 
 
 def _text_cells(wanted: Array, places: Array) -> Array:
-    cells = np.empty((len(wanted), 4), np.int64)
+    cells = np.empty((len(wanted), 5), np.int64)
     cells[:, interface.TEXT_PLACE] = places
     cells[:, interface.TEXT_COLUMN] = wanted["number"]
     cells[:, interface.TEXT_BUCKETS] = wanted["buckets"]
     cells[:, interface.TEXT_NULLS] = wanted["nulls"]
+    cells[:, interface.TEXT_ID_WIDTH] = wanted["id_width"]
     is_text = (wanted["kind"] == interface.TEXT) | (wanted["buckets"] > 0)
     return cells.compress(is_text, axis=0)
 
@@ -215,6 +218,7 @@ def new_statistics(width: int, entries: int) -> ColumnStatistics:
         counts=np.zeros((width, interface.IS_EMPTY + 1), np.int64),
         first_word=np.full(width, NO_WORD),
         markers=np.zeros(width, np.int64),
+        id_forms=np.zeros(width, np.int64),
         entries=np.empty((entries, 2), np.int64),
     )
 

@@ -65,6 +65,7 @@ JOINS: dict[str, Callable[[Array, Array], Array]] = {
     "counts": np.add,
     "first_word": np.minimum,
     "markers": np.bitwise_or,
+    "id_forms": np.bitwise_or,
 }
 
 

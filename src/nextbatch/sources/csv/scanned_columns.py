@@ -48,6 +48,7 @@ class ScanPlan:
         self.forced, self._positions = forced, positions
         self._hash_kind = interface.RAW_HASH if options.first_release else interface.HASH
         self._null_markers = options.null_markers
+        self._id_widths = options.trained.get("id_widths", {})
         has_one_grammar = len({dialect.marks for dialect in positions}) == 1
         self.explains_faults = options.lenient or (total_bytes <= _SMALL_DATA and has_one_grammar)
         self.doubted: set[int] = set()  # columns that are past guessing, so that the scans come to an end
@@ -80,6 +81,7 @@ class ScanPlan:
             if buckets:
                 name = dialect.names[self._positions[dialect][number]]
                 wanted["nulls"][number] = markers.as_bits(self._null_markers.get(name, ()))
+                wanted["id_width"][number] = self._id_widths.get(name, 0)
         return wanted
 
     def scan_as_numbers(self, number: int, list_length: int = 0) -> None:
@@ -274,7 +276,10 @@ class ScannedColumns:
         for number in np.flatnonzero(self._wanted["buckets"]).tolist():
             buckets = int(self._wanted["buckets"][number])
             held = markers.from_bits(int(self._statistics["markers"][self._slots[number]]))
-            columns[self._used[number]] = Column(self._name(number), "hash", buckets=buckets, markers=held)
+            width = categories.zero_padded_width(int(self._statistics["id_forms"][self._slots[number]]))
+            columns[self._used[number]] = Column(
+                self._name(number), "hash", buckets=buckets, markers=held, id_width=width
+            )
         return columns
 
     @cached_property

@@ -33,7 +33,7 @@ from nextbatch.storage.divided_work import cut
 from nextbatch.storage.local import LocalFile
 from nextbatch.storage.locks import Busy
 
-_CACHED_FIELDS = ("name", "kind", "width", "buckets", "markers", "texts_spell")
+_CACHED_FIELDS = ("name", "kind", "width", "buckets", "markers", "id_width", "texts_spell")
 _MOST_SEGMENTS = 64  # the claim on each holds a descriptor
 # Each helper surveys the whole table for itself, and the copying cannot keep up with more of them.
 _MOST_HELPERS = 3

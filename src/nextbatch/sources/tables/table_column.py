@@ -1,10 +1,11 @@
 """One column of a table: its type, learnt from all of its cells, and the values to store for them."""
 
+import operator
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from graphlib import CycleError, TopologicalSorter
-from itertools import compress, count, pairwise
+from itertools import compress, count, filterfalse, pairwise
 
 import numpy as np
 
@@ -51,6 +52,7 @@ class TableColumn:
         self._forced_kind = forced[0] if forced else None
         self._buckets = forced[1] if forced else 0
         self._hashed_markers: set[str] = set()
+        self._id_forms: set[int] = set()  # of each chunk, since several threads add to it
         self.need = Need()
         self.verdict: Verdict | None = None  # on a column of text
         self.first_texts: list[str] = []  # of the rows that the marks of numbers are inferred from
@@ -166,7 +168,9 @@ class TableColumn:
         if self.verdict:
             column = self._conclude_text(self.verdict)
         elif self._forced_kind == "hash":
-            column = Column(self.name, "hash", buckets=self._buckets, markers=sorted(self._hashed_markers))
+            held, forms = sorted(self._hashed_markers), reduce(operator.or_, self._id_forms, 0)
+            width = categories.zero_padded_width(forms)
+            column = Column(self.name, "hash", buckets=self._buckets, markers=held, id_width=width)
         elif self._cell_kind == "empty":
             column = Column(self.name, self._forced_kind or "number")
         elif self._forced_kind not in (None, self._cell_kind):
@@ -286,6 +290,8 @@ class TableColumn:
         for block in joined_texts.in_blocks(cells.texts):
             texts, own = self.as_hashed(block), slice(done, done + len(block))
             self._note_hashed_markers(texts, is_held[own])
+            ids = filterfalse(markers.MISSING.__contains__, compress(texts, is_held[own].tolist()))
+            self._id_forms.add(categories.id_forms(filter(None, ids)))
             buckets[own] = [categories.bucket(text, self._buckets) if text else -1 for text in texts]
             done = own.stop
         values = buckets[cells.values]
@@ -303,6 +309,8 @@ class TableColumn:
                 texts = list(map(categories.as_id, texts))
             if texts != as_released:
                 self.changes[inference.new_buckets(self.name)] = None
+        if width := self._options.trained.get("id_widths", {}).get(self.name):
+            texts = [categories.zero_padded(text, width) for text in texts]
         return categories.blanked(texts, set(self._options.null_markers.get(self.name, ())))
 
     def _note_hashed_markers(self, texts: Sequence[str], is_held: Array) -> None:

@@ -31,8 +31,8 @@ FLOAT32, FLOAT64, INT32, INT64 = range(4)
 # The columns of `Layout.columns`: a column's position in the line, and its list's length or 0.
 COLUMN_POSITION, COLUMN_LIST_LENGTH = range(2)
 # The columns of `Layout.texts`: a cell's place in the layout, its column in the dictionary, its hash buckets,
-# and a bit for each marker that is missing there instead of being hashed.
-TEXT_PLACE, TEXT_COLUMN, TEXT_BUCKETS, TEXT_NULLS = range(4)
+# a bit for each marker that is missing there instead of being hashed, and the width of its ids.
+TEXT_PLACE, TEXT_COLUMN, TEXT_BUCKETS, TEXT_NULLS, TEXT_ID_WIDTH = range(5)
 # The columns of `ColumnStatistics.entries`: a row's number, and its offset in the file.
 INDEX_ROW, INDEX_OFFSET = range(2)
 # The columns of `Request.runs`. A run is cells that are neighbours both in the layout and in an output array.
@@ -94,7 +94,7 @@ class Layout(NamedTuple):
 
     columns: Array  # (n, 2) uint32; see COLUMN_POSITION
     kinds: Array  # uint8 for each cell of the layout
-    texts: Array  # (n, 4) int64 for each cell of text; see TEXT_PLACE
+    texts: Array  # (n, 5) int64 for each cell of text; see TEXT_PLACE
     marker_starts: Array  # bool for each byte: a missing marker starts with it
     header: Array  # uint8: the cells of a line that is skipped wherever it comes again, each followed by a 0
     header_starts: Array  # bool for each byte: that line may start with it
@@ -137,6 +137,7 @@ class ColumnStatistics(NamedTuple):
     counts: Array  # (n, 6) int64 by what cells hold; for numbers, only words are counted
     first_word: Array  # int64: file offset << 8 | length, of the first word among numbers
     markers: Array  # int64: a bit for each marker that was hashed
+    id_forms: Array  # int64: see `categories.id_forms`
     entries: Array  # (n, 2) int64: the index of where rows start; see INDEX_ROW
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from nextbatch.cells.categories import NOT_DIGITS
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels import interface
 from nextbatch.sources.csv.kernels.bits import as_int
@@ -14,6 +15,7 @@ from nextbatch.sources.csv.kernels.interface import (
     MARKERS,
     TEXT_BUCKETS,
     TEXT_COLUMN,
+    TEXT_ID_WIDTH,
     TEXT_NULLS,
     TEXT_PLACE,
     WHAT_MASK,
@@ -31,6 +33,7 @@ from nextbatch.sources.csv.kernels.texts import (
     end_of_id,
     find,
     home_of,
+    id_form,
     key_of,
     trimmed,
 )
@@ -148,7 +151,10 @@ def settle_texts(
                     if scanning:
                         statistics.markers[place] |= bit
                 if _what(marker) != interface.IS_OWN_MARKER and start < stop:
-                    values[cell] = crc32(text, start, stop) % buckets
+                    values[cell] = crc32(text, start, stop, texts[number, TEXT_ID_WIDTH]) % buckets
+                    may_be_ids = scanning and not statistics.id_forms[place] & NOT_DIGITS
+                    if may_be_ids and _what(marker) != interface.IS_MARKER:
+                        statistics.id_forms[place] |= id_form(text, start, stop)
 
     # Second, find each text's entry. A scan adds the new ones, and counts what the cells hold.
     for number in range(len(texts)):

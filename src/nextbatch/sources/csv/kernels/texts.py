@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy as np
 
+from nextbatch.cells.categories import LEADING_ZERO, MOST_ID_DIGITS, NOT_DIGITS
 from nextbatch.core.trees import Array
 from nextbatch.sources.csv.kernels.bits import ALL, ONE, ZERO, as_int, prefetch, word_at
 from nextbatch.sources.csv.kernels.compiling import entry, inner, instructions
@@ -169,15 +170,32 @@ def end_of_id(text: Array, start: int, stop: int) -> int:
         first += 1
     if point <= first or text[point] != _POINT or text[point + 1] != _DIGIT_0:
         return stop
-    for at in range(first, point):
-        if not _DIGIT_0 <= text[at] <= _DIGIT_9:
-            return stop
-    return point
+    return point if _are_digits(text, first, point) else stop
 
 
 @inner
-def crc32(text: Array, start: int, stop: int) -> int:
+def _are_digits(text: Array, start: int, stop: int) -> bool:
+    for at in range(start, stop):  # noqa: SIM110, since Numba has no generators
+        if not _DIGIT_0 <= text[at] <= _DIGIT_9:
+            return False
+    return True
+
+
+@inner
+def id_form(text: Array, start: int, stop: int) -> int:
+    """As in `categories.id_forms`."""
+    if stop - start > MOST_ID_DIGITS or not _are_digits(text, start, stop):
+        return NOT_DIGITS
+    return 1 << (stop - start) | (LEADING_ZERO if text[start] == _DIGIT_0 else 0)
+
+
+@inner
+def crc32(text: Array, start: int, stop: int, id_width: int) -> int:
+    """Of the text as `categories.zero_padded` gives it."""
     crc = 0xFFFFFFFF
+    if stop - start < id_width and _are_digits(text, start, stop):
+        for _ in range(id_width - (stop - start)):
+            crc = _CRC[(crc ^ _DIGIT_0) & 0xFF] ^ (crc >> 8)
     for at in range(start, stop):
         crc = _CRC[(crc ^ text[at]) & 0xFF] ^ (crc >> 8)
     return crc ^ 0xFFFFFFFF
