@@ -15,7 +15,7 @@ from nextbatch.features.changed_arrays import measured_again
 from nextbatch.features.classes import Weights, required
 from nextbatch.features.encoder import Encoder
 from nextbatch.features.recipe import classes_of
-from nextbatch.features.recipe_use import RecipeUse, codes_of_other_rows
+from nextbatch.features.recipe_use import RecipeUse
 from nextbatch.features.serving import Recipe
 from nextbatch.loader.batch_options import Batch, OrderOptions, OutputOptions, Shard, Transform
 from nextbatch.loader.collation import Collator
@@ -85,8 +85,8 @@ class Dataset:
             >>> x.tolist(), y.tolist()
             ([[3, 4], [5, 6]], [1, 0])
         """
-        self._note_delivery()
         encoder = self._encoder
+        self._note_delivery(encoder)
         chosen = row_numbers(mask_in_row_order(encoder.samples, rows), len(self))
         arrays = encoder.weighted(encoder.read_padded(chosen.reshape(-1)), chosen.reshape(-1))
         shaped = (array.reshape((*chosen.shape, *array.shape[1:]))[()] for array in arrays)
@@ -585,19 +585,18 @@ class Dataset:
         return self._encoder
 
     def _delivering_encoder(self) -> Encoder:
-        self._note_delivery()
-        return self._checked_encoder()
+        encoder = self._checked_encoder()
+        self._note_delivery(encoder)
+        return encoder
 
-    def _note_delivery(self) -> None:
+    def _note_delivery(self, encoder: Encoder) -> None:
         """Rows that train settle which statistics the model knows. All others must have the same."""
-        encoder = self._latest_encoder
-        recipe = encoder.loaded
+        recipe = encoder.recipe
+        assert isinstance(recipe, Recipe)
         if self._trains:
-            recipe.use.note_training()
-        elif encoder.training is None:
-            recipe.refuse_if_of_other_rows(y=encoder.has_labels)
-        elif recipe.min_count is not None and recipe.use.is_of_other_rows:
-            raise codes_of_other_rows()
+            recipe.use.note_training(recipe)
+        else:
+            recipe.use.check(recipe, "xy" if encoder.has_labels else "x")
 
     def _with(self, encoder: Encoder) -> "Dataset":
         """Other samples, in the same role."""
@@ -624,9 +623,8 @@ class Dataset:
         all_rows = [splitting.own_rows(samples) for samples in parts.samples]
         encoder = self._encoder
         if self._trains:
-            # Folds usually end in a model of all rows, so only other codes put their recipe in doubt.
-            whole = None if are_folds and encoder.loaded.min_count is None else encoder.loaded.use
-            loaded = replace(encoder.loaded, use=RecipeUse(whole))
+            assert isinstance(encoder.loaded, Recipe)
+            loaded = replace(encoder.loaded, use=RecipeUse(encoder.loaded.use, are_folds))
             encoder = replace(encoder, training=all_rows[0], loaded=loaded)
         encoder = replace(
             encoder,

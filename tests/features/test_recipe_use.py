@@ -10,7 +10,7 @@ import nextbatch
 from nextbatch import DataError
 
 ROWS = pd.DataFrame({"size": np.arange(40.0), "town": [*"aaaabbbb" * 4, *"0" * 8], "price": np.arange(40.0)})
-OTHER_ROWS = "recipe is that of the data before its split"
+OTHER_ROWS = "statistics of the data before its split"
 WITH_STATISTICS = [
     {"scale": "minmax"},
     {"scale": {"size": ["log1p", "robust"]}},
@@ -92,20 +92,49 @@ def test_a_model_of_all_rows_may_be_judged_on_parts():
     assert data.recipe.transform({"size": 39, "town": "a"}).tolist() == [[1, 1]]
 
 
-def test_after_folds_the_recipe_of_all_rows_may_be_taken_before_those_train():
+def test_equal_statistics_are_no_reason_to_refuse():
+    data = nextbatch.load(
+        ROWS[:32].assign(size=np.arange(32) % 4), label="price", scale="standard", min_count=2
+    )
+    x, _ = first_half(data).arrays()
+    np.testing.assert_array_equal(data.recipe.transform({"size": 0, "town": "a"}), x[:1])
+
+
+def test_the_last_windows_of_all_rows_are_refused():
     data = loaded(scale="minmax")
-    for train, _ in data.folds(2):
+    train, validation = data.windows(3).split(0.5, 0.5)
+    train.arrays()
+    with pytest.raises(DataError, match=r"validation\.last_windows"):
+        data.last_windows(3).arrays()
+    assert validation.last_windows()[0][0][-1, 0] == pytest.approx(39 / 19)
+
+
+def test_folds_and_a_second_split_may_differ_by_chance():
+    x = np.random.default_rng(0).normal(size=(500, 5))
+    data = nextbatch.load(x, scale="standard")
+    for train, _ in data.folds(5):
         train.arrays()
-    assert data.recipe.transform({"size": 39, "town": "a"}).tolist() == [[1, 1]]
+    np.testing.assert_allclose(data.recipe.transform(x), (x - x.mean(0)) / x.std(0), atol=1e-6)
+    outer, test = data.split(0.8, 0.2)
+    outer.split(0.9, 0.1)[0].arrays()
+    np.testing.assert_allclose(test.recipe.inverse(test.arrays()[0])[:, 0], test.column(0), atol=1e-6)
 
 
-def test_a_part_is_refused_if_its_codes_are_not_those_of_the_piece_that_trains():
-    outer, test = loaded(min_count=3).split(0.9, 0.1, shuffle=False)
-    train, validation = outer.split(0.75, 0.25, shuffle=False)
+@pytest.mark.parametrize("options", [{"min_count": 3}, {"scale": "minmax"}, {"scale_label": "standard"}])
+def test_they_may_not_differ_by_more(options):
+    outer, test = loaded(**options).split(0.9, 0.1, shuffle=False)
+    train, validation = outer.split(0.5, 0.5, shuffle=False)
     train.arrays(), validation.arrays()
-    assert train.categories != test.categories
     with pytest.raises(DataError, match="split once"):
         test.arrays()
+    outer.batches(4)
+    assert len(test.arrays()[0]) == 4
+
+    data = loaded(**options)
+    train, _ = data.folds(2, shuffle=False)[1]
+    train.arrays()
+    with pytest.raises(DataError, match=OTHER_ROWS):
+        nextbatch.load(ROWS, like=data).arrays()
 
 
 def test_a_pickled_recipe_holds_no_doubt_that_it_could_never_lose():

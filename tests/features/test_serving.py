@@ -457,3 +457,17 @@ def test_hashed_ids_of_one_width_get_their_zeros_back(trained_from, trained, wid
             written_as(form, ["00501", "x1", "-5"], tmp_path / "test"), like=recipe
         ).arrays()
         assert x[:, 0].tolist() == buckets("00501", "x1", "-5")
+
+
+def test_an_array_cannot_stand_for_a_hashed_column(write):
+    recipe = nextbatch.load(write("00501,1.5\n02134,2.5\n"), hash={0: 10_000}).recipe
+    with pytest.raises(DataError, match="the recipe hashes '0'"):
+        recipe.transform([[501, 1.5]])
+    assert recipe.transform(pd.DataFrame([[501, 1.5]])).tolist() == [[zlib.crc32(b"00501") % 10_000, 1.5]]
+
+
+def test_records_beside_a_y_are_a_table():
+    records, y = [{"a": 0.5, "c": "y"}, {"a": 1.5, "c": "x"}], ["no", "yes"]
+    train = nextbatch.load(pd.DataFrame(records), y)
+    for data in nextbatch.load(records, y), nextbatch.load(records, np.array(y), like=train):
+        assert [array.tolist() for array in data[:]] == [[[0.5, 1], [1.5, 0]], [0, 1]]

@@ -1,6 +1,7 @@
 """Lists of Pillow's images."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from support import same
@@ -45,3 +46,18 @@ def test_a_model_for_other_pictures_names_their_shape():
     with pytest.raises(ShapeError, match=r"shape=\(4, 4, 1\)"):
         load(RED, shape=(2, 2, 3)).batches(1, model=Spec((None, 4, 4, 1)))
     assert load(RED, shape=(4, 4, 1)).arrays(model=Spec((None, 4, 4, 1)))[0].shape == (3, 4, 4, 1)
+
+
+def test_a_palette_is_never_read_as_its_indices():
+    white = Image.new("L", (4, 4), 255)
+    palette = white.convert("RGB").quantize()
+    for given in (palette, palette), pd.Series([palette, palette]):
+        assert (load(given, [0, 1])[:][0] == 255).all()
+    with pytest.raises(DataError, match="mode 'P'"):
+        load({"a": [palette, palette]}, [0, 1])
+    for trained in [white, white], np.full((2, 4, 4), 255, np.uint8):
+        recipe = load(trained, [0, 1]).recipe
+        for image in palette, white.convert("1"):
+            with pytest.raises(DataError, match=f"mode '{image.mode}'.*\n.*image.convert"):
+                recipe.transform(image)
+            assert (recipe.transform(image.convert("L")) == 255).all()

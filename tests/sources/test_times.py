@@ -626,6 +626,8 @@ def test_years_and_timestamps_count_as_dates(form, is_dropped, name, first, step
         {"time_to_failure": np.arange(40)[::-1]},
         {"account": 1_700_000_000 - np.arange(40)},
         {"altitude": 2000 - np.arange(40)},
+        {"remaining_time": 2000 - np.arange(40)},
+        {"response_time_ns": 4e8 + np.arange(40) % 7},
         {"year_built": 1950 + np.arange(40) % 7},
         {"year": 1950 + np.arange(40) // 12},
     ],
@@ -634,6 +636,25 @@ def test_other_numbers_say_nothing_about_the_order(column):
     data = load(pd.DataFrame(column | {"v": np.arange(40)}))
     assert data.windows(3)[:][1].tolist() == list(range(3, 40))
     assert data.split(0.5, 0.5, shuffle=False)[0][:][1].tolist() == list(range(20))
+
+
+def test_a_rising_timestamp_does_not_vouch_against_the_dates():
+    data = load(one_store(-1).assign(scraped_at=1_700_000_000 + np.arange(100)))
+    with pytest.raises(DataError, match="'date' goes back in time"):
+        data.windows(3)
+    with pytest.raises(DataError, match="newest rows come first"):
+        data.split(0.5, 0.5, shuffle=False)
+
+
+def test_the_fixes_for_falling_years_lead_to_the_months():
+    months = np.arange(36)[::-1]
+    data = load(pd.DataFrame({"year": 2020 + months // 12, "month": 1 + months % 12, "v": months}))
+    with pytest.raises(DataError, match="time='year'"):
+        data.windows(3)
+    with pytest.raises(DataError, match=r'time=12 \* data.column\("year"\)'):
+        data.windows(3, time="year")
+    windows = data.windows(3, time=12 * data.column("year") + data.column("month"))
+    assert windows[:][1].tolist() == list(range(3, 36))
 
 
 def test_files_of_periods_have_to_be_in_order_or_a_split_would_train_on_the_future(any_pieces, tmp_path):

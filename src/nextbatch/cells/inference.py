@@ -83,7 +83,7 @@ def changes(verdicts: Mapping[str, Verdict], all_names: Sequence[str], options: 
 
 
 def new_buckets(name: str) -> Change:
-    what = f"hash= no longer counts the spaces round a text, or the .0 of an id, in column {shown(name)}"
+    what = f"hash= ignores the spaces round a text, an id's .0 and its lost zeros, in column {shown(name)}"
     return Change(what, KEEP_CODES)
 
 

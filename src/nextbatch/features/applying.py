@@ -237,6 +237,11 @@ def _check_column(source: Source, wanted: Column) -> None:
     if column is not None and column.kind == "text" and wanted.kind != "text":
         cause = f"{shown(wanted.name)} holds text, but in the recipe it is numbers"
         raise DataError.of(cause, where=source.name, fix="pass it as the training data had it")
+    if column is not None and column.width and wanted.kind == "hash" and column.kind != "hash":
+        cause = f"the recipe hashes {shown(wanted.name)}, and only the cells of a table can be hashed"
+        raise DataError.of(
+            cause, where=source.name, fix="pass a file or a DataFrame, as the training data was"
+        )
     if column is None or column.width != wanted.width:
         has = f"{column.width} values a row" if column is not None and column.width else "no such column"
         cause = (

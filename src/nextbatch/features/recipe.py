@@ -12,7 +12,6 @@ from nextbatch.core.counting import as_slice
 from nextbatch.core.projection import Scaling
 from nextbatch.core.schema import Schema
 from nextbatch.core.trees import Array, Tree, leaves
-from nextbatch.features.recipe_use import RecipeUse, recipe_of_other_rows
 from nextbatch.features.treatments import Missing, Scale, Treatments
 
 
@@ -193,7 +192,6 @@ class RecipeData:
     horizons: int = 0  # if it is that of windows whose labels have an axis of steps, how many
     inferred: Mapping[str, Any] = field(default_factory=dict)  # what reading worked out by itself
     first_release: bool = False  # learnt by release 0.1.0, whose rules for texts it keeps
-    use: RecipeUse = field(default_factory=RecipeUse)  # never saved
 
     @property
     def options(self) -> dict[str, Any]:
@@ -202,15 +200,6 @@ class RecipeData:
         options = {name: getattr(self, name) for name in names}
         options["tags"] = self.y.tags if isinstance(self.y, ArrayRecipe) else None
         return {name: value for name, value in options.items() if value is not None}
-
-    def refuse_if_of_other_rows(self, *, x: bool = True, y: bool = True) -> None:
-        """For a use of its features, its labels or both. Without statistics, any rows give one recipe."""
-        if not self.use.is_of_other_rows:
-            return
-        arrays = leaves(self.x if x else None) + leaves(self.y if y else None)
-        takes_statistics = any(own.takes_statistics for array in arrays for own in array.treatments.all)
-        if takes_statistics or (x and self.min_count is not None):
-            raise recipe_of_other_rows()
 
 
 def classes_of(recipe: RecipeData) -> list[Any] | None:

@@ -20,7 +20,7 @@ from nextbatch.features.recipe import ArrayRecipe, Logarithm, Padding, RecipeDat
 FORMAT = "nextbatch recipe"
 VERSION = 2
 
-_PLAIN_FIELDS = [field.name for field in fields(RecipeData) if field.name not in ("x", "y", "use")]
+_PLAIN_FIELDS = [field.name for field in fields(RecipeData) if field.name not in ("x", "y")]
 
 
 def write_recipe(recipe: RecipeData, path: str | os.PathLike[str]) -> None:

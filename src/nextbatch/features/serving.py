@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,6 +12,7 @@ from nextbatch.core.trees import leaves
 from nextbatch.features import decoding
 from nextbatch.features.recipe import ArrayRecipe, RecipeData
 from nextbatch.features.recipe_files import read_recipe, write_recipe
+from nextbatch.features.recipe_use import RecipeUse
 from nextbatch.sources.array_values import as_array
 from nextbatch.sources.data_kinds import without_read
 from nextbatch.sources.library_types import is_from, is_image, is_table
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from nextbatch.features.records import RecordReader
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Recipe(RecipeData):
     """What a Dataset learnt from its training rows: columns, types, codes, classes and statistics.
 
@@ -32,6 +34,8 @@ class Recipe(RecipeData):
         >>> nextbatch.load([[15.0]], like=train.recipe)[0]
         (array([0.25], dtype=float32), None)
     """
+
+    use: RecipeUse = field(default_factory=RecipeUse)  # never saved
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -58,7 +62,7 @@ class Recipe(RecipeData):
             >>> nextbatch.load([[20.0]], like="recipe.json")[0]
             (array([0.5], dtype=float32), None)
         """
-        self.refuse_if_of_other_rows()
+        self.use.check(self, "xy")
         write_recipe(self, path)
 
     def transform(self, records: Any) -> Any:
@@ -74,7 +78,7 @@ class Recipe(RecipeData):
             >>> recipe.transform({"weight": 4.5, "colour": "white"}).tolist()
             [[4.5, 2.0]]
         """
-        self.refuse_if_of_other_rows(y=False)
+        self.use.check(self, "x")
         try:
             return self._x_of(records)
         except DataError as error:
@@ -103,7 +107,7 @@ class Recipe(RecipeData):
             >>> prices.recipe.decode([0.25]).tolist()
             [150.0]
         """
-        self.refuse_if_of_other_rows(x=False)
+        self.use.check(self, "y")
         return decoding.decode(self, predictions, logits)
 
     def inverse(self, x: Any) -> Any:
@@ -119,7 +123,7 @@ class Recipe(RecipeData):
             >>> data.recipe.inverse([[0.5]]).tolist()
             [[20.0]]
         """
-        self.refuse_if_of_other_rows(y=False)
+        self.use.check(self, "x")
         return decoding.inverse(self, x)
 
     def __repr__(self) -> str:

@@ -38,10 +38,6 @@ class Treatment(NamedTuple):
     def changes_values(self) -> bool:
         return self.fills or bool(self.scale)
 
-    @property
-    def takes_statistics(self) -> bool:
-        return self.missing in _FILLS or any(step in _SCALES and step != "log1p" for step in self.scale)
-
 
 @dataclass(frozen=True)
 class Treatments:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from nextbatch.core.errors import DataError, Fix
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.upgrades import Change
@@ -33,7 +35,12 @@ from nextbatch.sources.library_types import (
     is_table,
     table_of_hugging_face,
 )
-from nextbatch.sources.pillow_images import need_converting, open_images
+from nextbatch.sources.pillow_images import (
+    as_list_of_images,
+    modes_of_plain_images,
+    need_converting,
+    open_images,
+)
 from nextbatch.sources.ragged_lists import has_steps
 from nextbatch.sources.row_keys import shared_index
 from nextbatch.sources.sample_files import SampleFiles
@@ -89,8 +96,8 @@ def _opened(given: Any, y: Any, options: ReadOptions, typed: ReadOptions) -> Sou
         if all(map(kind.matches, things)):
             refuse_useless_options(kind.useless_options, typed, kind.name)
             return kind.open(list(things), y, options)
-    if y is None and (table := _as_table(given, options)) is not None:  # a y beside them may have any form
-        return _opened(table, None, options, typed)
+    if _suits_a_table(y) and (table := _as_table(given, options)) is not None:
+        return _opened(table, y, options, typed)
     if (is_dataset(given) and not is_group_of_arrays(given)) or _are_records(given):
         refuse_useless_options(NOT_FOR_OWN_CODE, typed, "a dataset")
         return _open_dataset(given, y, options)
@@ -101,6 +108,13 @@ def _opened(given: Any, y: Any, options: ReadOptions, typed: ReadOptions) -> Sou
 
         source.index_levels = index_levels([given], options.resources)
     return source
+
+
+def _suits_a_table(y: Any) -> bool:
+    """Whether it is absent, or one plain value a row. Beside a dataset, y may have any form."""
+    if isinstance(y, list) or len(getattr(y, "shape", ())) == 1:
+        return np.isscalar(next(iter(y), None))
+    return y is None
 
 
 def _as_table(given: Any, options: ReadOptions) -> Any:
@@ -171,6 +185,7 @@ def _open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
         )
         source.changes = [*source.changes, change]
         return source
+    x = as_list_of_images(x)
     if need_converting(x, options):
         return open_images(x, labels_in_memory(y, options), options)
     if has_sparse(x, y):
@@ -191,7 +206,11 @@ def _open_arrays(x: Any, y: Any, options: ReadOptions) -> Source:
         from nextbatch.sources.chunked_arrays import open_chunked
 
         return open_chunked(x, labels_in_memory(y, options), options)
-    return open_with_label_file(x, y, options) if is_path(y) else open_arrays(x, y, options)
+    modes = modes_of_plain_images(x, options)
+    source = open_with_label_file(x, y, options) if is_path(y) else open_arrays(x, y, options)
+    if modes:
+        source.inferred = {**source.inferred, "modes": modes}
+    return source
 
 
 def _is_dataset_of_samples(given: Any) -> bool:

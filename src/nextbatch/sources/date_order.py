@@ -1,7 +1,7 @@
 """Refuses to take the order of the rows for time, where their dates say otherwise."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -31,11 +31,13 @@ _AS_THEY_STAND = "time=False takes the rows as they stand"
 _MOST_TIES = 0.25  # of the steps. Two series that take turns have half, and repeated records far fewer
 _DOTTED_CLOCK = re.compile(r"\d\d\.\d\d(\.\d\d)?")  # it is read as text, which sorts as the times do
 _NAME_OF_HOURS = re.compile(r"hour|hora|heure|stunde|clock|\b(hr?|hh|time)\b", re.IGNORECASE)
-# Both the name and the range have to fit, since an id or a countdown may have either.
+# Numbers are taken for time where a word of their name and their range both fit. A countdown has only one.
 _WORDS_FOR_TIMESTAMPS = {"at", "date", "datetime", "epoch", "time", "timestamp", "ts", "unix", "unixtime"}
-_TIMESTAMPS = [(3e8 * unit, 5e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]  # 1979 to 2128, in s, ms, us and ns
-_WORDS_FOR_YEARS = {"année", "anno", "ano", "año", "date", "jahr", "period", "time", "year", "yr"}
-_YEARS = [(1500, 2200)]
+_WORDS_FOR_YEARS = {"année", "anno", "ano", "año", "date", "jahr", "period", "year", "yr"}
+_NUMBERS_OF_TIME = [
+    (_WORDS_FOR_YEARS, 1500, 2200),
+    *((_WORDS_FOR_TIMESTAMPS, 3e8 * unit, 5e9 * unit) for unit in (1, 1e3, 1e6, 1e9)),  # s, ms, us and ns
+]
 _BETWEEN_WORDS = re.compile(r"[\W\d_]+|(?<=[a-z])(?=[A-Z])")
 _MOST_NAMED = 8  # such columns to look at, since each may take a pass and a wide table has time_1 to time_999
 
@@ -90,7 +92,7 @@ def refuse_windows_against_dates(rows: Selection, series: Series | None) -> None
             where=rows.where(row or 0),
             fix=f"if there are several, name {tells_apart} in group=; if it is one series, {_AS_THEY_STAND}",
         )
-    if falling := falling or _falling_years(rows, series, file_starts):
+    if falling := falling or _falling_numbers(rows, series, file_starts):
         name, _, row, _ = falling[0]
         series_too = "" if series is not None else ", with group= if there are several series"
         raise DataError.of(
@@ -109,7 +111,7 @@ def refuse_split_against_dates(rows: Selection) -> None:
             return
         if course.only_falls:
             falling.append(course)
-    if falling := falling or _falling_years(rows, None, as_one_file):
+    if falling := falling or _falling_numbers(rows, None, as_one_file):
         name = shown(falling[0].name)
         raise DataError.of(
             f"the newest rows come first, by {name}, so a split by position would train on the future and "
@@ -118,11 +120,25 @@ def refuse_split_against_dates(rows: Selection) -> None:
         )
 
 
-def _falling_years(rows: Selection, series: Series | None, file_starts: Array) -> list[_Course]:
-    """Years are too coarse to vouch for an order, and one that goes up and down may be that of a birth."""
-    years = _named_numbers(rows, _WORDS_FOR_YEARS, _YEARS)
-    courses = (_course(name, values(), rows, series, file_starts) for name, values in years)
-    return [course for course in courses if course.only_falls]
+def _falling_numbers(rows: Selection, series: Series | None, file_starts: Array) -> list[_Course]:
+    """Years and Unix times are a guess, so they vouch for no order, and count only if they never rise."""
+    names = [*rows.source.index_levels, *([] if rows.schema.are_arrays else rows.schema.names)]
+    falling = []
+    for name in islice(filter(_spans_of_time, dict.fromkeys(names)), _MOST_NAMED):
+        with suppress(DataError):
+            read_rows, column, slots = with_column(rows, name, "time")
+            if column.kind != "number" or column.width != 1:
+                continue
+            ranges = read_rows.source.ranges(slots)
+            if any(low <= ranges.low[0] and ranges.high[0] <= high for low, high in _spans_of_time(name)):
+                course = _course(name, _numbers(read_rows, slots), rows, series, file_starts)
+                falling += [course] if course.only_falls else []
+    return falling
+
+
+def _spans_of_time(name: str) -> list[tuple[float, float]]:
+    words = {word.lower() for word in _BETWEEN_WORDS.split(name)}
+    return [(low, high) for telling, low, high in _NUMBERS_OF_TIME if words & telling]
 
 
 def _date_columns(rows: Selection) -> Iterator[tuple[str, Callable[[], Iterator[Array]]]]:
@@ -141,26 +157,6 @@ def _date_columns(rows: Selection) -> Iterator[tuple[str, Callable[[], Iterator[
                 column, rows.resources
             ):  # either may be the one that is in order
                 yield column.name, partial(_looked_up, read_rows, slots, np.append(seconds, np.nan))
-    yield from _named_numbers(rows, _WORDS_FOR_TIMESTAMPS, _TIMESTAMPS)
-
-
-def _named_numbers(
-    rows: Selection, words: set[str], spans: Sequence[tuple[float, float]]
-) -> Iterator[tuple[str, Callable[[], Iterator[Array]]]]:
-    """The columns, dropped ones too, whose name has one of the words, and whose numbers lie in one span."""
-    names = [] if rows.schema.are_arrays else rows.schema.names
-    matches = (
-        name
-        for name in dict.fromkeys([*rows.source.index_levels, *names])
-        if not words.isdisjoint(map(str.lower, _BETWEEN_WORDS.split(name)))
-    )
-    for name in islice(matches, _MOST_NAMED):
-        with suppress(DataError):
-            read_rows, column, slots = with_column(rows, name, "time")
-            if column.kind == "number" and column.width == 1:
-                ranges = read_rows.source.ranges(slots)
-                if any(low <= ranges.low[0] and ranges.high[0] <= high for low, high in spans):
-                    yield name, partial(_numbers, read_rows, slots)
 
 
 def _numbers(rows: Selection, slots: Array) -> Iterator[Array]:

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nextbatch.core.errors import DataError, Fix
+from nextbatch.core.errors import DataError, Fix, listed
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.schema import Column, Schema
 from nextbatch.core.upgrades import Change
 from nextbatch.sources.arrays import open_arrays
-from nextbatch.sources.library_types import is_image
+from nextbatch.sources.library_types import is_from, is_image
 from nextbatch.sources.pixels import (
     PictureShape,
     as_labels,
@@ -23,6 +23,29 @@ from nextbatch.sources.pixels import (
 from nextbatch.sources.source import Source
 
 _AS_PICTURES = Change("Pillow's images are converted as picture files are", Fix("pass np.array(images)"))
+
+
+def as_list_of_images(given: Any) -> Any:
+    """For a tuple or a Series of them. Anything else stays as it is."""
+    is_a_column = isinstance(given, tuple) or is_from(given, "pandas", named=("Series",))
+    return list(given) if is_a_column and len(given) and all(map(is_image, given)) else given
+
+
+def modes_of_plain_images(x: Any, options: ReadOptions) -> list[str]:
+    """Of the images that NumPy is about to read. It gives a palette's indices, and 1 for a 1-bit white."""
+    inputs = x.values() if isinstance(x, dict) else x if isinstance(x, tuple) else [x]
+    modes = {image.mode for images in inputs if _are_images(images) for image in images}
+    trained = options.trained.get("modes")
+    strangers = modes - set(trained) if trained else modes & ({"P", "1"} if options.follows_recipe else {"P"})
+    if strangers and not options.first_release:
+        cause = f"NumPy would not read pictures of mode {min(strangers)!r} as colours from 0 to 255"
+        if trained:
+            cause = (
+                f"these pictures have mode {min(strangers)!r}, but those of training had {listed(trained)}"
+            )
+        mode = repr(trained[0]) if trained else "'RGB'"
+        raise DataError.of(cause, fix=f"convert each first, such as image.convert({mode})")
+    return sorted(modes)
 
 
 def need_converting(given: Any, options: ReadOptions) -> bool:

@@ -241,6 +241,10 @@ class _Timeline:
         if frequency is None or earlier == later:
             if self.times.are_dates and "T" not in later:
                 by_group += '; if the time of day has a column of its own, name both: time=["date", "clock"]'
+            elif not self.times.are_dates:
+                by_group += (
+                    '; join several columns of time: time=12 * data.column("year") + data.column("month")'
+                )
             return DataError.of(
                 f"one series has two rows at {later}: this one, and {other}",
                 where=where,

@@ -307,10 +307,10 @@ class TableColumn:
                 texts = ["" if raw in absent else text for raw, text in zip(raw_texts, texts, strict=True)]
             if "." in "".join(texts):
                 texts = list(map(categories.as_id, texts))
+            if width := self._options.trained.get("id_widths", {}).get(self.name):
+                texts = [categories.zero_padded(text, width) for text in texts]
             if texts != as_released:
                 self.changes[inference.new_buckets(self.name)] = None
-        if width := self._options.trained.get("id_widths", {}).get(self.name):
-            texts = [categories.zero_padded(text, width) for text in texts]
         return categories.blanked(texts, set(self._options.null_markers.get(self.name, ())))
 
     def _note_hashed_markers(self, texts: Sequence[str], is_held: Array) -> None:

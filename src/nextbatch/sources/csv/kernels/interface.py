@@ -17,7 +17,7 @@ DONE, MORE_TEXT, MORE_ROOM, WRONG_WIDTH, STRAY_QUOTE, ESCAPED_QUOTE, WRONG_LIST,
 # What a cell's column holds. RAW_HASH is for recipes of release 0.1.0, which hashed a cell as it stood.
 SKIP, NUMBER, TEXT, HASH, RAW_HASH = range(5)
 # What a cell holds. A marker is a usual spelling of a missing number; an own marker is in `na_values`.
-# A hashed cell is trimmed if it lost spaces or a ".0" on the way.
+# A hashed cell is trimmed if it lost spaces or a ".0" on the way, or got its zeros back.
 IS_WORD, IS_NUMBER, IS_MARKER, IS_OWN_MARKER, IS_TRIMMED, IS_EMPTY = range(6)
 # Marks of a cell, and flags of a column.
 INTEGER, FRACTION, ROUNDS32, ROUNDS64, WHOLE_ROUNDS32, OVERFLOWS32 = (1 << bit for bit in range(6))

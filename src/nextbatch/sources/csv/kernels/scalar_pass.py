@@ -35,6 +35,7 @@ from nextbatch.sources.csv.kernels.texts import (
     home_of,
     id_form,
     key_of,
+    lost_zeros,
     trimmed,
 )
 
@@ -151,7 +152,10 @@ def settle_texts(
                     if scanning:
                         statistics.markers[place] |= bit
                 if _what(marker) != interface.IS_OWN_MARKER and start < stop:
-                    values[cell] = crc32(text, start, stop, texts[number, TEXT_ID_WIDTH]) % buckets
+                    zeros = lost_zeros(text, start, stop, texts[number, TEXT_ID_WIDTH])
+                    values[cell] = crc32(text, start, stop, zeros) % buckets
+                    if scanning and zeros:
+                        statistics.counts[place, interface.IS_TRIMMED] += 1
                     may_be_ids = scanning and not statistics.id_forms[place] & NOT_DIGITS
                     if may_be_ids and _what(marker) != interface.IS_MARKER:
                         statistics.id_forms[place] |= id_form(text, start, stop)

@@ -190,12 +190,16 @@ def id_form(text: Array, start: int, stop: int) -> int:
 
 
 @inner
-def crc32(text: Array, start: int, stop: int, id_width: int) -> int:
-    """Of the text as `categories.zero_padded` gives it."""
+def lost_zeros(text: Array, start: int, stop: int, id_width: int) -> int:
+    """How many `categories.zero_padded` adds."""
+    return id_width - (stop - start) if stop - start < id_width and _are_digits(text, start, stop) else 0
+
+
+@inner
+def crc32(text: Array, start: int, stop: int, leading_zeros: int) -> int:
     crc = 0xFFFFFFFF
-    if stop - start < id_width and _are_digits(text, start, stop):
-        for _ in range(id_width - (stop - start)):
-            crc = _CRC[(crc ^ _DIGIT_0) & 0xFF] ^ (crc >> 8)
+    for _ in range(leading_zeros):
+        crc = _CRC[(crc ^ _DIGIT_0) & 0xFF] ^ (crc >> 8)
     for at in range(start, stop):
         crc = _CRC[(crc ^ text[at]) & 0xFF] ^ (crc >> 8)
     return crc ^ 0xFFFFFFFF
