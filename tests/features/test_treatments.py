@@ -355,6 +355,7 @@ def test_inverse_finds_the_steps_of_windows_or_says_that_it_cannot():
     [(["a"], [2]), (["a"], range(1, 4)), (["a", "b"], range(1, 4)), (["a", "b"], [1, 2])],
 )
 def test_flat_forecasts_are_decoded_to_a_row_for_each_window(labels, horizon):
+    pytest.importorskip("sklearn", minversion="1.6")  # older estimators are not read
     frame = pd.DataFrame({"a": np.arange(30.0) ** 2, "b": np.arange(30.0)})
     windows = load(frame, label=labels, features=["a", "b"], scale_label="standard").windows(4, horizon)
     _, y = windows.arrays(model=Ridge())

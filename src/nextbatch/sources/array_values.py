@@ -9,6 +9,7 @@ import numpy as np
 from nextbatch.core.errors import DataError, Fix, shown
 from nextbatch.core.ranges import FLOAT64_EXACT
 from nextbatch.core.trees import Array
+from nextbatch.sources.library_types import is_image
 
 _STRINGS = frozenset([str, bytes, np.str_])
 
@@ -29,7 +30,9 @@ def as_array(given: Any, name: str) -> Array:
         given = given.detach().cpu()
         given = given.float() if "bfloat16" in str(given.dtype) else given
     holds_tensors = isinstance(given, list) and given and hasattr(given[0], "detach")
-    if holds_tensors or has_masked_rows(given):
+    # Older versions of NumPy convert an image by itself, but not inside a list.
+    holds_images = isinstance(given, list) and any(map(is_image, _first_cells(given)[:1]))
+    if holds_tensors or holds_images or has_masked_rows(given):
         given = [as_array(row, name) for row in given]
     if isinstance(given, list) and not _STRINGS.isdisjoint(map(type, _first_cells(given))):
         return np.array(given, dtype=object)  # NumPy would make every text as long as the longest
