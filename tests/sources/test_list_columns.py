@@ -279,3 +279,22 @@ def test_a_row_that_is_left_out_sets_no_length(write):
     data = load(write('steps,y\n"[1, 2]",0\n"[1, 2, 3, 4, 5]",\n[3],1\n'), label="y", pad=0, missing="drop")
     for copy in data, pickle.loads(pickle.dumps(data)):
         assert copy.arrays(model=Spec((None, 2)))[0].tolist() == [[1, 2], [3, 0]]
+
+
+@pytest.mark.parametrize(
+    "loaded",
+    [
+        lambda x, y, **options: load(x, y, **options),
+        lambda x, y, **options: load(pandas.DataFrame({"x": x, "y": y}), label="y", **options),
+        lambda x, y, **options: load([0, 1, 2], read=lambda row: (x[row], y[row]), **options),
+    ],
+    ids=["lists", "table", "read"],
+)
+def test_max_length_never_cuts_labels_that_may_be_one_hot(loaded):
+    x, one_hot = [[5, 6, 7], [8, 9, 4], [3, 2, 1]], [[0, 0, 1], [0, 1, 0], [1, 0, 0]]
+    with pytest.raises(DataError, match="one label for each step, or the label of the whole row"):
+        loaded(x, one_hot, pad=0, max_length=2)
+    cut = [row[:2] for row in x]
+    assert [part.tolist() for part in loaded(cut, one_hot).arrays()] == [cut, one_hot]
+    assert loaded(x, one_hot, pad=0, max_length=3).arrays()[1].tolist() == one_hot
+    assert loaded([[5], *x[1:]], one_hot, pad=0, max_length=2).arrays()[1].tolist() == one_hot

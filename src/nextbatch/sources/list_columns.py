@@ -63,7 +63,8 @@ def padded_columns(
     if options.follows_recipe:  # a test file may have the label's column with nothing in it
         ragged: Collection[str] = [name for name in found if name not in labels or max(spans[name])]
     else:
-        ragged = ragged_among(spans, found if options.lenient else labels)  # `column` pads none needlessly
+        # `column` pads none needlessly.
+        ragged = ragged_among(spans, found if options.lenient else labels, options.max_length)
     return {
         position: Column(column.name, "sequence", sequences=found[column.name][0])
         for position, column in columns.items()

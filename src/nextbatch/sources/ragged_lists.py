@@ -29,7 +29,8 @@ def names_to_pad(named: Mapping[str, Any], labels: Collection[str], options: Rea
     if options.follows_recipe:
         return [name for name in named if options.kinds.get(name) == "sequence"]
     lists = {name: rows for name, rows in named.items() if _is_list_of_lists(rows)}
-    return ragged_among({name: map(_length, rows) for name, rows in lists.items()}, labels)
+    lengths = {name: map(_length, rows) for name, rows in lists.items()}
+    return ragged_among(lengths, labels, options.max_length)
 
 
 def as_several_inputs(given: Any) -> Any:

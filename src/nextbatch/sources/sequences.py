@@ -13,6 +13,7 @@ import numpy as np
 import xxhash
 
 from nextbatch.core.counting import expand, pieces
+from nextbatch.core.errors import DataError, shown
 from nextbatch.core.options import ReadOptions
 from nextbatch.core.projection import Projection
 from nextbatch.core.ranges import Ranges
@@ -193,7 +194,9 @@ class OnDemandSequences:
         return values
 
 
-def ragged_among(lengths: Mapping[str, Iterable[int]], labels: Collection[str]) -> list[str]:
+def ragged_among(
+    lengths: Mapping[str, Iterable[int]], labels: Collection[str], max_length: int | None
+) -> list[str]:
     """The arrays whose rows differ in length. If none do, the first of x, and all whose rows are as long."""
     firsts, uneven = {}, []
     for name, of_rows in lengths.items():
@@ -201,8 +204,18 @@ def ragged_among(lengths: Mapping[str, Iterable[int]], labels: Collection[str]) 
         firsts[name] = next(remaining)
         if any(length != firsts[name] for length in remaining):
             uneven.append(name)
+    if uneven:
+        return uneven
     of_x = [length for name, length in firsts.items() if name not in labels]
-    return uneven or [name for name, length in firsts.items() if length in of_x[:1]]
+    as_long = [name for name, length in firsts.items() if length in of_x[:1]]
+    for name in as_long:
+        if name in labels and max_length is not None and max_length < firsts[name]:
+            raise DataError.of(
+                f"max_length= would cut {shown(name)} too: all its rows have {firsts[name]} values, as those "
+                "of x do, which may be one label for each step, or the label of the whole row",
+                fix="cut the rows yourself, and leave out max_length= and pad=",
+            )
+    return as_long
 
 
 def shape_of_no_steps(options: ReadOptions, is_label: bool) -> tuple[int, ...]:
