@@ -54,25 +54,23 @@ class _Sequence:
 
     @property
     def num_batches(self) -> int:
-        """Only Keras 3 asks: whenever it starts a pass, unless it has workers, which ask all the time.
+        """Only Keras 3 asks: whenever it starts a pass.
 
         It also calls on_epoch_end after a peek and after `steps_per_epoch` steps, so that there an epoch ends
         only once one pass has asked for every batch.
         """
         if self._distribution() is not None:  # a peek comes with no on_epoch_begin
             self.on_epoch_begin()
-        has_workers = getattr(self, "workers", 1) > 1 or getattr(self, "use_multiprocessing", False)
-        if has_workers and self._backend != "tensorflow":
-            # There Keras peeks through its workers, and serves what they had queued in the first epoch.
+        if getattr(self, "workers", 1) > 1 or getattr(self, "use_multiprocessing", False):
+            # Keras serves what they had queued for a peek, or beyond `steps_per_epoch`, in the next epoch.
             raise DataError.of(
-                f"on the {self._backend} backend, Keras's workers carry batches over from one epoch into the "
-                "next, so that rows would be lost and repeated",
+                "Keras's workers carry batches over from one epoch into the next, so that rows would be lost "
+                "and repeated",
                 fix="leave `workers` at 1 and `use_multiprocessing` off; the loader reads ahead by itself",
             )
-        self._ends_early = not has_workers
-        if self._ends_early:
-            self.on_epoch_end()
-            self._asked.clear()
+        self._ends_early = True
+        self.on_epoch_end()
+        self._asked.clear()
         return len(self)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:

@@ -39,16 +39,16 @@ def test_no_code_is_loaded_from_a_file(tmp_path):
         load_model(tmp_path / "model.h5")
 
 
-def test_kerass_workers_give_each_row_once_or_are_refused():
+def test_kerass_workers_are_refused_before_any_row_is_trained_on():
     table = keras.layers.Embedding(48, 1, embeddings_initializer="zeros")
     model = keras.Sequential([keras.Input((1,)), table, keras.layers.Flatten()])
     # Each time that a row is seen, its weight goes up by 1.
     model.compile(keras.optimizers.SGD(4.0), lambda y, out: -out)
     dataset = numbered_rows(48).batches(4).to_keras()
     dataset.workers = 2
-    if keras.backend.backend() != "tensorflow":
+    for steps in None, 3:
         with pytest.raises(DataError, match="leave `workers` at 1"):
-            model.fit(dataset, verbose=0)
-        dataset.workers = 1
+            model.fit(dataset, steps_per_epoch=steps, verbose=0)
+    dataset.workers = 1
     model.fit(dataset, epochs=2, verbose=0)
     assert table.get_weights()[0].ravel().tolist() == [2] * 48
