@@ -638,6 +638,37 @@ def test_other_numbers_say_nothing_about_the_order(column):
     assert data.split(0.5, 0.5, shuffle=False)[0][:][1].tolist() == list(range(20))
 
 
+@pytest.mark.parametrize("form", ["frame", "parquet", "csv"])
+@pytest.mark.parametrize(
+    ("name", "first"),
+    [("Year", 1950), ("timestamp", 1_700_000_000), ("unixTime_ms", 1_700_000_000_000), ("sent_at", 4e8)],
+)
+def test_windows_over_unsorted_years_or_timestamps_are_refused(form, name, first, tmp_path):
+    order = np.random.default_rng(0).permutation(40)
+    data = nextbatch.load(
+        given_as(form, pd.DataFrame({name: first + order, "v": order}), tmp_path), label="v"
+    )
+    with pytest.raises(DataError, match=f"'{name}' goes back in time"):
+        data.windows(3)
+    assert data.windows(3, time=name)[:][1].tolist() == list(range(3, 40))
+    assert data.windows(3, time=False)[:][1].tolist() == order[3:].tolist()
+    assert data.split(0.5, 0.5, shuffle=False)[0][:][1].tolist() == order[:20].tolist()
+
+
+def test_years_that_start_again_for_each_series_need_their_group():
+    frame = pd.DataFrame({"land": np.repeat([1, 2], 10), "year": np.tile(np.arange(2000, 2010), 2)})
+    data = nextbatch.load(frame.assign(v=np.arange(20)), label="v")
+    with pytest.raises(DataError, match="with group= if there are several series"):
+        data.windows(3)
+    assert data.windows(3, group="land")[:][1].tolist() == [*range(3, 10), *range(13, 20)]
+
+
+def test_one_timestamp_in_order_is_enough_beside_unsorted_ones():
+    steps = np.arange(40)
+    frame = pd.DataFrame({"joined_at": 1_600_000_000 + steps % 7, "ts": 1_700_000_000 + steps, "v": steps})
+    assert nextbatch.load(frame, label="v").windows(3)[:][1].tolist() == list(range(3, 40))
+
+
 def test_a_rising_timestamp_does_not_vouch_against_the_dates():
     data = load(one_store(-1).assign(scraped_at=1_700_000_000 + np.arange(100)))
     with pytest.raises(DataError, match="'date' goes back in time"):

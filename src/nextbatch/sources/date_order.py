@@ -38,6 +38,7 @@ _NUMBERS_OF_TIME = [
     (_WORDS_FOR_YEARS, 1500, 2200),
     *((_WORDS_FOR_TIMESTAMPS, 3e8 * unit, 5e9 * unit) for unit in (1, 1e3, 1e6, 1e9)),  # s, ms, us and ns
 ]
+_UNITS_AND_ZONES = {"", "gmt", "ms", "ns", "s", "sec", "seconds", "stamp", "us", "utc"}
 _BETWEEN_WORDS = re.compile(r"[\W\d_]+|(?<=[a-z])(?=[A-Z])")
 _MOST_NAMED = 8  # such columns to look at, since each may take a pass and a wide table has time_1 to time_999
 
@@ -92,7 +93,7 @@ def refuse_windows_against_dates(rows: Selection, series: Series | None) -> None
             where=rows.where(row or 0),
             fix=f"if there are several, name {tells_apart} in group=; if it is one series, {_AS_THEY_STAND}",
         )
-    if falling := falling or _falling_numbers(rows, series, file_starts):
+    if falling := falling or _unsorted_numbers(rows, series, file_starts):
         name, _, row, _ = falling[0]
         series_too = "" if series is not None else ", with group= if there are several series"
         raise DataError.of(
@@ -111,7 +112,8 @@ def refuse_split_against_dates(rows: Selection) -> None:
             return
         if course.only_falls:
             falling.append(course)
-    if falling := falling or _falling_numbers(rows, None, as_one_file):
+    numbers = _number_courses(rows, None, as_one_file)
+    if falling := falling or [course for course in numbers if course.only_falls]:
         name = shown(falling[0].name)
         raise DataError.of(
             f"the newest rows come first, by {name}, so a split by position would train on the future and "
@@ -120,10 +122,19 @@ def refuse_split_against_dates(rows: Selection) -> None:
         )
 
 
-def _falling_numbers(rows: Selection, series: Series | None, file_starts: Array) -> list[_Course]:
-    """Years and Unix times are a guess, so they vouch for no order, and count only if they never rise."""
+def _unsorted_numbers(rows: Selection, series: Series | None, file_starts: Array) -> list[_Course]:
+    """A `year_built` may well go up and down, and so counts only if it never rises. A `year` may not."""
+    courses = list(_number_courses(rows, series, file_starts))
+    if falling := [course for course in courses if course.only_falls]:
+        return falling
+    if any(course.is_in_order for course in courses):
+        return []
+    return [course for course in courses if course.first_fall is not None and _names_a_moment(course.name)]
+
+
+def _number_courses(rows: Selection, series: Series | None, file_starts: Array) -> Iterator[_Course]:
+    """Of what seem to be years and Unix times. That is a guess, so they never vouch against real dates."""
     names = [*rows.source.index_levels, *([] if rows.schema.are_arrays else rows.schema.names)]
-    falling = []
     for name in islice(filter(_spans_of_time, dict.fromkeys(names)), _MOST_NAMED):
         with suppress(DataError):
             read_rows, column, slots = with_column(rows, name, "time")
@@ -131,14 +142,24 @@ def _falling_numbers(rows: Selection, series: Series | None, file_starts: Array)
                 continue
             ranges = read_rows.source.ranges(slots)
             if any(low <= ranges.low[0] and ranges.high[0] <= high for low, high in _spans_of_time(name)):
-                course = _course(name, _numbers(read_rows, slots), rows, series, file_starts)
-                falling += [course] if course.only_falls else []
-    return falling
+                yield _course(name, _numbers(read_rows, slots), rows, series, file_starts)
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in _BETWEEN_WORDS.split(name)}
 
 
 def _spans_of_time(name: str) -> list[tuple[float, float]]:
-    words = {word.lower() for word in _BETWEEN_WORDS.split(name)}
+    words = _words(name)
     return [(low, high) for telling, low, high in _NUMBERS_OF_TIME if words & telling]
+
+
+def _names_a_moment(name: str) -> bool:
+    """Such as `timestamp_ms` and `sent_at`, but not `response_time_ns`."""
+    return (
+        name.lower().endswith("_at")
+        or _words(name) <= _WORDS_FOR_TIMESTAMPS | _WORDS_FOR_YEARS | _UNITS_AND_ZONES
+    )
 
 
 def _date_columns(rows: Selection) -> Iterator[tuple[str, Callable[[], Iterator[Array]]]]:
