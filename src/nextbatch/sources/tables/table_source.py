@@ -127,7 +127,7 @@ def open_table_files(
     """Parquet or Arrow files: their columns, or else the index that pandas has stored beside those."""
     name, resources = name_of_all(files), options.resources
     pyarrow = extra("pyarrow", "parquet", name)
-    from nextbatch.sources.tables.arrow import ArrowFile
+    from nextbatch.sources.tables.arrow_files import ArrowFile
 
     parts = [ArrowFile(file, format_name, resources, of_index) for file in files]
     table = Table(parts, name, options)
