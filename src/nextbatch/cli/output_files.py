@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nextbatch.core.errors import DataError
-from nextbatch.storage.local import paths_in_folder
+from nextbatch.storage.listing import paths_in_folder
 from nextbatch.storage.locks import Busy, locked
 
 

@@ -13,7 +13,7 @@ from nextbatch.sources.library_types import has_index, is_chunked_array, is_data
 from nextbatch.sources.on_demand import Items, OnDemandSource
 from nextbatch.sources.sample_files import Labels, SampleFiles, labels_of
 from nextbatch.sources.source import Source
-from nextbatch.storage.local import Listing
+from nextbatch.storage.listing import Listing
 
 
 def open_dataset(dataset: Any, y: Any, options: ReadOptions) -> Source:

@@ -24,7 +24,8 @@ from nextbatch.sources.stored_source import StoredSource
 from nextbatch.sources.tables.parts import Part, RowGroup, of_objects
 from nextbatch.sources.tables.table import Table
 from nextbatch.sources.tables.table_source import open_in_memory
-from nextbatch.storage.local import Listing, LocalFile
+from nextbatch.storage.listing import Listing
+from nextbatch.storage.local import LocalFile
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 

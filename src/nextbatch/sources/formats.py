@@ -39,8 +39,8 @@ from nextbatch.sources.useless_options import (
     NOT_FOR_TABLES,
     refuse_useless_options,
 )
-from nextbatch.storage.listing import no_data_in
-from nextbatch.storage.local import Listing, LocalFile, name_of_all
+from nextbatch.storage.listing import Listing, no_data_in
+from nextbatch.storage.local import LocalFile, name_of_all
 
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
 _ZARR_NOTES = ("zarr.json", ".zarray", ".zgroup")

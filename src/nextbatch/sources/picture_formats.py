@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 
 from nextbatch.core.options import ReadOptions
 from nextbatch.sources.file_format import HEAD_BYTES
-from nextbatch.storage.listing import is_hidden
-from nextbatch.storage.local import Listing, LocalFile
+from nextbatch.storage.listing import Listing, is_hidden
+from nextbatch.storage.local import LocalFile
 
 # Pillow knows more, but for some of those it would start another program.
 PILLOW_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "PPM", "AVIF", "HEIF", "JPEG2000")

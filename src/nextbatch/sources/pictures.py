@@ -33,8 +33,8 @@ from nextbatch.sources.pixels import (
 from nextbatch.sources.sample_files import SampleFiles, labels_of, refuse_columns
 from nextbatch.sources.source import Source
 from nextbatch.storage.archives import zip_members
-from nextbatch.storage.listing import data_files
-from nextbatch.storage.local import Listing, LocalFile
+from nextbatch.storage.listing import Listing, data_files
+from nextbatch.storage.local import LocalFile
 
 _MOST_IN_A_JOB = 32  # pictures; so few that the threads share even a small folder evenly
 _BYTES_IN_A_JOB = 4 << 20

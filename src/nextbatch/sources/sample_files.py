@@ -16,7 +16,7 @@ from nextbatch.core.schema import Column, Entry
 from nextbatch.core.trees import leaves, map_tree
 from nextbatch.sources.array_values import as_array
 from nextbatch.sources.library_types import has_index, is_from
-from nextbatch.storage.local import Listing
+from nextbatch.storage.listing import Listing
 
 # Such as train, seg_test, Training and validation_set.
 _PART_OF_A_SPLIT = re.compile(

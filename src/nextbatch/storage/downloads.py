@@ -16,8 +16,8 @@ from nextbatch.core.resources import Resources
 from nextbatch.storage.cache import Cache
 from nextbatch.storage.copying import explained
 from nextbatch.storage.divided_work import in_turns
-from nextbatch.storage.listing import data_files, in_numeric_order
-from nextbatch.storage.local import Listing, LocalFile, local_files
+from nextbatch.storage.listing import Listing, data_files, in_numeric_order, local_files
+from nextbatch.storage.local import LocalFile
 from nextbatch.storage.retries import CutShort, causes, may_pass, retried, status_of
 from nextbatch.storage.stores import ArchiveStore, Changed, DiskFailed, Download, Store, Version
 from nextbatch.storage.urls import ARCHIVES, WEB, links_of, protocol_of, without_secrets, without_signature

@@ -1,10 +1,8 @@
-"""Files on this machine: finding them, and proving that they have not changed since."""
+"""A file on this machine: reading it, and proving that it has not changed since it was loaded."""
 
 import errno
-import glob
 import io
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +13,9 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import xxhash
 
-from nextbatch.core.errors import DataError, listed, nearest
+from nextbatch.core.errors import DataError
 from nextbatch.core.forks import Lock
 from nextbatch.storage.leases import renew_leases
-from nextbatch.storage.listing import data_files, in_numeric_order, is_hidden
 from nextbatch.storage.owners import Owner
 from nextbatch.storage.sightings import Sighting, Sightings
 
@@ -28,14 +25,11 @@ SAMPLE_BYTES = 4096
 HASHED_AT_ONCE = 1 << 20  # a piece of the CSV scan, whose hash is thus the file's content hash
 
 _KEPT_BYTES = 1024  # enough for a format's signature, and for most headers
-_MOST_NAMES = 10_000  # of a folder that are searched for a hint, so that an error stays quick
 _READ_FOR_HASHING = 4 * HASHED_AT_ONCE  # each system call may be a wait for the GIL
-_WORDS_OF_PROSE = 4  # few paths have so many
 _STALE_TRIES = 3  # NFS finds a file again at once, or never
 _HASH_TRIES = 8  # while its ctime keeps changing
 _MOST_STARTS = 4  # of a load; a chown, a chmod and a backup's attribute may each come in another
 
-_MAGIC = re.compile(r"[*?\[]")
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _one_check_at_a_time = Lock()  # all threads notice a chmod at once, and one hash serves them all
 
@@ -386,88 +380,3 @@ def _outwait_tick(stamp: Stamp) -> None:
 
 def name_of_all(files: Sequence[LocalFile]) -> str:
     return files[0].name if len(files) == 1 else f"{files[0].name} and {len(files) - 1:,} more"
-
-
-class Listing(NamedTuple):
-    """The files that one path or URL stands for."""
-
-    name: str  # of that path, without credentials
-    files: list[LocalFile]
-    is_folder: bool = False
-    is_reordered: bool = False  # they match a pattern, and as text their names would sort otherwise
-
-
-def local_files(place: str) -> Listing:
-    path = os.path.expanduser(place)
-    if os.path.isfile(path):
-        return Listing(place, [LocalFile(path, place)])
-    if os.path.isdir(path):
-        return Listing(place, _files_of_folder(place), is_folder=True)
-    if os.path.exists(path):
-        cause = "this is a pipe or a device, and rows can be shuffled only from a file"
-        raise DataError.of(cause, where=place, fix="save the data to a file first")
-    if "\n" in place:
-        cause = "the source is a text of several lines, where a path is expected"
-        raise DataError.of(cause, fix="save the text to a file, and pass its path")
-    if not _MAGIC.search(path):
-        raise _missing(place, path)
-    matches = in_numeric_order(glob.glob(path, recursive=True))
-    # A broken link is data that is missing.
-    paths = [match for match in matches if os.path.isfile(match) or not os.path.exists(match)]
-    if paths:
-        return Listing(place, list(map(LocalFile, paths)), is_reordered=paths != sorted(paths))
-    folders = [match for match in matches if os.path.isdir(match) and not is_hidden(os.path.basename(match))]
-    if folders and "**" not in path:  # with it, each folder would come with those below it
-        files = [file for folder in folders for file in _files_of_folder(folder)]
-        return Listing(place, files, is_folder=True)
-    raise DataError.of("no file matches this pattern", where=place, fix=_check_path(path))
-
-
-def paths_in_folder(folder: str) -> list[str]:
-    """Its data files, each by its path from there."""
-    return data_files(_walk(os.path.expanduser(folder), above=()), folder)
-
-
-def _files_of_folder(folder: str) -> list[LocalFile]:
-    names = [os.path.join(folder, *path.split("/")) for path in paths_in_folder(folder)]
-    return [LocalFile(os.path.expanduser(name), name) for name in names]
-
-
-def _walk(folder: str, above: tuple[str, ...]) -> Iterator[str]:
-    """Links are followed, except back to a folder `above`. Hidden folders are named, but not entered."""
-    real_path = os.path.realpath(folder)
-    if real_path in above:
-        return
-    try:
-        entries = list(os.scandir(folder))
-    except OSError as error:
-        raise DataError.of(f"the folder cannot be read: {error.strerror}", where=folder) from None
-    for entry in entries:
-        if entry.is_dir() and not is_hidden(entry.name):
-            yield from (f"{entry.name}/{path}" for path in _walk(entry.path, (*above, real_path)))
-        elif entry.is_dir() or entry.is_file() or entry.is_symlink():  # a broken link is data that is missing
-            yield entry.name
-
-
-def _missing(place: str, path: str) -> DataError:
-    close = nearest(os.path.basename(path), _names_in(os.path.dirname(path) or "."))
-    cause = "there is no such file"
-    if close:
-        cause += f"; the nearest names are {listed(close)}"
-    fix = _check_path(path)
-    if not close and len(place.split()) >= _WORDS_OF_PROSE:
-        fix += "; if this is a text to learn from, turn it into numbers first, with a tokenizer or TF-IDF"
-    return DataError.of(cause, where=place, fix=fix)
-
-
-def _check_path(path: str) -> str:
-    if os.path.isabs(path):
-        return "check the path"
-    return f"check the path, which is taken from {os.getcwd()}"
-
-
-def _names_in(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)[:_MOST_NAMES]
-    except (OSError, ValueError):
-        return []

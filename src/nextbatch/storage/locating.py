@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from nextbatch.core.errors import DataError
 from nextbatch.core.resources import Resources
-from nextbatch.storage.local import Listing, local_files
+from nextbatch.storage.listing import Listing, local_files
 from nextbatch.storage.urls import is_url
 
 
